@@ -1,0 +1,76 @@
+//! Reading the input, and the commands that do no more: `lint` and `list`.
+
+use std::collections::BTreeSet;
+
+use super::arguments::Input;
+use super::exit::Exit;
+use crate::load;
+use crate::plan::Case;
+use crate::report::terminal::{complain, complain_of_input, say};
+use crate::text::{counted, joined, printable, some_of};
+use crate::tools::ToolSource;
+
+impl Input {
+    pub fn tools(&self) -> ToolSource {
+        let from_env = ToolSource::from_env();
+        ToolSource { bin_dir: self.bin_dir.clone().or(from_env.bin_dir), ..from_env }
+    }
+
+    /// The cases that the flags choose. It says what is wrong with bad input, and why there are none.
+    pub fn cases(&self) -> Result<Vec<Case>, Exit> {
+        let request = load::Request {
+            paths: self.paths.clone(),
+            vars: self.var.clone(),
+            vars_files: self.vars.clone(),
+            has_own_binaries: self.tools().bin_dir.is_some(),
+        };
+        let all =
+            load::cases(&request).map_err(|problems| complain_of_input(&problems)).map_err(|()| Exit::BadInput)?;
+        let (chosen, others): (Vec<Case>, Vec<Case>) = all.into_iter().partition(|case| self.chooses(case));
+        if chosen.is_empty() {
+            complain(printable(&self.why_none(&others)));
+        }
+        Ok(chosen)
+    }
+
+    fn chooses(&self, case: &Case) -> bool {
+        (self.filter.is_empty() || self.filter.iter().any(|text| case.title().contains(text)))
+            && (self.tag.is_empty() || self.tag.iter().any(|tag| case.tags.contains(tag)))
+    }
+
+    fn why_none(&self, others: &[Case]) -> String {
+        let tags: BTreeSet<&String> = others.iter().flat_map(|case| &case.tags).collect();
+        if others.is_empty() {
+            format!("There is no scenario in {}.", joined(self.paths.iter().map(|path| path.display()), ", "))
+        } else if self.filter.is_empty() {
+            format!(
+                "No scenario has that tag. The tags are: {}",
+                if tags.is_empty() { "none".into() } else { some_of(tags) }
+            )
+        } else {
+            format!("No scenario matches. There are: {}", some_of(others.iter().map(Case::title)))
+        }
+    }
+}
+
+pub fn lint(input: &Input) -> Exit {
+    with_cases(input, |cases| {
+        let scenarios: BTreeSet<&String> = cases.iter().map(|case| &case.scenario).collect();
+        say(format_args!("No problems in {} ({} to run).", counted(scenarios.len(), "scenario"), cases.len()));
+    })
+}
+
+pub fn list(input: &Input) -> Exit {
+    with_cases(input, |cases| cases.iter().for_each(|case| say(printable(&case.title()))))
+}
+
+fn with_cases(input: &Input, show: impl FnOnce(&[Case])) -> Exit {
+    match input.cases() {
+        Ok(cases) if cases.is_empty() => Exit::NothingRan,
+        Ok(cases) => {
+            show(&cases);
+            Exit::Passed
+        }
+        Err(exit) => exit,
+    }
+}

@@ -1,0 +1,144 @@
+//! `singleAdvertiser` and `allocates`.
+
+use super::Finding;
+use super::causes::{Subject, without_preemption};
+use crate::kubernetes::objects::{Groups, Node};
+use crate::kubernetes::pod::Pod;
+use crate::observe::{Advertisement, Allocation, Observation, Unmatched, Workload};
+use crate::plan::{Advertiser, NodeSet, Reason};
+use crate::text::joined;
+
+pub fn single(
+    observation: &Observation,
+    resource: &str,
+    nodes: &NodeSet,
+    by: Option<&Advertiser>,
+) -> Result<Vec<Finding>, Vec<Unmatched>> {
+    let nodes = observation.nodes_in(nodes)?;
+    let owners: Option<Vec<&str>> = match by {
+        Some(Advertiser::Workloads(set)) => {
+            Some(observation.workloads_in(set)?.iter().map(|workload| workload.id.as_str()).collect())
+        }
+        Some(Advertiser::Host) => Some(vec![Advertisement::HOST]),
+        None => None,
+    };
+    let (plugins, explainer) = (observation.plugins(), Explainer::new(observation, resource));
+    let mut findings = vec![];
+    for node in nodes {
+        let (name, plugins) = (&node.metadata.name, &plugins[node.metadata.name.as_str()]);
+        findings.extend(plugins.unknown.iter().map(|workload| {
+            Finding::new(
+                Reason::UnknownAdvertiser,
+                "it mounts the kubelet's device-plugins folder, and is not a plugin that Landfall knows",
+            )
+            .with_fix(format!(
+                "Say what it advertises:\n    standIns: [{{workloads: {workload}, advertises: [RESOURCE, …]}}]"
+            ))
+            .of(workload)
+            .at("on", name)
+        }));
+        let advertisers: Vec<&str> = plugins.advertisers_of(resource).collect();
+        let finding = match (&advertisers[..], &owners) {
+            ([], _) => explainer.no_advertiser(node),
+            ([only], Some(owners)) if !owners.contains(only) => {
+                let cause = format!(
+                    "{resource} is advertised by {}, not by {}",
+                    spoken(only),
+                    joined(owners.iter().map(|owner| spoken(owner)), " or ")
+                );
+                Finding {
+                    workload: (*only != Advertisement::HOST).then(|| (*only).into()),
+                    ..Finding::new(Reason::WrongAdvertiser, cause)
+                }
+            }
+            ([_], _) => continue,
+            (several, _) => Finding {
+                involved: several.iter().map(|id| (*id).into()).collect(),
+                ..Finding::new(
+                    Reason::MultipleAdvertisers,
+                    format!("{resource} is advertised by {}", joined(several.iter().map(|id| spoken(id)), " and by ")),
+                )
+                .with_fix("Keep all but one off the node: the kubelet can hand one plugin's device IDs to another.")
+            },
+        };
+        findings.push(finding.at("on", name));
+    }
+    Ok(findings)
+}
+
+pub fn allocates(observation: &Observation, resource: &str, nodes: &NodeSet) -> Result<Vec<Finding>, Vec<Unmatched>> {
+    let (plugins, explainer) = (observation.plugins(), Explainer::new(observation, resource));
+    let judge = |node: &Node| {
+        let name = &node.metadata.name;
+        let finding = match observation.allocations.get(&(resource.into(), name.clone())) {
+            Some(Allocation::Ran) => return None,
+            Some(Allocation::Unschedulable(_)) if plugins[name.as_str()].advertisers_of(resource).next().is_none() => {
+                let unadvertised = explainer.no_advertiser(node);
+                Finding {
+                    reason: Reason::Unschedulable,
+                    cause: format!("Insufficient {resource}: {}", unadvertised.cause),
+                    ..unadvertised
+                }
+            }
+            Some(Allocation::Unschedulable(message)) => Finding::new(
+                Reason::Unschedulable,
+                format!("the scheduler refuses it: {}", without_preemption(message)),
+            ),
+            Some(Allocation::Failed(message)) => Finding::new(Reason::AllocationFailed, message),
+            None => Finding::new(Reason::AllocationFailed, "none was tried"),
+        };
+        Some(finding.at("no probe pod ran on", name))
+    };
+    Ok(observation.nodes_in(nodes)?.into_iter().filter_map(judge).collect())
+}
+
+fn spoken(advertiser: &str) -> &str {
+    if advertiser == Advertisement::HOST { "a service on the host" } else { advertiser }
+}
+
+/// Says why nothing advertises a resource on a node.
+struct Explainer<'a> {
+    observation: &'a Observation,
+    resource: &'a str,
+    neighbours: Groups<'a, Pod>,
+}
+
+impl<'a> Explainer<'a> {
+    fn new(observation: &'a Observation, resource: &'a str) -> Self {
+        Self { observation, resource, neighbours: observation.objects.pods_by_node() }
+    }
+
+    fn no_advertiser(&self, node: &Node) -> Finding {
+        let (observation, resource) = (self.observation, self.resource);
+        let nothing = format!("nothing advertises {resource}");
+        let Some(plan) = observation.inventory.nodes.get(&node.metadata.name).filter(|plan| plan.gpus > 0) else {
+            return Finding::new(Reason::NoAdvertiser, format!("{nothing}: the node declares no `gpus`"));
+        };
+        let would_advertise = |workload: &&Workload| {
+            observation
+                .resources_of(&workload.template, Some(workload), Some(plan))
+                .is_some_and(|own| own.contains(&resource))
+        };
+        let plugins: Vec<&Workload> = observation.workloads.iter().filter(would_advertise).collect();
+        let causes = plugins.iter().flat_map(|plugin| {
+            Subject::new(observation, plugin, &self.neighbours)
+                .keeping_away(node)
+                .into_iter()
+                .map(|cause| cause.of(&plugin.id))
+        });
+        let causes: Vec<Finding> = causes.collect();
+        let account = match (&plugins[..], &causes[..]) {
+            ([], _) => format!(
+                "no workload is a known plugin for {} GPUs that mounts the kubelet's device-plugins folder",
+                plan.vendor.name()
+            ),
+            (_, []) => format!("{} has no running pod there", joined(plugins.iter().map(|plugin| &plugin.id), ", ")),
+            _ => joined(causes.iter().map(Finding::message), "; "),
+        };
+        Finding {
+            fix: causes.first().and_then(|cause| cause.fix.clone()).filter(|_| plugins.len() == 1),
+            involved: plugins.iter().map(|plugin| plugin.id.clone()).collect(),
+            ..Finding::new(Reason::NoAdvertiser, format!("{nothing}; {account}"))
+        }
+    }
+}

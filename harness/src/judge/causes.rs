@@ -1,0 +1,186 @@
+//! Explains why a workload is, or is not, on a node, and what would change that.
+
+use crate::kubernetes::labels::CONTROL_PLANE;
+use crate::kubernetes::objects::{Groups, Kind, Node};
+use crate::kubernetes::placement::{Blocker, Rules};
+use crate::kubernetes::pod::Pod;
+use crate::kubernetes::room::{immovable, shortage};
+use crate::kubernetes::taint::{Effect, Taint, Toleration, UNSCHEDULABLE};
+use crate::observe::{Observation, Workload};
+use crate::plan::Reason;
+use crate::text::{counted, joined, nearest};
+
+use super::Finding;
+
+/// One workload, indexed for questions about nodes.
+pub struct Subject<'a> {
+    pub observation: &'a Observation,
+    pub workload: &'a Workload,
+    pub rules: Rules<'a>,
+    bound: Groups<'a, Pod>,
+    aimed: Groups<'a, Pod>,
+    neighbours: &'a Groups<'a, Pod>,
+}
+
+impl<'a> Subject<'a> {
+    /// `neighbours` holds all pods by their node.
+    pub fn new(observation: &'a Observation, workload: &'a Workload, neighbours: &'a Groups<'a, Pod>) -> Self {
+        let bound = Groups::new(workload.standing_pods(), Pod::node);
+        let aimed = Groups::new(workload.standing_pods().filter(|pod| pod.node().is_none()), Pod::target);
+        Self { observation, workload, rules: workload.rules(), bound, aimed, neighbours }
+    }
+
+    pub fn pods_on(&self, node: &Node) -> impl Iterator<Item = &Pod> {
+        self.bound.of(&node.metadata.name).iter().map(|pod| &***pod)
+    }
+
+    pub fn is_on(&self, node: &Node) -> bool {
+        self.pods_on(node).next().is_some()
+    }
+
+    /// A pod that waits for this node and may go nowhere else.
+    pub fn pod_aimed_at(&self, node: &Node) -> Option<&Pod> {
+        self.aimed.of(&node.metadata.name).first().map(|pod| &***pod)
+    }
+
+    /// A pod that has no node, or whose node does not exist or turned it away.
+    pub fn homeless_pod(&self) -> Option<&Pod> {
+        let has_no_node = |pod: &&Pod| pod.node().is_none_or(|node| !self.observation.objects.nodes.contains_key(node));
+        let rejected =
+            || self.workload.pods.iter().find(|pod| pod.status.phase == "Failed" && !pod.status.reason.is_empty());
+        let is_short = self.workload.standing_pods().count() < self.workload.wanted_pods;
+        self.workload
+            .standing_pods()
+            .map(|pod| &**pod)
+            .find(has_no_node)
+            .or_else(|| Some(rejected().filter(|_| is_short)?))
+    }
+
+    /// Everything that keeps it off a node. Nothing, if it merely went elsewhere.
+    pub fn keeping_away(&self, node: &Node) -> Vec<Finding> {
+        let waiting = match self.workload.kind {
+            Kind::DaemonSet => self.pod_aimed_at(node),
+            _ => self.homeless_pod(),
+        };
+        // Admission may have added to the pod what its template lacks.
+        let blockers = waiting.map_or_else(|| self.rules.blockers(node), |pod| Rules::of_pod(&pod.spec).blockers(node));
+        let mut causes: Vec<Finding> = blockers.iter().map(|blocker| self.blocked(blocker, node)).collect();
+        if causes.is_empty() {
+            causes.extend(waiting.map(|pod| self.unschedulable(pod, node)).or_else(|| self.refused()));
+        }
+        causes
+    }
+
+    pub fn refused(&self) -> Option<Finding> {
+        let refusal = self.workload.refusal.as_ref()?;
+        let finding = Finding::new(Reason::AdmissionRefused, format!("the API server refuses its pods: {refusal}"));
+        let namespace = &self.workload.meta.namespace;
+        let cures = [
+            ("serviceaccount", format!("Create that ServiceAccount in {namespace}.")),
+            ("RuntimeClass", "Create that RuntimeClass, or drop runtimeClassName.".into()),
+            ("PriorityClass", "Create that PriorityClass, or drop priorityClassName.".into()),
+            (
+                "violates PodSecurity",
+                format!("Label the namespace {namespace} pod-security.kubernetes.io/enforce=privileged."),
+            ),
+            ("quota", format!("Give {namespace} a ResourceQuota that covers these pods.")),
+        ];
+        let fix = cures.into_iter().find(|(sign, _)| refusal.contains(sign)).map(|(_, cure)| cure);
+        Some(Finding { fix, ..finding })
+    }
+
+    /// Why nothing stops it from going to a node.
+    pub fn letting_in(&self, reason: Reason, node: &Node) -> Finding {
+        let repelling = node.spec.taints.iter().filter(|taint| taint.effect != Effect::PreferNoSchedule);
+        let passes: Vec<(&Taint, &Toleration)> =
+            repelling.filter_map(|taint| Some((taint, self.rules.toleration_of(taint)?))).collect();
+        let selector =
+            joined(self.workload.template.node_selector.iter().map(|(key, value)| format!("{key}={value}")), ", ");
+        let selects = match (selector.is_empty(), self.workload.template.node_terms()) {
+            (false, _) => format!("the node has {selector}"),
+            (true, Some(_)) => "its node affinity accepts the node".into(),
+            (true, None) => "it has no node selector".into(),
+        };
+        if let Some(blocker) = self.rules.blockers(node).first() {
+            Finding::new(reason, format!("it was there first, and stays although {blocker}"))
+                .with_fix("Delete the pod, or use a NoExecute taint.")
+        } else if self.workload.template.node_name.is_some() {
+            Finding::new(reason, "its nodeName names the node")
+        } else if passes.is_empty() {
+            Finding::new(reason, format!("{selects}, and no taint keeps it away"))
+                .with_fix("Taint the node, or select a label that it lacks.")
+        } else {
+            let through =
+                joined(passes.iter().map(|(taint, toleration)| format!("{toleration} tolerates {taint}")), " and ");
+            Finding::new(reason, format!("{selects}, and {through}"))
+                .with_fix("Narrow the tolerations to the taints of the nodes that it is meant for.")
+        }
+    }
+
+    fn blocked(&self, blocker: &Blocker, node: &Node) -> Finding {
+        let (reason, fix) = match blocker {
+            Blocker::Taint(taint) => (Reason::UntoleratedTaint, self.toleration_fix(taint)),
+            Blocker::Selector { key, wanted, found } => {
+                let own = node.metadata.labels.keys().map(String::as_str).filter(|own| !self.is_selected_by_any(own));
+                let close = nearest(key, own).filter(|_| found.is_none());
+                let hint = close.map(|close| format!(" The node has the similar label {close}.")).unwrap_or_default();
+                (Reason::SelectorMismatch, format!("Label the node {key}={wanted}, or change the nodeSelector.{hint}"))
+            }
+            Blocker::NodeName(_) => (Reason::SelectorMismatch, "Remove nodeName.".into()),
+            Blocker::Affinity(_) => (Reason::AffinityMismatch, "Change the node's labels, or the affinity.".into()),
+        };
+        Finding::new(reason, blocker.to_string()).with_fix(fix)
+    }
+
+    fn is_selected_by_any(&self, key: &str) -> bool {
+        self.observation.workloads.iter().any(|workload| workload.template.node_selector.contains_key(key))
+    }
+
+    fn toleration_fix(&self, taint: &Taint) -> String {
+        if taint.key == UNSCHEDULABLE {
+            return "Uncordon the node.".into();
+        }
+        let (kind, namespace) = (self.workload.kind, &self.workload.meta.namespace);
+        let siblings =
+            self.observation.workloads.iter().filter(|other| other.kind == kind && other.meta.namespace == *namespace);
+        let tolerating =
+            siblings.filter(|other| other.template.tolerations.iter().any(|own| own.tolerates(taint))).count();
+        let near_miss = self.workload.template.tolerations.iter().find(|own| own.key == taint.key);
+        let context = match (near_miss, tolerating) {
+            (Some(own), _) => format!("Its toleration {own} does not fit. Use"),
+            (None, 0) if taint.key == CONTROL_PLANE => "If it belongs on the control plane, add".into(),
+            (None, 0) => "Add".into(),
+            (None, count) => {
+                let verb = if count == 1 { "tolerates" } else { "tolerate" };
+                format!("{} in {namespace} {verb} it. Add", counted(count, &format!("other {}", kind.name())))
+            }
+        };
+        format!("{context}:\n    tolerations: [{}]", Toleration::of_any_value(&taint.key, taint.effect))
+    }
+
+    fn unschedulable(&self, pod: &Pod, node: &Node) -> Finding {
+        let neighbours = immovable(&pod.spec, self.neighbours.of(&node.metadata.name));
+        let cause = if pod.has_ended() {
+            format!("the kubelet turned it away: {}: {}", pod.status.reason, pod.status.message)
+        } else if !pod.spec.scheduling_gates.is_empty() {
+            format!(
+                "it waits at the scheduling gate {}",
+                joined(pod.spec.scheduling_gates.iter().map(|gate| &gate.name), ", ")
+            )
+        } else if let Some(scheduler) = pod.spec.foreign_scheduler() {
+            format!("it names the scheduler {scheduler}, which has not placed it")
+        } else if let Some(shortage) = shortage(&pod.spec, node, &neighbours) {
+            format!("the scheduler refuses it: {shortage}")
+        } else {
+            let message = pod.condition("PodScheduled").map_or("", |condition| &condition.message);
+            format!("the scheduler refuses it: {}", without_preemption(message))
+        };
+        Finding::new(Reason::Unschedulable, cause)
+    }
+}
+
+/// The scheduler's message, without its account of why preemption would not help either.
+pub fn without_preemption(message: &str) -> &str {
+    let cut = [" no new claims to deallocate", " preemption: "].iter().filter_map(|tail| message.find(tail)).min();
+    &message[..cut.unwrap_or(message.len())]
+}

@@ -1,0 +1,64 @@
+//! Pure functions from an observation to findings. Nothing here waits, reads or prints.
+
+mod advertisers;
+mod causes;
+mod finding;
+mod nodes;
+mod picture;
+mod placement;
+mod reproduces;
+#[cfg(test)]
+mod tests;
+
+pub use finding::{Failure, Finding};
+pub use picture::{Cell, Picture};
+pub use reproduces::unreproduced;
+
+use crate::observe::{Observation, Unmatched};
+use crate::plan::{Check, Reason, Rule, StandIn, StandInTarget};
+
+/// The checks that do not hold.
+pub fn failures(observation: &Observation, checks: &[Check]) -> Vec<Failure> {
+    let failure = |check: &Check| Failure {
+        check: check.rule.keyword(),
+        title: check.rule.to_string(),
+        location: check.location.clone(),
+        name: check.name.clone(),
+        remediation: check.remediation.clone(),
+        findings: findings(observation, &check.rule).unwrap_or_else(Finding::of_unmatched),
+    };
+    checks.iter().map(failure).filter(|failure| !failure.findings.is_empty()).collect()
+}
+
+fn findings(observation: &Observation, rule: &Rule) -> Result<Vec<Finding>, Vec<Unmatched>> {
+    match rule {
+        Rule::Scheduled { workloads, nodes, only, ready } => {
+            placement::for_each(observation, workloads, nodes, |subject, nodes| subject.scheduled(nodes, *only, *ready))
+        }
+        Rule::NotScheduled { workloads, nodes, because } => {
+            placement::for_each(observation, workloads, nodes, |subject, nodes| subject.not_scheduled(nodes, *because))
+        }
+        Rule::EverythingScheduled { except } => placement::everything_scheduled(observation, except),
+        Rule::SingleAdvertiser { resource, nodes, by } => {
+            advertisers::single(observation, resource, nodes, by.as_ref())
+        }
+        Rule::Allocates { resource, nodes } => advertisers::allocates(observation, resource, nodes),
+        Rule::NodeLabel { nodes, rule } => nodes::label(observation, nodes, rule),
+    }
+}
+
+/// A stand-in that covers no workload is a misspelling, and the scenario did not test what it says.
+pub fn unused_stand_in(observation: &Observation, stand_in: &StandIn) -> Option<Failure> {
+    let findings = match &stand_in.target {
+        StandInTarget::Workloads(set) => Finding::of_unmatched(observation.workloads_in(set).err()?),
+        StandInTarget::Image(_)
+            if observation.workloads.iter().any(|own| stand_in.covers(&own.template, Some(own))) =>
+        {
+            return None;
+        }
+        StandInTarget::Image(image) => {
+            vec![Finding::new(Reason::NoSuchWorkload, format!("no workload has an image like {image}"))]
+        }
+    };
+    Some(Failure::of_step("standIns", &stand_in.location, findings))
+}

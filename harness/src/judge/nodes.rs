@@ -1,0 +1,28 @@
+//! Checks on the nodes themselves.
+
+use super::Finding;
+use crate::kubernetes::objects::Node;
+use crate::observe::{Observation, Unmatched};
+use crate::plan::{LabelRule, NodeSet, Reason};
+
+pub fn label(observation: &Observation, nodes: &NodeSet, rule: &LabelRule) -> Result<Vec<Finding>, Vec<Unmatched>> {
+    let (LabelRule::Equals { key, .. } | LabelRule::Absent { key }) = rule;
+    let judge = |node: &Node| {
+        let (reason, cause, fix) = match (rule, node.metadata.labels.get(key)) {
+            (LabelRule::Equals { .. }, None) => {
+                (Reason::LabelMissing, format!("there is no label {key}"), format!("Label the node {rule}."))
+            }
+            (LabelRule::Equals { value, .. }, Some(found)) if found != value => (
+                Reason::LabelDiffers,
+                format!("{key} is \"{found}\", not \"{value}\""),
+                format!("Label the node {rule}."),
+            ),
+            (LabelRule::Absent { .. }, Some(found)) => {
+                (Reason::LabelPresent, format!("there is a label {key}={found}"), format!("Remove the label {key}."))
+            }
+            _ => return None,
+        };
+        Some(Finding::new(reason, cause).with_fix(fix).at("on", &node.metadata.name))
+    };
+    Ok(observation.nodes_in(nodes)?.into_iter().filter_map(judge).collect())
+}

@@ -1,0 +1,156 @@
+//! `scheduled`, `notScheduled` and `everythingScheduled`.
+
+use std::collections::HashSet;
+
+use super::Finding;
+use super::causes::Subject;
+use crate::kubernetes::objects::{Kind, Node};
+use crate::kubernetes::pod::Pod;
+use crate::observe::{Observation, Unmatched};
+use crate::plan::{NodeItem, NodeSet, Reason, Set, WorkloadItem, WorkloadSet};
+use crate::text::{counted, joined};
+
+const NO_POD: &str = "no pod on";
+
+/// Judges each of the workloads against its nodes.
+pub fn for_each(
+    observation: &Observation,
+    workloads: &WorkloadSet,
+    nodes: &NodeSet,
+    judge: impl Fn(&Subject, &[&Node]) -> Vec<Finding>,
+) -> Result<Vec<Finding>, Vec<Unmatched>> {
+    let workloads = observation.workloads_in(workloads).map_err(|mut unmatched| {
+        if !nodes.of.iter().chain(&nodes.except).any(|item| *item == NodeItem::Selected) {
+            unmatched.extend(observation.nodes_in(nodes).err().into_iter().flatten());
+        }
+        unmatched
+    })?;
+    let neighbours = observation.objects.pods_by_node();
+    let each = workloads.iter().zip(observation.nodes_for(nodes, &workloads)?).flat_map(|(workload, nodes)| {
+        judge(&Subject::new(observation, workload, &neighbours), &nodes)
+            .into_iter()
+            .map(|finding| finding.of(&workload.id))
+    });
+    Ok(each.collect())
+}
+
+pub fn everything_scheduled(
+    observation: &Observation,
+    except: &[WorkloadItem],
+) -> Result<Vec<Finding>, Vec<Unmatched>> {
+    let anything = "*/*".parse().map(WorkloadItem::Name);
+    let workloads = Set { of: anything.into_iter().collect(), except: except.to_vec() };
+    for_each(observation, &workloads, &Set::of(NodeItem::Name("all".into())), |subject, nodes| {
+        let allowed: Vec<&Node> =
+            nodes.iter().copied().filter(|node| subject.rules.allows(node) || subject.is_on(node)).collect();
+        subject.scheduled(&if allowed.is_empty() { subject.nearest(nodes) } else { allowed }, false, false)
+    })
+}
+
+impl Subject<'_> {
+    pub fn scheduled(&self, nodes: &[&Node], only: bool, ready: bool) -> Vec<Finding> {
+        let named: HashSet<&str> = nodes.iter().map(|node| node.metadata.name.as_str()).collect();
+        let others = self.observation.objects.nodes.values().map(|node| &**node);
+        let strayed: Vec<&Node> =
+            others.filter(|node| !named.contains(node.metadata.name.as_str()) && self.is_on(node)).collect();
+        let mut findings = match self.workload.kind {
+            Kind::DaemonSet => {
+                nodes.iter().filter(|node| !self.is_on(node)).flat_map(|node| self.absent_from(node)).collect()
+            }
+            _ if nodes.is_empty() => vec![],
+            _ => self.unplaced_replicas(nodes, !strayed.is_empty()),
+        };
+        // Where nothing kept a replica from the nodes, having gone elsewhere is the whole story.
+        let chose_elsewhere = self.workload.kind != Kind::DaemonSet && nodes.iter().any(|node| self.rules.allows(node));
+        if only || chose_elsewhere {
+            findings.extend(strayed.iter().map(|node| self.unexpected(node, "a pod is on")));
+        }
+        if ready {
+            findings.extend(
+                nodes
+                    .iter()
+                    .filter_map(|node| Some(unready(self.pods_on(node))?.at("not Ready on", &node.metadata.name))),
+            );
+        }
+        findings
+    }
+
+    pub fn not_scheduled(&self, nodes: &[&Node], because: Option<Reason>) -> Vec<Finding> {
+        nodes.iter().filter_map(|node| self.not_kept_from(node, because)).collect()
+    }
+
+    fn not_kept_from(&self, node: &Node, because: Option<Reason>) -> Option<Finding> {
+        let name = &node.metadata.name;
+        if self.is_on(node) {
+            return Some(self.unexpected(node, "a pod is on"));
+        }
+        let causes = self.keeping_away(node);
+        let is_open = self.rules.allows(node);
+        match because {
+            Some(wanted) if causes.iter().any(|cause| cause.reason == wanted) => None,
+            _ if self.pod_aimed_at(node).is_some() => Some(self.unexpected(node, "a pod is aimed at")),
+            Some(wanted) if !causes.is_empty() => {
+                let found = joined(causes.iter().map(|cause| format!("{} ({})", cause.reason, cause.cause)), ", ");
+                Some(Finding::new(Reason::OtherReason, format!("not by {wanted}, but by {found}")).at("kept off", name))
+            }
+            None if !is_open => None,
+            _ => Some(self.letting_in(Reason::Eligible, node).at("a pod could land on", name)),
+        }
+    }
+
+    fn unexpected(&self, node: &Node, lead: &'static str) -> Finding {
+        self.letting_in(Reason::UnexpectedPod, node).at(lead, &node.metadata.name)
+    }
+
+    fn absent_from(&self, node: &Node) -> Vec<Finding> {
+        let mut causes = self.keeping_away(node);
+        if causes.is_empty() {
+            causes.push(Finding::new(
+                Reason::Unschedulable,
+                "its controller has made none, though the node is open to it",
+            ));
+        }
+        causes.into_iter().map(|cause| cause.at(NO_POD, &node.metadata.name)).collect()
+    }
+
+    /// Why a workload that is not a DaemonSet lacks some of its pods among the nodes.
+    fn unplaced_replicas(&self, nodes: &[&Node], has_strayed: bool) -> Vec<Finding> {
+        let (have, wanted) = (self.workload.standing_pods().count(), self.workload.wanted_pods);
+        let is_open = |node: &&Node| self.keeping_away(node).iter().all(|cause| !cause.reason.is_a_rule());
+        let open: Vec<&Node> = nodes.iter().copied().filter(is_open).collect();
+        let mut findings: Vec<Finding> = match (self.homeless_pod().is_some(), open.is_empty()) {
+            (true, false) => open.iter().flat_map(|node| self.absent_from(node)).collect(),
+            (is_homeless, true) if is_homeless || has_strayed => {
+                nodes.iter().flat_map(|node| self.absent_from(node)).collect()
+            }
+            _ => vec![],
+        };
+        if have < wanted {
+            findings.extend(self.refused());
+        }
+        if findings.is_empty() && have < wanted.max(1) {
+            findings.push(match (wanted, self.workload.pods.first()) {
+                (0, None) => Finding::new(Reason::NoPodsWanted, "it is scaled to zero, paused or suspended"),
+                _ => Finding::new(Reason::NotReady, format!("it has {have} of {}", counted(wanted.max(1), "pod"))),
+            });
+        }
+        findings
+    }
+
+    /// The nodes that it comes closest to reaching: those that it selects, or else those with the fewest blockers.
+    fn nearest<'n>(&self, nodes: &[&'n Node]) -> Vec<&'n Node> {
+        let distance = |node: &Node| if self.rules.selects(node) { 0 } else { self.rules.blockers(node).len() };
+        let least = nodes.iter().map(|node| distance(node)).min();
+        nodes.iter().copied().filter(|node| Some(distance(node)) == least).collect()
+    }
+}
+
+fn unready<'a>(mut pods: impl Iterator<Item = &'a Pod>) -> Option<Finding> {
+    let pod = pods.find(|pod| !pod.is_ready() && !pod.has_ended())?;
+    let detail =
+        pod.condition("Ready").map(|condition| condition.message.as_str()).filter(|message| !message.is_empty());
+    Some(Finding::new(
+        Reason::NotReady,
+        detail.map_or_else(|| format!("its pod is {}", pod.status.phase), String::from),
+    ))
+}

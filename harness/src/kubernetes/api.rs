@@ -1,0 +1,187 @@
+//! A thin client for one API server: paths and JSON in, JSON and warnings out.
+
+use std::time::Duration;
+
+use futures::{AsyncBufRead, Stream};
+use http::{Method, Request, header};
+use http_body_util::BodyExt;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::fault::{Context, Fault, with_causes};
+
+/// Longer than any admission webhook may take.
+const REQUEST_LIMIT: Duration = Duration::from_secs(45);
+
+#[derive(Debug, thiserror::Error)]
+pub enum ApiError {
+    #[error("the API server answered {request} with {code}: {message}")]
+    Status { request: String, code: u16, message: String },
+    #[error("the API server gave no usable answer to {request}: {cause}")]
+    Broken { request: String, cause: String },
+}
+
+impl ApiError {
+    pub fn is_not_found(&self) -> bool {
+        matches!(self, Self::Status { code: 404, .. })
+    }
+
+    pub fn is_conflict(&self) -> bool {
+        matches!(self, Self::Status { code: 409, .. })
+    }
+
+    /// The server's words, if it turned the object down rather than broke.
+    pub fn refusal(&self) -> Option<&str> {
+        match self {
+            Self::Status { code: 400 | 403..=405 | 409 | 413 | 422, message, .. } => Some(message),
+            Self::Status { code: 500, message, .. } if message.contains("webhook") => Some(message),
+            _ => None,
+        }
+    }
+}
+
+impl From<ApiError> for Fault {
+    fn from(error: ApiError) -> Self {
+        Self::new(error.to_string())
+    }
+}
+
+pub type ApiResult<T> = Result<T, ApiError>;
+
+/// Takes "not found" as an answer rather than an error.
+pub fn if_found<T>(result: ApiResult<T>) -> ApiResult<Option<T>> {
+    match result {
+        Err(error) if error.is_not_found() => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+pub struct Reply {
+    request: String,
+    pub body: Vec<u8>,
+    pub warnings: Vec<String>,
+}
+
+impl Reply {
+    pub fn json<'a, T: Deserialize<'a>>(&'a self) -> ApiResult<T> {
+        serde_json::from_slice(&self.body).map_err(|error| broken(&self.request, &error))
+    }
+}
+
+#[derive(Clone)]
+pub struct Api {
+    client: kube::Client,
+}
+
+impl Api {
+    /// A client for a cluster on this machine, which no proxy setting may divert.
+    pub async fn on_loopback(kubeconfig: &str) -> Result<Self, Fault> {
+        install_tls();
+        let kubeconfig = Kubeconfig::from_yaml(kubeconfig).context("reading the cluster's kubeconfig")?;
+        let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default())
+            .await
+            .context("reading the cluster's kubeconfig")?;
+        config.proxy_url = None;
+        config.default_retry = false;
+        Ok(Self { client: config.try_into().context("making a client for the cluster")? })
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> ApiResult<T> {
+        self.read(path).await?.json()
+    }
+
+    pub async fn read(&self, path: &str) -> ApiResult<Reply> {
+        self.send(Method::GET, path, "json", None).await
+    }
+
+    pub async fn create(&self, path: &str, object: &Value) -> ApiResult<Reply> {
+        self.send(Method::POST, path, "json", Some(object)).await
+    }
+
+    /// A strategic merge patch, so for built-in kinds only.
+    pub async fn patch(&self, path: &str, patch: &Value) -> ApiResult<Reply> {
+        self.send(Method::PATCH, path, "strategic-merge-patch+json", Some(patch)).await
+    }
+
+    pub async fn delete(&self, path: &str, options: &Value) -> ApiResult<Reply> {
+        self.send(Method::DELETE, path, "json", Some(options)).await
+    }
+
+    /// The lines of a watch, one event each.
+    pub async fn watch(&self, path: &str) -> ApiResult<impl Stream<Item = std::io::Result<String>> + use<>> {
+        let request = Request::get(path).body(vec![]).map_err(|error| broken(path, &error))?;
+        let stream = self.client.request_stream(request).await.map_err(|error| broken(path, &error))?;
+        Ok(lines(stream))
+    }
+
+    async fn send(&self, method: Method, path: &str, format: &str, body: Option<&Value>) -> ApiResult<Reply> {
+        let request = format!("{method} {path}");
+        let exchange = async {
+            let outgoing = Request::builder()
+                .method(method)
+                .uri(path)
+                .header(header::USER_AGENT, "landfall")
+                .header(header::CONTENT_TYPE, format!("application/{format}"))
+                .body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default().into())
+                .map_err(kube::Error::HttpError)?;
+            let (head, body) = self.client.send(outgoing).await?.into_parts();
+            Ok::<_, kube::Error>((head, Vec::from(body.collect().await?.to_bytes())))
+        };
+        let (head, body) = tokio::time::timeout(REQUEST_LIMIT, exchange)
+            .await
+            .map_err(|error| broken(&request, &error))?
+            .map_err(|error| broken(&request, &error))?;
+        if !head.status.is_success() {
+            let status: Value = serde_json::from_slice(&body).unwrap_or_default();
+            let message =
+                status["message"].as_str().map_or_else(|| String::from_utf8_lossy(&body).into(), String::from);
+            return Err(ApiError::Status { request, code: head.status.as_u16(), message });
+        }
+        let warnings = head.headers.get_all(header::WARNING).iter().map(warning_text).collect();
+        Ok(Reply { request, body, warnings })
+    }
+}
+
+fn lines(stream: impl AsyncBufRead) -> impl Stream<Item = std::io::Result<String>> {
+    futures::AsyncBufReadExt::lines(stream)
+}
+
+fn broken(request: &str, error: &dyn std::error::Error) -> ApiError {
+    ApiError::Broken { request: request.into(), cause: with_causes(error) }
+}
+
+/// The header reads `299 - "text"`.
+fn warning_text(header: &http::HeaderValue) -> String {
+    let header = String::from_utf8_lossy(header.as_bytes());
+    let quoted = header.trim_start_matches("299 - ");
+    serde_json::from_str(quoted).unwrap_or_else(|_| quoted.into())
+}
+
+/// The path of a resource's objects in a namespace, or in all if it is empty.
+pub fn collection_path(api_version: &str, plural: &str, namespace: &str) -> String {
+    match namespace {
+        "" => format!("{}/{plural}", group_path(api_version)),
+        _ => format!("{}/namespaces/{}/{plural}", group_path(api_version), escaped(namespace)),
+    }
+}
+
+pub fn group_path(api_version: &str) -> String {
+    match api_version.split_once('/') {
+        Some((group, version)) => format!("/apis/{}/{}", escaped(group), escaped(version)),
+        None => format!("/api/{}", escaped(api_version)),
+    }
+}
+
+/// Keeps a user's name within one segment of a path.
+pub fn escaped(name: &str) -> String {
+    const KEPT: percent_encoding::AsciiSet = percent_encoding::NON_ALPHANUMERIC.remove(b'-').remove(b'.');
+    percent_encoding::utf8_percent_encode(name, &KEPT).to_string()
+}
+
+/// Chooses the TLS implementation, unless the program that embeds Landfall has chosen one.
+pub fn install_tls() {
+    #[allow(deprecated, reason = "ring builds far quicker than the alternative, and kube and rcgen default to it")]
+    let _already_chosen = rustls::crypto::ring::default_provider().install_default();
+}

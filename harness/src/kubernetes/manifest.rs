@@ -1,0 +1,52 @@
+//! An object of any kind, as a user wrote it.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use serde_json::Value;
+
+use super::objects::Kind;
+
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+#[derive(Debug, Clone)]
+pub struct Manifest {
+    /// It has an `apiVersion`, a `kind` and a `metadata.name`.
+    pub body: Value,
+    /// The file and line that it came from.
+    pub origin: String,
+}
+
+impl Manifest {
+    pub fn api_version(&self) -> &str {
+        self.body["apiVersion"].as_str().unwrap_or_default()
+    }
+
+    pub fn kind(&self) -> &str {
+        self.body["kind"].as_str().unwrap_or_default()
+    }
+
+    pub fn name(&self) -> &str {
+        self.body["metadata"]["name"].as_str().unwrap_or_default()
+    }
+
+    pub fn namespace(&self) -> Option<&str> {
+        self.body["metadata"]["namespace"].as_str().filter(|name| !name.is_empty())
+    }
+
+    pub fn workload_kind(&self) -> Option<Kind> {
+        Kind::of_workload(self.api_version(), self.kind())
+    }
+
+    /// `configmap/settings`.
+    pub fn title(&self) -> String {
+        format!("{}/{}", self.kind().to_lowercase(), self.name())
+    }
+}
+
+/// Every spelling of the values that a Secret holds.
+pub fn secret_values(secret: &Value) -> Vec<String> {
+    let values = |field: &str| secret[field].as_object().into_iter().flatten().filter_map(|(_, value)| value.as_str());
+    let decoded = values("data").filter_map(|encoded| String::from_utf8(BASE64.decode(encoded).ok()?).ok());
+    let encoded = values("stringData").map(|plain| BASE64.encode(plain));
+    values("data").chain(values("stringData")).map(String::from).chain(decoded).chain(encoded).collect()
+}

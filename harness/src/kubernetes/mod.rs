@@ -1,0 +1,14 @@
+//! Kubernetes' own vocabulary and rules, and a client for its API. Nothing here knows of scenarios.
+
+pub mod api;
+pub mod controller;
+pub mod discovery;
+pub mod labels;
+pub mod manifest;
+pub mod objects;
+pub mod placement;
+pub mod pod;
+pub mod quantity;
+pub mod room;
+pub mod selector;
+pub mod taint;

@@ -1,0 +1,204 @@
+//! Pods and pod templates, cut down to the fields that decide placement.
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::labels::Labels;
+use super::objects::{Condition, Meta, Resources, holds};
+use super::selector::{Operator, Requirement};
+use super::taint::Toleration;
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Pod {
+    pub metadata: Meta,
+    pub spec: PodSpec,
+    pub status: PodStatus,
+}
+
+impl Pod {
+    /// The node that it is bound to.
+    pub fn node(&self) -> Option<&str> {
+        self.spec.node_name.as_deref()
+    }
+
+    /// The node that it is bound to or, like a DaemonSet's pod, the only one that it may go to.
+    pub fn target(&self) -> Option<&str> {
+        self.node().or_else(|| match self.spec.node_terms()? {
+            [term] => term.only_node(),
+            _ => None,
+        })
+    }
+
+    pub fn has_ended(&self) -> bool {
+        matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
+    }
+
+    /// Whether its controller counts it as one of its replicas.
+    pub fn is_active(&self) -> bool {
+        !self.has_ended() && !self.metadata.is_being_deleted()
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.status.phase == "Running"
+    }
+
+    pub fn is_ready(&self) -> bool {
+        holds(&self.status.conditions, "Ready")
+    }
+
+    pub fn condition(&self, name: &str) -> Option<&Condition> {
+        self.status.conditions.iter().find(|condition| condition.name == name)
+    }
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodStatus {
+    pub phase: String,
+    pub reason: String,
+    pub message: String,
+    pub conditions: Vec<Condition>,
+    pub nominated_node_name: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodSpec {
+    pub node_name: Option<String>,
+    pub node_selector: Labels,
+    pub affinity: Affinity,
+    pub tolerations: Vec<Toleration>,
+    pub host_network: bool,
+    pub priority: i32,
+    pub preemption_policy: Option<String>,
+    pub scheduler_name: Option<String>,
+    pub scheduling_gates: Vec<Named>,
+    pub readiness_gates: Vec<ReadinessGate>,
+    pub containers: Vec<Container>,
+    pub init_containers: Vec<Container>,
+    pub resources: Demands,
+    pub overhead: Resources,
+    pub volumes: Vec<Volume>,
+    pub topology_spread_constraints: Vec<IgnoredAny>,
+    pub resource_claims: Vec<IgnoredAny>,
+}
+
+impl PodSpec {
+    /// The terms of the required node affinity, of which one must hold.
+    pub fn node_terms(&self) -> Option<&[NodeTerm]> {
+        Some(&self.affinity.node_affinity.required.as_ref()?.node_selector_terms)
+    }
+
+    /// The containers that run for as long as the pod does.
+    pub fn lasting_containers(&self) -> impl Iterator<Item = &Container> {
+        self.containers.iter().chain(self.init_containers.iter().filter(|container| container.is_sidecar()))
+    }
+
+    /// The scheduler that it names, if that is not the cluster's own.
+    pub fn foreign_scheduler(&self) -> Option<&str> {
+        self.scheduler_name.as_deref().filter(|name| *name != "default-scheduler")
+    }
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Affinity {
+    pub node_affinity: NodeAffinity,
+    pub pod_affinity: Option<IgnoredAny>,
+    pub pod_anti_affinity: Option<IgnoredAny>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+pub struct NodeAffinity {
+    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+    pub required: Option<NodeTerms>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeTerms {
+    pub node_selector_terms: Vec<NodeTerm>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeTerm {
+    pub match_expressions: Vec<Requirement>,
+    /// Requirements on `metadata.name`, the only field that Kubernetes allows here.
+    pub match_fields: Vec<Requirement>,
+}
+
+impl NodeTerm {
+    fn only_node(&self) -> Option<&str> {
+        let pin = self.match_fields.iter().find(|field| field.operator == Operator::In)?;
+        pin.values.first().map(String::as_str)
+    }
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Named {
+    pub name: String,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ReadinessGate {
+    pub condition_type: String,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Container {
+    pub name: String,
+    pub image: String,
+    pub restart_policy: Option<String>,
+    pub resources: Demands,
+    pub ports: Vec<Port>,
+    pub volume_mounts: Vec<Mount>,
+}
+
+impl Container {
+    pub fn is_sidecar(&self) -> bool {
+        self.restart_policy.as_deref() == Some("Always")
+    }
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Demands {
+    pub requests: Resources,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Port {
+    pub host_port: u16,
+    #[serde(rename = "hostIP")]
+    pub host_ip: String,
+    pub protocol: String,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Mount {
+    pub name: String,
+    pub mount_path: String,
+    pub sub_path: String,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Volume {
+    pub name: String,
+    pub host_path: Option<HostPath>,
+    pub persistent_volume_claim: Option<IgnoredAny>,
+    pub ephemeral: Option<IgnoredAny>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct HostPath {
+    pub path: String,
+}

@@ -1,0 +1,35 @@
+//! Landfall finds out where GPU operands land on a Kubernetes cluster, why they don't, and who
+//! advertises the GPUs. It needs no GPU.
+//!
+//! [`libtest::main`] runs a folder of scenarios under `cargo test`, and [`cli::main`] is the
+//! `landfall` command.
+
+#![deny(missing_docs, unsafe_code)]
+
+// Data flows through these in this order.
+mod load;
+
+mod plan;
+
+mod provision;
+
+mod steps;
+
+mod observe;
+
+mod judge;
+
+mod run;
+
+mod report;
+
+// The two callers.
+pub mod cli;
+pub mod libtest;
+
+// What the stages share.
+mod fault;
+mod kubernetes;
+mod text;
+mod tools;
+mod workspace;

@@ -1,0 +1,117 @@
+//! Runs each variant of each scenario as one test of `cargo test` or nextest.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use clap::ValueEnum;
+use libtest_mimic::{Arguments, Failed, Trial};
+use tokio_util::sync::CancellationToken;
+
+use crate::fault::{Fault, Result};
+use crate::plan::Case;
+use crate::provision::Backend;
+use crate::report::terminal::{Terminal, complain, complain_of, complain_of_input};
+use crate::report::{ReportFolder, account};
+use crate::run::{Event, Outcome, Settings, Worker};
+use crate::text::printable;
+use crate::tools::ToolSource;
+use crate::{load, run};
+
+const REPORT_FOLDER: &str = "reports/e2e";
+
+/// The `main` of a test target that has `harness = false`.
+///
+/// It runs the scenarios in `path`, a file or a folder, on the backend that `LANDFALL_BACKEND` names.
+/// What the backend can't run is listed as ignored. Reports go to `reports/e2e`.
+///
+/// ```no_run
+/// fn main() -> std::process::ExitCode {
+///     landfall::libtest::main("scenarios")
+/// }
+/// ```
+#[allow(clippy::needless_doctest_main, reason = "the example is a whole test target")]
+pub fn main(path: impl AsRef<Path>) -> ExitCode {
+    trials(path.as_ref()).unwrap_or_else(|fault| {
+        complain_of(fault);
+        ExitCode::FAILURE
+    })
+}
+
+/// What the tests of one process share, so that they need one cluster between them.
+struct Bench {
+    worker: Worker,
+    runtime: tokio::runtime::Runtime,
+    /// Opened by the first test that runs, so that listing leaves the last reports alone.
+    folder: Option<ReportFolder>,
+}
+
+fn trials(path: &Path) -> Result<ExitCode> {
+    let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
+    let (backend, tools) = (backend()?, ToolSource::from_env());
+    let request = load::Request {
+        paths: vec![path.into()],
+        has_own_binaries: tools.bin_dir.is_some(),
+        ..load::Request::default()
+    };
+    let cases = match load::cases(&request) {
+        Ok(cases) if cases.is_empty() => return Err(Fault::new(format!("there is no scenario in {}", path.display()))),
+        Ok(cases) => cases,
+        Err(problems) => {
+            complain_of_input(&problems);
+            return Ok(ExitCode::FAILURE);
+        }
+    };
+    // nextest shows a skip at run time as a pass, so a test that is run in spite of being ignored fails.
+    let worker = Worker::new(Settings { backend, tools, deny_skips: true, ..Settings::default() });
+    let bench = Arc::new(Mutex::new(Bench { worker, runtime: run::runtime()?, folder: None }));
+    let trial = |case: Case| {
+        let (name, skip, bench) = (printable(&case.title()), backend.reason_to_skip(&case), bench.clone());
+        let trial = Trial::test(&name, move || bench.lock().unwrap_or_else(PoisonError::into_inner).run(&case))
+            .with_ignored_flag(skip.is_some());
+        if let Some(reason) = skip.filter(|_| !arguments.list && !arguments.is_filtered_out(&trial)) {
+            complain(format_args!("{name} is ignored: {reason}"));
+        }
+        trial
+    };
+    Ok(libtest_mimic::run(&arguments, cases.into_iter().map(trial).collect()).exit_code())
+}
+
+fn backend() -> Result<Backend> {
+    let named = std::env::var("LANDFALL_BACKEND").ok().filter(|name| !name.is_empty());
+    named.map_or(Ok(Backend::default()), |name| {
+        let known = crate::text::joined(Backend::value_variants().iter().map(|backend| backend.name()), ", ");
+        Backend::from_str(&name, false)
+            .map_err(|_| Fault::new(format!("LANDFALL_BACKEND is {name}, which is not one of: {known}")))
+    })
+}
+
+impl Bench {
+    fn run(&mut self, case: &Case) -> Result<(), Failed> {
+        let folder = match &mut self.folder {
+            Some(folder) => folder,
+            unopened => unopened.insert(ReportFolder::open(&report_folder(case))?),
+        };
+        let terminal = std::cell::RefCell::new(Terminal::default());
+        let show_downloads = |event| {
+            if let Event::Tools(progress) = event {
+                terminal.borrow_mut().download(&progress);
+            }
+        };
+        let result = self.runtime.block_on(self.worker.run(case, &CancellationToken::new(), &show_downloads));
+        let (outcome, account) = (result.outcome, account(&result));
+        let evidence = folder.add(result)?.map(|path| format!("\n\nEvidence: {}", path.display())).unwrap_or_default();
+        folder.write()?;
+        match outcome {
+            Outcome::Passed => Ok(()),
+            Outcome::Error => Err(format!("no verdict: {account}{evidence}").into()),
+            _ => Err(format!("{account}{evidence}").into()),
+        }
+    }
+}
+
+/// nextest gives each test a process of its own, and they must not overwrite each other's reports.
+fn report_folder(case: &Case) -> PathBuf {
+    let own = std::env::var_os("NEXTEST").map(|_| crate::text::slug(&case.title()));
+    Path::new(REPORT_FOLDER).join(own.unwrap_or_default())
+}

@@ -1,0 +1,89 @@
+//! Reads the checks of an `expect` step.
+
+use super::reader::{Reader, Shape};
+use super::sets;
+use super::yaml::Node;
+use crate::kubernetes::labels::validate_resource;
+use crate::plan::{Advertiser, Check, NodeItem, NodeSet, Reason, Rule, Set, WorkloadSet};
+
+const DEFAULT_RESOURCE: &str = "nvidia.com/gpu";
+
+const CHECK: Shape = Shape {
+    name: "a check",
+    keys: &["scheduled", "notScheduled", "everythingScheduled", "singleAdvertiser", "allocates", "nodeLabel"],
+    unbuilt: &["nodeCount", "valuesConsumed", "rolledOut", "undisturbed", "match", "each"],
+};
+
+type ReadRule = fn(&mut Reader, &Node) -> Option<Rule>;
+
+pub fn read(reader: &mut Reader, node: &Node) -> Option<Check> {
+    let (key, fields) = reader.choice(node, &CHECK)?;
+    let (keys, read_rule): (&[&str], ReadRule) = match key.text()? {
+        "scheduled" => (&["workloads", "nodes", "only", "ready", "name", "remediation"], scheduled),
+        "notScheduled" => (&["workloads", "nodes", "because", "name", "remediation"], not_scheduled),
+        "everythingScheduled" => (&["except", "name", "remediation"], everything_scheduled),
+        "singleAdvertiser" => (&["resource", "nodes", "by", "name", "remediation"], single_advertiser),
+        "allocates" => (&["resource", "nodes", "name", "remediation"], allocates),
+        _ => (&["nodes", "rule", "name", "remediation"], node_label),
+    };
+    reader.map(fields, &Shape { name: "this check", keys, unbuilt: &["when"] })?;
+    Some(Check {
+        name: reader.optional_text(fields, "name"),
+        remediation: reader.optional_text(fields, "remediation"),
+        location: key.span.location(),
+        rule: read_rule(reader, fields)?,
+    })
+}
+
+fn scheduled(reader: &mut Reader, fields: &Node) -> Option<Rule> {
+    let [only, ready] = ["only", "ready"].map(|key| reader.flag(fields, key).unwrap_or(false));
+    let (workloads, nodes) = workloads_and_nodes(reader, fields)?;
+    Some(Rule::Scheduled { workloads, nodes, only, ready })
+}
+
+fn not_scheduled(reader: &mut Reader, fields: &Node) -> Option<Rule> {
+    let because = fields.get("because").and_then(|node| {
+        let text = reader.text(node)?;
+        reader.accept(node, Reason::among(text, Reason::KEEPING_AWAY))
+    });
+    let (workloads, nodes) = workloads_and_nodes(reader, fields)?;
+    Some(Rule::NotScheduled { workloads, nodes, because })
+}
+
+fn everything_scheduled(reader: &mut Reader, fields: &Node) -> Option<Rule> {
+    Some(Rule::EverythingScheduled { except: reader.each(fields.get("except"), sets::workload_item) })
+}
+
+fn single_advertiser(reader: &mut Reader, fields: &Node) -> Option<Rule> {
+    let by = fields.get("by").and_then(|node| match node.text() {
+        Some("host") => Some(Advertiser::Host),
+        _ => sets::workloads(reader, node).map(Advertiser::Workloads),
+    });
+    let (resource, nodes) = resource_and_nodes(reader, fields)?;
+    Some(Rule::SingleAdvertiser { resource, nodes, by })
+}
+
+fn allocates(reader: &mut Reader, fields: &Node) -> Option<Rule> {
+    let (resource, nodes) = resource_and_nodes(reader, fields)?;
+    Some(Rule::Allocates { resource, nodes })
+}
+
+fn node_label(reader: &mut Reader, fields: &Node) -> Option<Rule> {
+    let nodes = reader.required(fields, "nodes").and_then(|node| sets::nodes(reader, node));
+    let rule = reader.required(fields, "rule").and_then(|node| reader.parsed(node));
+    Some(Rule::NodeLabel { nodes: nodes?, rule: rule? })
+}
+
+fn workloads_and_nodes(reader: &mut Reader, fields: &Node) -> Option<(WorkloadSet, NodeSet)> {
+    let workloads = reader.required(fields, "workloads").and_then(|node| sets::workloads(reader, node));
+    let nodes = reader.required(fields, "nodes").and_then(|node| sets::nodes_for_workloads(reader, node));
+    workloads.zip(nodes)
+}
+
+fn resource_and_nodes(reader: &mut Reader, fields: &Node) -> Option<(String, NodeSet)> {
+    let resource =
+        fields.get("resource").map_or(Some(DEFAULT_RESOURCE.into()), |node| reader.valid(node, validate_resource));
+    let nodes =
+        fields.get("nodes").map_or(Some(Set::of(NodeItem::Name("gpu".into()))), |node| sets::nodes(reader, node));
+    resource.zip(nodes)
+}

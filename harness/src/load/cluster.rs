@@ -1,0 +1,255 @@
+//! Reads a scenario's `cluster`: a map, or the path of a Cluster file.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::Path;
+
+use super::API_VERSION;
+use super::reader::{Reader, Shape};
+use super::yaml::Node;
+use crate::kubernetes::labels::{self, CONTROL_PLANE, Labels};
+use crate::kubernetes::quantity::Quantity;
+use crate::kubernetes::taint::Taint;
+use crate::plan::{ClusterPlan, NodePlan, Vendor};
+use crate::text::one_of;
+use crate::tools;
+
+const MAX_NODES: u32 = 5000;
+const MAX_DEVICES: u32 = 1024;
+
+const CLUSTER: Shape =
+    Shape { name: "a cluster", keys: &["nodes", "kubernetes", "profile"], unbuilt: &["from", "admission"] };
+const CLUSTER_FILE: Shape =
+    Shape { keys: &["nodes", "kubernetes", "profile", "apiVersion", "kind", "name", "description"], ..CLUSTER };
+const GROUP: Shape = Shape {
+    name: "a group of nodes",
+    keys: &[
+        "name",
+        "count",
+        "role",
+        "gpus",
+        "vendor",
+        "product",
+        "labels",
+        "taints",
+        "annotations",
+        "os",
+        "arch",
+        "cpu",
+        "memory",
+        "pods",
+        "advertises",
+    ],
+    unbuilt: &[],
+};
+const TAINT: Shape = Shape { name: "a taint", keys: &["key", "value", "effect", "timeAdded"], unbuilt: &[] };
+
+pub fn read(reader: &mut Reader, node: &Node, home: &Path) -> Option<ClusterPlan> {
+    let Some(path) = node.text() else {
+        return fields(reader, node, &CLUSTER);
+    };
+    let documents = reader.file(&home.join(path), Some(node))?;
+    let is_cluster = |document: &&Node| document.text_of("kind") == Some("Cluster");
+    match documents.iter().filter(is_cluster).collect::<Vec<_>>()[..] {
+        [cluster] if cluster.text_of("apiVersion") == Some(API_VERSION) => {
+            reader.refuse_duplicate_keys(cluster);
+            return fields(reader, cluster, &CLUSTER_FILE);
+        }
+        [cluster] if cluster.text_of("apiVersion").is_some_and(|version| version.starts_with("kind.x-k8s.io/")) => {
+            reader.refuse_unbuilt(node, "a kind config as `cluster`");
+        }
+        [] if documents
+            .iter()
+            .any(|document| matches!(document.text_of("kind"), Some("Node" | "NodeList" | "List"))) =>
+        {
+            reader.refuse_unbuilt(node, "a dump of Nodes as `cluster`");
+        }
+        _ => reader.refuse(
+            node,
+            format!("{path} must hold one document with `apiVersion: {API_VERSION}` and `kind: Cluster`"),
+        ),
+    }
+    None
+}
+
+fn fields(reader: &mut Reader, cluster: &Node, shape: &Shape) -> Option<ClusterPlan> {
+    reader.map(cluster, shape)?;
+    if let Some(profile) = cluster.get("profile").filter(|profile| profile.text() != Some("plain")) {
+        reader.refuse_unbuilt(profile, &format!("the `profile` {}", profile.text().unwrap_or_default()));
+    }
+    let kubernetes = cluster.get("kubernetes").and_then(|node| version(reader, node));
+    if cluster.get("from").is_some() {
+        return None;
+    }
+    let groups = reader.required(cluster, "nodes")?;
+    let nodes = nodes(reader, groups, &mut HashSet::new());
+    if groups.items().iter().all(|group| group.text_of("count") == Some("0")) {
+        reader.refuse(groups, "a cluster needs at least one node");
+    }
+    Some(ClusterPlan { kubernetes, nodes })
+}
+
+fn version(reader: &mut Reader, node: &Node) -> Option<String> {
+    let text = reader.text(node)?;
+    let minor = text.strip_prefix('v').unwrap_or(text);
+    let verdict = if minor.strip_prefix("1.").is_none_or(|number| number.parse::<u8>().is_err()) {
+        Err(format!("`{text}` is not a minor version of Kubernetes, such as \"{}\"", tools::KUBERNETES))
+    } else if minor != tools::KUBERNETES && !reader.has_own_binaries {
+        let packaged = tools::KUBERNETES;
+        Err(format!(
+            "Kubernetes {minor} is not packaged, only {packaged} is; name a folder of its binaries with --bin-dir"
+        ))
+    } else {
+        Ok(minor.into())
+    };
+    reader.accept(node, verdict)
+}
+
+/// The nodes of a list of groups. `taken` holds the names that are in use.
+pub fn nodes(reader: &mut Reader, groups: &Node, taken: &mut HashSet<String>) -> Vec<NodePlan> {
+    let mut nodes = vec![];
+    for node in groups.items() {
+        let Some((group, count)) = group(reader, node) else { continue };
+        if taken.len() + count as usize > MAX_NODES as usize {
+            reader.refuse(node, format!("the cluster has more than the limit of {MAX_NODES} nodes"));
+            break;
+        }
+        for number in 1..=count {
+            let name = if count == 1 { group.group.clone() } else { format!("{}-{number}", group.group) };
+            let is_new =
+                taken.insert(name.clone()).then_some(()).ok_or(format!("there is already a node called {name}"));
+            if reader.accept(node.get("name").unwrap_or(node), labels::validate_node_name(&name).and(is_new)).is_none()
+            {
+                break;
+            }
+            nodes.push(member(&group, name));
+        }
+    }
+    nodes
+}
+
+/// One node of a group, with the labels that its kubelet would add.
+pub fn member(group: &NodePlan, name: String) -> NodePlan {
+    let mut node = group.clone();
+    node.labels.entry("kubernetes.io/hostname".into()).or_insert_with(|| name.clone());
+    for domain in ["kubernetes.io", "beta.kubernetes.io"] {
+        node.labels.entry(format!("{domain}/os")).or_insert_with(|| group.os.clone());
+        node.labels.entry(format!("{domain}/arch")).or_insert_with(|| group.arch.clone());
+    }
+    NodePlan { name, ..node }
+}
+
+/// A node with nothing declared.
+pub fn plain(group: &str) -> NodePlan {
+    NodePlan {
+        group: group.into(),
+        os: "linux".into(),
+        arch: "amd64".into(),
+        cpu: Quantity::whole(16),
+        memory: Quantity::gibibytes(64),
+        pods: 110,
+        ..NodePlan::default()
+    }
+}
+
+fn group(reader: &mut Reader, node: &Node) -> Option<(NodePlan, u32)> {
+    reader.map(node, &GROUP)?;
+    let name = reader.required(node, "name").and_then(|name| reader.text(name));
+    let default = plain(name.unwrap_or_default());
+    let mut number = |key, most| reader.number(node.get(key)?, 0..=most);
+    let (count, gpus, pods) = (number("count", MAX_NODES), number("gpus", MAX_DEVICES), number("pods", 100_000));
+    let [os, arch] = ["os", "arch"].map(|key| reader.valid(node.get(key)?, labels::validate_value));
+    let [cpu, memory] = ["cpu", "memory"].map(|key| reader.parsed(node.get(key)?));
+    // Only a labeller would show the product, but a scenario may already say it.
+    reader.optional_text(node, "product");
+    let mut group = NodePlan {
+        labels: text_map(reader, node.get("labels"), labels::validate_value),
+        annotations: text_map(reader, node.get("annotations"), |_| Ok(())),
+        taints: taints(reader, node.get("taints")),
+        os: os.unwrap_or(default.os.clone()),
+        arch: arch.unwrap_or(default.arch.clone()),
+        cpu: cpu.unwrap_or(default.cpu),
+        memory: memory.unwrap_or(default.memory),
+        pods: pods.unwrap_or(default.pods),
+        gpus: gpus.unwrap_or(0),
+        vendor: node.get("vendor").and_then(|node| vendor(reader, node)).unwrap_or_default(),
+        host_services: host_services(reader, node.get("advertises"), gpus.unwrap_or(0)),
+        ..default
+    };
+    if node.get("role").is_some_and(|role| is_control_plane(reader, role)) {
+        make_control_plane(&mut group, node.get("taints").is_none());
+    }
+    name.and(Some((group, count.unwrap_or(1))))
+}
+
+pub fn make_control_plane(node: &mut NodePlan, with_taint: bool) {
+    node.labels.entry(CONTROL_PLANE.into()).or_default();
+    node.taints.extend(with_taint.then(|| Taint::no_schedule(CONTROL_PLANE)));
+}
+
+pub fn is_control_plane(reader: &mut Reader, role: &Node) -> bool {
+    let role = reader.valid(role, |role| match role {
+        "worker" | "control-plane" => Ok(()),
+        _ => Err(format!("unknown role `{role}`; {}", one_of(role, &["worker", "control-plane"]))),
+    });
+    role.is_some_and(|role| role == "control-plane")
+}
+
+fn vendor(reader: &mut Reader, node: &Node) -> Option<Vendor> {
+    let text = reader.text(node)?;
+    let vendor = Vendor::ALL.into_iter().find(|vendor| vendor.name().eq_ignore_ascii_case(text));
+    reader.accept(
+        node,
+        vendor.ok_or_else(|| format!("unknown vendor `{text}`; {}", one_of(text, &Vendor::ALL.map(Vendor::name)))),
+    )
+}
+
+pub fn text_map(reader: &mut Reader, field: Option<&Node>, validate: fn(&str) -> Result<(), String>) -> Labels {
+    let entries = reader.entries(field).iter().filter_map(|(key, value)| {
+        let key = reader.valid(key, labels::validate_key);
+        key.zip(if value.is_null() { Some(String::new()) } else { reader.valid(value, validate) })
+    });
+    entries.collect()
+}
+
+pub fn taints(reader: &mut Reader, field: Option<&Node>) -> Vec<Taint> {
+    let mut seen = HashSet::new();
+    reader.each(field, |reader, node| {
+        let taint = taint(reader, node)?;
+        if !seen.insert((taint.key.clone(), taint.effect.name())) {
+            reader.refuse(node, "the node already has a taint with this key and effect");
+        }
+        Some(taint)
+    })
+}
+
+fn taint(reader: &mut Reader, node: &Node) -> Option<Taint> {
+    if !node.is_map() {
+        return reader.parsed(node);
+    }
+    reader.map(node, &TAINT)?;
+    let key = reader.required(node, "key").and_then(|key| reader.text(key));
+    let value = reader.optional_text(node, "value").unwrap_or_default();
+    let effect = reader.required(node, "effect").and_then(|effect| reader.parsed(effect));
+    reader.accept(node, Taint::new(key?, &value, effect?))
+}
+
+/// Resource names, each with as many devices as the node has GPUs, or a map of names to counts.
+fn host_services(reader: &mut Reader, field: Option<&Node>, gpus: u32) -> BTreeMap<String, u32> {
+    if let Some(counts) = field.filter(|node| node.is_map()) {
+        let service = |(name, count): &(Node, Node)| {
+            reader.valid(name, labels::validate_resource).zip(reader.number(count, 1..=MAX_DEVICES))
+        };
+        return counts.entries().iter().filter_map(service).collect();
+    }
+    let services = reader.each(field, |reader, node| {
+        let name = reader.valid(node, labels::validate_resource)?;
+        if gpus == 0 {
+            reader.refuse(
+                node,
+                format!("the node has no `gpus` to advertise; add them, or give a count as {{{name}: 1}}"),
+            );
+        }
+        Some((name, gpus))
+    });
+    services.into_iter().collect()
+}

@@ -1,0 +1,125 @@
+//! Reads the objects that a step names: in files, folders and globs, or inline.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::discover::yaml_files;
+use super::problem::Problem;
+use super::reader::Reader;
+use super::scenario::Folders;
+use super::yaml::Node;
+use crate::kubernetes::labels::validate_namespace;
+use crate::kubernetes::manifest::Manifest;
+use crate::plan::Manifests;
+
+pub fn read(reader: &mut Reader, fields: &Node, folders: &Folders) -> Manifests {
+    let namespace = fields.get("namespace").and_then(|node| reader.valid(node, validate_namespace));
+    let mut manifests = Manifests { namespace, ..Manifests::default() };
+    for mention in fields.get("files").map_or(&[][..], Node::items) {
+        let Some(pattern) = reader.text(mention) else { continue };
+        if Path::new(pattern).starts_with(folders.scratch) {
+            manifests.generated.push(pattern.into());
+        } else {
+            manifests.objects.extend(in_files(reader, folders.home, pattern, Some(mention)));
+        }
+    }
+    for object in fields.get("objects").map_or(&[][..], Node::items) {
+        collect(reader, object, None, &mut manifests.objects);
+    }
+    manifests
+}
+
+/// Reads the files that an earlier step has written to the scratch folder.
+pub fn read_generated(patterns: &[String]) -> Result<Vec<Arc<Manifest>>, Vec<Problem>> {
+    let mut reader = Reader::default();
+    let objects = patterns.iter().flat_map(|pattern| in_files(&mut reader, Path::new(""), pattern, None)).collect();
+    reader.finish(objects)
+}
+
+fn in_files(reader: &mut Reader, home: &Path, pattern: &str, mention: Option<&Node>) -> Vec<Arc<Manifest>> {
+    let problem = |message| Problem { message, span: mention.map(|node| node.span.clone()) };
+    let files = match files(home, pattern) {
+        Ok(files) => files,
+        Err(message) => {
+            reader.report(problem(message));
+            return vec![];
+        }
+    };
+    let (mut objects, mut is_blank) = (vec![], true);
+    for file in files {
+        if !reader.manifests.contains_key(&file) {
+            let documents = reader.file(&file, mention);
+            let mut own = vec![];
+            for document in documents.iter().flatten() {
+                collect(reader, document, None, &mut own);
+            }
+            is_blank &= documents.is_some_and(|documents| documents.is_empty());
+            if own.is_empty() {
+                continue;
+            }
+            reader.manifests.insert(file.clone(), own);
+        }
+        objects.extend(reader.manifests[&file].iter().cloned());
+    }
+    if objects.is_empty() && (is_blank || !reader.has_problems()) {
+        reader.report(problem(format!("`{pattern}` holds no objects")));
+    }
+    objects
+}
+
+fn files(home: &Path, pattern: &str) -> Result<Vec<PathBuf>, String> {
+    if pattern.is_empty() {
+        return Err("the path is empty".into());
+    }
+    let literal = home.join(pattern);
+    let paths = if literal.exists() || !pattern.contains(['*', '?', '[']) {
+        vec![literal]
+    } else {
+        let anchored = Path::new(&glob::Pattern::escape(&home.to_string_lossy())).join(pattern);
+        let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+        let matches = glob::glob_with(&anchored.to_string_lossy(), options)
+            .map_err(|error| format!("`{pattern}` is not a valid glob: {}", error.msg))?;
+        matches.collect::<Result<_, _>>().map_err(|error| error.to_string())?
+    };
+    if paths.is_empty() {
+        return Err(format!("no file matches `{pattern}`"));
+    }
+    let mut files = vec![];
+    for path in paths {
+        files.extend(if path.is_dir() { yaml_files(&path, |_| false)? } else { vec![path] });
+    }
+    Ok(files)
+}
+
+/// Adds the object that `node` is, or the items of the List that it is.
+fn collect(reader: &mut Reader, node: &Node, list: Option<&Node>, objects: &mut Vec<Arc<Manifest>>) {
+    if !node.is_map() {
+        return reader.refuse(node, "expected a Kubernetes object here, with apiVersion, kind and metadata");
+    }
+    let is_list = node.text_of("kind").is_some_and(|kind| kind.ends_with("List"));
+    if is_list && node.entries().iter().any(|(key, _)| key.text() == Some("items")) {
+        let items = node.get("items").map_or(&[][..], Node::items);
+        return items.iter().for_each(|item| collect(reader, item, Some(node), objects));
+    }
+    let mut body = match node.to_json() {
+        Ok(body) => body,
+        Err(problem) => return reader.report(problem),
+    };
+    // The items of a typed list, such as a PodList, leave their type to the list.
+    if let Some(list) = list.filter(|_| node.get("kind").is_none()) {
+        body["kind"] = list.text_of("kind").and_then(|kind| kind.strip_suffix("List")).into();
+        body["apiVersion"] = list.text_of("apiVersion").into();
+    }
+    let manifest = Manifest { body, origin: node.span.location() };
+    let has_name = !manifest.name().is_empty()
+        || node.get("metadata").and_then(|meta| meta.get("name")).is_some_and(Node::is_spoilt);
+    let required = [
+        ("apiVersion", !manifest.api_version().is_empty()),
+        ("kind", !manifest.kind().is_empty()),
+        ("metadata.name", has_name),
+    ];
+    match required.iter().find(|(_, is_given)| !is_given) {
+        Some((field, _)) => reader.refuse(node, format!("this object needs `{field}`, as text")),
+        None => objects.push(Arc::new(manifest)),
+    }
+}

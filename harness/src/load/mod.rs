@@ -1,0 +1,64 @@
+//! Files to a validated plan. Every problem is found here, before any cluster starts.
+
+mod checks;
+mod cluster;
+mod discover;
+mod manifests;
+mod problem;
+mod reader;
+mod scenario;
+mod sets;
+mod steps;
+#[cfg(test)]
+mod tests;
+mod vars;
+mod yaml;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+pub use manifests::read_generated;
+pub use problem::Problem;
+
+use crate::plan::Case;
+use reader::Reader;
+use vars::Overrides;
+
+pub const API_VERSION: &str = "landfall/v1";
+
+/// What to load.
+#[derive(Debug, Default)]
+pub struct Request {
+    pub paths: Vec<PathBuf>,
+    /// `name=value`, from `--var`.
+    pub vars: Vec<String>,
+    pub vars_files: Vec<PathBuf>,
+    /// Whether the user brings the binaries, so that any version of Kubernetes may be named.
+    pub has_own_binaries: bool,
+}
+
+pub fn cases(request: &Request) -> Result<Vec<Case>, Vec<Problem>> {
+    let mut reader = Reader::new(request.has_own_binaries);
+    let overrides = Overrides::read(&mut reader, &request.vars, &request.vars_files);
+    let documents = discover::scenarios(&mut reader, &request.paths);
+    overrides.refuse_unused(&mut reader, &documents);
+
+    let mut cases = vec![];
+    let mut locations: HashMap<String, String> = HashMap::new();
+    for document in &documents {
+        let variants = scenario::cases(&mut reader, document, &overrides);
+        if let Some((first, name)) = variants.first().zip(document.get("name"))
+            && let Some(other) = locations.insert(first.scenario.clone(), first.location.clone())
+        {
+            reader.refuse(name, format!("the scenario at {other} has this name too"));
+        }
+        cases.extend(variants);
+    }
+    reader.finish(cases)
+}
+
+/// The only case of a scenario that is written out in a test, without its header.
+#[cfg(test)]
+pub fn case_from(body: &str) -> Case {
+    tests::load(body).unwrap().remove(0)
+}

@@ -1,0 +1,181 @@
+//! Reads typed values out of a tree, collecting problems rather than stopping at the first.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::sync::Arc;
+
+use super::problem::Problem;
+use super::yaml::{self, Node, Source};
+use crate::kubernetes::manifest::Manifest;
+use crate::text::one_of;
+
+/// The keys that a map may have.
+pub struct Shape {
+    /// What messages call it.
+    pub name: &'static str,
+    pub keys: &'static [&'static str],
+    /// Keys of the format that this release does not implement.
+    pub unbuilt: &'static [&'static str],
+}
+
+/// A method that returns `None` has recorded why.
+#[derive(Default)]
+pub struct Reader {
+    problems: Vec<Problem>,
+    /// Variants repeat the problems of their scenario.
+    reported: HashSet<(String, Option<(String, usize)>)>,
+    /// The objects of the manifest files that have been read.
+    pub manifests: HashMap<PathBuf, Vec<Arc<Manifest>>>,
+    pub has_own_binaries: bool,
+}
+
+impl Reader {
+    pub fn new(has_own_binaries: bool) -> Self {
+        Self { has_own_binaries, ..Self::default() }
+    }
+
+    pub fn finish<T>(mut self, value: T) -> Result<T, Vec<Problem>> {
+        self.problems.sort_by_key(place);
+        if self.problems.is_empty() { Ok(value) } else { Err(self.problems) }
+    }
+
+    pub fn report(&mut self, problem: Problem) {
+        if self.reported.insert((problem.message.clone(), place(&problem))) {
+            self.problems.push(problem);
+        }
+    }
+
+    pub fn has_problems(&self) -> bool {
+        !self.problems.is_empty()
+    }
+
+    pub fn refuse(&mut self, node: &Node, message: impl Into<String>) {
+        if !node.is_spoilt() {
+            self.report(Problem::at(&node.span, message));
+        }
+    }
+
+    pub fn refuse_unbuilt(&mut self, node: &Node, part: &str) {
+        self.refuse(node, format!("{part} is not supported by this version of Landfall"));
+    }
+
+    /// The value, or its error reported at `node`.
+    pub fn accept<T>(&mut self, node: &Node, result: Result<T, String>) -> Option<T> {
+        result.map_err(|message| self.refuse(node, message)).ok()
+    }
+
+    /// The documents of a file. `mention` is where the user named it.
+    pub fn file(&mut self, path: &Path, mention: Option<&Node>) -> Option<Vec<Node>> {
+        let unreadable = |message| Problem { message, span: mention.map(|node| node.span.clone()) };
+        let documents = Source::read(path).map_err(unreadable).and_then(|source| yaml::documents(&source));
+        documents.map_err(|problem| self.report(problem)).ok()
+    }
+
+    pub fn refuse_duplicate_keys(&mut self, document: &Node) {
+        for map in document.descendants() {
+            let mut seen = HashMap::new();
+            for (key, _) in map.entries() {
+                if let Some(name) = key.text()
+                    && let Some(first) = seen.insert(name, key)
+                {
+                    self.refuse(key, format!("duplicate key `{name}`: it is also on line {}", first.span.line()));
+                }
+            }
+        }
+    }
+
+    /// The node, if it is a map. Keys that `shape` lacks are problems, but don't stop the reading.
+    pub fn map<'a>(&mut self, node: &'a Node, shape: &Shape) -> Option<&'a Node> {
+        if !node.is_map() && !node.is_null() {
+            self.refuse(node, format!("{} must be a map, with keys among: {}", shape.name, shape.keys.join(", ")));
+            return None;
+        }
+        for (key, _) in node.entries() {
+            match key.text().unwrap_or_default() {
+                name if shape.keys.contains(&name) => {}
+                name if shape.unbuilt.contains(&name) => self.refuse_unbuilt(key, &format!("`{name}`")),
+                name => {
+                    self.refuse(key, format!("unknown key `{name}` in {}; {}", shape.name, one_of(name, shape.keys)))
+                }
+            }
+        }
+        Some(node)
+    }
+
+    /// The one entry of a map, such as a step, whose key says what it is.
+    pub fn choice<'a>(&mut self, node: &'a Node, shape: &Shape) -> Option<(&'a Node, &'a Node)> {
+        let entries = self.map(node, shape)?.entries();
+        let mut known = entries.iter().filter(|(key, _)| shape.keys.contains(&key.text().unwrap_or_default()));
+        let first = known.next();
+        if let Some((second, _)) = known.next() {
+            self.refuse(second, format!("{} has one key; start another with `- `", shape.name));
+        } else if entries.is_empty() {
+            self.refuse(node, format!("{} needs one of: {}", shape.name, shape.keys.join(", ")));
+        }
+        first.map(|(key, value)| (key, value))
+    }
+
+    pub fn required<'a>(&mut self, map: &'a Node, key: &str) -> Option<&'a Node> {
+        let value = map.get(key);
+        if value.is_none() {
+            self.refuse(map, format!("`{key}` is missing"));
+        }
+        value
+    }
+
+    pub fn text<'a>(&mut self, node: &'a Node) -> Option<&'a str> {
+        self.accept(node, node.text().ok_or_else(|| "expected text here, not a list or a map".into()))
+    }
+
+    pub fn optional_text(&mut self, map: &Node, key: &str) -> Option<String> {
+        self.text(map.get(key)?).map(String::from)
+    }
+
+    /// Text that `validate` accepts.
+    pub fn valid(&mut self, node: &Node, validate: fn(&str) -> Result<(), String>) -> Option<String> {
+        let text = self.text(node)?;
+        self.accept(node, validate(text).map(|()| text.into()))
+    }
+
+    pub fn parsed<T: FromStr<Err = String>>(&mut self, node: &Node) -> Option<T> {
+        let text = self.text(node)?;
+        self.accept(node, text.parse())
+    }
+
+    pub fn number(&mut self, node: &Node, range: RangeInclusive<u32>) -> Option<u32> {
+        let number = node.text().and_then(|text| text.parse().ok()).filter(|number| range.contains(number));
+        self.accept(
+            node,
+            number.ok_or_else(|| format!("expected a whole number from {} to {}", range.start(), range.end())),
+        )
+    }
+
+    pub fn flag(&mut self, map: &Node, key: &str) -> Option<bool> {
+        let node = map.get(key)?;
+        let flag = node.to_json().ok().and_then(|json| json.as_bool().or_else(|| json.as_str()?.parse().ok()));
+        self.accept(node, flag.ok_or_else(|| format!("`{key}` is true or false")))
+    }
+
+    /// Reads a field that holds one item or a list of them, leaving out the bad ones.
+    pub fn each<'a, T>(
+        &mut self,
+        field: Option<&'a Node>,
+        mut read: impl FnMut(&mut Self, &'a Node) -> Option<T>,
+    ) -> Vec<T> {
+        field.into_iter().flat_map(Node::items).filter_map(|item| read(self, item)).collect()
+    }
+
+    /// The entries of a field that holds a map with any keys.
+    pub fn entries<'a>(&mut self, field: Option<&'a Node>) -> &'a [(Node, Node)] {
+        if let Some(node) = field.filter(|node| !node.is_map()) {
+            self.refuse(node, "expected a map here, such as {key: value}");
+        }
+        field.map_or(&[], Node::entries)
+    }
+}
+
+fn place(problem: &Problem) -> Option<(String, usize)> {
+    problem.span.as_ref().map(|span| (span.source.name.clone(), span.bytes.start))
+}

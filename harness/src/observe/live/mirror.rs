@@ -1,0 +1,160 @@
+//! A copy of a cluster's nodes, workloads and pods that watches keep current.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use futures::StreamExt;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use crate::fault::{Context, Fault, Result};
+use crate::kubernetes::api::{Api, escaped};
+use crate::kubernetes::objects::{Kind, Meta, Objects};
+use crate::observe::Observation;
+use crate::plan::Inventory;
+
+const PAGE: usize = 1000;
+
+#[derive(Default)]
+struct State {
+    objects: Objects,
+    inventory: Arc<Inventory>,
+    failure: Option<Fault>,
+}
+
+#[derive(Clone)]
+pub struct Mirror {
+    pub api: Api,
+    state: watch::Sender<State>,
+    _watches: Arc<JoinSet<()>>,
+}
+
+impl Mirror {
+    pub fn start(api: Api) -> Self {
+        let state = watch::Sender::new(State::default());
+        let mut watches = JoinSet::new();
+        for kind in Kind::all() {
+            let (api, state) = (api.clone(), state.clone());
+            watches.spawn(async move {
+                let Err(fault) = follow(&api, kind, &state).await;
+                state.send_modify(|state| state.failure = Some(fault));
+            });
+        }
+        Self { api, state, _watches: Arc::new(watches) }
+    }
+
+    pub fn inventory(&self) -> Arc<Inventory> {
+        self.state.borrow().inventory.clone()
+    }
+
+    pub fn edit_inventory(&self, edit: impl FnOnce(&mut Inventory)) {
+        self.state.send_modify(|state| edit(Arc::make_mut(&mut state.inventory)));
+    }
+
+    /// Ends every wait on this cluster, now and later.
+    pub fn fail(&self, fault: Fault) {
+        self.state.send_modify(|state| state.failure = Some(fault));
+    }
+
+    /// Asks `question` now and after changes, until it has an answer.
+    pub async fn until<T>(&self, mut question: impl FnMut(&Objects) -> Option<T>) -> Result<T> {
+        let mut changes = self.state.subscribe();
+        loop {
+            let started = Instant::now();
+            {
+                let state = changes.borrow_and_update();
+                if let Some(fault) = &state.failure {
+                    return Err(fault.clone());
+                }
+                if let Some(answer) = question(&state.objects) {
+                    return Ok(answer);
+                }
+            }
+            // On a large cluster, asking after every change would starve the control plane.
+            let cost = started.elapsed();
+            if cost.as_millis() > 0 {
+                tokio::time::sleep(cost * 8).await;
+            }
+            changes.changed().await.context("watching the cluster")?;
+        }
+    }
+
+    /// Like [`Self::until`], for a question about workloads.
+    pub async fn until_observed<T>(&self, mut question: impl FnMut(Observation) -> Option<T>) -> Result<T> {
+        self.until(|objects| question(Observation::new(objects.clone(), self.inventory()))).await
+    }
+
+    /// The cluster as the API server has it now, which the copy may lag behind.
+    pub async fn read_afresh(&self) -> Result<Observation> {
+        let mut objects = Objects::default();
+        let lists = futures::future::try_join_all(Kind::all().map(|kind| list(&self.api, kind))).await?;
+        for (kind, (listed, _)) in Kind::all().zip(lists) {
+            objects.replace(kind, listed);
+        }
+        Ok(Observation::new(objects, self.inventory()))
+    }
+}
+
+/// All objects of a kind, and the version from which to watch them.
+async fn list(api: &Api, kind: Kind) -> Result<(Objects, String)> {
+    #[derive(Deserialize)]
+    struct Page<'a> {
+        metadata: Cursor,
+        #[serde(borrow)]
+        items: Vec<&'a RawValue>,
+    }
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "camelCase")]
+    struct Cursor {
+        resource_version: String,
+        r#continue: String,
+    }
+    let (mut objects, mut next) = (Objects::default(), String::new());
+    loop {
+        let reply = api.read(&format!("{}?limit={PAGE}&continue={}", kind.collection(""), escaped(&next))).await?;
+        let page: Page = reply.json()?;
+        for item in page.items {
+            objects.insert(kind, item.get()).context(format_args!("reading a {}", kind.name()))?;
+        }
+        if page.metadata.r#continue.is_empty() {
+            return Ok((objects, page.metadata.resource_version));
+        }
+        next = page.metadata.r#continue;
+    }
+}
+
+async fn follow(api: &Api, kind: Kind, state: &watch::Sender<State>) -> Result<std::convert::Infallible> {
+    #[derive(Deserialize)]
+    struct Event<'a> {
+        r#type: &'a str,
+        #[serde(borrow)]
+        object: &'a RawValue,
+    }
+    #[derive(Deserialize)]
+    struct Deleted {
+        metadata: Meta,
+    }
+    let reading = format!("reading a change of a {}", kind.name());
+    // The server ends a watch when it likes, and listing again misses nothing.
+    loop {
+        let (listed, version) = list(api, kind).await?;
+        state.send_modify(|state| state.objects.replace(kind, listed));
+        let path = format!("{}?watch=true&resourceVersion={version}", kind.collection(""));
+        let mut lines = std::pin::pin!(api.watch(&path).await?);
+        while let Some(Ok(line)) = lines.next().await {
+            let Ok(event) = serde_json::from_str::<Event>(&line) else { break };
+            let (json, mut outcome) = (event.object.get(), Ok(()));
+            match event.r#type {
+                "ADDED" | "MODIFIED" => state.send_modify(|state| outcome = state.objects.insert(kind, json)),
+                "DELETED" => {
+                    let deleted: Deleted = serde_json::from_str(json).context(&reading)?;
+                    state.send_modify(|state| state.objects.remove(kind, &deleted.metadata));
+                }
+                _ => break,
+            }
+            outcome.context(&reading)?;
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! Watches a running cluster, and decides when it may be judged.
+
+mod fence;
+mod mirror;
+mod probe;
+mod settle;
+
+pub use fence::{controller_manager_has_seen_nodes, scheduler_node_count};
+pub use mirror::Mirror;
+pub use probe::allocations;
+pub use settle::Settler;

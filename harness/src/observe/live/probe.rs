@@ -1,0 +1,118 @@
+//! Pods that ask the cluster a question: would this be admitted, and can that be allocated?
+
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt};
+use serde_json::{Value, json};
+
+use super::Mirror;
+use crate::fault::Result;
+use crate::kubernetes::api::{Api, if_found};
+use crate::kubernetes::controller::Controller;
+use crate::kubernetes::objects::{Kind, Meta};
+use crate::kubernetes::pod::Pod;
+use crate::observe::progress::{Assessor, State};
+use crate::observe::{Allocation, PROBE_LABEL};
+
+/// It exists on every cluster, and nobody puts workloads or quotas there.
+const NAMESPACE: &str = "kube-public";
+const PROBES_AT_ONCE: usize = 64;
+
+pub struct Probe {
+    pub meta: Meta,
+}
+
+impl Probe {
+    /// Makes a pod that even the `restricted` level of Pod Security admits. The inner error is a refusal.
+    pub async fn create(mirror: &Mirror, mut spec: Value, resource: Option<&str>) -> Result<Result<Self, String>> {
+        let limits: Value = resource.into_iter().map(|name| (name, "1")).collect();
+        let security = json!({
+            "runAsNonRoot": true, "runAsUser": 65534, "allowPrivilegeEscalation": false,
+            "capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"},
+        });
+        spec["automountServiceAccountToken"] = false.into();
+        spec["containers"] = json!([{"name": "probe", "image": "landfall.invalid/probe:1", "resources": {"limits": limits}, "securityContext": security}]);
+        let pod = json!({"metadata": {"generateName": "landfall-probe-", "labels": {PROBE_LABEL: ""}}, "spec": spec});
+        match mirror.api.create(&Kind::Pod.collection(NAMESPACE), &pod).await {
+            Ok(reply) => Ok(Ok(Self { meta: reply.json::<Pod>()?.metadata })),
+            Err(error) => error.refusal().map(|refusal| Err(refusal.into())).ok_or(error.into()),
+        }
+    }
+
+    pub async fn delete(self, mirror: &Mirror) -> Result<()> {
+        if_found(mirror.api.delete(&Kind::Pod.path(&self.meta), &json!({"gracePeriodSeconds": 0})).await)?;
+        Ok(())
+    }
+}
+
+/// Runs a pod that asks for one of `resource` on each of the nodes.
+pub async fn allocations(mirror: &Mirror, resource: &str, nodes: &[String]) -> Result<Vec<Allocation>> {
+    futures::stream::iter(nodes)
+        .map(|node| allocation(mirror, resource, node))
+        .buffered(PROBES_AT_ONCE)
+        .try_collect()
+        .await
+}
+
+async fn allocation(mirror: &Mirror, resource: &str, node: &str) -> Result<Allocation> {
+    let term = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]});
+    let spec = json!({
+        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}},
+        "tolerations": [{"operator": "Exists"}],
+        "restartPolicy": "Never",
+    });
+    let probe = match Probe::create(mirror, spec, Some(resource)).await? {
+        Ok(probe) => probe,
+        Err(refusal) => return Ok(Allocation::Failed(format!("the API server refused the probe: {refusal}"))),
+    };
+    let outcome = mirror.until(|objects| {
+        let pod = objects.pods.get(&probe.meta.uid)?;
+        if pod.has_ended() {
+            return Some(Allocation::Failed(format!("{}: {}", pod.status.reason, pod.status.message)));
+        } else if pod.node().is_some() {
+            return pod.is_running().then_some(Allocation::Ran);
+        }
+        let refusal = pod.condition("PodScheduled")?;
+        let is_final = !matches!(Assessor::new(objects, Duration::ZERO).pod(pod), State::Waiting(_));
+        is_final.then(|| Allocation::Unschedulable(refusal.message.clone()))
+    });
+    let outcome = outcome.await?;
+    probe.delete(mirror).await?;
+    Ok(outcome)
+}
+
+/// Why the API server would refuse the next pod of `controller` right now, if it would.
+///
+/// The controller's `FailedCreate` events can't tell this: they stay after their cause is gone.
+pub async fn refusal(api: &Api, controller: &Controller) -> Result<Option<String>> {
+    let meta = &controller.metadata;
+    let Some(object) = if_found(api.get::<Value>(&controller.kind.path(meta)).await)? else { return Ok(None) };
+    let mut pod = object["spec"]["template"].clone();
+    let owner = json!({
+        "apiVersion": controller.kind.api_version(), "kind": controller.kind.name(),
+        "name": meta.name, "uid": meta.uid, "controller": true,
+    });
+    let (labels, annotations) = (pod["metadata"]["labels"].take(), pod["metadata"]["annotations"].take());
+    pod["metadata"] = json!({"generateName": format!("{}-", meta.name), "labels": labels, "annotations": annotations, "ownerReferences": [owner]});
+    let claims =
+        object["spec"]["volumeClaimTemplates"].as_array().into_iter().flatten().map(|claim| &claim["metadata"]["name"]);
+    let claims = claims.map(|name| json!({"name": name, "persistentVolumeClaim": {"claimName": name}}));
+    let mut volumes: Vec<Value> = claims.collect();
+    for volume in pod["spec"]["volumes"].as_array().into_iter().flatten() {
+        if volumes.iter().all(|claim| claim["name"] != volume["name"]) {
+            volumes.push(volume.clone());
+        }
+    }
+    pod["spec"]["volumes"] = volumes.into();
+
+    let Err(error) = api.create(&format!("{}?dryRun=All", Kind::Pod.collection(&meta.namespace)), &pod).await else {
+        return Ok(None);
+    };
+    let Some(message) = error.refusal() else { return Err(error.into()) };
+    // The controller manager cures these by itself.
+    let is_passing = ["serviceaccount \"default\" not found", "status unknown for quota"]
+        .iter()
+        .any(|cause| message.contains(cause));
+    let cause = message.split_once(" is forbidden: ").map_or(message, |(_, cause)| cause);
+    Ok((!is_passing && !error.is_conflict()).then(|| cause.into()))
+}

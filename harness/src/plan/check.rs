@@ -1,0 +1,108 @@
+//! What an `expect` step asks.
+
+use std::fmt;
+use std::str::FromStr;
+
+use super::{NodeSet, Reason, WorkloadItem, WorkloadSet};
+use crate::kubernetes::labels::{validate_key, validate_value};
+
+#[derive(Debug, Clone)]
+pub struct Check {
+    pub rule: Rule,
+    pub name: Option<String>,
+    pub remediation: Option<String>,
+    /// `file:line`.
+    pub location: String,
+}
+
+#[derive(Debug, Clone)]
+pub enum Rule {
+    Scheduled { workloads: WorkloadSet, nodes: NodeSet, only: bool, ready: bool },
+    NotScheduled { workloads: WorkloadSet, nodes: NodeSet, because: Option<Reason> },
+    EverythingScheduled { except: Vec<WorkloadItem> },
+    SingleAdvertiser { resource: String, nodes: NodeSet, by: Option<Advertiser> },
+    Allocates { resource: String, nodes: NodeSet },
+    NodeLabel { nodes: NodeSet, rule: LabelRule },
+}
+
+impl Rule {
+    /// The check's key in a scenario.
+    pub fn keyword(&self) -> &'static str {
+        match self {
+            Self::Scheduled { .. } => "scheduled",
+            Self::NotScheduled { .. } => "notScheduled",
+            Self::EverythingScheduled { .. } => "everythingScheduled",
+            Self::SingleAdvertiser { .. } => "singleAdvertiser",
+            Self::Allocates { .. } => "allocates",
+            Self::NodeLabel { .. } => "nodeLabel",
+        }
+    }
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.keyword())?;
+        match self {
+            Self::Scheduled { workloads, nodes, .. } | Self::NotScheduled { workloads, nodes, .. } => {
+                write!(f, ": {workloads} on {nodes}")
+            }
+            Self::SingleAdvertiser { resource, nodes, .. } | Self::Allocates { resource, nodes } => {
+                write!(f, ": {resource} on {nodes}")
+            }
+            Self::NodeLabel { nodes, rule } => write!(f, ": {rule} on {nodes}"),
+            Self::EverythingScheduled { .. } => Ok(()),
+        }
+    }
+}
+
+/// Who should advertise a resource.
+#[derive(Debug, Clone)]
+pub enum Advertiser {
+    Host,
+    Workloads(WorkloadSet),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum LabelRule {
+    Equals { key: String, value: String },
+    Absent { key: String },
+}
+
+impl FromStr for LabelRule {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match (text.strip_prefix('!'), text.split_once('=')) {
+            (Some(key), None) => validate_key(key).map(|()| Self::Absent { key: key.into() }),
+            (None, Some((key, value))) if !key.ends_with('!') && !value.starts_with('=') => {
+                validate_key(key).and(validate_value(value))?;
+                Ok(Self::Equals { key: key.into(), value: value.into() })
+            }
+            _ => Err(format!("`{text}` is not a label rule; write `key=value` or \"!key\"")),
+        }
+    }
+}
+
+impl fmt::Display for LabelRule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Equals { key, value } => write!(f, "{key}={value}"),
+            Self::Absent { key } => write!(f, "!{key}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_label_rule_has_two_forms_and_no_more() {
+        for text in ["a=b", "a=", "!x.io/a"] {
+            assert_eq!(text.parse::<LabelRule>().unwrap().to_string(), text);
+        }
+        for text in ["", "a", "!", "a!=b", "a==b", "!a=b", "a=b,c=d", "a = b", "!a//b", "=b"] {
+            assert!(text.parse::<LabelRule>().is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! The cluster that a case asks for.
+
+use std::collections::BTreeMap;
+
+use super::WorkloadSet;
+use crate::kubernetes::labels::Labels;
+use crate::kubernetes::quantity::Quantity;
+use crate::kubernetes::taint::Taint;
+
+#[derive(Debug, Clone, Default)]
+pub struct ClusterPlan {
+    /// The minor version, such as `1.34`, if the scenario names one.
+    pub kubernetes: Option<String>,
+    pub nodes: Vec<NodePlan>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct NodePlan {
+    pub name: String,
+    pub group: String,
+    /// All of them, with those that a kubelet and the role add.
+    pub labels: Labels,
+    pub annotations: Labels,
+    pub taints: Vec<Taint>,
+    pub os: String,
+    pub arch: String,
+    pub cpu: Quantity,
+    pub memory: Quantity,
+    pub pods: u32,
+    pub gpus: u32,
+    pub vendor: Vendor,
+    /// How much of each resource a service on the host advertises.
+    pub host_services: BTreeMap<String, u32>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Vendor {
+    #[default]
+    Nvidia,
+    Amd,
+    Intel,
+}
+
+impl Vendor {
+    pub const ALL: [Self; 3] = [Self::Nvidia, Self::Amd, Self::Intel];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Nvidia => "nvidia",
+            Self::Amd => "amd",
+            Self::Intel => "intel",
+        }
+    }
+}
+
+/// Says what some pods would do if their containers really ran.
+#[derive(Debug, Clone)]
+pub struct StandIn {
+    pub target: StandInTarget,
+    pub advertises: Vec<String>,
+    /// `file:line`.
+    pub location: String,
+}
+
+#[derive(Debug, Clone)]
+pub enum StandInTarget {
+    Workloads(WorkloadSet),
+    /// A glob on a container's image.
+    Image(String),
+}
+
+/// What a case says about its cluster that no API object shows.
+#[derive(Debug, Clone, Default)]
+pub struct Inventory {
+    /// Every node that the case has had, by name.
+    pub nodes: BTreeMap<String, NodePlan>,
+    pub stand_ins: Vec<StandIn>,
+}

@@ -1,0 +1,67 @@
+//! A validated plan: what loading produces and running consumes. Plain data, with no behaviour.
+
+mod check;
+mod cluster;
+mod reason;
+mod sets;
+mod step;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub use check::{Advertiser, Check, LabelRule, Rule};
+pub use cluster::{ClusterPlan, Inventory, NodePlan, StandIn, StandInTarget, Vendor};
+pub use reason::Reason;
+pub use sets::{NodeItem, NodeSet, Set, WorkloadItem, WorkloadName, WorkloadSet};
+pub use step::{Action, Deletion, Manifests, NodeEdit, Step, TaintEdit};
+
+/// One variant of one scenario: the unit that runs on a clean cluster and gets a verdict.
+#[derive(Debug, Clone)]
+pub struct Case {
+    pub scenario: String,
+    pub variant: Option<String>,
+    /// `file:line` of the scenario.
+    pub location: String,
+    pub description: Option<String>,
+    pub bug: Option<String>,
+    pub tags: Vec<String>,
+    pub requires_kubelet: bool,
+    /// The limit on each wait.
+    pub timeout: Duration,
+    pub cluster: ClusterPlan,
+    pub stand_ins: Vec<StandIn>,
+    pub steps: Vec<Step>,
+    /// The findings that it is meant to fail with; none if it is meant to hold.
+    pub reproduces: Vec<Expected>,
+    /// What `${{ scratch }}` stands for. It exists only while the case runs.
+    pub scratch: PathBuf,
+}
+
+impl Case {
+    pub fn title(&self) -> String {
+        title(&self.scenario, self.variant.as_deref())
+    }
+}
+
+/// `scenario/variant`, or the scenario alone if it has no variants.
+pub fn title(scenario: &str, variant: Option<&str>) -> String {
+    variant.map_or_else(|| scenario.into(), |variant| format!("{scenario}/{variant}"))
+}
+
+/// One item of `reproduces`.
+#[derive(Debug, Clone)]
+pub struct Expected {
+    pub reason: Reason,
+    pub workload: Option<WorkloadName>,
+    pub node: Option<String>,
+}
+
+impl std::fmt::Display for Expected {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}", self.reason)?;
+        if let Some(workload) = &self.workload {
+            write!(f, " for {workload}")?;
+        }
+        self.node.as_ref().map_or(Ok(()), |node| write!(f, " on {node}"))
+    }
+}

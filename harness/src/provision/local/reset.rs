@@ -1,0 +1,127 @@
+//! Returns a control plane to the state in which it started, by undoing every write in etcd itself.
+//!
+//! That needs no list of kinds, so it misses nothing that a script made or changed, and it waits for
+//! no finalizer or namespace. The components see the deletions through their watches, as they do any other.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt};
+use serde_json::Value;
+
+use super::store::{Entry, Store};
+use crate::fault::{Fault, Result};
+use crate::kubernetes::api::if_found;
+use crate::observe::live::{Mirror, scheduler_node_count};
+
+/// Past this many, a new control plane is quicker.
+const MAX_KEYS: usize = 3000;
+const EVENTS: &str = "events/";
+const DEFINITIONS: &str = "apiextensions.k8s.io/customresourcedefinitions/";
+const API_SERVICES: &str = "apiregistration.k8s.io/apiservices/";
+
+/// Deleted in this order before the rest, so that no controller replaces what is gone.
+const OWNERS: [&[&str]; 2] =
+    [&["deployments/", "daemonsets/", "statefulsets/", "jobs/", "namespaces/"], &["replicasets/"]];
+
+/// The API server acts on these from caches, and nothing shows when it has forgotten them.
+const LINGERING: [&str; 4] =
+    ["validatingwebhook", "mutatingwebhook", "validatingadmissionpolic", "mutatingadmissionpolic"];
+
+pub struct Baseline {
+    store: Store,
+    entries: BTreeMap<String, Entry>,
+}
+
+impl Baseline {
+    pub async fn take(folder: &Path) -> Result<Self> {
+        let store = Store::open(folder)?;
+        let mut entries = store.entries(true).await?;
+        entries.retain(|key, _| is_tracked(key));
+        Ok(Self { store, entries })
+    }
+
+    /// Succeeds only when etcd, the scheduler and the mirror all show the baseline again.
+    pub async fn restore(&mut self, mirror: &Mirror) -> Result<()> {
+        let mut now = self.store.entries(false).await?;
+        let added = self.added(&now);
+        refuse_what_lingers(&added)?;
+        refuse_terminating_namespaces(mirror).await?;
+        let custom: BTreeSet<String> =
+            added.iter().filter_map(|key| key.strip_prefix(API_SERVICES)).map(String::from).collect();
+        loop {
+            self.undo(&now).await?;
+            mirror.until(|objects| objects.is_empty().then_some(())).await?;
+            let is_forgotten = scheduler_node_count(mirror).await? == Some(0) && !serves_any(mirror, &custom).await?;
+            now = self.store.entries(false).await?;
+            if is_forgotten && self.added(&now).is_empty() && self.changed(&now).is_empty() {
+                return self.store.delete_below(EVENTS).await;
+            }
+        }
+    }
+
+    async fn undo(&mut self, now: &BTreeMap<String, Entry>) -> Result<()> {
+        let mut added = self.added(now);
+        for owners in OWNERS {
+            self.delete(added.extract_if(.., |key| owners.iter().any(|prefix| key.starts_with(prefix))).collect())
+                .await?;
+        }
+        self.delete(added).await?;
+        for key in self.changed(now) {
+            if let Some(entry) = self.entries.get_mut(&key) {
+                entry.mod_revision = self.store.put(&key, entry).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// One key at a time: a watch that resumes can lose events that share a revision.
+    async fn delete(&self, keys: Vec<String>) -> Result<()> {
+        futures::stream::iter(&keys).map(|key| self.store.delete(key)).buffer_unordered(8).try_collect().await
+    }
+
+    fn added(&self, now: &BTreeMap<String, Entry>) -> Vec<String> {
+        now.keys().filter(|key| is_tracked(key) && !self.entries.contains_key(*key)).cloned().collect()
+    }
+
+    fn changed(&self, now: &BTreeMap<String, Entry>) -> Vec<String> {
+        let differs =
+            |(key, entry): &(&String, &Entry)| now.get(*key).is_none_or(|own| own.mod_revision != entry.mod_revision);
+        self.entries.iter().filter(differs).map(|(key, _)| key.clone()).collect()
+    }
+}
+
+/// Events trail behind their causes, and the API server keeps renewing its own lease.
+fn is_tracked(key: &str) -> bool {
+    ![EVENTS, "leases/kube-system/apiserver-", "peerserverleases/"].iter().any(|prefix| key.starts_with(prefix))
+}
+
+fn refuse_what_lingers(added: &[String]) -> Result<()> {
+    let group = |name: &str| name.split_once('.').map(|(_, group)| group.to_owned());
+    let defined: BTreeSet<String> = added.iter().filter_map(|key| group(key.strip_prefix(DEFINITIONS)?)).collect();
+    let is_aggregated =
+        |key: &str| key.strip_prefix(API_SERVICES).and_then(group).is_some_and(|group| !defined.contains(&group));
+    match added.iter().find(|key| is_aggregated(key) || LINGERING.iter().any(|prefix| key.starts_with(prefix))) {
+        Some(key) => Err(Fault::new(format!("the API server may remember {key}"))),
+        None if added.len() > MAX_KEYS => Err(Fault::new("the cluster is too large to reset")),
+        None => Ok(()),
+    }
+}
+
+/// The namespace controller could go on to empty the next case's namespace of the same name.
+async fn refuse_terminating_namespaces(mirror: &Mirror) -> Result<()> {
+    let terminating: Value = mirror.api.get("/api/v1/namespaces?fieldSelector=status.phase%3DTerminating").await?;
+    if terminating["items"][0].is_null() { Ok(()) } else { Err(Fault::new("a namespace is still being deleted")) }
+}
+
+/// Whether any of these custom APIs, each named `VERSION.GROUP`, is still served.
+async fn serves_any(mirror: &Mirror, apis: &BTreeSet<String>) -> Result<bool> {
+    for (version, group) in apis.iter().filter_map(|name| name.split_once('.')) {
+        if if_found(mirror.api.read(&format!("/apis/{group}/{version}")).await)?.is_some() {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}

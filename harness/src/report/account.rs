@@ -1,0 +1,64 @@
+//! The words in which a result is explained, alike in the terminal, in JUnit and under `cargo test`.
+
+use std::fmt::Write;
+
+use super::table;
+use crate::judge::{Failure, Finding};
+use crate::run::CaseResult;
+use crate::text::{printable, some_of};
+
+/// Past this many lines for one check, the rest are only counted.
+const MAX_CAUSES: usize = 20;
+
+/// Everything that went wrong, or why nothing ran, as plain text.
+pub fn account(result: &CaseResult) -> String {
+    let mut parts: Vec<String> = result.message.iter().cloned().collect();
+    parts.extend(result.log.iter().map(|log| indented(log.trim_end(), "| ")));
+    parts.extend(result.failures.iter().map(failure));
+    parts.extend(table::render(&result.picture));
+    printable(&parts.join("\n\n"))
+}
+
+/// One line for each cause, naming all the nodes that it holds on.
+pub fn causes(findings: &[Finding]) -> Vec<(String, &Finding)> {
+    let mut groups: Vec<(&Finding, Vec<&str>)> = vec![];
+    let mut places = std::collections::HashMap::new();
+    for finding in findings {
+        let place = *places.entry((&finding.workload, finding.lead, &finding.cause)).or_insert_with(|| {
+            groups.push((finding, vec![]));
+            groups.len() - 1
+        });
+        groups[place].1.extend(finding.node.as_deref());
+    }
+    let line = |(first, nodes): (&Finding, Vec<&str>)| {
+        first.message_for((!nodes.is_empty()).then(|| some_of(nodes)).as_deref())
+    };
+    groups.into_iter().map(|group| (group.0, line(group))).map(|(first, line)| (line, first)).collect()
+}
+
+fn failure(failure: &Failure) -> String {
+    let mut text = format!("{}  {}", failure.location, failure.title);
+    if let Some(name) = &failure.name {
+        let _ = write!(text, "  ({name})");
+    }
+    let causes = causes(&failure.findings);
+    for (index, (line, finding)) in causes.iter().enumerate().take(MAX_CAUSES) {
+        let _ = write!(text, "\n{}: {line}", finding.reason);
+        // A fix that the next cause shares is said once, after both.
+        let next = causes.get(index + 1).filter(|_| index + 1 < MAX_CAUSES).and_then(|(_, next)| next.fix.as_ref());
+        if let Some(fix) = finding.fix.as_ref().filter(|fix| next != Some(fix)) {
+            let _ = write!(text, "\n{}", indented(fix, "  "));
+        }
+    }
+    if causes.len() > MAX_CAUSES {
+        let _ = write!(text, "\n… and {} more in report.json", causes.len() - MAX_CAUSES);
+    }
+    if let Some(remediation) = &failure.remediation {
+        let _ = write!(text, "\nRemediation: {}", remediation.trim_end());
+    }
+    text
+}
+
+pub fn indented(text: &str, margin: &str) -> String {
+    crate::text::joined(text.lines().map(|line| format!("{margin}{line}").trim_end().to_owned()), "\n")
+}

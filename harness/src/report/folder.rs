@@ -1,0 +1,82 @@
+//! The report folder: emptied of the last run's reports first, and written whole or not at all.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use super::{json, junit};
+use crate::fault::{Context, Result};
+use crate::run::CaseResult;
+
+const REPORTS: [&str; 2] = ["report.json", "junit.xml"];
+const EVIDENCE: &str = "evidence";
+/// Marks a folder of evidence as Landfall's own, and so safe to remove.
+const MARKER: &str = ".landfall";
+
+pub struct ReportFolder {
+    path: PathBuf,
+    results: Vec<CaseResult>,
+    /// The folders of evidence, by the index of their result.
+    evidence: BTreeMap<usize, String>,
+}
+
+impl ReportFolder {
+    /// Fails at once if the folder can't be written, rather than after the run.
+    pub fn open(path: &Path) -> Result<Self> {
+        let writing = format!("writing to the report folder {}", path.display());
+        fs::create_dir_all(path).context(&writing)?;
+        tempfile::tempfile_in(path).context(&writing)?;
+        Self::clear(path).context(&writing)?;
+        Ok(Self { path: path.into(), results: vec![], evidence: BTreeMap::new() })
+    }
+
+    /// Removes an earlier run's reports, so that none can be mistaken for this one's.
+    pub fn clear(path: &Path) -> std::io::Result<()> {
+        for name in REPORTS {
+            fs::remove_file(path.join(name))
+                .or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })?;
+        }
+        let mut folders = fs::read_dir(path.join(EVIDENCE)).into_iter().flatten().flatten().map(|entry| entry.path());
+        folders
+            .try_for_each(|folder| if folder.join(MARKER).exists() { fs::remove_dir_all(folder) } else { Ok(()) })?;
+        let _still_in_use = fs::remove_dir(path.join(EVIDENCE));
+        Ok(())
+    }
+
+    pub fn results(&self) -> &[CaseResult] {
+        &self.results
+    }
+
+    /// Writes the result's evidence at once, and returns where. The result is kept even if that fails.
+    pub fn add(&mut self, mut result: CaseResult) -> Result<Option<PathBuf>> {
+        let files = std::mem::take(&mut result.evidence);
+        let slug = crate::text::slug(&result.title());
+        self.results.push(result);
+        if files.is_empty() {
+            return Ok(None);
+        }
+        let name = format!("{EVIDENCE}/{}-{slug}", self.results.len());
+        let folder = self.path.join(&name);
+        let writing = format!("writing to {}", folder.display());
+        fs::create_dir_all(&folder).context(&writing)?;
+        for (file, content) in std::iter::once((MARKER.into(), String::new())).chain(files) {
+            fs::write(folder.join(file), content).context(&writing)?;
+        }
+        self.evidence.insert(self.results.len() - 1, name);
+        Ok(Some(folder))
+    }
+
+    pub fn write(&self) -> Result<()> {
+        let contents =
+            [json::render(&self.results, |index| self.evidence.get(&index).cloned()), junit::render(&self.results)?];
+        for (name, content) in REPORTS.iter().zip(contents) {
+            let (path, partial) = (self.path.join(name), self.path.join(format!(".{name}.{}", std::process::id())));
+            let written = fs::write(&partial, content).and_then(|()| fs::rename(&partial, &path));
+            written
+                .inspect_err(|_| drop(fs::remove_file(&partial)))
+                .context(format_args!("writing {}", path.display()))?;
+        }
+        Ok(())
+    }
+}

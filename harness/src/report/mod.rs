@@ -1,0 +1,11 @@
+//! Turns results into what people and CI read. All reporters share the same facts.
+
+mod account;
+mod folder;
+mod json;
+mod junit;
+mod table;
+pub mod terminal;
+
+pub use account::account;
+pub use folder::ReportFolder;

@@ -1,0 +1,148 @@
+//! What a person sees while a run goes on.
+
+use std::io::{IsTerminal, Write};
+use std::time::Duration;
+
+use anstyle::{AnsiColor, Style};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::account::{account, causes, indented};
+use crate::load::Problem;
+use crate::run::{CaseResult, Event, Outcome};
+use crate::text::{counted, joined, printable, shell_word};
+use crate::tools::Progress;
+
+const DIM: Style = Style::new().dimmed();
+const MAX_WARNINGS: usize = 10;
+
+/// Prints a line. A closed pipe must not stop a run before it has written its reports.
+pub fn say(text: impl std::fmt::Display) {
+    let _ = writeln!(anstream::stdout(), "{text}");
+}
+
+pub fn complain(text: impl std::fmt::Display) {
+    let _ = writeln!(anstream::stderr(), "{text}");
+}
+
+pub fn complain_of(error: impl std::fmt::Display) {
+    let style = AnsiColor::BrightRed.on_default().bold();
+    complain(format_args!("{style}error{style:#}: {}", printable(&error.to_string())));
+}
+
+#[derive(Default)]
+pub struct Terminal {
+    /// The archive that is being downloaded.
+    download: Option<(String, ProgressBar)>,
+    /// Shows what a reproduced bug looks like, in full.
+    pub is_verbose: bool,
+}
+
+impl Terminal {
+    pub fn new(is_verbose: bool) -> Self {
+        Self { download: None, is_verbose }
+    }
+
+    pub fn show(&mut self, event: &Event) {
+        match event {
+            Event::Tools(progress) => self.download(progress),
+            Event::ClusterStarted { took } => say(format_args!("{DIM}Started a cluster in {}{DIM:#}", seconds(*took))),
+            Event::Finished(result) => self.finished(result),
+            Event::Kept { case, kubeconfig, kubectl, folder } => {
+                let [kubeconfig, kubectl, folder] =
+                    [kubeconfig, kubectl, folder].map(|path| shell_word(&path.to_string_lossy()));
+                say(printable(&format!(
+                    "The cluster of {case} is still running, without its simulated kubelets.\n  \
+                     Look:  {kubectl} --kubeconfig {kubeconfig} get pods -A -o wide\n  Stop:  rm -r {folder}"
+                )));
+            }
+        }
+    }
+
+    pub fn download(&mut self, progress: &Progress) {
+        let Progress::Downloading { archive, done, total } = progress else {
+            return self.download.take().map_or((), |(_, bar)| bar.finish_and_clear());
+        };
+        let (_, bar) = self.download.get_or_insert_with(|| {
+            if !std::io::stderr().is_terminal() {
+                complain(format_args!("Downloading {archive}"));
+            }
+            let style = ProgressStyle::with_template("Downloading {msg} {wide_bar} {bytes}/{total_bytes}");
+            let bar =
+                ProgressBar::new(total.unwrap_or(0)).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+            (archive.clone(), bar.with_message(archive.clone()))
+        });
+        bar.set_position(*done);
+    }
+
+    fn finished(&self, result: &CaseResult) {
+        let (word, colour) = match result.outcome {
+            Outcome::Passed => ("PASS ", AnsiColor::Green),
+            Outcome::Failed => ("FAIL ", AnsiColor::Red),
+            Outcome::Error => ("ERROR", AnsiColor::Magenta),
+            Outcome::Skipped => ("SKIP ", AnsiColor::Yellow),
+        };
+        let (style, title) = (colour.on_default().bold(), printable(&result.title()));
+        let place = result.kubernetes.as_ref().map(|version| {
+            let simulated = joined(result.backend.simulated(), " and ");
+            format!(
+                "  {DIM}{}  ({}, Kubernetes {version}, simulated {simulated}){DIM:#}",
+                seconds(result.took),
+                result.backend.name()
+            )
+        });
+        say(format_args!("{style}{word}{style:#} {title}{}", place.unwrap_or_default()));
+        let mut warnings: Vec<String> =
+            result.warnings.iter().take(MAX_WARNINGS).map(|warning| format!("warning: {warning}")).collect();
+        warnings.extend(
+            result
+                .warnings
+                .len()
+                .checked_sub(MAX_WARNINGS + 1)
+                .map(|more| format!("… and {} more in report.json", more + 1)),
+        );
+        let details = match result.outcome {
+            Outcome::Passed if !result.reproduced => None,
+            Outcome::Passed if !self.is_verbose => Some(reproduced(result)),
+            Outcome::Skipped => Some(account(result)),
+            _ => Some(format!("{}\n\n", account(result))),
+        };
+        for text in warnings.iter().chain(&details) {
+            say(indented(&printable(text), "  "));
+        }
+    }
+}
+
+fn reproduced(result: &CaseResult) -> String {
+    let causes: Vec<_> = result.failures.iter().flat_map(|failure| causes(&failure.findings)).collect();
+    let first = causes
+        .first()
+        .map(|(line, finding)| format!("{}: {}", finding.reason, line.lines().next().unwrap_or_default()));
+    let more = if causes.len() > 1 { format!(" (and {} more)", causes.len() - 1) } else { String::new() };
+    format!("reproduces {}{more}", first.unwrap_or_default())
+}
+
+/// `3 passed, 1 failed in 4.20s`.
+pub fn summary(results: &[CaseResult], took: Duration) -> String {
+    let words = [
+        (Outcome::Passed, "passed"),
+        (Outcome::Failed, "failed"),
+        (Outcome::Error, "with no verdict"),
+        (Outcome::Skipped, "skipped"),
+    ];
+    let counts =
+        words.iter().map(|(outcome, word)| (results.iter().filter(|result| result.outcome == *outcome).count(), word));
+    let counts = joined(counts.filter(|(count, _)| *count > 0).map(|(count, word)| format!("{count} {word}")), ", ");
+    format!("{} in {}", if counts.is_empty() { "Nothing ran" } else { &counts }, seconds(took))
+}
+
+fn seconds(duration: Duration) -> String {
+    format!("{:.2}s", duration.as_secs_f64())
+}
+
+/// Shows bad input, each problem with its file, line and snippet.
+pub fn complain_of_input(problems: &[Problem]) {
+    const SHOWN: usize = 100;
+    problems.iter().take(SHOWN).for_each(|problem| complain(format_args!("{}\n", problem.render())));
+    let cut = if problems.len() > SHOWN { format!(", of which the first {SHOWN} are shown") } else { String::new() };
+    complain(format_args!("Found {}{cut}. Nothing was started.", counted(problems.len(), "problem")));
+}

@@ -1,0 +1,86 @@
+//! Runs cases on clusters and tells what happens as events. It prints nothing and writes no report.
+
+mod evidence;
+mod result;
+mod worker;
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use tokio_util::sync::CancellationToken;
+
+pub use result::{CaseResult, Outcome};
+pub use worker::Worker;
+
+use crate::fault::{Context, Result};
+use crate::plan::Case;
+use crate::provision::Backend;
+use crate::tools::{Progress, ToolSource};
+
+#[derive(Debug, Clone, Default)]
+pub struct Settings {
+    pub backend: Backend,
+    pub tools: ToolSource,
+    pub fail_fast: bool,
+    pub deny_skips: bool,
+    pub keep: bool,
+    /// How many clusters run cases at once.
+    pub jobs: usize,
+}
+
+pub enum Event {
+    Tools(Progress),
+    ClusterStarted {
+        took: Duration,
+    },
+    /// These come in the order of the cases.
+    Finished(Box<CaseResult>),
+    /// A cluster has been left running after this case.
+    Kept {
+        case: String,
+        kubeconfig: PathBuf,
+        kubectl: PathBuf,
+        folder: PathBuf,
+    },
+}
+
+/// Gives every case exactly one [`Event::Finished`], also after `interrupt`.
+pub async fn run(cases: &[Case], settings: &Settings, interrupt: &CancellationToken, emit: &dyn Fn(Event)) {
+    let queue = RefCell::new(cases.iter().enumerate());
+    let (has_failed, has_kept) = (Cell::new(false), Cell::new(!settings.keep));
+    let (unreported, next) = (RefCell::new(BTreeMap::new()), Cell::new(0));
+    let work = async || {
+        let mut worker = Worker::new(settings.clone());
+        while let Some((index, case)) = { queue.borrow_mut().next() } {
+            let result = if interrupt.is_cancelled() {
+                CaseResult::skipped(case, settings.backend, "the run was interrupted")
+            } else if settings.fail_fast && has_failed.get() {
+                CaseResult::skipped(case, settings.backend, "an earlier scenario did not pass (--fail-fast)")
+            } else {
+                worker.run(case, interrupt, emit).await
+            };
+            let went_wrong = matches!(result.outcome, Outcome::Failed | Outcome::Error);
+            has_failed.set(has_failed.get() || went_wrong);
+            unreported.borrow_mut().insert(index, result);
+            while let Some(result) = { unreported.borrow_mut().remove(&next.get()) } {
+                next.set(next.get() + 1);
+                emit(Event::Finished(Box::new(result)));
+            }
+            if went_wrong && !has_kept.get() && !interrupt.is_cancelled() {
+                has_kept.set(worker.keep(emit));
+            }
+        }
+        worker
+    };
+    let workers = futures::future::join_all((0..settings.jobs.clamp(1, cases.len().max(1))).map(|_| work())).await;
+    if !has_kept.get() && !interrupt.is_cancelled() {
+        workers.into_iter().any(|mut worker| worker.keep(emit));
+    }
+}
+
+/// One thread is enough: the work is the control plane's, and it needs the other cores.
+pub fn runtime() -> Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().context("starting the runtime")
+}

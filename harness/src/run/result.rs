@@ -1,0 +1,142 @@
+//! The verdict on one case, with all that reports say about it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use crate::fault::Fault;
+use crate::judge::{self, Failure, Picture};
+use crate::kubernetes::labels::Labels;
+use crate::observe::{Observation, Workload};
+use crate::plan::{self, Case};
+use crate::provision::Backend;
+use crate::steps::Record;
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    Passed,
+    Failed,
+    Error,
+    Skipped,
+}
+
+#[derive(Debug, Clone)]
+pub struct CaseResult {
+    pub scenario: String,
+    pub variant: Option<String>,
+    pub location: String,
+    pub description: Option<String>,
+    pub bug: Option<String>,
+    pub backend: Backend,
+    pub kubernetes: Option<String>,
+    pub outcome: Outcome,
+    /// Whether it failed exactly as its `reproduces` says, and so passed.
+    pub reproduced: bool,
+    pub took: Duration,
+    pub failures: Vec<Failure>,
+    /// Why it has no verdict, or why it was skipped.
+    pub message: Option<String>,
+    /// The log of whatever broke.
+    pub log: Option<String>,
+    pub warnings: Vec<String>,
+    /// The nodes with a bound pod, by workload.
+    pub placements: BTreeMap<String, Vec<String>>,
+    pub nodes: BTreeMap<String, NodeState>,
+    /// Empty unless something failed.
+    pub picture: Picture,
+    /// Files to keep, by name.
+    pub evidence: Vec<(String, String)>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct NodeState {
+    pub labels: Labels,
+    pub taints: Vec<String>,
+    /// By resource.
+    pub advertisers: BTreeMap<String, Vec<String>>,
+}
+
+impl CaseResult {
+    pub fn title(&self) -> String {
+        plan::title(&self.scenario, self.variant.as_deref())
+    }
+
+    pub fn skipped(case: &Case, backend: Backend, reason: &str) -> Self {
+        Self {
+            scenario: case.scenario.clone(),
+            variant: case.variant.clone(),
+            location: case.location.clone(),
+            description: case.description.clone(),
+            bug: case.bug.clone(),
+            backend,
+            kubernetes: None,
+            outcome: Outcome::Skipped,
+            reproduced: false,
+            took: Duration::ZERO,
+            failures: vec![],
+            message: Some(reason.into()),
+            log: None,
+            warnings: vec![],
+            placements: BTreeMap::new(),
+            nodes: BTreeMap::new(),
+            picture: Picture::default(),
+            evidence: vec![],
+        }
+    }
+
+    pub fn judged(case: &Case, backend: Backend, record: &Record, fault: Option<Fault>, took: Duration) -> Self {
+        let observation = &record.observation;
+        let mut result = Self {
+            took,
+            warnings: record.warnings.clone(),
+            placements: observation
+                .workloads
+                .iter()
+                .map(|workload| (workload.id.clone(), placement(observation, workload)))
+                .collect(),
+            nodes: node_states(observation),
+            message: None,
+            ..Self::skipped(case, backend, "")
+        };
+        if let Some(Fault { message, log }) = fault {
+            return Self { outcome: Outcome::Error, message: Some(message), log, ..result };
+        }
+        result.failures = record.failures.clone();
+        if result.failures.iter().any(|failure| failure.is_check()) {
+            result.picture = Picture::of(observation, &result.failures);
+        }
+        if !case.reproduces.is_empty() {
+            let complaints = judge::unreproduced(&case.reproduces, &result.failures, observation);
+            result.reproduced = complaints.is_empty();
+            result
+                .failures
+                .extend((!result.reproduced).then(|| Failure::of_step("reproduces", &case.location, complaints)));
+        }
+        result.outcome =
+            if result.reproduced || result.failures.is_empty() { Outcome::Passed } else { Outcome::Failed };
+        result
+    }
+}
+
+fn placement(observation: &Observation, workload: &Workload) -> Vec<String> {
+    let nodes = workload
+        .standing_pods()
+        .filter_map(|pod| pod.node())
+        .filter(|node| observation.objects.nodes.contains_key(*node));
+    nodes.map(String::from).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+}
+
+fn node_states(observation: &Observation) -> BTreeMap<String, NodeState> {
+    let states =
+        observation.plugins().into_iter().zip(observation.objects.nodes.values()).map(|((name, plugins), node)| {
+            let mut advertisers: BTreeMap<String, Vec<String>> = BTreeMap::new();
+            for offer in plugins.advertisements {
+                advertisers.entry(offer.resource).or_default().push(offer.by);
+            }
+            let taints = node.spec.taints.iter().map(ToString::to_string).collect();
+            (name.into(), NodeState { labels: node.metadata.labels.clone(), taints, advertisers })
+        });
+    states.collect()
+}

@@ -1,0 +1,79 @@
+//! The `node` step, as far as it changes nodes that exist.
+
+use futures::{StreamExt, TryStreamExt};
+use serde_json::{Value, json};
+
+use super::Stage;
+use crate::fault::{Fault, Result};
+use crate::judge::Finding;
+use crate::kubernetes::api::Api;
+use crate::kubernetes::objects::{Kind, Node};
+use crate::kubernetes::taint::Taint;
+use crate::plan::{NodeEdit, TaintEdit};
+
+impl Stage<'_> {
+    pub(super) async fn edit_nodes(&mut self, edit: &NodeEdit) -> Result<Vec<Finding>> {
+        let observation = self.cluster.mirror.read_afresh().await?;
+        let nodes = match observation.nodes_in(&edit.nodes) {
+            Ok(nodes) => nodes,
+            Err(unmatched) => return Ok(Finding::of_unmatched(unmatched)),
+        };
+        self.record.warnings.extend(idle_removals(edit, &nodes));
+        let api = &self.cluster.mirror.api;
+        let edits = futures::stream::iter(nodes).map(|node| edit_node(api, node.clone(), edit)).buffer_unordered(16);
+        self.within("the nodes to be changed", edits.try_collect::<()>()).await?;
+        Ok(vec![])
+    }
+}
+
+async fn edit_node(api: &Api, mut node: Node, edit: &NodeEdit) -> Result<(), Fault> {
+    let path = Kind::Node.path(&node.metadata);
+    if edit.remove {
+        return Ok(api.delete(&path, &json!({})).await.map(drop)?);
+    }
+    // Taints are replaced as a whole, so the patch must be made from the newest node.
+    loop {
+        match api.patch(&path, &patch(&node, edit)).await {
+            Err(error) if error.is_conflict() => node = api.get(&path).await?,
+            outcome => return Ok(outcome.map(drop)?),
+        }
+    }
+}
+
+fn patch(node: &Node, edit: &NodeEdit) -> Value {
+    let labels: Value = edit.labels.iter().map(|label| (&label.key, json!(label.value))).collect();
+    let mut taints = node.spec.taints.clone();
+    for change in &edit.taints {
+        taints.retain(|taint| !displaces(change, taint));
+        if let TaintEdit::Add(taint) = change {
+            taints.push(taint.clone());
+        }
+    }
+    json!({
+        "metadata": {"resourceVersion": node.metadata.resource_version, "labels": labels},
+        "spec": {"taints": taints, "unschedulable": edit.cordon.unwrap_or(node.spec.unschedulable)},
+    })
+}
+
+fn displaces(change: &TaintEdit, taint: &Taint) -> bool {
+    match change {
+        TaintEdit::Add(new) => new.replaces(taint),
+        TaintEdit::Remove { key, effect } => taint.key == *key && effect.is_none_or(|effect| effect == taint.effect),
+    }
+}
+
+/// Removing what no node has is most likely a misspelling.
+fn idle_removals(edit: &NodeEdit, nodes: &[&Node]) -> Vec<String> {
+    let labels = edit.labels.iter().filter(|label| label.value.is_none());
+    let labels = labels.filter(|label| nodes.iter().all(|node| !node.metadata.labels.contains_key(&label.key)));
+    let taints = edit.taints.iter().filter_map(|change| match change {
+        TaintEdit::Remove { key, .. }
+            if !nodes.iter().flat_map(|node| &node.spec.taints).any(|taint| displaces(change, taint)) =>
+        {
+            Some(key)
+        }
+        _ => None,
+    });
+    let removed = labels.map(|label| ("label", &label.key)).chain(taints.map(|key| ("taint", key)));
+    removed.map(|(what, key)| format!("no node of {} has the {what} {key} that the step removes", edit.nodes)).collect()
+}

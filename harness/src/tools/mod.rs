@@ -1,0 +1,119 @@
+//! Finds the programs that Landfall runs: in the user's folder, or pinned and installed on first use.
+
+mod install;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use rattler_conda_types::{Channel, ChannelConfig, Subdir};
+use serde::Deserialize;
+
+use crate::fault::{Context, Fault, Result};
+
+/// The minor version of the pinned Kubernetes.
+pub const KUBERNETES: &str = "1.34";
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Pin {
+    platform: String,
+    archive: String,
+    sha256: String,
+    programs: Vec<String>,
+}
+
+/// How far a download has come.
+#[derive(Debug, Clone)]
+pub enum Progress {
+    Downloading { archive: String, done: u64, total: Option<u64> },
+    Installed,
+}
+
+/// Where programs come from.
+#[derive(Debug, Clone, Default)]
+pub struct ToolSource {
+    /// A folder that holds them all. Nothing is downloaded if it is set.
+    pub bin_dir: Option<PathBuf>,
+    pub cache_dir: Option<PathBuf>,
+    /// The URL of a mirror of conda-forge.
+    pub mirror: Option<String>,
+}
+
+/// The paths of programs that are ready to run.
+#[derive(Debug, Clone, Default)]
+pub struct Tools(BTreeMap<String, PathBuf>);
+
+impl Tools {
+    pub fn path(&self, program: &str) -> &Path {
+        &self.0[program]
+    }
+
+    /// The user's `PATH`, with these programs first.
+    pub fn search_path(&self) -> Result<OsString> {
+        let own: BTreeSet<PathBuf> = self.0.values().filter_map(|path| path.parent()).map(PathBuf::from).collect();
+        let inherited = std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
+        std::env::join_paths(own.into_iter().chain(std::env::split_paths(&inherited))).context("extending PATH")
+    }
+}
+
+impl ToolSource {
+    pub fn from_env() -> Self {
+        let set = |name: &str| std::env::var_os(name).filter(|value| !value.is_empty());
+        let user_cache =
+            set("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".cache")));
+        Self {
+            bin_dir: set("LANDFALL_BIN_DIR").map(PathBuf::from),
+            cache_dir: set("LANDFALL_CACHE_DIR").map(PathBuf::from).or(user_cache.map(|cache| cache.join("landfall"))),
+            mirror: set("LANDFALL_MIRROR").map(|url| url.to_string_lossy().into()),
+        }
+    }
+
+    pub async fn provide(&self, programs: &[&str], progress: &dyn Fn(Progress)) -> Result<Tools> {
+        let mut tools = Tools::default();
+        for program in programs {
+            let folder = match &self.bin_dir {
+                Some(folder) => folder.clone(),
+                None => install::ensure(&pin_of(program)?, &self.channel()?, &self.cache()?, progress).await?,
+            };
+            let path = std::path::absolute(folder.join(program)).context("finding the current folder")?;
+            if !path.is_file() {
+                let (folder, needed) = (folder.display(), programs.join(", "));
+                return Err(Fault::new(format!(
+                    "the folder of binaries {folder} has no {program}; it must hold {needed}"
+                )));
+            }
+            tools.0.insert((*program).into(), path);
+        }
+        Ok(tools)
+    }
+
+    fn cache(&self) -> Result<PathBuf> {
+        let cache = self
+            .cache_dir
+            .as_ref()
+            .ok_or(Fault::new("there is no home folder to cache tools in; set LANDFALL_CACHE_DIR"))?;
+        Ok(cache.join("tools"))
+    }
+
+    /// The URL that the names of this platform's archives are appended to.
+    fn channel(&self) -> Result<reqwest::Url> {
+        let name = self.mirror.as_deref().unwrap_or("conda-forge");
+        let channel = Channel::from_str(name, &ChannelConfig::default_with_root_dir("/".into()));
+        Ok(channel.context("reading LANDFALL_MIRROR")?.platform_url(platform()?))
+    }
+}
+
+fn platform() -> Result<Subdir> {
+    Subdir::current()
+        .ok_or(Fault::new("no tools are packaged for this platform; name a folder of binaries with --bin-dir"))
+}
+
+fn pin_of(program: &str) -> Result<Pin> {
+    let pins: Vec<Pin> = serde_saphyr::from_str(include_str!("pins.yaml")).context("reading the pinned tools")?;
+    let platform = platform()?;
+    let fits = |pin: &Pin| pin.platform == platform.as_str() && pin.programs.iter().any(|name| name == program);
+    pins.into_iter().find(fits).ok_or_else(|| {
+        Fault::new(format!("{program} is not packaged for {platform}; name a folder of binaries with --bin-dir"))
+    })
+}

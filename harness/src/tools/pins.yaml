@@ -1,0 +1,13 @@
+# The conda-forge packages that Landfall installs. An archive is used only if its SHA-256 is the one here.
+- platform: linux-64
+  archive: etcd-3.4.16-ha8f183a_0.tar.bz2
+  sha256: 0ecaf7feef2caa0eb0d9f7fb5054c40a54d269167020ec870f8697617361e8a4
+  programs: [etcd]
+- platform: linux-64
+  archive: kubernetes-server-1.34.3-h6950dcc_0.conda
+  sha256: 631a0431adb3dde7c9599b4dc0f8b8b2c53d2c7bb3b1dc558f66adef0024c907
+  programs: [kube-apiserver, kube-controller-manager, kube-scheduler]
+- platform: linux-64
+  archive: kubernetes-client-1.34.3-h6950dcc_0.conda
+  sha256: 1d64241b9bc5bd6513094543b98e19ce80918b9df392cee6e001aebaafadcc8e
+  programs: [kubectl]
