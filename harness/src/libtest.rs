@@ -99,6 +99,7 @@ impl Bench {
             }
         };
         let result = self.runtime.block_on(self.worker.run(case, &CancellationToken::new(), &show_downloads));
+        result.warnings.iter().for_each(|warning| complain(printable(&format!("warning: {warning}"))));
         let (outcome, account) = (result.outcome, account(&result));
         let evidence = folder.add(result)?.map(|path| format!("\n\nEvidence: {}", path.display())).unwrap_or_default();
         folder.write()?;

@@ -125,9 +125,8 @@ impl Subject<'_> {
             }
             _ => vec![],
         };
-        if have < wanted {
-            findings.extend(self.refused());
-        }
+        // Old pods may make up the number while the new ones are refused.
+        findings.extend(self.refused());
         if findings.is_empty() && have < wanted.max(1) {
             findings.push(match (wanted, self.workload.pods.first()) {
                 (0, None) => Finding::new(Reason::NoPodsWanted, "it is scaled to zero, paused or suspended"),

@@ -67,7 +67,7 @@ pub struct UpdateStrategy {
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct RollingUpdate {
     pub partition: usize,
     pub max_surge: Share,

@@ -1,1 +1,164 @@
+//! Scenario files to cases, and to problems that say where and what.
 
+use std::fs;
+
+use super::*;
+use crate::plan::Action;
+
+const HEADER: &str = "apiVersion: landfall/v1\nkind: Scenario\nname: test\n";
+const CLUSTER: &str = "cluster: {nodes: [{name: n}]}\n";
+const STEPS: &str = "steps: [{expect: [{allocates: {}}]}]\n";
+const CONFIG_MAP: &str = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: é}\n";
+
+/// The problems come as `file:line: message`.
+fn load_files(files: &[(&str, &[u8])], vars: &[&str]) -> Result<Vec<Case>, Vec<String>> {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, content) in files {
+        fs::create_dir_all(folder.path().join(name).parent().unwrap()).unwrap();
+        fs::write(folder.path().join(name), content).unwrap();
+    }
+    let request = Request {
+        paths: vec![folder.path().into()],
+        vars: vars.iter().map(|var| (*var).into()).collect(),
+        vars_files: files
+            .iter()
+            .filter(|(name, _)| *name == "vars.yaml")
+            .map(|(name, _)| folder.path().join(name))
+            .collect(),
+        has_own_binaries: false,
+    };
+    let relative = |problem: &Problem| problem.brief().replace(&format!("{}/", folder.path().display()), "");
+    cases(&request).map_err(|problems| problems.iter().map(relative).collect())
+}
+
+pub fn load(body: &str) -> Result<Vec<Case>, Vec<String>> {
+    load_files(&[("s.yaml", format!("{HEADER}{body}").as_bytes())], &[])
+}
+
+#[track_caller]
+fn assert_refused(body: &str, wanted: &str) {
+    let problems = load(body).unwrap_err();
+    assert!(problems.len() == 1 && problems[0].contains(wanted), "{body}\ngave {problems:?}");
+}
+
+#[test]
+fn all_problems_are_reported_at_once_with_their_lines() {
+    let body = "cluster:\n  nodes:\n    - {name: n, tiants: []}\n    - {name: m, taints: ['a:Noschedule']}\n\
+                steps:\n  - apply: {files: gone.yaml}\n  - expect: [{nodeLabel: {nodes: n, rule: '${{ nope }}'}}]\ntags: a\ntags: b\n";
+    let problems = load(body).unwrap_err();
+    let wanted = [
+        ("6", "did you mean `taints`?"),
+        ("7", "`NoSchedule`"),
+        ("9", "gone.yaml"),
+        ("10", "variable `nope`"),
+        ("12", "duplicate key"),
+    ];
+    assert_eq!(problems.len(), wanted.len(), "{problems:?}");
+    for (problem, (line, text)) in problems.iter().zip(wanted) {
+        assert!(problem.starts_with(&format!("s.yaml:{line}: ")) && problem.contains(text), "{problem}");
+    }
+}
+
+#[test]
+fn what_could_never_fail_is_refused() {
+    assert_refused(&format!("{CLUSTER}steps: [{{run: 'true'}}]"), "no check");
+    assert_refused(&format!("{CLUSTER}steps: [{{expect: []}}]"), "no check");
+    assert_refused(&format!("{CLUSTER}{STEPS}variants: []"), "nothing would run");
+    assert_refused(&format!("{CLUSTER}{STEPS}variants: [{{name: a, vars: {{typo: 1}}}}]"), "no variable `typo`");
+    assert_refused(&format!("{CLUSTER}{STEPS}variants: [{{name: a, reproduces: Untolerated}}]"), "not a reason");
+}
+
+#[test]
+fn a_bad_cluster_is_refused() {
+    for (nodes, wanted) in [
+        ("[]", "at least one node"),
+        ("[{name: a, count: 2}, {name: a-2}]", "already a node called a-2"),
+        ("[{name: A}]", "`A`"),
+        ("[{name: a, count: 5001}]", "0 to 5000"),
+        ("[{name: a, labels: {'a b': c}}]", "a b"),
+        ("[{name: a, cpu: lots}]", "lots"),
+        ("[{name: a, advertises: a.io/b}]", "no `gpus`"),
+    ] {
+        assert_refused(&format!("cluster: {{nodes: {nodes}}}\n{STEPS}"), wanted);
+    }
+}
+
+#[test]
+fn a_part_that_is_not_built_is_refused_by_name() {
+    assert_refused(
+        &format!("{CLUSTER}steps: [{{chainsaw: x}}, {{expect: {{allocates: {{}}}}}}]"),
+        "`chainsaw` is not supported",
+    );
+    assert_refused(&format!("{CLUSTER}{STEPS}matrix: {{}}"), "`matrix` is not supported");
+}
+
+#[test]
+fn nodes_get_what_a_kubelet_and_their_role_give_and_no_more() {
+    let nodes = "[{name: cp, role: control-plane}, {name: open, role: control-plane, taints: []}, {name: w, count: 2, gpus: 1, labels: {a: true, b: 1.30}}]";
+    let nodes = case_from(&format!("cluster: {{nodes: {nodes}}}\n{STEPS}")).cluster.nodes;
+    assert_eq!(
+        nodes.iter().map(|node| (&*node.name, node.taints.len())).collect::<Vec<_>>(),
+        [("cp", 1), ("open", 0), ("w-1", 0), ("w-2", 0)]
+    );
+    let own: Vec<String> = nodes[3]
+        .labels
+        .iter()
+        .filter(|(key, _)| !key.starts_with("beta."))
+        .map(|(key, value)| format!("{key}={value}"))
+        .collect();
+    assert_eq!(
+        own,
+        ["a=true", "b=1.30", "kubernetes.io/arch=amd64", "kubernetes.io/hostname=w-2", "kubernetes.io/os=linux"]
+    );
+}
+
+#[test]
+fn variables_follow_their_precedence_and_keep_their_type() {
+    let body = format!(
+        "{HEADER}{CLUSTER}{STEPS}description: '${{{{ a }}}}${{{{ b }}}}${{{{ c }}}}${{{{ d }}}} $${{{{ e }}}}'\ntags: ${{{{ list }}}}\n\
+         vars: {{a: 1, b: 1, c: 1, d: 1, list: [x, y]}}\nvariants: [{{name: v, vars: {{b: 2, c: 2, d: 2}}}}]"
+    );
+    let case = load_files(&[("s.yaml", body.as_bytes()), ("vars.yaml", b"{c: 3, d: 3}")], &["d=4"]).unwrap().remove(0);
+    assert_eq!((case.description.unwrap(), case.tags), ("1234 ${{ e }}".into(), vec!["x".into(), "y".into()]));
+    assert_refused(&format!("{CLUSTER}{STEPS}vars: {{a: '${{{{ a }}}}'}}\nbug: ${{{{ a }}}}"), "refers to itself");
+}
+
+#[test]
+fn a_manifest_reads_the_same_however_it_was_saved() {
+    let scenario = format!("{HEADER}{CLUSTER}steps: [{{apply: {{files: m.txt}}}}, {{expect: {{allocates: {{}}}}}}]");
+    let objects = |content: &[u8]| {
+        let case = load_files(&[("s.yaml", scenario.as_bytes()), ("m.txt", content)], &[])?.remove(0);
+        let Action::Apply(manifests) = &case.steps[0].action else { unreachable!() };
+        Ok::<Vec<_>, Vec<String>>(manifests.objects.iter().map(|object| object.body.clone()).collect())
+    };
+    let clean = objects(CONFIG_MAP.as_bytes()).unwrap();
+    let utf16: Vec<u8> = format!("\u{feff}{CONFIG_MAP}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let texts = [
+        format!("\u{feff}{}", CONFIG_MAP.replace('\n', "\r\n")),
+        format!("---\n# none\n---\n{CONFIG_MAP}---\n"),
+        clean[0].to_string(),
+        serde_json::json!({"apiVersion": "v1", "kind": "List", "items": clean}).to_string(),
+    ];
+    for saved in texts.iter().map(String::as_bytes).chain([&utf16[..]]) {
+        assert_eq!(objects(saved).unwrap(), clean);
+    }
+    assert!(objects(b"name: \xe9").unwrap_err()[0].contains("not UTF-8"));
+    assert!(objects(b"# nothing").unwrap_err()[0].contains("holds no objects"));
+}
+
+#[test]
+fn a_folder_passes_over_other_yaml_but_not_a_near_miss() {
+    let scenario = format!("{HEADER}{CLUSTER}{STEPS}");
+    let with = |name, content: &str| {
+        let chart = [("chart/Chart.yaml", &b"name: c"[..]), ("chart/templates/t.yaml", b"{{ if }}: [")];
+        load_files(&[&chart[..], &[("s.yaml", scenario.as_bytes()), (name, content.as_bytes())]].concat(), &[])
+            .map(|cases| cases.len())
+    };
+    assert_eq!(with("deep/other.yaml", CONFIG_MAP), Ok(1));
+    assert_eq!(with("deep/second.yml", &scenario.replace("test", "second")), Ok(2));
+    for miss in
+        [scenario.replace("v1", "v2"), scenario.replace("Scenario", "scenario"), "a: [".into(), scenario.clone()]
+    {
+        assert!(with("miss.yaml", &miss).is_err(), "{miss}");
+    }
+}

@@ -8,6 +8,7 @@ use crate::text::one_of;
 macro_rules! reasons {
     ($($name:ident),* $(,)?) => {
         #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+        #[allow(clippy::enum_variant_names, reason = "the format fixes the names")]
         pub enum Reason {
             $($name),*
         }

@@ -6,6 +6,8 @@ mod expect;
 mod nodes;
 mod prepare;
 mod script;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -86,6 +86,11 @@ impl Mirror {
         self.until(|objects| question(Observation::new(objects.clone(), self.inventory()))).await
     }
 
+    pub async fn unchanged_for(&self, duration: std::time::Duration) {
+        let mut changes = self.state.subscribe();
+        while tokio::time::timeout(duration, changes.changed()).await.is_ok() {}
+    }
+
     /// The cluster as the API server has it now, which the copy may lag behind.
     pub async fn read_afresh(&self) -> Result<Observation> {
         let mut objects = Objects::default();

@@ -20,6 +20,9 @@ use crate::observe::progress::{Assessor, Progress};
 /// The pause between rounds that find the same pod missing, while its controller backs off.
 const ROUND_PAUSE: Duration = Duration::from_millis(50);
 
+/// A controller does not recount after every change to a node, so a standstill starts a new round.
+const STANDSTILL: Duration = Duration::from_secs(1);
+
 pub struct Settler<'a> {
     mirror: &'a Mirror,
     timeout: Duration,
@@ -53,12 +56,13 @@ impl<'a> Settler<'a> {
         let mut earlier = Obstacles::default();
         let mut is_first = true;
         loop {
-            self.wait_for("the controller manager to notice the nodes; is it running?".into());
-            let seen = controller_manager_has_seen_nodes(self.mirror).await?;
-            let (mut observation, progress) = self.caught_up(&seen).await?;
-            if progress.waiting.is_some() || !same_for_placement(&seen.nodes, &observation.objects.nodes) {
-                continue;
-            }
+            let seen = self
+                .with_patience(
+                    "the controller manager to answer; is it running?",
+                    controller_manager_has_seen_nodes(self.mirror),
+                )
+                .await?;
+            let Some((mut observation, progress)) = self.caught_up(&seen).await? else { continue };
             let refusals =
                 try_join_all(progress.lacking.iter().map(|lacking| probe::refusal(&self.mirror.api, lacking))).await?;
             if let Some((lacking, _)) = progress.lacking.iter().zip(&refusals).find(|(_, refusal)| refusal.is_none()) {
@@ -77,28 +81,38 @@ impl<'a> Settler<'a> {
             }
             if !obstacles.unschedulable.is_empty() {
                 // The first probe drains the queue; the second follows the pods that were backing off.
-                self.wait_for("the scheduler to answer; is it running?".into());
-                scheduler_node_count(self.mirror).await?;
-                scheduler_node_count(self.mirror).await?;
+                for _ in 0..2 {
+                    self.with_patience("the scheduler to answer; is it running?", scheduler_node_count(self.mirror))
+                        .await?;
+                }
             }
             earlier = obstacles;
         }
     }
 
     /// The cluster once every DaemonSet has been reconciled since `seen` and nothing is under way.
-    async fn caught_up(&self, seen: &Seen) -> Result<(Observation, Progress)> {
+    /// `None` if that needs another round.
+    async fn caught_up(&self, seen: &Seen) -> Result<Option<(Observation, Progress)>> {
         loop {
-            let quiet = self
-                .mirror
-                .until_observed(|observation| self.assess(&observation).waiting.is_none().then_some(observation));
-            if self.reconcile_stale(&quiet.await?.objects, seen).await? {
-                continue;
+            let next = self.mirror.until_observed(|observation| {
+                let stale = stale_daemon_sets(&observation.objects, seen);
+                (!stale.is_empty() || self.assess(&observation).waiting.is_none()).then_some(stale)
+            });
+            let mut stale = tokio::select! {
+                stale = next => stale?,
+                () = self.mirror.unchanged_for(STANDSTILL) => return Ok(None),
+            };
+            if stale.is_empty() {
+                let observation = self.mirror.read_afresh().await?;
+                stale = stale_daemon_sets(&observation.objects, seen);
+                if stale.is_empty() {
+                    let progress = self.assess(&observation);
+                    let is_current =
+                        progress.waiting.is_none() && same_for_placement(&seen.nodes, &observation.objects.nodes);
+                    return Ok(is_current.then_some((observation, progress)));
+                }
             }
-            let observation = self.mirror.read_afresh().await?;
-            let progress = self.assess(&observation);
-            if !self.reconcile_stale(&observation.objects, seen).await? {
-                return Ok((observation, progress));
-            }
+            try_join_all(stale.iter().map(|set| self.have_reconciled(set, seen))).await?;
         }
     }
 
@@ -111,25 +125,12 @@ impl<'a> Settler<'a> {
         progress
     }
 
-    /// Takes back `observedGeneration` from the DaemonSets that were last written before `seen`, so
-    /// that only a new pass of their controller restores it. Returns whether there were any.
-    async fn reconcile_stale(&self, objects: &Objects, seen: &Seen) -> Result<bool> {
-        let is_stale = |set: &&Arc<Controller>| {
-            set.kind == Kind::DaemonSet
-                && set.metadata.revision() < seen.revision
-                && set.status.observed_generation > 0
-                && !set.metadata.is_being_deleted()
-        };
-        let resets = objects.controllers.values().filter(is_stale).map(|set| async move {
-            let (path, patch) =
-                (format!("{}/status", set.kind.path(&set.metadata)), json!({"status": {"observedGeneration": 0}}));
-            if_found(self.mirror.api.patch(&path, &patch).await)?;
-            let is_newer = |now: &Arc<Controller>| now.metadata.revision() > seen.revision;
-            self.mirror
-                .until(|objects| objects.controllers.get(&set.metadata.uid).is_none_or(is_newer).then_some(()))
-                .await
-        });
-        Ok(!try_join_all(resets).await?.is_empty())
+    /// Takes back a DaemonSet's `observedGeneration`, which only a new pass of its controller restores.
+    async fn have_reconciled(&self, set: &Controller, seen: &Seen) -> Result<()> {
+        let path = format!("{}/status", set.kind.path(&set.metadata));
+        if_found(self.mirror.api.patch(&path, &json!({"status": {"observedGeneration": 0}})).await)?;
+        let is_newer = |now: &Arc<Controller>| now.metadata.revision() > seen.revision;
+        self.mirror.until(|objects| objects.controllers.get(&set.metadata.uid).is_none_or(is_newer).then_some(())).await
     }
 
     /// Describes a missing pod that Landfall's own attempt does not explain, with the controller's last complaint.
@@ -150,9 +151,29 @@ impl<'a> Settler<'a> {
         )
     }
 
+    /// Blames a round trip only if it is slow, so that a timeout that happens to fall in one names the real cause.
+    async fn with_patience<T>(&self, what: &str, round_trip: impl Future<Output = T>) -> T {
+        if self.waiting_for.borrow().is_empty() {
+            self.wait_for(what.into());
+        }
+        let mut round_trip = std::pin::pin!(round_trip);
+        if let Ok(answer) = tokio::time::timeout(STANDSTILL, &mut round_trip).await {
+            return answer;
+        }
+        self.wait_for(what.into());
+        round_trip.await
+    }
+
     fn wait_for(&self, what: String) {
         self.waiting_for.replace(what);
     }
+}
+
+/// The DaemonSets whose status dates from before `seen`, and so may be about other nodes.
+fn stale_daemon_sets(objects: &Objects, seen: &Seen) -> Vec<Arc<Controller>> {
+    let sets =
+        objects.controllers.values().filter(|set| set.kind == Kind::DaemonSet && !set.metadata.is_being_deleted());
+    sets.filter(|set| set.metadata.revision() < seen.revision && set.status.observed_generation > 0).cloned().collect()
 }
 
 fn same_for_placement(a: &BTreeMap<String, Arc<Node>>, b: &BTreeMap<String, Arc<Node>>) -> bool {

@@ -234,3 +234,6 @@ fn replicas(controller: &Controller, active: &[&Arc<Pod>]) -> State {
         std::cmp::Ordering::Greater => State::Waiting("the controller manager to remove a pod of"),
     }
 }
+
+#[cfg(test)]
+mod tests;

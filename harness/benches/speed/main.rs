@@ -1,0 +1,108 @@
+//! Times Landfall beside a bare control plane that does the same placing, and prints the ratios.
+
+mod floor;
+
+use std::process::Command;
+use std::time::Instant;
+
+use serde_json::{Value, json};
+
+use floor::Floor;
+
+const REPEATS: usize = 5;
+const FURTHER: usize = 50;
+const NODES: usize = 3;
+const SETS: usize = 3;
+
+fn daemon_set(pool: &str, index: usize) -> Value {
+    let labels = json!({"app": format!("{pool}-{index}")});
+    let pod = json!({
+        "nodeSelector": {"pool": pool},
+        "tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists"}],
+        "containers": [{"name": "operand", "image": "example.com/operand:1"}],
+    });
+    json!({
+        "apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": labels["app"]},
+        "spec": {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}},
+    })
+}
+
+fn scenario(name: &str, nodes: usize, sets: usize, script: Option<&str>) -> String {
+    let pool = json!({"name": "pool", "count": nodes, "gpus": 1, "labels": {"pool": "gpu"}, "taints": ["nvidia.com/gpu=present:NoSchedule"]});
+    let apply = json!({"apply": {"objects": (0..sets).map(|index| daemon_set("gpu", index)).collect::<Value>()}});
+    let expect = json!({"expect": {"scheduled": {"workloads": "ds/*", "nodes": "gpu"}}});
+    let steps: Value = [apply, expect].into_iter().chain(script.map(|script| json!({"run": script}))).collect();
+    let scenario = json!({"apiVersion": "landfall/v1", "kind": "Scenario", "name": name, "timeout": "10m", "cluster": {"nodes": pool}, "steps": steps});
+    format!("---\n{scenario}\n")
+}
+
+struct Run {
+    seconds: f64,
+    /// What the last script wrote to the file `note`.
+    note: String,
+    /// The seconds of each scenario.
+    each: Vec<f64>,
+}
+
+fn landfall(scenarios: &str) -> Run {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("s.yaml"), scenarios).unwrap();
+    let started = Instant::now();
+    let output = Command::new(env!("CARGO_BIN_EXE_landfall"))
+        .args(["run", "s.yaml", "--report-dir", "."])
+        .current_dir(&folder)
+        .output()
+        .unwrap();
+    let seconds = started.elapsed().as_secs_f64();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
+    let read = |name| std::fs::read_to_string(folder.path().join(name)).unwrap_or_default();
+    let report: Value = serde_json::from_str(&read("report.json")).unwrap();
+    let each = report["results"].as_array().unwrap().iter().map(|result| result["seconds"].as_f64().unwrap());
+    Run { seconds, note: read("note").trim().into(), each: each.collect() }
+}
+
+/// The seconds to a first bound pod, and the mean seconds to clear the cluster and place it all again.
+async fn floor(search_path: &str) -> (f64, f64) {
+    let started = Instant::now();
+    let floor = Floor::start(search_path).await;
+    floor.place("first", 1, 1).await;
+    let cold = started.elapsed().as_secs_f64();
+    let started = Instant::now();
+    for round in 0..FURTHER {
+        floor.clear().await;
+        floor.place(&format!("round{round}"), NODES, SETS).await;
+    }
+    (cold, started.elapsed().as_secs_f64() / FURTHER as f64)
+}
+
+fn median(values: impl Iterator<Item = f64>) -> f64 {
+    let mut values: Vec<f64> = values.collect();
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    #[allow(deprecated, reason = "it is the only provider that is built")]
+    rustls::crypto::ring::default_provider().install_default().unwrap();
+    let search_path = landfall(&scenario("install", 1, 1, Some("echo \"$PATH\" > note"))).note;
+    let mut many: String = (0..=FURTHER).map(|index| scenario(&format!("s{index}"), NODES, SETS, None)).collect();
+    many += &scenario("memory", 1, 1, Some("awk '/VmHWM/ {print $2}' /proc/$PPID/status > note"));
+
+    let (mut cold, mut warm, mut peak_kilobytes) = (vec![], vec![], 0);
+    for _ in 0..REPEATS {
+        let (floor_cold, floor_warm) = floor(&search_path).await;
+        cold.push((landfall(&scenario("one", NODES, SETS, None)).seconds, floor_cold));
+        let run = landfall(&many);
+        warm.push((run.each[1..=FURTHER].iter().sum::<f64>() / FURTHER as f64, floor_warm));
+        peak_kilobytes = peak_kilobytes.max(run.note.parse().unwrap());
+    }
+    println!("| Work | Landfall | Bare control plane | Ratio |\n|---|---|---|---|");
+    for (work, pairs) in
+        [("One scenario from cold, as a whole process", cold), ("Each further scenario, with its reset", warm)]
+    {
+        let (own, bare) = (median(pairs.iter().map(|pair| pair.0)), median(pairs.iter().map(|pair| pair.1)));
+        println!("| {work} | {own:.3} s | {bare:.3} s | {:.2} |", own / bare);
+    }
+    println!("\nLandfall's own peak memory: {} MB", peak_kilobytes / 1000);
+}

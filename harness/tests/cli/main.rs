@@ -1,0 +1,7 @@
+//! The `landfall` command, as a user or a CI job sees it.
+
+mod faults;
+mod input;
+mod project;
+mod reports;
+mod signals;

@@ -1,0 +1,97 @@
+//! What a run says, and what it keeps to itself.
+
+use serde_json::json;
+
+use crate::project::*;
+
+#[test]
+fn a_failure_names_its_cause_everywhere() {
+    let project = Project::new();
+    let check =
+        r#"{expect: {scheduled: {workloads: ds/agent, nodes: b, remediation: "Ask ]]> \e[2J \uFFFF <first>"}}}"#;
+    let unknown_field = "{apply: {objects: {apiVersion: v1, kind: ConfigMap, metadata: {name: c}, dta: {}}}}";
+    project
+        .scenario("good", "", &[APPLY, unknown_field, HOLDS])
+        .scenario("'<bad> & \"so\"'", "", &[APPLY, check])
+        .scenario("later", "", &[APPLY, HOLDS]);
+    let run = project.run("run --fail-fast").expect(
+        1,
+        &[
+            "unknown field \"dta\"",
+            "no pod on b: it does not tolerate dedicated=ml:NoSchedule",
+            "tolerations: [{key: dedicated, operator: Exists, effect: NoSchedule}]",
+            "          a       b\n  agent   ● 1/1   ✗ taint",
+            r"Ask ]]> \u{1b}[2J",
+        ],
+    );
+    assert_eq!(run.said.matches("Started a cluster").count(), 1);
+    assert_eq!(project.outcomes(), ["passed", "failed", "skipped"]);
+
+    let failed = &project.results()[1];
+    let finding = ["check", "reason", "workload", "node"].map(|field| failed["findings"][0][field].clone());
+    assert_eq!(finding, ["scheduled", "UntoleratedTaint", "default/daemonset/agent", "b"]);
+    assert_eq!(failed["placements"], json!({"default/daemonset/agent": ["a"]}));
+    assert_eq!(
+        (&failed["nodes"]["b"]["taints"], &failed["simulated"]),
+        (&json!(["dedicated=ml:NoSchedule"]), &json!(["kubelets"]))
+    );
+    let evidence = format!("reports/latest/{}", failed["evidence"].as_str().unwrap());
+    assert!(project.read(&format!("{evidence}/objects.json")).contains("\"kind\": \"DaemonSet\""));
+    assert!(project.read(&format!("{evidence}/events.json")).contains("SuccessfulCreate"));
+    assert!(project.path(&format!("{evidence}/kube-scheduler.log")).exists());
+
+    let schema: serde_json::Value = serde_json::from_str(include_str!("../../../reports/report.schema.json")).unwrap();
+    for (object, name) in [(failed, "result"), (&failed["findings"][0], "finding"), (&failed["nodes"]["b"], "node")] {
+        let fields = |object: &serde_json::Value| {
+            object.as_object().unwrap().keys().cloned().collect::<std::collections::BTreeSet<_>>()
+        };
+        assert_eq!(fields(object), fields(&schema["$defs"][name]["properties"]), "the schema's {name} is out of date");
+    }
+    project.assert_nothing_is_left();
+    project.run("run --filter nothing").expect(4, &[]);
+    assert!(!project.path(&evidence).exists());
+}
+
+#[test]
+fn no_secret_reaches_a_report() {
+    let project = Project::new();
+    let secret = "{apiVersion: v1, kind: Secret, metadata: {name: s}, stringData: {key: applied-hunter2}}";
+    let pod = "{apiVersion: v1, kind: Pod, metadata: {name: p}, spec: {containers: [{name: c, image: i, env: [{name: K, value: env-hunter2}]}]}}";
+    let script = "kubectl create secret generic t --from-literal k=made-hunter2; echo made-hunter2 applied-hunter2; \
+                  kubectl config view --raw -o 'jsonpath={..token}' | tee ../token; exit 1";
+    project.scenario(
+        "leaky",
+        "",
+        &[&format!("{{apply: {{objects: [{secret}, {pod}]}}}}"), &json!({"run": script}).to_string(), HOLDS],
+    );
+    let run = project.run("run").expect(1, &["ScriptFailed", "[redacted] [redacted]\n  [redacted]"]);
+    let files = walkdir::WalkDir::new(project.path("reports"))
+        .into_iter()
+        .flatten()
+        .filter_map(|file| std::fs::read_to_string(file.path()).ok());
+    for text in files.chain([run.said]) {
+        assert!(!text.contains("hunter2") && !text.contains(&project.read("token")), "{text}");
+    }
+}
+
+#[test]
+fn jobs_report_in_order_and_keep_leaves_the_cluster_that_failed() {
+    let project = Project::new();
+    project.scenario("first", "", &[APPLY, FAILS]).scenario("second", "", &[APPLY, HOLDS]).scenario(
+        "third",
+        "",
+        &[APPLY, HOLDS],
+    );
+    let run = project.run("run --keep --jobs 2").expect(1, &["The cluster of first is still running"]);
+    assert_eq!(project.outcomes(), ["failed", "passed", "passed"]);
+    let paste = |label: &str| {
+        let mut shell = std::process::Command::new("sh");
+        shell
+            .args(["-c", run.said.lines().find_map(|line| line.trim().strip_prefix(label)).unwrap()])
+            .env("KUBECACHEDIR", project.path("cache"));
+        Run::of(shell)
+    };
+    paste("Look:").expect(0, &["agent-"]);
+    paste("Stop:").expect(0, &[]);
+    project.assert_nothing_is_left();
+}
