@@ -27,6 +27,9 @@ mod report;
 pub mod cli;
 pub mod libtest;
 
+// What runs inside kind's nodes.
+mod agent;
+
 // What the stages share.
 mod fault;
 mod kubernetes;

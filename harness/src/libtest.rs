@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::fault::{Fault, Result};
 use crate::plan::Case;
-use crate::provision::Backend;
+use crate::provision::{Backend, Order};
 use crate::report::terminal::{Terminal, complain, complain_of, complain_of_input};
 use crate::report::{ReportFolder, account};
 use crate::run::{Event, Outcome, Settings, Worker};
@@ -32,6 +32,9 @@ const REPORT_FOLDER: &str = "reports/e2e";
 /// ```
 #[allow(clippy::needless_doctest_main, reason = "the example is a whole test target")]
 pub fn main(path: impl AsRef<Path>) -> ExitCode {
+    if let Some(exit) = crate::agent::take_over() {
+        return exit;
+    }
     trials(path.as_ref()).unwrap_or_else(|fault| {
         complain_of(fault);
         ExitCode::FAILURE
@@ -49,9 +52,10 @@ struct Bench {
 fn trials(path: &Path) -> Result<ExitCode> {
     let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
     let (backend, tools) = (backend()?, ToolSource::from_env());
+    let node_image = std::env::var("LANDFALL_NODE_IMAGE").ok().filter(|image| !image.is_empty());
     let request = load::Request {
         paths: vec![path.into()],
-        has_own_binaries: tools.bin_dir.is_some(),
+        has_own_binaries: backend.has_own_binaries(&tools, node_image.as_deref()),
         ..load::Request::default()
     };
     let cases = match load::cases(&request) {
@@ -62,8 +66,10 @@ fn trials(path: &Path) -> Result<ExitCode> {
             return Ok(ExitCode::FAILURE);
         }
     };
+    let is_chosen = |case: &&Case| !arguments.is_filtered_out(&Trial::test(printable(&case.title()), || Ok(())));
+    let order = Order::new(backend, node_image, cases.iter().filter(is_chosen));
     // nextest shows a skip at run time as a pass, so a test that is run in spite of being ignored fails.
-    let worker = Worker::new(Settings { backend, tools, deny_skips: true, ..Settings::default() });
+    let worker = Worker::new(Settings { order, tools, deny_skips: true, ..Settings::default() });
     let bench = Arc::new(Mutex::new(Bench { worker, runtime: run::runtime()?, folder: None }));
     let trial = |case: Case| {
         let (name, skip, bench) = (printable(&case.title()), backend.reason_to_skip(&case), bench.clone());

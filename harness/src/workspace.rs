@@ -5,12 +5,13 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{Read, Seek, SeekFrom, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use nix::sys::signal::{Signal, killpg};
+use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
 
 use crate::fault::{Context, Result};
@@ -20,6 +21,8 @@ use crate::fault::{Context, Result};
 const KEEPER: &str = r#"
 trap '' HUP INT TERM
 if read -r keep; then while [ -d "$1" ]; do sleep 1; done; fi
+kill -s TERM 0
+eval "$2"
 rm -rf "$1"
 kill -s KILL 0
 "#;
@@ -45,15 +48,30 @@ pub struct Workspace {
     keeper: Child,
     members: Vec<Child>,
     is_kept: bool,
+    has_cleanup: bool,
+    /// Tells `landfall clean` that the workspace is in use.
+    _lock: File,
 }
 
 impl Workspace {
     pub fn create(folder: PathBuf) -> Result<Self> {
-        DirBuilder::new().mode(0o700).create(&folder).context(format_args!("creating {}", folder.display()))?;
+        Self::with_cleanup(folder, String::new())
+    }
+
+    /// `cleanup` is a shell command that removes what lives outside the folder and the group.
+    pub fn with_cleanup(folder: PathBuf, cleanup: String) -> Result<Self> {
+        let lock = DirBuilder::new().mode(0o700).create(&folder).and_then(|()| File::open(&folder));
+        let lock =
+            lock.and_then(|lock| lock.lock().map(|()| lock)).context(format_args!("creating {}", folder.display()))?;
         let mut command = Command::new("/bin/sh");
-        command.args(["-c", KEEPER, "landfall-keeper"]).arg(&folder).current_dir("/").process_group(0);
-        let keeper = command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
-        Ok(Self { folder, keeper: keeper.context("starting /bin/sh")?, members: vec![], is_kept: false })
+        command.args(["-c", KEEPER, "landfall-keeper"]).arg(&folder).arg(&cleanup).current_dir("/").process_group(0);
+        let keeper = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .context("starting /bin/sh")?;
+        Ok(Self { folder, keeper, members: vec![], is_kept: false, has_cleanup: !cleanup.is_empty(), _lock: lock })
     }
 
     pub fn path(&self) -> &Path {
@@ -62,7 +80,8 @@ impl Workspace {
 
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> Result<PathBuf> {
         let path = self.folder.join(name);
-        fs::write(&path, content).context(format_args!("writing {}", path.display()))?;
+        let folder = fs::create_dir_all(path.parent().unwrap_or(&self.folder));
+        folder.and_then(|()| fs::write(&path, content)).context(format_args!("writing {}", path.display()))?;
         Ok(path)
     }
 
@@ -100,6 +119,12 @@ impl Drop for Workspace {
         if self.is_kept {
             return;
         }
+        if self.has_cleanup {
+            // The keeper does it, so that a second Ctrl-C or a kill can't cut it short.
+            self.members.iter_mut().for_each(|child| drop(child.kill()));
+            drop(self.keeper.stdin.take());
+            let _ = waitid(Id::Pid(self.group()), WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT);
+        }
         // The keeper has not been reaped, so the group's number can't belong to anybody else.
         let _ = killpg(self.group(), Signal::SIGKILL);
         for child in self.members.iter_mut().chain([&mut self.keeper]) {
@@ -123,4 +148,36 @@ pub fn tail(log: &Path, start: u64, bytes: u64) -> String {
         Ok(whole.map_or(&*text, |(_, rest)| rest).into())
     };
     read().unwrap_or_default()
+}
+
+/// Runs a short command without holding up other tasks, and captures what it says.
+pub async fn output(command: duct::Expression) -> std::io::Result<std::process::Output> {
+    // A Ctrl-C at the terminal is for Landfall to act on.
+    let command = command.before_spawn(|command| {
+        command.process_group(0);
+        Ok(())
+    });
+    tokio::task::spawn_blocking(move || command.stdin_null().stdout_capture().stderr_capture().unchecked().run())
+        .await?
+}
+
+/// Whether no run holds this workspace any more. Another user's never counts.
+pub fn is_abandoned(folder: &Path) -> bool {
+    File::open(folder).map_or_else(|error| error.kind() == std::io::ErrorKind::NotFound, |lock| lock.try_lock().is_ok())
+}
+
+/// Removes this user's abandoned workspaces, which ends what was kept running in them.
+pub fn remove_abandoned() -> Result<Vec<PathBuf>> {
+    let is_own = |entry: &fs::DirEntry| {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        let id = name.strip_prefix("landfall-cluster-").or(name.strip_prefix("landfall-scratch-"));
+        let is_mine =
+            entry.metadata().is_ok_and(|found| found.is_dir() && found.uid() == nix::unistd::geteuid().as_raw());
+        is_mine && id.is_some_and(|id| id.len() == 12 && id.chars().all(|c| c.is_ascii_hexdigit()))
+    };
+    let entries = fs::read_dir(std::env::temp_dir()).context("reading the temporary folder")?.flatten().filter(is_own);
+    let remove = |folder: PathBuf| {
+        fs::remove_dir_all(&folder).context(format_args!("removing {}", folder.display())).map(|()| folder)
+    };
+    entries.map(|entry| entry.path()).filter(|folder| is_abandoned(folder)).map(remove).collect()
 }

@@ -1,6 +1,7 @@
 //! Times Landfall beside a bare control plane that does the same placing, and prints the ratios.
 
 mod floor;
+mod plain_kind;
 
 use std::process::Command;
 use std::time::Instant;
@@ -45,11 +46,15 @@ struct Run {
 }
 
 fn landfall(scenarios: &str) -> Run {
+    landfall_on("local", scenarios)
+}
+
+fn landfall_on(backend: &str, scenarios: &str) -> Run {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("s.yaml"), scenarios).unwrap();
     let started = Instant::now();
     let output = Command::new(env!("CARGO_BIN_EXE_landfall"))
-        .args(["run", "s.yaml", "--report-dir", "."])
+        .args(["run", "s.yaml", "--report-dir", ".", "--backend", backend])
         .current_dir(&folder)
         .output()
         .unwrap();
@@ -81,10 +86,30 @@ fn median(values: impl Iterator<Item = f64>) -> f64 {
     values[values.len() / 2]
 }
 
+/// Each figure is a whole run, with the cluster's creation and removal.
+fn compare_with_kind() {
+    let script = r#"node=$(kubectl get nodes -o 'jsonpath={.items[0].spec.providerID}')
+        { echo "$PATH"; docker inspect --format '{{.Config.Image}}' "${node##*/}"; } > note"#;
+    let note = landfall_on("kind", &scenario("install", 1, 1, Some(script))).note;
+    let (search_path, image) = note.split_once('\n').unwrap();
+    let one = scenario("one", NODES, SETS, None);
+    let round =
+        |_| [plain_kind::seconds(search_path, image), landfall_on("kind", &one).seconds, landfall(&one).seconds];
+    let rounds: Vec<[f64; 3]> = (0..3).map(round).collect();
+    let column = |index: usize| median(rounds.iter().map(|round| round[index]));
+    println!("| The same scenario by | Time | Ratio |\n|---|---|---|");
+    for (index, way) in ["kind and kubectl", "`--backend kind`", "`--backend local`"].iter().enumerate() {
+        println!("| {way} | {:.1} s | {:.2} |", column(index), column(index) / column(0));
+    }
+}
+
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     #[allow(deprecated, reason = "it is the only provider that is built")]
     rustls::crypto::ring::default_provider().install_default().unwrap();
+    if std::env::args().any(|argument| argument == "kind") {
+        return compare_with_kind();
+    }
     let search_path = landfall(&scenario("install", 1, 1, Some("echo \"$PATH\" > note"))).note;
     let mut many: String = (0..=FURTHER).map(|index| scenario(&format!("s{index}"), NODES, SETS, None)).collect();
     many += &scenario("memory", 1, 1, Some("awk '/VmHWM/ {print $2}' /proc/$PPID/status > note"));

@@ -32,6 +32,29 @@ pub enum Command {
     Lint(Input),
     /// Print the name of each scenario and variant that would run
     List(Input),
+    /// Say what each backend lacks on this machine, and how to get it
+    Doctor(Doctor),
+    /// Remove the clusters that Landfall kept, or that outlived a killed run
+    Clean,
+}
+
+#[derive(Args)]
+pub struct Target {
+    /// Where scenarios run
+    #[arg(long, value_enum, default_value_t, env = "LANDFALL_BACKEND")]
+    pub backend: Backend,
+    /// The image of kind's nodes, in the place of the pinned kindest/node
+    #[arg(long, value_name = "IMAGE", env = "LANDFALL_NODE_IMAGE")]
+    pub node_image: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Doctor {
+    #[command(flatten)]
+    pub target: Target,
+    /// A folder with the programs that Landfall would download [env: LANDFALL_BIN_DIR]
+    #[arg(long, value_name = "DIR")]
+    pub bin_dir: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -51,7 +74,9 @@ pub struct Input {
     /// Set the variables in a YAML map
     #[arg(long, value_name = "FILE")]
     pub vars: Vec<PathBuf>,
-    /// A folder with etcd, the Kubernetes servers and kubectl; nothing is downloaded [env: LANDFALL_BIN_DIR]
+    #[command(flatten)]
+    pub target: Target,
+    /// A folder with the programs that Landfall would download [env: LANDFALL_BIN_DIR]
     #[arg(long, value_name = "DIR")]
     pub bin_dir: Option<PathBuf>,
 }
@@ -60,9 +85,6 @@ pub struct Input {
 pub struct Run {
     #[command(flatten)]
     pub input: Input,
-    /// Where scenarios run
-    #[arg(long, value_enum, default_value_t, env = "LANDFALL_BACKEND")]
-    pub backend: Backend,
     /// Skip the rest once one scenario has not passed
     #[arg(long)]
     pub fail_fast: bool,

@@ -12,8 +12,7 @@ use crate::tools::ToolSource;
 
 impl Input {
     pub fn tools(&self) -> ToolSource {
-        let from_env = ToolSource::from_env();
-        ToolSource { bin_dir: self.bin_dir.clone().or(from_env.bin_dir), ..from_env }
+        ToolSource::from_env().with_bin_dir(self.bin_dir.as_deref())
     }
 
     /// The cases that the flags choose. It says what is wrong with bad input, and why there are none.
@@ -22,7 +21,7 @@ impl Input {
             paths: self.paths.clone(),
             vars: self.var.clone(),
             vars_files: self.vars.clone(),
-            has_own_binaries: self.tools().bin_dir.is_some(),
+            has_own_binaries: self.target.backend.has_own_binaries(&self.tools(), self.target.node_image.as_deref()),
         };
         let all =
             load::cases(&request).map_err(|problems| complain_of_input(&problems)).map_err(|()| Exit::BadInput)?;

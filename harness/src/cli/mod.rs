@@ -4,19 +4,40 @@ mod arguments;
 mod exit;
 mod inspect;
 mod run;
+mod upkeep;
 
 use std::process::ExitCode;
 
 use clap::Parser;
 
+use crate::fault::Result;
+use crate::report::terminal::complain_of;
 use arguments::{Arguments, Command};
+use exit::Exit;
 
 /// Runs the command that the process's arguments name, and returns its exit code.
 pub fn main() -> ExitCode {
+    if let Some(exit) = crate::agent::take_over() {
+        return exit;
+    }
     let exit = match Arguments::parse().command {
         Command::Run(arguments) => run::run(&arguments),
         Command::Lint(input) => inspect::lint(&input),
         Command::List(input) => inspect::list(&input),
+        Command::Doctor(arguments) => finish(upkeep::doctor(&arguments)),
+        Command::Clean => finish(upkeep::clean()),
     };
     ExitCode::from(exit as u8)
+}
+
+fn finish(command: impl Future<Output = Result<Exit>>) -> Exit {
+    let outcome = crate::run::runtime().and_then(|runtime| {
+        let exit = runtime.block_on(command);
+        runtime.shutdown_background();
+        exit
+    });
+    outcome.unwrap_or_else(|fault| {
+        complain_of(fault);
+        Exit::NoVerdict
+    })
 }

@@ -10,6 +10,7 @@ use super::arguments::Run;
 use super::exit::Exit;
 use crate::fault::{Context, Result};
 use crate::plan::Case;
+use crate::provision::Order;
 use crate::report::ReportFolder;
 use crate::report::terminal::{Terminal, complain_of, say, summary};
 use crate::run::{self, Event, Settings};
@@ -23,15 +24,7 @@ pub fn run(arguments: &Run) -> Exit {
             return exit;
         }
     };
-    let outcome = run::runtime().and_then(|runtime| {
-        let exit = runtime.block_on(run_and_report(&cases, arguments));
-        runtime.shutdown_background();
-        exit
-    });
-    outcome.unwrap_or_else(|fault| {
-        complain_of(fault);
-        Exit::NoVerdict
-    })
+    super::finish(run_and_report(&cases, arguments))
 }
 
 async fn run_and_report(cases: &[Case], arguments: &Run) -> Result<Exit> {
@@ -40,7 +33,7 @@ async fn run_and_report(cases: &[Case], arguments: &Run) -> Result<Exit> {
         [SignalKind::interrupt(), SignalKind::terminate()].map(|kind| signal(kind).context("listening for signals"));
     let (mut interrupt, mut terminate) = (interrupt?, terminate?);
     let settings = Settings {
-        backend: arguments.backend,
+        order: Order::new(arguments.input.target.backend, arguments.input.target.node_image.clone(), cases),
         tools: arguments.input.tools(),
         fail_fast: arguments.fail_fast,
         deny_skips: arguments.deny_skips,

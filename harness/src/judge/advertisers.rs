@@ -4,7 +4,7 @@ use super::Finding;
 use super::causes::{Subject, without_preemption};
 use crate::kubernetes::objects::{Groups, Node};
 use crate::kubernetes::pod::Pod;
-use crate::observe::{Advertisement, Allocation, Observation, Unmatched, Workload};
+use crate::observe::{Advertisement, Allocation, KubeletView, Observation, Unmatched, Workload};
 use crate::plan::{Advertiser, NodeSet, Reason};
 use crate::text::joined;
 
@@ -38,7 +38,11 @@ pub fn single(
             .at("on", name)
         }));
         let advertisers: Vec<&str> = plugins.advertisers_of(resource).collect();
+        let view = observation.kubelets.get(name).map(|views| views.get(resource).copied().unwrap_or_default());
         let finding = match (&advertisers[..], &owners) {
+            ([] | [_], _) if let Some(finding) = view.and_then(|view| contradiction(resource, &advertisers, view)) => {
+                finding
+            }
             ([], _) => explainer.no_advertiser(node),
             ([only], Some(owners)) if !owners.contains(only) => {
                 let cause = format!(
@@ -90,6 +94,31 @@ pub fn allocates(observation: &Observation, resource: &str, nodes: &NodeSet) -> 
         Some(finding.at("no probe pod ran on", name))
     };
     Ok(observation.nodes_in(nodes)?.into_iter().filter_map(judge).collect())
+}
+
+/// What is wrong, if a kubelet's own view is not that of a node with these advertisers, of which there is at most one.
+fn contradiction(resource: &str, advertisers: &[&str], view: KubeletView) -> Option<Finding> {
+    let known = advertisers.first().map_or("none of them", |only| spoken(only));
+    let finding = match (view.plugins, advertisers) {
+        (2.., _) => Finding::new(
+            Reason::MultipleAdvertisers,
+            format!(
+                "the kubelet is connected to {} plugins of {resource}; Landfall knows only of {known}",
+                view.plugins
+            ),
+        ),
+        (1, []) if view.is_served => Finding::new(
+            Reason::UnknownAdvertiser,
+            format!("the kubelet is connected to a plugin of {resource} that the scenario does not describe"),
+        ),
+        (_, [_]) if !view.is_served => Finding::new(
+            Reason::NoAdvertiser,
+            format!("{known} runs, but the kubelet dropped {resource} when another plugin of it left"),
+        )
+        .with_fix("Restart the plugin that stays, as `delete: {podsOf: …}` does."),
+        _ => return None,
+    };
+    Some(Finding { involved: advertisers.iter().map(|id| (*id).into()).collect(), ..finding })
 }
 
 fn spoken(advertiser: &str) -> &str {

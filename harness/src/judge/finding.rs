@@ -20,7 +20,7 @@ pub struct Failure {
 impl Failure {
     /// Whether it is about what an `expect` observed, rather than about another step.
     pub fn is_check(&self) -> bool {
-        !["apply", "node", "delete", "run", "reproduces"].contains(&self.check)
+        !["apply", "node", "delete", "refreshDevices", "run", "reproduces"].contains(&self.check)
     }
 
     pub fn of_step(keyword: &'static str, location: &str, findings: Vec<Finding>) -> Self {

@@ -146,6 +146,9 @@ impl Subject<'_> {
 
 fn unready<'a>(mut pods: impl Iterator<Item = &'a Pod>) -> Option<Finding> {
     let pod = pods.find(|pod| !pod.is_ready() && !pod.has_ended())?;
+    if let Some((_, cause)) = pod.stuck_container() {
+        return Some(Finding::new(Reason::NotReady, cause));
+    }
     let detail =
         pod.condition("Ready").map(|condition| condition.message.as_str()).filter(|message| !message.is_empty());
     Some(Finding::new(

@@ -238,3 +238,20 @@ fn the_picture_splits_a_group_only_where_its_nodes_differ() {
     assert_eq!(columns(POOL), [("cp".into(), 1), ("cpu".into(), 1), ("pool".into(), 2)]);
     assert_eq!(columns(&["pool-1", "?pool-2"]).len(), 4);
 }
+
+#[test]
+fn a_kubelets_own_view_overrules_the_pods() {
+    let nvidia = plugin("nvidia/k8s-device-plugin", "/var/lib/kubelet/device-plugins");
+    let judge = |node: &str, plugins, is_served| {
+        let mut seen = with(&[(DaemonSet, "nvidia", &nvidia, &POOL[..1])]);
+        seen.kubelets.insert(
+            node.into(),
+            [("nvidia.com/gpu".into(), crate::observe::KubeletView { plugins, is_served })].into(),
+        );
+        reasons(&seen, &format!("singleAdvertiser: {{nodes: {node}}}"))
+    };
+    assert_eq!(judge("pool-1", 1, true), HOLDS);
+    assert_eq!(judge("pool-1", 2, true), ["MultipleAdvertisers@pool-1"]);
+    assert_eq!(judge("pool-1", 1, false), ["NoAdvertiser@pool-1"]);
+    assert_eq!(judge("pool-2", 1, true), ["UnknownAdvertiser@pool-2"]);
+}

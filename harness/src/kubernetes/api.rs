@@ -77,7 +77,7 @@ pub struct Api {
 
 impl Api {
     /// A client for a cluster on this machine, which no proxy setting may divert.
-    pub async fn on_loopback(kubeconfig: &str) -> Result<Self, Fault> {
+    pub async fn direct(kubeconfig: &str) -> Result<Self, Fault> {
         install_tls();
         let kubeconfig = Kubeconfig::from_yaml(kubeconfig).context("reading the cluster's kubeconfig")?;
         let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default())
@@ -107,6 +107,12 @@ impl Api {
 
     pub async fn delete(&self, path: &str, options: &Value) -> ApiResult<Reply> {
         self.send(Method::DELETE, path, "json", Some(options)).await
+    }
+
+    /// Sends somebody else's request, and returns whatever comes back.
+    pub async fn forward(&self, request: Request<kube::client::Body>) -> ApiResult<http::Response<kube::client::Body>> {
+        let path = request.uri().to_string();
+        self.client.send(request).await.map_err(|error| broken(&path, &error))
     }
 
     /// The lines of a watch, one event each.

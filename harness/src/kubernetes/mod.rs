@@ -12,3 +12,6 @@ pub mod quantity;
 pub mod room;
 pub mod selector;
 pub mod taint;
+
+/// Where device plugins meet the kubelet.
+pub const PLUGIN_FOLDER: &str = "/var/lib/kubelet/device-plugins";

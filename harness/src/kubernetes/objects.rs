@@ -184,6 +184,7 @@ pub struct NodeSpec {
 #[serde(default)]
 pub struct NodeStatus {
     pub allocatable: Resources,
+    pub conditions: Vec<Condition>,
 }
 
 /// Everything in a cluster that placement depends on.

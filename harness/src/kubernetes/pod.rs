@@ -47,6 +47,24 @@ impl Pod {
         holds(&self.status.conditions, "Ready")
     }
 
+    /// The readiness gates that hold it back.
+    pub fn closed_gates(&self) -> Vec<&str> {
+        let gates = self.spec.readiness_gates.iter().map(|gate| gate.condition_type.as_str());
+        gates.filter(|gate| !holds(&self.status.conditions, gate)).collect()
+    }
+
+    /// A container that the kubelet has tried and failed to keep running, and why.
+    pub fn stuck_container(&self) -> Option<(&Container, String)> {
+        self.status.init_container_statuses.iter().chain(&self.status.container_statuses).find_map(|status| {
+            let is_passing =
+                |waiting: &&Waiting| ["ContainerCreating", "PodInitializing", ""].contains(&waiting.reason.as_str());
+            let waiting = status.state.waiting.as_ref().filter(|waiting| !is_passing(waiting))?;
+            let container =
+                self.spec.containers.iter().chain(&self.spec.init_containers).find(|own| own.name == status.name)?;
+            Some((container, format!("container {}: {}: {}", status.name, waiting.reason, waiting.message)))
+        })
+    }
+
     pub fn condition(&self, name: &str) -> Option<&Condition> {
         self.status.conditions.iter().find(|condition| condition.name == name)
     }
@@ -60,6 +78,27 @@ pub struct PodStatus {
     pub message: String,
     pub conditions: Vec<Condition>,
     pub nominated_node_name: Option<String>,
+    pub container_statuses: Vec<ContainerStatus>,
+    pub init_container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct ContainerStatus {
+    pub name: String,
+    pub state: ContainerState,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+pub struct ContainerState {
+    pub waiting: Option<Waiting>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Waiting {
+    pub reason: String,
+    pub message: String,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]

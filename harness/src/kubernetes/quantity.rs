@@ -19,6 +19,10 @@ impl Quantity {
         Self(Self::whole(count).0 << 30)
     }
 
+    pub fn thousandths(self) -> u128 {
+        self.0.unsigned_abs()
+    }
+
     pub fn plus(self, other: Self) -> Self {
         Self(self.0.saturating_add(other.0))
     }

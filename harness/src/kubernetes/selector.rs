@@ -3,11 +3,11 @@
 use std::fmt;
 use std::str::FromStr;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::labels::{Labels, validate_key, validate_value};
 
-#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Operator {
     In,
     NotIn,
@@ -17,7 +17,7 @@ pub enum Operator {
     Lt,
 }
 
-#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Requirement {
     pub key: String,
     pub operator: Operator,
@@ -95,7 +95,7 @@ impl fmt::Display for Requirement {
 }
 
 /// A selector such as `a=b,!c,d in (e, f)`.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Selector(Vec<Requirement>);
 
 impl Selector {

@@ -9,7 +9,7 @@ use super::yaml::Node;
 use crate::kubernetes::labels::{self, CONTROL_PLANE, Labels};
 use crate::kubernetes::quantity::Quantity;
 use crate::kubernetes::taint::Taint;
-use crate::plan::{ClusterPlan, NodePlan, Vendor};
+use crate::plan::{ApiServerPlan, ClusterPlan, NodePlan, Vendor};
 use crate::text::one_of;
 use crate::tools;
 
@@ -17,9 +17,11 @@ const MAX_NODES: u32 = 5000;
 const MAX_DEVICES: u32 = 1024;
 
 const CLUSTER: Shape =
-    Shape { name: "a cluster", keys: &["nodes", "kubernetes", "profile"], unbuilt: &["from", "admission"] };
-const CLUSTER_FILE: Shape =
-    Shape { keys: &["nodes", "kubernetes", "profile", "apiVersion", "kind", "name", "description"], ..CLUSTER };
+    Shape { name: "a cluster", keys: &["nodes", "kubernetes", "profile", "admission"], unbuilt: &["from"] };
+const CLUSTER_FILE: Shape = Shape {
+    keys: &["nodes", "kubernetes", "profile", "admission", "apiVersion", "kind", "name", "description"],
+    ..CLUSTER
+};
 const GROUP: Shape = Shape {
     name: "a group of nodes",
     keys: &[
@@ -41,6 +43,11 @@ const GROUP: Shape = Shape {
     ],
     unbuilt: &[],
 };
+const ADMISSION: Shape = Shape {
+    name: "`admission`",
+    keys: &["podSecurity", "criticalPodQuota", "extendedResourceToleration"],
+    unbuilt: &[],
+};
 const TAINT: Shape = Shape { name: "a taint", keys: &["key", "value", "effect", "timeAdded"], unbuilt: &[] };
 
 pub fn read(reader: &mut Reader, node: &Node, home: &Path) -> Option<ClusterPlan> {
@@ -55,7 +62,7 @@ pub fn read(reader: &mut Reader, node: &Node, home: &Path) -> Option<ClusterPlan
             return fields(reader, cluster, &CLUSTER_FILE);
         }
         [cluster] if cluster.text_of("apiVersion").is_some_and(|version| version.starts_with("kind.x-k8s.io/")) => {
-            reader.refuse_unbuilt(node, "a kind config as `cluster`");
+            return super::kind_config::read(reader, cluster);
         }
         [] if documents
             .iter()
@@ -85,7 +92,25 @@ fn fields(reader: &mut Reader, cluster: &Node, shape: &Shape) -> Option<ClusterP
     if groups.items().iter().all(|group| group.text_of("count") == Some("0")) {
         reader.refuse(groups, "a cluster needs at least one node");
     }
-    Some(ClusterPlan { kubernetes, nodes })
+    let api_server = cluster.get("admission").and_then(|node| admission(reader, node)).unwrap_or_default();
+    Some(ClusterPlan { kubernetes, nodes, api_server })
+}
+
+fn admission(reader: &mut Reader, fields: &Node) -> Option<ApiServerPlan> {
+    const LEVELS: [&str; 3] = ["privileged", "baseline", "restricted"];
+    reader.map(fields, &ADMISSION)?;
+    let is_a_level = |level: &str| {
+        LEVELS
+            .contains(&level)
+            .then_some(())
+            .ok_or_else(|| format!("unknown level `{level}`; {}", one_of(level, &LEVELS)))
+    };
+    Some(ApiServerPlan {
+        pod_security: fields.get("podSecurity").and_then(|level| reader.valid(level, is_a_level)),
+        critical_pod_quota: reader.flag(fields, "criticalPodQuota").unwrap_or(false),
+        extended_resource_toleration: reader.flag(fields, "extendedResourceToleration").unwrap_or(false),
+        ..ApiServerPlan::default()
+    })
 }
 
 fn version(reader: &mut Reader, node: &Node) -> Option<String> {
@@ -96,7 +121,7 @@ fn version(reader: &mut Reader, node: &Node) -> Option<String> {
     } else if minor != tools::KUBERNETES && !reader.has_own_binaries {
         let packaged = tools::KUBERNETES;
         Err(format!(
-            "Kubernetes {minor} is not packaged, only {packaged} is; name a folder of its binaries with --bin-dir"
+            "Kubernetes {minor} is not packaged, only {packaged} is; name a folder of its binaries with --bin-dir, or a node image with --node-image"
         ))
     } else {
         Ok(minor.into())

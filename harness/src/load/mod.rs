@@ -3,6 +3,7 @@
 mod checks;
 mod cluster;
 mod discover;
+mod kind_config;
 mod manifests;
 mod problem;
 mod reader;

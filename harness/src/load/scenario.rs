@@ -9,7 +9,7 @@ use super::vars::{self, Expander, Overrides, Vars};
 use super::yaml::{Node, Value};
 use super::{cluster, sets, steps};
 use crate::kubernetes::labels::validate_resource;
-use crate::plan::{Case, Expected, StandIn, StandInTarget};
+use crate::plan::{Action, Case, Expected, StandIn, StandInTarget};
 use crate::workspace;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -29,6 +29,7 @@ const SCENARIO: Shape = Shape {
         "timeout",
         "cluster",
         "standIns",
+        "realImages",
         "steps",
         "variants",
     ],
@@ -91,13 +92,17 @@ fn case(reader: &mut Reader, scenario: &Node, variant: Option<&Node>, vars: &Var
     let steps = steps::read(reader, scenario, &folders, &cluster.clone().unwrap_or_default());
     let reproduces = variant.as_ref().and_then(|variant| variant.get("reproduces"));
     let description = variant.as_ref().and_then(|variant| reader.optional_text(variant, "description"));
+    let real_images = reader.each(scenario.get("realImages"), |reader, image| reader.text(image).map(String::from));
+    let uses_kubelet =
+        !real_images.is_empty() || steps.iter().any(|step| matches!(step.action, Action::RefreshDevices(_)));
     Some(Case {
         variant: variant_name,
         location: scenario.span.location(),
         description: description.or(reader.optional_text(scenario, "description")),
         bug: reader.optional_text(scenario, "bug"),
         tags: reader.each(scenario.get("tags"), |reader, tag| reader.text(tag).map(String::from)),
-        requires_kubelet: !reader.each(scenario.get("requires"), requirement).is_empty(),
+        requires_kubelet: !reader.each(scenario.get("requires"), requirement).is_empty() || uses_kubelet,
+        real_images,
         timeout: scenario.get("timeout").and_then(|node| timeout(reader, node)).unwrap_or(DEFAULT_TIMEOUT),
         stand_ins: reader.each(scenario.get("standIns"), stand_in),
         reproduces: reader.each(reproduces, expected),

@@ -10,7 +10,7 @@ use crate::plan::{Action, ClusterPlan, Deletion, NodeEdit, Step};
 
 const STEP: Shape = Shape {
     name: "a step",
-    keys: &["apply", "node", "delete", "run", "expect"],
+    keys: &["apply", "node", "delete", "refreshDevices", "run", "expect"],
     unbuilt: &["helm", "bundle", "gpuOperator", "controller", "chainsaw", "include", "when"],
 };
 const APPLY: Shape =
@@ -28,6 +28,7 @@ pub fn read(reader: &mut Reader, scenario: &Node, folders: &Folders, cluster: &C
             "apply" => apply(reader, fields, folders)?,
             "node" => node_step(reader, fields, &mut node_names)?,
             "delete" => delete(reader, fields, folders)?,
+            "refreshDevices" => refresh_devices(reader, fields)?,
             "run" => run(reader, fields, folders)?,
             _ => expect(reader, fields),
         };
@@ -78,6 +79,12 @@ fn node_step(reader: &mut Reader, fields: &Node, taken: &mut HashSet<String>) ->
         remove,
         nodes: reader.required(fields, "nodes").and_then(|nodes| sets::nodes(reader, nodes))?,
     }))
+}
+
+fn refresh_devices(reader: &mut Reader, fields: &Node) -> Option<Action> {
+    reader.map(fields, &Shape { name: "`refreshDevices`", keys: &["workloads"], unbuilt: &[] })?;
+    let workloads = reader.required(fields, "workloads")?;
+    sets::workloads(reader, workloads).map(Action::RefreshDevices)
 }
 
 fn run(reader: &mut Reader, script: &Node, folders: &Folders) -> Option<Action> {

@@ -162,3 +162,39 @@ fn a_folder_passes_over_other_yaml_but_not_a_near_miss() {
         assert!(with("miss.yaml", &miss).is_err(), "{miss}");
     }
 }
+
+#[test]
+fn a_kind_config_gives_the_nodes_that_kind_would_make() {
+    let nodes = |config: &str| {
+        let (scenario, config) = (
+            format!("{HEADER}cluster: kind.txt\n{STEPS}"),
+            format!("kind: Cluster\napiVersion: kind.x-k8s.io/v1alpha4\n{config}"),
+        );
+        let nodes = load_files(&[("s.yaml", scenario.as_bytes()), ("kind.txt", config.as_bytes())], &[])?
+            .remove(0)
+            .cluster
+            .nodes;
+        let brief = |node: &crate::plan::NodePlan| {
+            format!("{} {} {:?} {}", node.name, node.gpus, node.labels.get("a"), crate::text::joined(&node.taints, ","))
+        };
+        Ok::<Vec<String>, Vec<String>>(nodes.iter().map(brief).collect())
+    };
+    assert_eq!(nodes("").unwrap(), ["kind-control-plane 0 None "]);
+    let config = r#"name: lab
+nodes:
+- role: control-plane
+- {role: worker, labels: {a: b}, extraMounts: [{hostPath: /dev/null, containerPath: /var/run/nvidia-container-devices/0}]}
+- role: worker
+  kubeadmConfigPatches: ["{kind: JoinConfiguration, nodeRegistration: {name: gpu, taints: [{key: k, effect: NoSchedule}]}}"]
+- role: worker
+  kubeadmConfigPatches: ["{kind: JoinConfiguration, nodeRegistration: {kubeletExtraArgs: {node-labels: a=c, register-with-taints: 'k=v:NoExecute'}}}"]"#;
+    let wanted = [
+        "lab-control-plane 0 None node-role.kubernetes.io/control-plane:NoSchedule",
+        "lab-worker 1 Some(\"b\") ",
+        "gpu 0 None k:NoSchedule",
+        "lab-worker3 0 Some(\"c\") k=v:NoExecute",
+    ];
+    assert_eq!(nodes(config).unwrap(), wanted);
+    let admission = "kubeadmConfigPatches: ['{kind: ClusterConfiguration, apiServer: {extraArgs: {disable-admission-plugins: Priority}}}']";
+    assert!(nodes(admission).unwrap_err()[0].contains("`disable-admission-plugins`"));
+}

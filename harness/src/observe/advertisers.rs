@@ -7,20 +7,20 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 
 use super::{Observation, Workload};
+use crate::kubernetes::PLUGIN_FOLDER;
 use crate::kubernetes::pod::{Container, Mount, Pod, PodSpec};
 use crate::plan::{NodePlan, StandIn, StandInTarget, Vendor};
 use crate::text::fits_glob;
 
-const PLUGIN_FOLDER: &str = "/var/lib/kubelet/device-plugins";
-
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct KnownPlugin {
     #[serde(rename = "name")]
     _name: String,
     images: Vec<String>,
     vendor: Option<Vendor>,
     resource: Option<String>,
+    device_ids: Option<String>,
 }
 
 static CATALOGUE: LazyLock<Vec<KnownPlugin>> = LazyLock::new(|| {
@@ -31,12 +31,22 @@ pub fn catalogue_resources() -> impl Iterator<Item = &'static str> {
     CATALOGUE.iter().filter_map(|plugin| plugin.resource.as_deref())
 }
 
+/// The pattern of a plugin's device IDs: that of its image, or else that of the vendor's first plugin.
+pub fn device_id_style(pod: Option<&PodSpec>, vendor: Vendor) -> &'static str {
+    let own =
+        pod.into_iter().flat_map(PodSpec::lasting_containers).filter_map(|container| known_plugin(&container.image));
+    let vendors = CATALOGUE.iter().filter(|plugin| plugin.vendor == Some(vendor));
+    own.chain(vendors).find_map(|plugin| plugin.device_ids.as_deref()).unwrap_or("device{index}")
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct Advertisement {
     pub resource: String,
     pub devices: u32,
     /// The ID of the workload whose pod advertises, or `host`.
     pub by: String,
+    /// The UID of that pod.
+    pub pod: Option<String>,
 }
 
 impl Advertisement {
@@ -62,8 +72,12 @@ impl Observation {
     pub fn plugins(&self) -> BTreeMap<&str, Plugins> {
         let host_services = |name: &String| {
             let services = self.inventory.nodes.get(name).into_iter().flat_map(|plan| plan.host_services.clone());
-            let offers =
-                services.map(|(resource, devices)| Advertisement { resource, devices, by: Advertisement::HOST.into() });
+            let offers = services.map(|(resource, devices)| Advertisement {
+                resource,
+                devices,
+                by: Advertisement::HOST.into(),
+                pod: None,
+            });
             Plugins { advertisements: offers.collect(), unknown: vec![] }
         };
         let mut by_node: BTreeMap<&str, Plugins> =
@@ -86,6 +100,7 @@ impl Observation {
                         resource: (*resource).into(),
                         devices: node.gpus,
                         by: by(),
+                        pod: Some(pod.metadata.uid.clone()),
                     })
                 })),
             }

@@ -11,7 +11,7 @@ mod workload;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use advertisers::{Advertisement, Plugins, catalogue_resources};
+pub use advertisers::{Advertisement, Plugins, catalogue_resources, device_id_style};
 pub use select::Unmatched;
 pub use workload::Workload;
 
@@ -29,6 +29,16 @@ pub struct Observation {
     pub workloads: Vec<Workload>,
     /// How the probes of `allocates` checks fared, by resource and node.
     pub allocations: BTreeMap<(String, String), Allocation>,
+    /// What real kubelets show of their plugins, by node and resource.
+    pub kubelets: BTreeMap<String, BTreeMap<String, KubeletView>>,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct KubeletView {
+    /// How many plugins of the resource the kubelet is connected to.
+    pub plugins: usize,
+    /// Whether it can hand the resource out.
+    pub is_served: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -40,7 +50,7 @@ pub enum Allocation {
 
 impl Observation {
     pub fn new(objects: Objects, inventory: Arc<Inventory>) -> Self {
-        Self { workloads: workload::all_in(&objects), objects, inventory, allocations: BTreeMap::new() }
+        Self { workloads: workload::all_in(&objects), objects, inventory, ..Self::default() }
     }
 
     /// The group that a node was declared in, or else its own name.

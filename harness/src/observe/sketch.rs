@@ -30,8 +30,10 @@ impl Sketch {
     /// The nodes and stand-ins of a case, and no workloads.
     pub fn of(case: &Case) -> Self {
         let nodes = case.cluster.nodes.iter().map(|node| (node.name.clone(), node.clone())).collect();
-        let mut sketch =
-            Self { objects: Objects::default(), inventory: Inventory { nodes, stand_ins: case.stand_ins.clone() } };
+        let mut sketch = Self {
+            objects: Objects::default(),
+            inventory: Inventory { nodes, stand_ins: case.stand_ins.clone(), ..Inventory::default() },
+        };
         for node in &case.cluster.nodes {
             let room = json!({"cpu": node.cpu.to_string(), "pods": node.pods.to_string()});
             let metadata = json!({"name": node.name, "labels": node.labels});

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 use super::WorkloadSet;
 use crate::kubernetes::labels::Labels;
 use crate::kubernetes::quantity::Quantity;
@@ -12,6 +14,19 @@ pub struct ClusterPlan {
     /// The minor version, such as `1.34`, if the scenario names one.
     pub kubernetes: Option<String>,
     pub nodes: Vec<NodePlan>,
+    pub api_server: ApiServerPlan,
+}
+
+/// What is fixed when an API server starts. Cases share a control plane only if these are equal.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct ApiServerPlan {
+    /// The level of Pod Security in a namespace that names none.
+    pub pod_security: Option<String>,
+    /// Whether pods of the system-critical classes need a quota in their namespace.
+    pub critical_pod_quota: bool,
+    pub extended_resource_toleration: bool,
+    pub feature_gates: BTreeMap<String, String>,
+    pub runtime_config: BTreeMap<String, String>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -33,7 +48,7 @@ pub struct NodePlan {
     pub host_services: BTreeMap<String, u32>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, serde::Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Vendor {
     #[default]
@@ -55,7 +70,7 @@ impl Vendor {
 }
 
 /// Says what some pods would do if their containers really ran.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct StandIn {
     pub target: StandInTarget,
     pub advertises: Vec<String>,
@@ -63,7 +78,7 @@ pub struct StandIn {
     pub location: String,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum StandInTarget {
     Workloads(WorkloadSet),
     /// A glob on a container's image.
@@ -76,4 +91,13 @@ pub struct Inventory {
     /// Every node that the case has had, by name.
     pub nodes: BTreeMap<String, NodePlan>,
     pub stand_ins: Vec<StandIn>,
+    /// The images that run as they are, with no stand-in.
+    pub real_images: Vec<String>,
+}
+
+impl Inventory {
+    pub fn is_real(&self, image: &str) -> bool {
+        let bare = |image: &'_ str| image.strip_suffix(":latest").unwrap_or(image).to_owned();
+        self.real_images.iter().any(|real| bare(real) == bare(image))
+    }
 }

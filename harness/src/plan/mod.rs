@@ -10,10 +10,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use check::{Advertiser, Check, LabelRule, Rule};
-pub use cluster::{ClusterPlan, Inventory, NodePlan, StandIn, StandInTarget, Vendor};
+pub use cluster::{ApiServerPlan, ClusterPlan, Inventory, NodePlan, StandIn, StandInTarget, Vendor};
 pub use reason::Reason;
 pub use sets::{NodeItem, NodeSet, Set, WorkloadItem, WorkloadName, WorkloadSet};
-pub use step::{Action, Deletion, Manifests, NodeEdit, Step, TaintEdit};
+pub use step::{Action, Deletion, LabelEdit, Manifests, NodeEdit, Step, TaintEdit};
 
 /// One variant of one scenario: the unit that runs on a clean cluster and gets a verdict.
 #[derive(Debug, Clone)]
@@ -30,6 +30,7 @@ pub struct Case {
     pub timeout: Duration,
     pub cluster: ClusterPlan,
     pub stand_ins: Vec<StandIn>,
+    pub real_images: Vec<String>,
     pub steps: Vec<Step>,
     /// The findings that it is meant to fail with; none if it is meant to hold.
     pub reproduces: Vec<Expected>,
@@ -38,6 +39,15 @@ pub struct Case {
 }
 
 impl Case {
+    /// The cluster's nodes, and those that steps add.
+    pub fn all_nodes(&self) -> impl Iterator<Item = &NodePlan> {
+        let added = self.steps.iter().flat_map(|step| match &step.action {
+            Action::AddNodes(nodes) => nodes.as_slice(),
+            _ => &[],
+        });
+        self.cluster.nodes.iter().chain(added)
+    }
+
     pub fn title(&self) -> String {
         title(&self.scenario, self.variant.as_deref())
     }

@@ -3,11 +3,13 @@
 use std::fmt;
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
+
 use crate::kubernetes::objects::Kind;
 use crate::kubernetes::selector::Selector;
 use crate::text::{fits_glob, one_of, some_of};
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Set<Item> {
     pub of: Vec<Item>,
     pub except: Vec<Item>,
@@ -48,7 +50,7 @@ impl fmt::Display for NodeItem {
     }
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum WorkloadItem {
     Name(WorkloadName),
     Operands,
@@ -66,7 +68,7 @@ impl fmt::Display for WorkloadItem {
 }
 
 /// `KIND/NAME` or `NAMESPACE/KIND/NAME`, in which any part may hold `*`.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct WorkloadName {
     pub namespace: Option<String>,
     /// In its long form, such as `daemonset`.

@@ -21,6 +21,7 @@ pub enum Action {
     AddNodes(Vec<NodePlan>),
     EditNodes(NodeEdit),
     Delete(Deletion),
+    RefreshDevices(WorkloadSet),
     Run { script: String, folder: PathBuf },
     Expect(Vec<Check>),
 }
@@ -32,6 +33,7 @@ impl Action {
             Self::Apply(_) => "apply",
             Self::AddNodes(_) | Self::EditNodes(_) => "node",
             Self::Delete(_) => "delete",
+            Self::RefreshDevices(_) => "refreshDevices",
             Self::Run { .. } => "run",
             Self::Expect(_) => "expect",
         }

@@ -8,6 +8,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::account::{account, causes, indented};
 use crate::load::Problem;
+use crate::provision::Backend;
 use crate::run::{CaseResult, Event, Outcome};
 use crate::text::{counted, joined, printable, shell_word};
 use crate::tools::Progress;
@@ -45,13 +46,18 @@ impl Terminal {
     pub fn show(&mut self, event: &Event) {
         match event {
             Event::Tools(progress) => self.download(progress),
+            Event::ClusterStarting(Backend::Local) => {}
+            Event::ClusterStarting(Backend::Kind) => say(format_args!("{DIM}Starting a kind cluster{DIM:#}")),
             Event::ClusterStarted { took } => say(format_args!("{DIM}Started a cluster in {}{DIM:#}", seconds(*took))),
+            Event::ClusterDiscarded { reason } => {
+                say(format_args!("{DIM}Replacing the cluster: {}{DIM:#}", printable(reason)))
+            }
             Event::Finished(result) => self.finished(result),
             Event::Kept { case, kubeconfig, kubectl, folder } => {
                 let [kubeconfig, kubectl, folder] =
                     [kubeconfig, kubectl, folder].map(|path| shell_word(&path.to_string_lossy()));
                 say(printable(&format!(
-                    "The cluster of {case} is still running, without its simulated kubelets.\n  \
+                    "The cluster of {case} is still running.\n  \
                      Look:  {kubectl} --kubeconfig {kubeconfig} get pods -A -o wide\n  Stop:  rm -r {folder}"
                 )));
             }

@@ -55,7 +55,11 @@ async fn gather(cluster: &Cluster) -> Vec<(String, String)> {
         scrub(&mut list);
         format!("{list:#}\n")
     };
-    let logs = cluster.logs().into_iter().map(|(component, log)| (format!("{component}.log"), log));
+    let logs = tokio::time::timeout(READ_LIMIT * 5, cluster.logs())
+        .await
+        .into_iter()
+        .flatten()
+        .map(|(component, log)| (format!("{component}.log"), log));
     [("objects.json".into(), list(objects.concat())), ("events.json".into(), list(events))]
         .into_iter()
         .chain(logs)

@@ -16,12 +16,12 @@ pub use worker::Worker;
 
 use crate::fault::{Context, Result};
 use crate::plan::Case;
-use crate::provision::Backend;
+use crate::provision::{Backend, Order};
 use crate::tools::{Progress, ToolSource};
 
 #[derive(Debug, Clone, Default)]
 pub struct Settings {
-    pub backend: Backend,
+    pub order: Order,
     pub tools: ToolSource,
     pub fail_fast: bool,
     pub deny_skips: bool,
@@ -32,8 +32,13 @@ pub struct Settings {
 
 pub enum Event {
     Tools(Progress),
+    ClusterStarting(Backend),
     ClusterStarted {
         took: Duration,
+    },
+    /// A cluster could not be shown clean.
+    ClusterDiscarded {
+        reason: String,
     },
     /// These come in the order of the cases.
     Finished(Box<CaseResult>),
@@ -55,9 +60,9 @@ pub async fn run(cases: &[Case], settings: &Settings, interrupt: &CancellationTo
         let mut worker = Worker::new(settings.clone());
         while let Some((index, case)) = { queue.borrow_mut().next() } {
             let result = if interrupt.is_cancelled() {
-                CaseResult::skipped(case, settings.backend, "the run was interrupted")
+                CaseResult::skipped(case, settings.order.backend, "the run was interrupted")
             } else if settings.fail_fast && has_failed.get() {
-                CaseResult::skipped(case, settings.backend, "an earlier scenario did not pass (--fail-fast)")
+                CaseResult::skipped(case, settings.order.backend, "an earlier scenario did not pass (--fail-fast)")
             } else {
                 worker.run(case, interrupt, emit).await
             };

@@ -11,9 +11,9 @@ use crate::provision::Cluster;
 use crate::steps::{Record, Stage};
 use crate::tools::Tools;
 
-/// A reset that takes longer than this is given up for a new cluster.
-const RESET_LIMIT: Duration = Duration::from_secs(10);
-const PREPARE_LIMIT: Duration = Duration::from_secs(300);
+/// Long enough to pull a node image. Each backend has shorter limits of its own.
+const START_LIMIT: Duration = Duration::from_secs(1800);
+const FURNISH_LIMIT: Duration = Duration::from_secs(120);
 const PULSE: Duration = Duration::from_millis(100);
 
 pub struct Worker {
@@ -33,7 +33,7 @@ impl Worker {
     }
 
     pub async fn run(&mut self, case: &Case, interrupt: &CancellationToken, emit: &dyn Fn(Event)) -> CaseResult {
-        let backend = self.settings.backend;
+        let backend = self.settings.order.backend;
         match backend.reason_to_skip(case) {
             Some(reason) if self.settings.deny_skips => {
                 let denied = CaseResult::skipped(case, backend, &format!("--deny-skips forbids skipping it: {reason}"));
@@ -75,37 +75,45 @@ impl Worker {
     /// The time that a new cluster takes to start is not the case's, so it moves `started`.
     async fn clean_cluster(&mut self, case: &Case, started: &mut Instant, emit: &dyn Fn(Event)) -> Result<&Cluster> {
         let is_fit = self.last.take().is_some_and(|(_, is_fit)| is_fit);
-        let mut reused = self.cluster.take().filter(|cluster| is_fit && cluster.breakage().is_none());
+        let mut reused =
+            self.cluster.take().filter(|cluster| is_fit && cluster.breakage().is_none() && cluster.can_serve(case));
         if let Some(cluster) = &mut reused
-            && !matches!(tokio::time::timeout(RESET_LIMIT, cluster.prepare(case)).await, Ok(Ok(())))
+            && let Err(fault) = cluster.reset().await
         {
+            emit(Event::ClusterDiscarded { reason: fault.message });
             reused = None;
         }
         let cluster = match reused {
-            Some(cluster) => self.cluster.insert(cluster),
-            None => {
-                let tools = self.tools(emit).await?;
-                *started = Instant::now();
-                if let [_, .., last] = &self.false_starts[..] {
-                    return Err(Fault::new(format!("not tried, because two clusters in a row did not start: {last}")));
-                }
-                let cluster =
-                    Cluster::start(&tools).await.inspect_err(|fault| self.false_starts.push(fault.clone()))?;
-                self.false_starts.clear();
-                let cluster = self.cluster.insert(cluster);
-                let late = |_| Fault::new("the new cluster's controller manager or scheduler does not answer");
-                tokio::time::timeout(PREPARE_LIMIT, cluster.prepare(case)).await.map_err(late)??;
-                emit(Event::ClusterStarted { took: std::mem::replace(started, Instant::now()).elapsed() });
-                cluster
-            }
+            Some(cluster) => cluster,
+            None => self.new_cluster(case, emit).await.inspect(|_| *started = Instant::now())?,
         };
-        match case.cluster.kubernetes.as_ref().filter(|wanted| **wanted != cluster.kubernetes) {
-            Some(wanted) => Err(Fault::new(format!(
-                "the scenario asks for Kubernetes {wanted}, and the binaries are {}",
+        let cluster = self.cluster.insert(cluster);
+        if let Some(wanted) = case.cluster.kubernetes.as_ref().filter(|wanted| **wanted != cluster.kubernetes) {
+            return Err(Fault::new(format!(
+                "the scenario asks for Kubernetes {wanted}, and the cluster is {}",
                 cluster.kubernetes
-            ))),
-            None => Ok(cluster),
+            )));
         }
+        let limit = case.timeout.max(FURNISH_LIMIT);
+        let late =
+            |_| Fault::new(format!("the scenario's nodes were not ready within {}", humantime::format_duration(limit)));
+        tokio::time::timeout(limit, cluster.furnish(case)).await.map_err(late)??;
+        Ok(cluster)
+    }
+
+    async fn new_cluster(&mut self, case: &Case, emit: &dyn Fn(Event)) -> Result<Cluster> {
+        let tools = self.tools(emit).await?;
+        if let [_, .., last] = &self.false_starts[..] {
+            return Err(Fault::new(format!("not tried, because two clusters in a row did not start: {last}")));
+        }
+        let started = Instant::now();
+        emit(Event::ClusterStarting(self.settings.order.backend));
+        let cluster = tokio::time::timeout(START_LIMIT, Cluster::start(&self.settings.order, &tools, case)).await;
+        let cluster = cluster.unwrap_or_else(|_| Err(Fault::new("the cluster did not start within half an hour")));
+        let cluster = cluster.inspect_err(|fault| self.false_starts.push(fault.clone()))?;
+        self.false_starts.clear();
+        emit(Event::ClusterStarted { took: started.elapsed() });
+        Ok(cluster)
     }
 
     async fn tools(&mut self, emit: &dyn Fn(Event)) -> Result<Tools> {
@@ -113,7 +121,7 @@ impl Worker {
             return tools.clone();
         }
         let progress = |progress| emit(Event::Tools(progress));
-        self.tools.insert(self.settings.tools.provide(self.settings.backend.programs(), &progress).await).clone()
+        self.tools.insert(self.settings.tools.provide(self.settings.order.backend.programs(), &progress).await).clone()
     }
 }
 

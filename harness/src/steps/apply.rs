@@ -123,8 +123,7 @@ impl Stage<'_> {
         for (name, value) in self.cluster.environment()? {
             kubectl = kubectl.env(name, value);
         }
-        let running = tokio::task::spawn_blocking(move || kubectl.stdout_null().stderr_capture().unchecked().run());
-        let output = running.await.context("running kubectl")?.context("running kubectl")?;
+        let output = crate::workspace::output(kubectl).await.context("running kubectl")?;
         let said = String::from_utf8_lossy(&output.stderr);
         if output.status.success() {
             let warnings = said.lines().filter_map(|line| line.strip_prefix("Warning: "));

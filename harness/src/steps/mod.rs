@@ -2,6 +2,7 @@
 
 mod apply;
 mod delete;
+mod devices;
 mod expect;
 mod nodes;
 mod prepare;
@@ -87,6 +88,7 @@ impl<'a> Stage<'a> {
             }
             Action::EditNodes(edit) => self.edit_nodes(edit).await?,
             Action::Delete(deletion) => self.delete(deletion).await?,
+            Action::RefreshDevices(workloads) => self.refresh_devices(workloads).await?,
             Action::Run { script, folder } => self.run_script(script, folder).await?,
         };
         self.is_stirred = true;
@@ -98,9 +100,7 @@ impl<'a> Stage<'a> {
 
     async fn settle(&mut self) -> Result<Observation> {
         self.is_stirred = false;
-        Settler::new(&self.cluster.mirror, self.case.timeout, &|observation| self.cluster.unfinished(observation))
-            .settle()
-            .await
+        Settler::new(&self.cluster.mirror, self.case.timeout, self.cluster).settle().await
     }
 
     /// Makes "first this, then that" mean the same on every run. A cluster that does not settle is

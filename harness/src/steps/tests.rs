@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::kubernetes::objects::Kind;
 use crate::kubernetes::placement::Rules;
-use crate::provision::Backend;
+use crate::provision::{Backend, Order};
 use crate::tools::ToolSource;
 
 const NODES: usize = 10;
@@ -86,7 +86,7 @@ fn daemon_set(rng: &mut Rng, index: usize) -> Value {
 #[tokio::test]
 async fn the_model_agrees_with_the_controller_in_every_cell() {
     let tools = ToolSource::from_env().provide(Backend::Local.programs(), &drop).await.unwrap();
-    let mut cluster = Cluster::start(&tools).await.unwrap();
+    let mut cluster = None;
     let (mut open, mut closed) = (0, 0);
     for seed in 0..std::env::var("LANDFALL_SEEDS").map_or(10, |seeds| seeds.parse().unwrap()) {
         let rng = &mut Rng::with_seed(seed);
@@ -95,9 +95,14 @@ async fn the_model_agrees_with_the_controller_in_every_cell() {
         let steps = json!([{"apply": {"objects": sets}}, {"expect": {"nodeLabel": {"nodes": "all", "rule": "!none"}}}]);
         let case = crate::load::case_from(&format!("cluster: {{nodes: {nodes}}}\nsteps: {steps}"));
         let mut record = Record::default();
-        cluster.prepare(&case).await.unwrap();
+        if cluster.is_none() {
+            cluster = Some(Cluster::start(&Order::default(), &tools, &case).await.unwrap());
+        }
+        let cluster = cluster.as_mut().unwrap();
+        cluster.reset().await.unwrap();
+        cluster.furnish(&case).await.unwrap();
         // A model that disagrees about a count makes the wait end with this error.
-        Stage::new(&case, &cluster, &mut record).play().await.unwrap_or_else(|fault| panic!("seed {seed}: {fault}"));
+        Stage::new(&case, cluster, &mut record).play().await.unwrap_or_else(|fault| panic!("seed {seed}: {fault}"));
         assert_eq!(record.observation.workloads.len(), DAEMON_SETS, "seed {seed}: {:?}", record.failures);
         for workload in &record.observation.workloads {
             let rules = Rules::of_template(Kind::DaemonSet, &workload.template);

@@ -19,7 +19,7 @@ const STALL_LIMIT: Duration = Duration::from_secs(60);
 
 /// The folder that holds the package's programs.
 pub async fn ensure(pin: &Pin, channel: &Url, cache: &Path, progress: &dyn Fn(Progress)) -> Result<PathBuf> {
-    let name = pin.archive.trim_end_matches(".conda").trim_end_matches(".tar.bz2");
+    let name = stem(pin);
     let home = cache.join(name);
     if is_whole(pin, &home) {
         return Ok(home);
@@ -50,6 +50,14 @@ pub async fn ensure(pin: &Pin, channel: &Url, cache: &Path, progress: &dyn Fn(Pr
     let _ = fs::remove_dir_all(&staging);
     progress(Progress::Installed);
     installed.map(|()| home)
+}
+
+pub fn is_installed(pin: &Pin, cache: &Path) -> bool {
+    is_whole(pin, &cache.join(stem(pin)))
+}
+
+fn stem(pin: &Pin) -> &str {
+    pin.archive.trim_end_matches(".conda").trim_end_matches(".tar.bz2")
 }
 
 fn is_whole(pin: &Pin, home: &Path) -> bool {

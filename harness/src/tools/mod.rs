@@ -69,6 +69,27 @@ impl ToolSource {
         }
     }
 
+    pub fn with_bin_dir(self, bin_dir: Option<&Path>) -> Self {
+        Self { bin_dir: bin_dir.map(PathBuf::from).or(self.bin_dir), ..self }
+    }
+
+    /// Where the programs will come from, or why they can't. It downloads nothing.
+    pub fn diagnose(&self, programs: &[&str]) -> Result<String> {
+        let names = programs.join(", ");
+        if let Some(folder) = &self.bin_dir {
+            programs.iter().try_for_each(|program| located(folder, program, programs).map(drop))?;
+            return Ok(format!("{} has {names}", folder.display()));
+        }
+        let (cache, pins) =
+            (self.cache()?, programs.iter().map(|program| pin_of(program)).collect::<Result<Vec<_>>>()?);
+        if pins.iter().all(|pin| install::is_installed(pin, &cache)) {
+            return Ok(format!("{} has {names}", cache.display()));
+        }
+        let writable = std::fs::create_dir_all(&cache).and_then(|()| tempfile::tempfile_in(&cache));
+        writable.context(format_args!("the cache {} can't be written; set LANDFALL_CACHE_DIR", cache.display()))?;
+        Ok(format!("the first run downloads what {} lacks of {names}", cache.display()))
+    }
+
     pub async fn provide(&self, programs: &[&str], progress: &dyn Fn(Progress)) -> Result<Tools> {
         let mut tools = Tools::default();
         for program in programs {
@@ -76,14 +97,7 @@ impl ToolSource {
                 Some(folder) => folder.clone(),
                 None => install::ensure(&pin_of(program)?, &self.channel()?, &self.cache()?, progress).await?,
             };
-            let path = std::path::absolute(folder.join(program)).context("finding the current folder")?;
-            if !path.is_file() {
-                let (folder, needed) = (folder.display(), programs.join(", "));
-                return Err(Fault::new(format!(
-                    "the folder of binaries {folder} has no {program}; it must hold {needed}"
-                )));
-            }
-            tools.0.insert((*program).into(), path);
+            tools.0.insert((*program).into(), located(&folder, program, programs)?);
         }
         Ok(tools)
     }
@@ -116,4 +130,16 @@ fn pin_of(program: &str) -> Result<Pin> {
     pins.into_iter().find(fits).ok_or_else(|| {
         Fault::new(format!("{program} is not packaged for {platform}; name a folder of binaries with --bin-dir"))
     })
+}
+
+fn located(folder: &Path, program: &str, all: &[&str]) -> Result<PathBuf> {
+    let path = std::path::absolute(folder.join(program)).context("finding the current folder")?;
+    let missing = || {
+        Fault::new(format!(
+            "the folder of binaries {} has no {program}; it must hold {}",
+            folder.display(),
+            all.join(", ")
+        ))
+    };
+    path.is_file().then_some(path).ok_or_else(missing)
 }

@@ -11,3 +11,7 @@
   archive: kubernetes-client-1.34.3-h6950dcc_0.conda
   sha256: 1d64241b9bc5bd6513094543b98e19ce80918b9df392cee6e001aebaafadcc8e
   programs: [kubectl]
+- platform: linux-64
+  archive: kubernetes-kind-0.31.0-ha770c72_0.conda
+  sha256: 141b8dc353e84caa5e2d5bcf7ab82f72b984c0f2cd71cb7ba153376843b9a914
+  programs: [kind]

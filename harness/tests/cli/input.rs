@@ -53,13 +53,20 @@ fn yaml_means_what_it_means_to_kubectl() {
     let project = Project::new();
     let values = "[0644, 0o17, 0x1F, 089, 1e3, 1_000, 12345e678, 1.50, +1, .5, yes, No, on, y, ~, 2024-01-02, 1:30, !!str 5, \
                   &a {k: 1, j: 1}, {k: 2, <<: *a}, {<<: *a, k: 2}, {on: 1, 8080: 2}, {d: 1, d: 2}, \"\\u00e9\"]";
-    let object = format!("apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: c}}\nvalues: {values}\ntext: >\n  a\n  b\nlast: |\n  c");
+    let object = format!(
+        "apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: c}}\nvalues: {values}\ntext: >\n  a\n  b\nlast: |\n  c"
+    );
     project.write("scenarios/object.txt", &object);
     // The annotation holds the object as it was sent, with the fields that the server drops.
     let script = "kubectl apply view-last-applied cm/c -o json > ../own.json; kubectl label --local -f object.txt a- -o json > ../kubectl.json";
-    project.scenario("one", "", &[APPLY, "{apply: {files: object.txt}}", &serde_json::json!({"run": script}).to_string(), HOLDS]);
+    project.scenario(
+        "one",
+        "",
+        &[APPLY, "{apply: {files: object.txt}}", &serde_json::json!({"run": script}).to_string(), HOLDS],
+    );
     project.run("run").expect(0, &[]);
-    let [own, kubectl] = ["own.json", "kubectl.json"].map(|name| serde_json::from_str::<serde_json::Value>(&project.read(name)).unwrap());
+    let [own, kubectl] = ["own.json", "kubectl.json"]
+        .map(|name| serde_json::from_str::<serde_json::Value>(&project.read(name)).unwrap());
     for field in ["values", "text", "last"] {
         assert!(!own[field].is_null());
         assert_eq!(own[field], kubectl[field]);

@@ -2,6 +2,7 @@
 
 mod faults;
 mod input;
+mod kind;
 mod project;
 mod reports;
 mod signals;

@@ -98,7 +98,7 @@ impl Project {
 
 impl Run {
     pub fn of(command: Command) -> Self {
-        let output = assert_cmd::Command::from_std(command).timeout(Duration::from_secs(600)).output().unwrap();
+        let output = assert_cmd::Command::from_std(command).timeout(Duration::from_secs(1500)).output().unwrap();
         Self { code: output.status.code(), said: String::from_utf8([output.stdout, output.stderr].concat()).unwrap() }
     }
 

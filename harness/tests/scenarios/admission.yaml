@@ -76,3 +76,34 @@ variants:
           spec: {policyName: no-pods, validationActions: [Deny]}
     reproduces: AdmissionRefused
   - {name: neither-quota-nor-policy-leaked}
+---
+apiVersion: landfall/v1
+kind: Scenario
+name: cluster-admission
+description: The cluster's own settings, enforced by its API server.
+cluster:
+  admission: {podSecurity: baseline, criticalPodQuota: true, extendedResourceToleration: true}
+  nodes: [{name: a, gpus: 1, advertises: nvidia.com/gpu, taints: ["nvidia.com/gpu=present:NoSchedule"]}]
+vars: {namespace: ops, priority: null, hostNetwork: false, limits: {nvidia.com/gpu: 1}}
+steps:
+  - apply:
+      namespace: "${{ namespace }}"
+      objects:
+        apiVersion: batch/v1
+        kind: Job
+        metadata: {name: w}
+        spec:
+          template:
+            spec:
+              restartPolicy: Never
+              priorityClassName: "${{ priority }}"
+              hostNetwork: "${{ hostNetwork }}"
+              containers: [{name: c, image: example.com/w:1, resources: {limits: "${{ limits }}"}}]
+  - expect:
+      - scheduled: {workloads: job/w, nodes: a, ready: true}
+variants:
+  - {name: a-gpu-request-brings-its-toleration}
+  - {name: no-request-no-toleration, vars: {limits: {}}, reproduces: UntoleratedTaint}
+  - {name: default-level, vars: {hostNetwork: true}, reproduces: AdmissionRefused}
+  - {name: critical-pod-without-quota, vars: {priority: system-node-critical}, reproduces: AdmissionRefused}
+  - {name: kube-system-is-exempt, vars: {namespace: kube-system, priority: system-node-critical, hostNetwork: true}}

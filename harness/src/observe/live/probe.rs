@@ -77,7 +77,9 @@ async fn allocation(mirror: &Mirror, resource: &str, node: &str) -> Result<Alloc
         is_final.then(|| Allocation::Unschedulable(refusal.message.clone()))
     });
     let outcome = outcome.await?;
-    probe.delete(mirror).await?;
+    // Its kubelet has to let go of the device before another pod asks for it.
+    if_found(mirror.api.delete(&Kind::Pod.path(&probe.meta), &json!({"gracePeriodSeconds": 1})).await)?;
+    mirror.until(|objects| (!objects.pods.contains_key(&probe.meta.uid)).then_some(())).await?;
     Ok(outcome)
 }
 

@@ -17,17 +17,24 @@ use crate::kubernetes::objects::{Kind, Node, Objects};
 use crate::observe::Observation;
 use crate::observe::progress::{Assessor, Progress};
 
-/// The pause between rounds that find the same pod missing, while its controller backs off.
+/// The pause between rounds that wait for what no watch shows.
 const ROUND_PAUSE: Duration = Duration::from_millis(50);
 
 /// A controller does not recount after every change to a node, so a standstill starts a new round.
 const STANDSTILL: Duration = Duration::from_secs(1);
 
-pub struct Settler<'a> {
+/// What only a backend knows of its nodes. Each method says what is still awaited, if anything.
+pub trait Kubelets {
+    fn unfinished(&self, observation: &Observation) -> Option<String>;
+
+    /// Checks a settled observation against the nodes themselves, and adds what they show.
+    async fn confirm(&self, observation: &mut Observation) -> Result<Option<String>>;
+}
+
+pub struct Settler<'a, K> {
     mirror: &'a Mirror,
     timeout: Duration,
-    /// What the backend itself has still to do about an observation.
-    unfinished: &'a dyn Fn(&Observation) -> Option<String>,
+    kubelets: &'a K,
     waiting_for: RefCell<String>,
 }
 
@@ -38,9 +45,9 @@ struct Obstacles {
     unschedulable: Vec<String>,
 }
 
-impl<'a> Settler<'a> {
-    pub fn new(mirror: &'a Mirror, timeout: Duration, unfinished: &'a dyn Fn(&Observation) -> Option<String>) -> Self {
-        Self { mirror, timeout, unfinished, waiting_for: RefCell::default() }
+impl<'a, K: Kubelets> Settler<'a, K> {
+    pub fn new(mirror: &'a Mirror, timeout: Duration, kubelets: &'a K) -> Self {
+        Self { mirror, timeout, kubelets, waiting_for: RefCell::default() }
     }
 
     /// A cluster that does not settle in time has no verdict.
@@ -63,6 +70,11 @@ impl<'a> Settler<'a> {
                 )
                 .await?;
             let Some((mut observation, progress)) = self.caught_up(&seen).await? else { continue };
+            if let Some(what) = self.kubelets.confirm(&mut observation).await? {
+                self.wait_for(what);
+                tokio::time::sleep(ROUND_PAUSE).await;
+                continue;
+            }
             let refusals =
                 try_join_all(progress.lacking.iter().map(|lacking| probe::refusal(&self.mirror.api, lacking))).await?;
             if let Some((lacking, _)) = progress.lacking.iter().zip(&refusals).find(|(_, refusal)| refusal.is_none()) {
@@ -118,7 +130,7 @@ impl<'a> Settler<'a> {
 
     fn assess(&self, observation: &Observation) -> Progress {
         let mut progress = Assessor::new(&observation.objects, self.timeout).progress();
-        progress.waiting = progress.waiting.or_else(|| (self.unfinished)(observation));
+        progress.waiting = progress.waiting.or_else(|| self.kubelets.unfinished(observation));
         if let Some(what) = &progress.waiting {
             self.wait_for(what.clone());
         }

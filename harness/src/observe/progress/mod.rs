@@ -166,7 +166,7 @@ impl<'a> Assessor<'a> {
             Some(Some(node)) if Rules::of_pod(&pod.spec).is_evicted_from(node, self.patience) => {
                 State::Waiting("the eviction of")
             }
-            Some(Some(_)) if pod.is_running() => State::Settled,
+            Some(Some(_)) if pod.is_running() || pod.stuck_container().is_some() => State::Settled,
             Some(Some(_)) => State::Waiting("the kubelet to start"),
             None => self.unbound(pod),
         }

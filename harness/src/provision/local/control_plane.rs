@@ -9,9 +9,10 @@ use serde_json::Value;
 use tokio::net::TcpSocket;
 
 use super::credentials::Credentials;
-use super::store;
 use crate::fault::{Context, Fault, Result};
 use crate::kubernetes::api::Api;
+use crate::plan::ApiServerPlan;
+use crate::provision::{api_server, cluster::Access, store::Store};
 use crate::tools::Tools;
 use crate::workspace::{Workspace, fresh_path, tail};
 
@@ -50,30 +51,29 @@ pub struct ControlPlane {
     workspace: RefCell<Workspace>,
     folder: PathBuf,
     components: Vec<Component>,
-    pub credentials: Credentials,
 }
 
 impl ControlPlane {
-    pub async fn start(tools: &Tools) -> Result<(Self, Api)> {
+    pub async fn start(tools: &Tools, plan: &ApiServerPlan) -> Result<(Self, Access, Api)> {
         let workspace = Workspace::create(fresh_path("cluster"))?;
         let (_reservation, port) = reserve_port().context("finding a free port on 127.0.0.1")?;
-        let credentials = Credentials::write(&workspace, port)?;
-        let api = Api::on_loopback(&credentials.kubeconfig).await?;
-        let mut plane =
-            Self { folder: workspace.path().into(), workspace: workspace.into(), components: vec![], credentials };
+        let Credentials { token, kubeconfig } = Credentials::write(&workspace, port)?;
+        workspace.write("admission.json", api_server::admission(plan))?;
+        let api = Api::direct(&kubeconfig).await?;
+        let (folder, socket) = (workspace.path().to_owned(), workspace.path().join("etcd:0"));
+        let mut plane = Self { folder: folder.clone(), workspace: workspace.into(), components: vec![] };
+        let own: Vec<String> =
+            api_server::flags(plan, "admission.json").iter().map(|(name, value)| format!("--{name}={value}")).collect();
+        let gates = own.iter().find(|flag| flag.starts_with("--feature-gates=")).map_or("", String::as_str);
 
         plane.spawn(tools, "etcd", ETCD)?;
-        plane.until_ready("etcd", async || plane.folder.join(store::SOCKET).exists()).await?;
-        plane.spawn(tools, "kube-apiserver", &format!("{API_SERVER} --secure-port={port}"))?;
+        plane.until_ready("etcd", async || socket.exists()).await?;
+        plane.spawn(tools, "kube-apiserver", &format!("{API_SERVER} --secure-port={port} {}", own.join(" ")))?;
         plane.until_ready("kube-apiserver", async || api.read("/readyz").await.is_ok()).await?;
-        plane.spawn(tools, "kube-controller-manager", &format!("{CLIENT} {CONTROLLERS}"))?;
-        plane.spawn(tools, "kube-scheduler", CLIENT)?;
+        plane.spawn(tools, "kube-controller-manager", &format!("{CLIENT} {CONTROLLERS} {gates}"))?;
+        plane.spawn(tools, "kube-scheduler", &format!("{CLIENT} {gates}"))?;
         plane.until_ready("kube-controller-manager", async || has_bootstrapped(&api).await).await?;
-        Ok((plane, api))
-    }
-
-    pub fn folder(&self) -> &Path {
-        &self.folder
+        Ok((plane, Access { folder, kubeconfig, secrets: vec![token], store: Store::over_socket(&socket)? }, api))
     }
 
     pub fn breakage(&self) -> Option<Fault> {
@@ -98,8 +98,8 @@ impl ControlPlane {
         self.components.iter().map(log).collect()
     }
 
-    pub fn keep(self) -> Result<PathBuf> {
-        self.workspace.into_inner().keep().map(|()| self.folder)
+    pub fn keep(self) -> Result<()> {
+        self.workspace.into_inner().keep()
     }
 
     fn spawn(&mut self, tools: &Tools, program: &'static str, flags: &str) -> Result<()> {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::fault::Result;
 use crate::kubernetes::api::Api;
-use crate::kubernetes::objects::{Kind, Meta, Node, holds};
+use crate::kubernetes::objects::{Kind, Meta, Node};
 use crate::kubernetes::placement::{Blocker, Rules};
 use crate::kubernetes::pod::{Container, Pod};
 use crate::kubernetes::quantity::Quantity;
@@ -115,7 +115,7 @@ fn pod_chore(pod: &Arc<Pod>, node: Option<&Arc<Node>>, neighbours: &[&Arc<Pod>])
         // A pod that was made for a node that does not exist would only be made again.
         return (pod.is_running() || !meta.names_its_node).then(|| Chore::Remove(pod.clone()));
     };
-    if pod.has_ended() || (pod.is_running() && pod.is_ready() == closed_gates(pod).is_empty()) {
+    if pod.has_ended() || (pod.is_running() && pod.is_ready() == pod.closed_gates().is_empty()) {
         return None;
     }
     match (meta.names_its_node && !pod.is_running()).then(|| rejection(pod, node, neighbours)).flatten() {
@@ -139,11 +139,6 @@ fn rejection(pod: &Pod, node: &Node, neighbours: &[&Arc<Pod>]) -> Option<(String
         Shortage::HostPort { .. } => "NodePorts".into(),
     };
     Some((reason, shortage.to_string()))
-}
-
-fn closed_gates(pod: &Pod) -> Vec<&str> {
-    let gates = pod.spec.readiness_gates.iter().map(|gate| gate.condition_type.as_str());
-    gates.filter(|gate| !holds(&pod.status.conditions, gate)).collect()
 }
 
 impl Chore {
@@ -202,7 +197,7 @@ fn running(pod: &Pod) -> Value {
     let now = humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string();
     let condition = |name: &str| json!({"type": name, "status": "True", "lastTransitionTime": now});
     let mut ready = condition("Ready");
-    let gates = closed_gates(pod);
+    let gates = pod.closed_gates();
     if !gates.is_empty() {
         ready["status"] = "False".into();
         ready["message"] = format!("its readiness gate {} is not met", joined(gates, ", ")).into();

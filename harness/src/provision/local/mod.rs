@@ -3,68 +3,44 @@
 mod control_plane;
 mod credentials;
 mod kubelets;
-mod nodes;
-mod reset;
-mod store;
 
-use std::path::{Path, PathBuf};
-
+use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
 
 pub use kubelets::unfinished;
-pub use nodes::add_nodes;
 
-use crate::fault::{Fault, Result};
+use super::cluster::Access;
+use crate::fault::Result;
 use crate::observe::live::Mirror;
+use crate::plan::{ApiServerPlan, NodePlan};
 use crate::tools::Tools;
 use control_plane::ControlPlane;
-use reset::Baseline;
 
 pub struct Local {
     _kubelets: AbortOnDropHandle<()>,
-    plane: ControlPlane,
-    baseline: Baseline,
-    is_used: bool,
+    pub plane: ControlPlane,
 }
 
 impl Local {
-    pub async fn start(tools: &Tools) -> Result<(Self, Mirror)> {
-        let (plane, api) = ControlPlane::start(tools).await?;
-        let baseline = Baseline::take(plane.folder()).await?;
+    pub async fn start(tools: &Tools, plan: &ApiServerPlan) -> Result<(Self, Access, Mirror)> {
+        let (plane, access, api) = ControlPlane::start(tools, plan).await?;
         let mirror = Mirror::start(api);
         let kubelets = AbortOnDropHandle::new(tokio::spawn(kubelets::simulate(mirror.clone())));
-        Ok((Self { _kubelets: kubelets, plane, baseline, is_used: false }, mirror))
+        Ok((Self { _kubelets: kubelets, plane }, access, mirror))
     }
+}
 
-    pub async fn reset(&mut self, mirror: &Mirror) -> Result<()> {
-        if std::mem::replace(&mut self.is_used, true) {
-            self.plane.mark_logs();
-            self.baseline.restore(mirror).await?;
-        }
-        Ok(())
+/// What a kubelet would report of a healthy node.
+pub fn node_status(node: &NodePlan) -> Value {
+    let (cpu, memory, pods) = (node.cpu.to_string(), node.memory.to_string(), node.pods.to_string());
+    let mut room = json!({"cpu": cpu, "memory": memory, "pods": pods, "ephemeral-storage": "1Ti"});
+    for (resource, devices) in &node.host_services {
+        room[resource] = devices.to_string().into();
     }
-
-    pub fn folder(&self) -> &Path {
-        self.plane.folder()
-    }
-
-    pub fn kubeconfig(&self) -> &str {
-        &self.plane.credentials.kubeconfig
-    }
-
-    pub fn token(&self) -> &str {
-        &self.plane.credentials.token
-    }
-
-    pub fn logs(&self) -> Vec<(String, String)> {
-        self.plane.logs()
-    }
-
-    pub fn breakage(&self) -> Option<Fault> {
-        self.plane.breakage()
-    }
-
-    pub fn keep(self) -> Result<PathBuf> {
-        self.plane.keep()
-    }
+    json!({
+        "capacity": room,
+        "allocatable": room,
+        "conditions": [{"type": "Ready", "status": "True", "reason": "KubeletReady", "message": "simulated by Landfall"}],
+        "nodeInfo": {"operatingSystem": node.os, "architecture": node.arch, "containerRuntimeVersion": "containerd://simulated"},
+    })
 }

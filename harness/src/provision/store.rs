@@ -11,7 +11,6 @@ use serde_json::{Value, json};
 
 use crate::fault::{Context, Result};
 
-pub const SOCKET: &str = "etcd:0";
 const ROOT: &str = "/registry/";
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -24,16 +23,27 @@ pub struct Entry {
 }
 
 /// Keys are written without the API server's prefix: `pods/default/a`.
-pub struct Store(reqwest::Client);
+#[derive(Clone)]
+pub struct Store {
+    client: reqwest::Client,
+    url: String,
+}
 
 impl Store {
-    pub fn open(folder: &Path) -> Result<Self> {
-        reqwest::Client::builder()
-            .unix_socket(folder.join(SOCKET))
-            .tls_certs_only([])
-            .build()
-            .map(Self)
-            .context("reaching etcd")
+    pub fn over_socket(socket: &Path) -> Result<Self> {
+        let client =
+            reqwest::Client::builder().unix_socket(socket).tls_certs_only([]).build().context("reaching etcd")?;
+        Ok(Self { client, url: "http://localhost".into() })
+    }
+
+    /// `identity` is a client's certificate and key, in PEM like `authority`.
+    pub fn over_tls(address: &str, authority: &str, identity: &str) -> Result<Self> {
+        crate::kubernetes::api::install_tls();
+        let authority = reqwest::Certificate::from_pem(authority.as_bytes()).context("reading etcd's certificate")?;
+        let identity = reqwest::Identity::from_pem(identity.as_bytes()).context("reading etcd's client key")?;
+        let client =
+            reqwest::Client::builder().tls_certs_only([authority]).identity(identity).no_proxy().http1_only().build();
+        Ok(Self { client: client.context("reaching etcd")?, url: format!("https://{address}") })
     }
 
     pub async fn entries(&self, with_values: bool) -> Result<BTreeMap<String, Entry>> {
@@ -66,7 +76,7 @@ impl Store {
     }
 
     async fn call<T: DeserializeOwned>(&self, method: &str, request: Value) -> Result<T> {
-        let response = self.0.post(format!("http://localhost/v3/kv/{method}")).body(request.to_string()).send().await;
+        let response = self.client.post(format!("{}/v3/kv/{method}", self.url)).body(request.to_string()).send().await;
         let body = response.and_then(reqwest::Response::error_for_status).context("asking etcd")?.bytes().await;
         serde_json::from_slice(&body.context("asking etcd")?).context("reading etcd's answer")
     }

@@ -4,7 +4,6 @@
 //! no finalizer or namespace. The components see the deletions through their watches, as they do any other.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
@@ -15,6 +14,8 @@ use crate::fault::{Fault, Result};
 use crate::kubernetes::api::if_found;
 use crate::observe::live::{Mirror, scheduler_node_count};
 
+/// A reset that takes longer than this is given up for a new cluster.
+pub const LIMIT: Duration = Duration::from_secs(10);
 /// Past this many, a new control plane is quicker.
 const MAX_KEYS: usize = 3000;
 const EVENTS: &str = "events/";
@@ -24,6 +25,9 @@ const API_SERVICES: &str = "apiregistration.k8s.io/apiservices/";
 /// Deleted in this order before the rest, so that no controller replaces what is gone.
 const OWNERS: [&[&str]; 2] =
     [&["deployments/", "daemonsets/", "statefulsets/", "jobs/", "namespaces/"], &["replicasets/"]];
+
+/// What is still there of the nodes that a backend removed before the baseline was taken.
+const OF_NODES: [&str; 2] = ["leases/kube-node-lease/", "csinodes/"];
 
 /// The API server acts on these from caches, and nothing shows when it has forgotten them.
 const LINGERING: [&str; 4] =
@@ -35,15 +39,27 @@ pub struct Baseline {
 }
 
 impl Baseline {
-    pub async fn take(folder: &Path) -> Result<Self> {
-        let store = Store::open(folder)?;
+    pub async fn take(store: Store) -> Result<Self> {
         let mut entries = store.entries(true).await?;
-        entries.retain(|key, _| is_tracked(key));
+        entries.retain(|key, _| is_tracked(key) && !OF_NODES.iter().any(|prefix| key.starts_with(prefix)));
         Ok(Self { store, entries })
     }
 
     /// Succeeds only when etcd, the scheduler and the mirror all show the baseline again.
     pub async fn restore(&mut self, mirror: &Mirror) -> Result<()> {
+        let mut left = vec![];
+        let restored = tokio::time::timeout(LIMIT, self.rounds(mirror, &mut left)).await;
+        restored.unwrap_or_else(|_| {
+            Err(Fault::new(if left.is_empty() {
+                "it does not answer".into()
+            } else {
+                format!("{} kept changing", crate::text::some_of(left))
+            }))
+        })
+    }
+
+    /// `left` holds the keys that the last round found out of place.
+    async fn rounds(&mut self, mirror: &Mirror, left: &mut Vec<String>) -> Result<()> {
         let mut now = self.store.entries(false).await?;
         let added = self.added(&now);
         refuse_what_lingers(&added)?;
@@ -55,7 +71,8 @@ impl Baseline {
             mirror.until(|objects| objects.is_empty().then_some(())).await?;
             let is_forgotten = scheduler_node_count(mirror).await? == Some(0) && !serves_any(mirror, &custom).await?;
             now = self.store.entries(false).await?;
-            if is_forgotten && self.added(&now).is_empty() && self.changed(&now).is_empty() {
+            *left = [self.added(&now), self.changed(&now)].concat();
+            if is_forgotten && left.is_empty() {
                 return self.store.delete_below(EVENTS).await;
             }
         }
@@ -92,9 +109,11 @@ impl Baseline {
     }
 }
 
-/// Events trail behind their causes, and the API server keeps renewing its own lease.
+/// Events trail behind their causes, and the API server keeps renewing its own leases.
 fn is_tracked(key: &str) -> bool {
-    ![EVENTS, "leases/kube-system/apiserver-", "peerserverleases/"].iter().any(|prefix| key.starts_with(prefix))
+    ![EVENTS, "leases/kube-system/apiserver-", "masterleases/", "peerserverleases/"]
+        .iter()
+        .any(|prefix| key.starts_with(prefix))
 }
 
 fn refuse_what_lingers(added: &[String]) -> Result<()> {

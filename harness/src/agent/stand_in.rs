@@ -1,0 +1,111 @@
+//! A pod as its kubelet is shown it. The pod in the API server stays as it was applied, so neither
+//! admission nor scheduling can notice a stand-in.
+
+use serde_json::{Value, json};
+
+use super::plugin::Offer;
+use super::{Brief, HOME};
+use crate::kubernetes::PLUGIN_FOLDER;
+
+/// What a stand-in keeps of its container. The kubelet needs these for its own admission and status.
+const KEPT: [&str; 5] = ["name", "resources", "ports", "restartPolicy", "resizePolicy"];
+
+/// Replaces each container that is not real. The first of them advertises `offers`.
+pub fn substitute(pod: &mut Value, brief: &Brief, offers: &[Offer]) {
+    let Some(spec) = pod.get_mut("spec").and_then(Value::as_object_mut) else { return };
+    let inventory = brief.inventory();
+    let (mut offers, mut has_real) = (Some(offers).filter(|offers| !offers.is_empty()), false);
+    for list in ["containers", "initContainers"] {
+        for container in spec.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
+            if inventory.is_real(container["image"].as_str().unwrap_or_default()) {
+                container["imagePullPolicy"] = "Never".into();
+                has_real = true;
+            } else if list == "initContainers" && container["restartPolicy"] != "Always" {
+                *container = stand_in(container, brief, Some(&["succeed"]));
+            } else if let Some(offers) = offers.take_if(|_| list == "containers") {
+                *container = stand_in(container, brief, Some(&["advertise", &json!(offers).to_string()]));
+            } else {
+                *container = stand_in(container, brief, None);
+            }
+        }
+    }
+    // No node has the handlers that RuntimeClasses name.
+    spec.remove("runtimeClassName");
+    if !has_real {
+        spec.insert("securityContext".into(), json!({}));
+        spec.retain(|field, _| !["volumes", "hostUsers", "imagePullSecrets"].contains(&field.as_str()));
+    }
+    let volumes = spec.entry("volumes").or_insert(json!([])).as_array_mut().into_iter();
+    volumes.for_each(|volumes| {
+        volumes.extend(folders().map(|(name, path)| json!({"name": name, "hostPath": {"path": path}})))
+    });
+}
+
+/// With no `role` for the agent, it only waits.
+fn stand_in(container: &Value, brief: &Brief, role: Option<&[&str]>) -> Value {
+    let mut own: Value = KEPT.iter().filter_map(|field| Some((*field, container.get(field)?.clone()))).collect();
+    own["image"] = brief.pause_image.as_str().into();
+    own["imagePullPolicy"] = "Never".into();
+    own["securityContext"] = json!({"runAsUser": 0, "runAsNonRoot": false});
+    if let Some(role) = role {
+        own["command"] = brief.launcher.command(role).into();
+        own["volumeMounts"] = folders().map(|(name, path)| json!({"name": name, "mountPath": path})).to_vec().into();
+    }
+    own
+}
+
+fn folders() -> [(&'static str, &'static str); 2] {
+    [("landfall-agent", HOME), ("landfall-device-plugins", PLUGIN_FOLDER)]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::observe::sketch::yaml;
+    use crate::plan::{Inventory, NodePlan};
+
+    const POD: &str = "spec:
+      runtimeClassName: nvidia
+      volumes: [{name: absent, configMap: {name: absent}}]
+      initContainers: [{name: wait, image: i, command: [sleep, inf]}, {name: side, image: i, restartPolicy: Always}]
+      containers:
+        - {name: own, image: mine, command: [serve], volumeMounts: [{name: absent}]}
+        - {name: plugin, image: i, resources: {limits: {cpu: '1'}}, livenessProbe: {}, lifecycle: {}, envFrom: []}";
+
+    fn shown(real_images: &[&str]) -> Value {
+        let inventory = Inventory {
+            real_images: real_images.iter().map(|image| (*image).into()).collect(),
+            ..Inventory::default()
+        };
+        let brief = Brief::new(&NodePlan::default(), &inventory, "pause", &crate::agent::Launcher::default());
+        let mut pod = yaml(POD);
+        substitute(&mut pod, &brief, &[Offer::new("a.io/b", "d{index}", "n", 1, None)]);
+        pod["spec"].take()
+    }
+
+    #[test]
+    fn a_stand_in_keeps_its_resources_and_loses_whatever_could_hold_it_up() {
+        let spec = shown(&[]);
+        let plugin = &spec["containers"][1];
+        assert_eq!((&plugin["image"], &plugin["resources"]), (&json!("pause"), &json!({"limits": {"cpu": "1"}})));
+        assert!(["livenessProbe", "lifecycle", "envFrom"].iter().all(|field| plugin.get(field).is_none()));
+        assert!(!spec.to_string().contains("absent") && spec.get("runtimeClassName").is_none());
+        assert_eq!(
+            (&spec["initContainers"][0]["command"][2], spec["initContainers"][1].get("command")),
+            (&json!("succeed"), None)
+        );
+    }
+
+    #[test]
+    fn a_real_container_stays_as_it_is_and_another_advertises() {
+        let spec = shown(&["mine"]);
+        assert_eq!(
+            spec["containers"][0],
+            yaml("{name: own, image: mine, command: [serve], volumeMounts: [{name: absent}], imagePullPolicy: Never}")
+        );
+        assert_eq!(
+            (&spec["containers"][1]["command"][2], &spec["volumes"][0]["name"]),
+            (&json!("advertise"), &json!("absent"))
+        );
+    }
+}

@@ -1,0 +1,55 @@
+//! `landfall doctor` and `landfall clean`.
+
+use clap::ValueEnum;
+
+use super::arguments::Doctor;
+use super::exit::Exit;
+use crate::fault::Result;
+use crate::provision::{self, Backend};
+use crate::report::terminal::{complain_of, say};
+use crate::text::printable;
+use crate::tools::ToolSource;
+use crate::workspace::{self, Workspace};
+
+/// Describes every backend. The exit code is that of the one that was asked about.
+pub async fn doctor(arguments: &Doctor) -> Result<Exit> {
+    let (tools, mut exit) = (ToolSource::from_env().with_bin_dir(arguments.bin_dir.as_deref()), Exit::Passed);
+    for backend in Backend::value_variants() {
+        let folder =
+            Workspace::create(workspace::fresh_path("scratch")).map(|_| "the temporary folder can be written".into());
+        let mut findings = vec![tools.diagnose(backend.programs()), folder];
+        if *backend == Backend::Kind {
+            findings.extend(provision::diagnose_docker(arguments.target.node_image.as_deref()).await);
+        }
+        let is_ready = findings.iter().all(Result::is_ok);
+        say(format_args!("{}: {}", backend.name(), if is_ready { "ready" } else { "not ready" }));
+        for finding in findings {
+            say(printable(&finding.map_or_else(|fault| format!("  ✗ {fault}"), |remark| format!("  ● {remark}"))));
+        }
+        if !is_ready && *backend == arguments.target.backend {
+            exit = Exit::NoVerdict;
+        }
+    }
+    Ok(exit)
+}
+
+/// Removes the clusters that were kept, or that outlived a killed run. Those in use stay.
+pub async fn clean() -> Result<Exit> {
+    let mut exit = Exit::Passed;
+    let mut removed = provision::remove_abandoned_containers().await.unwrap_or_else(|fault| {
+        // Without Docker's command there can be no containers of this user's making.
+        if fault.log.is_some() {
+            complain_of(format_args!("containers were not cleaned: {fault}"));
+            exit = Exit::NoVerdict;
+        }
+        vec![]
+    });
+    removed.extend(workspace::remove_abandoned()?);
+    removed.sort();
+    removed.dedup();
+    removed.iter().for_each(|folder| say(printable(&format!("Removed {}", folder.display()))));
+    if removed.is_empty() && exit == Exit::Passed {
+        say("There is nothing to remove.");
+    }
+    Ok(exit)
+}

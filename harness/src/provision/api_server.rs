@@ -1,0 +1,61 @@
+//! A case's admission settings and feature gates, as both backends give them to the API server.
+
+use serde_json::{Value, json};
+
+use crate::fault::Result;
+use crate::kubernetes::api::Api;
+use crate::plan::ApiServerPlan;
+use crate::text::joined;
+
+/// The provider's own pods run here, so no default level or quota holds them back.
+const SYSTEM: &str = "kube-system";
+
+/// Flags without their dashes. `admission_file` is where the API server finds [`admission`].
+pub fn flags(plan: &ApiServerPlan, admission_file: &str) -> Vec<(&'static str, String)> {
+    let pairs = |map: &std::collections::BTreeMap<String, String>| {
+        joined(map.iter().map(|(key, value)| format!("{key}={value}")), ",")
+    };
+    let plugins = if plan.extended_resource_toleration { "ExtendedResourceToleration" } else { "" };
+    let flags = [
+        ("admission-control-config-file", admission_file.into()),
+        ("enable-admission-plugins", plugins.into()),
+        ("feature-gates", pairs(&plan.feature_gates)),
+        ("runtime-config", pairs(&plan.runtime_config)),
+    ];
+    flags.into_iter().filter(|(_, value)| !value.is_empty()).collect()
+}
+
+pub fn admission(plan: &ApiServerPlan) -> String {
+    let pod_security = plan.pod_security.as_ref().map(|level| {
+        json!({"name": "PodSecurity", "configuration": {
+            "apiVersion": "pod-security.admission.config.k8s.io/v1", "kind": "PodSecurityConfiguration",
+            "defaults": {"enforce": level}, "exemptions": {"namespaces": [SYSTEM]},
+        }})
+    });
+    let quota = plan.critical_pod_quota.then(|| {
+        json!({"name": "ResourceQuota", "configuration": {
+            "apiVersion": "apiserver.config.k8s.io/v1", "kind": "ResourceQuotaConfiguration",
+            "limitedResources": [{"resource": "pods", "matchScopes": [critical_pods()]}],
+        }})
+    });
+    let plugins: Value = pod_security.into_iter().chain(quota).collect();
+    json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "AdmissionConfiguration", "plugins": plugins})
+        .to_string()
+}
+
+/// Creates the objects that come with these settings.
+pub async fn furnish(api: &Api, plan: &ApiServerPlan) -> Result<()> {
+    if plan.critical_pod_quota {
+        let path = format!("/api/v1/namespaces/{SYSTEM}/resourcequotas");
+        let spec = json!({"hard": {"pods": "1G"}, "scopeSelector": {"matchExpressions": [critical_pods()]}});
+        api.create(&path, &json!({"metadata": {"name": "critical-pods"}, "spec": spec})).await?;
+        while api.get::<Value>(&format!("{path}/critical-pods")).await?["status"]["used"].is_null() {
+            tokio::time::sleep(std::time::Duration::from_millis(4)).await;
+        }
+    }
+    Ok(())
+}
+
+fn critical_pods() -> Value {
+    json!({"scopeName": "PriorityClass", "operator": "In", "values": ["system-node-critical", "system-cluster-critical"]})
+}

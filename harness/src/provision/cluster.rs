@@ -1,0 +1,192 @@
+//! A running cluster, whichever backend it is of.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use super::kind::Kind;
+use super::local::{self, Local};
+use super::reset::Baseline;
+use super::{Backend, Order, api_server, nodes};
+use crate::fault::{Context, Fault, Result};
+use crate::observe::Observation;
+use crate::observe::live::{Kubelets, Mirror};
+use crate::plan::{ApiServerPlan, Case, Inventory, NodePlan};
+use crate::tools::Tools;
+
+/// It stops when it is dropped.
+pub struct Cluster {
+    pub mirror: Mirror,
+    pub tools: Tools,
+    /// The API server's minor version, such as `1.34`.
+    pub kubernetes: String,
+    api_server: ApiServerPlan,
+    access: Access,
+    baseline: Baseline,
+    is_used: bool,
+    host: Host,
+}
+
+enum Host {
+    Local(Local),
+    Kind(Kind),
+}
+
+/// The ways into a control plane that has just started.
+pub struct Access {
+    /// The cluster's private folder.
+    pub folder: PathBuf,
+    pub kubeconfig: String,
+    /// The parts of the kubeconfig that must not reach a report.
+    pub secrets: Vec<String>,
+    pub store: super::store::Store,
+}
+
+impl Cluster {
+    /// Starts one that can serve `case`.
+    pub async fn start(order: &Order, tools: &Tools, case: &Case) -> Result<Self> {
+        let api_server = case.cluster.api_server.clone();
+        let (host, access, mirror) = match order.backend {
+            Backend::Local => {
+                let (local, access, mirror) = Local::start(tools, &api_server).await?;
+                (Host::Local(local), access, mirror)
+            }
+            Backend::Kind => {
+                let machines = order.most_nodes.max(case.all_nodes().count());
+                let (kind, access, mirror) =
+                    Kind::start(tools, &api_server, order.node_image.as_deref(), machines).await?;
+                (Host::Kind(kind), access, mirror)
+            }
+        };
+        let baseline = Baseline::take(access.store.clone()).await?;
+        let version: serde_json::Value = mirror.api.get("/version").await?;
+        let minor = version["gitVersion"].as_str().unwrap_or_default().trim_start_matches('v').split('.').take(2);
+        let kubernetes = crate::text::joined(minor, ".");
+        Ok(Self { mirror, tools: tools.clone(), kubernetes, api_server, access, baseline, is_used: false, host })
+    }
+
+    pub fn can_serve(&self, case: &Case) -> bool {
+        let has_room = match &self.host {
+            Host::Local(_) => true,
+            // Nothing shows what a real container has done to its node.
+            Host::Kind(kind) => {
+                kind.machines() >= case.all_nodes().count() && self.mirror.inventory().real_images.is_empty()
+            }
+        };
+        has_room && self.api_server == case.cluster.api_server
+    }
+
+    /// Leaves nothing of the last case. After an error, discard the cluster.
+    pub async fn reset(&mut self) -> Result<()> {
+        if !std::mem::take(&mut self.is_used) {
+            return Ok(());
+        }
+        match &mut self.host {
+            Host::Local(local) => local.plane.mark_logs(),
+            Host::Kind(kind) => {
+                let late = |_| Fault::new("its nodes' containers did not stop");
+                tokio::time::timeout(super::reset::LIMIT * 2, kind.park_all()).await.map_err(late)??;
+            }
+        }
+        self.baseline.restore(&self.mirror).await
+    }
+
+    /// Gives a clean cluster what the case asks for.
+    pub async fn furnish(&mut self, case: &Case) -> Result<()> {
+        self.is_used = true;
+        // A script may have changed its kubeconfig, or cached kinds that are now gone.
+        let folder = self.case_folder();
+        let _ = std::fs::remove_dir_all(&folder);
+        std::fs::create_dir(&folder).context(format_args!("creating {}", folder.display()))?;
+        std::fs::write(self.kubeconfig(), &self.access.kubeconfig).context("writing the kubeconfig")?;
+        let (stand_ins, real_images) = (case.stand_ins.clone(), case.real_images.clone());
+        self.mirror
+            .edit_inventory(|inventory| *inventory = Inventory { stand_ins, real_images, ..Inventory::default() });
+        api_server::furnish(&self.mirror.api, &self.api_server).await?;
+        self.add_nodes(&case.cluster.nodes).await
+    }
+
+    pub async fn add_nodes(&self, plans: &[NodePlan]) -> Result<()> {
+        let named = plans.iter().map(|node| (node.name.clone(), node.clone()));
+        self.mirror.edit_inventory(|inventory| inventory.nodes.extend(named));
+        match &self.host {
+            Host::Local(_) => {
+                nodes::create(&self.mirror, plans, |node| serde_json::json!({"status": local::node_status(node)}))
+                    .await?
+            }
+            Host::Kind(kind) => kind.add_nodes(&self.mirror, plans).await?,
+        }
+        nodes::until_known(&self.mirror).await
+    }
+
+    /// Has the fake plugin in a pod send its list of devices again.
+    pub async fn refresh_devices(&self, node: &str, pod_uid: &str) -> Result<()> {
+        match &self.host {
+            Host::Local(_) => Err(Fault::new("the local backend has no device plugins")),
+            Host::Kind(kind) => kind.refresh_devices(node, pod_uid).await,
+        }
+    }
+
+    /// A private folder that is emptied for each case.
+    pub fn case_folder(&self) -> PathBuf {
+        self.access.folder.join("case")
+    }
+
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.case_folder().join("kubeconfig")
+    }
+
+    /// The environment in which a program reaches this cluster and no other.
+    pub fn environment(&self) -> Result<Vec<(&'static str, OsString)>> {
+        Ok(vec![
+            ("KUBECONFIG", self.kubeconfig().into()),
+            ("KUBECACHEDIR", self.case_folder().join("cache").into()),
+            ("PATH", self.tools.search_path()?),
+        ])
+    }
+
+    /// Text that must not reach a report.
+    pub fn credentials(&self) -> Vec<String> {
+        self.access.secrets.clone()
+    }
+
+    /// Each component's name and the end of its log.
+    pub async fn logs(&self) -> Vec<(String, String)> {
+        match &self.host {
+            Host::Local(local) => local.plane.logs(),
+            Host::Kind(kind) => kind.logs().await,
+        }
+    }
+
+    /// The fault of a component that has stopped.
+    pub fn breakage(&self) -> Option<Fault> {
+        match &self.host {
+            Host::Local(local) => local.plane.breakage(),
+            Host::Kind(_) => None,
+        }
+    }
+
+    /// Lets the cluster outlive Landfall, until its folder is removed. Returns the folder.
+    pub fn keep(self) -> Result<PathBuf> {
+        match self.host {
+            Host::Local(local) => local.plane.keep()?,
+            Host::Kind(kind) => kind.keep()?,
+        }
+        Ok(self.access.folder)
+    }
+}
+
+impl Kubelets for Cluster {
+    fn unfinished(&self, observation: &Observation) -> Option<String> {
+        match &self.host {
+            Host::Local(_) => local::unfinished(observation),
+            Host::Kind(_) => super::kind::unfinished(observation),
+        }
+    }
+
+    async fn confirm(&self, observation: &mut Observation) -> Result<Option<String>> {
+        match &self.host {
+            Host::Local(_) => Ok(None),
+            Host::Kind(kind) => kind.confirm(&self.mirror.api, observation).await,
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! Has kind create a cluster, and strips it to a bare control plane that no workload can see.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::docker::{self, Docker};
+use crate::fault::{Context, Fault, Result};
+use crate::kubernetes::api::Api;
+use crate::kubernetes::objects::Kind;
+use crate::observe::live::Mirror;
+use crate::plan::ApiServerPlan;
+use crate::provision::api_server;
+use crate::provision::cluster::Access;
+use crate::provision::store::Store;
+use crate::tools::Tools;
+use crate::workspace::{Workspace, tail};
+
+const CREATE_LIMIT: Duration = Duration::from_secs(600);
+const ADMISSION_FOLDER: &str = "/etc/landfall";
+
+/// The containers of one cluster. kind derives their names from the cluster's.
+pub struct Names(pub String);
+
+impl Names {
+    pub fn control_plane(&self) -> String {
+        format!("{}-control-plane", self.0)
+    }
+
+    pub fn worker(&self, index: usize) -> String {
+        if index == 0 { format!("{}-worker", self.0) } else { format!("{}-worker{}", self.0, index + 1) }
+    }
+}
+
+pub struct Creation<'a> {
+    pub docker: &'a Docker,
+    pub workspace: &'a mut Workspace,
+    pub names: &'a Names,
+}
+
+impl Creation<'_> {
+    /// Pulls the image, unless Docker has it.
+    pub async fn fetch(docker: &Docker, image: &str, cure: &str) -> Result<()> {
+        if !docker.has_image(image).await {
+            let message = format!("Docker does not have the image {image}, and can't pull it. {cure}");
+            docker.run(&["pull", "--quiet", "--", image]).await.map_err(|fault| Fault { message, ..fault })?;
+        }
+        Ok(())
+    }
+
+    pub async fn run_kind(&mut self, tools: &Tools, plan: &ApiServerPlan, image: &str, workers: usize) -> Result<()> {
+        let folder = self.workspace.path().to_owned();
+        // A network of its own keeps the cluster away from the user's other kind clusters.
+        let network = ["network", "create", "--label", &docker::label(&folder), &self.names.0];
+        let (environment, _) =
+            tokio::try_join!(self.docker.shim_environment(image, &folder), self.docker.run(&network))?;
+        let shim = self.workspace.write("bin/docker", include_str!("scripts/docker.sh"))?;
+        std::fs::set_permissions(&shim, PermissionsExt::from_mode(0o700)).context("making the docker shim")?;
+        self.workspace.write("admission/admission.json", api_server::admission(plan))?;
+        self.workspace.write("kind.json", config(plan, &folder, workers).to_string())?;
+
+        let inherited = tools.search_path()?;
+        let search_path =
+            std::env::join_paths([folder.join("bin")].into_iter().chain(std::env::split_paths(&inherited)));
+        let mut kind = Command::new(tools.path("kind"));
+        kind.args([
+            "create",
+            "cluster",
+            "--config=kind.json",
+            "--kubeconfig=kubeconfig",
+            "--retain",
+            "--name",
+            &self.names.0,
+            "--image",
+            image,
+        ]);
+        kind.current_dir(&folder).envs(environment).env("PATH", search_path.context("extending PATH")?);
+        kind.env("KIND_EXPERIMENTAL_PROVIDER", "docker").env("KIND_EXPERIMENTAL_DOCKER_NETWORK", &self.names.0);
+        let log = folder.join("kind.log");
+        let member = self.workspace.spawn(&mut kind, &log)?;
+        let ended = tokio::time::timeout(CREATE_LIMIT, async {
+            loop {
+                match self.workspace.exit_of(member) {
+                    Some(status) => break status,
+                    None => tokio::time::sleep(Duration::from_millis(20)).await,
+                }
+            }
+        });
+        if ended.await.is_ok_and(|status| status.success()) {
+            return Ok(());
+        }
+        let script = "docker logs --tail 15 \"$0\" 2>&1; docker exec \"$0\" journalctl --unit kubelet --lines 10 --output cat 2>/dev/null";
+        let node = crate::workspace::output(duct::cmd("/bin/sh", ["-c", script, &self.names.control_plane()])).await;
+        let node = node.map(|output| String::from_utf8_lossy(&output.stdout).into_owned()).unwrap_or_default();
+        let message = format!(
+            "kind could not create a cluster from {image}. Check that it is a kind node image, and see `landfall doctor`"
+        );
+        Err(Fault::new(message)
+            .with_log(format!("{}\nThe control plane's container said:\n{node}", tail(&log, 0, 2500))))
+    }
+
+    /// Stops the control plane's kubelet, whose containers run on, and returns the ways in.
+    pub async fn detach_control_plane(&self) -> Result<(Access, Api)> {
+        let (container, folder) = (self.names.control_plane(), self.workspace.path());
+        let kubeconfig = std::fs::read_to_string(folder.join("kubeconfig")).context("reading kind's kubeconfig")?;
+        let script = "systemctl stop kubelet; cd /etc/kubernetes/pki/etcd; cat ca.crt; echo ====; cat healthcheck-client.crt healthcheck-client.key";
+        let port = ["port", &container, "2379/tcp"];
+        let (keys, address) = tokio::try_join!(self.docker.shell(&container, script, &[], ""), self.docker.run(&port))?;
+        let (authority, identity) = keys.split_once("====").unwrap_or_default();
+        let store = Store::over_tls(address.trim(), authority, identity)?;
+        let secrets = kubeconfig
+            .lines()
+            .filter_map(|line| line.trim().strip_prefix("client-key-data: "))
+            .map(String::from)
+            .collect();
+        let api = Api::direct(&kubeconfig).await?;
+        Ok((Access { folder: folder.into(), kubeconfig, secrets, store }, api))
+    }
+}
+
+/// Deletes kind's nodes and what kind put on them, none of which a scenario has asked for.
+pub async fn strip(mirror: &Mirror) -> Result<()> {
+    let api = &mirror.api;
+    for path in [
+        "/api/v1/nodes",
+        "/apis/storage.k8s.io/v1/storageclasses",
+        "/apis/certificates.k8s.io/v1/certificatesigningrequests",
+    ] {
+        api.delete(path, &json!({})).await?;
+    }
+    loop {
+        let objects = mirror.read_afresh().await?.objects;
+        let accounts: Value = api.get("/api/v1/namespaces/kube-public/serviceaccounts").await?;
+        if objects.is_empty() && !accounts["items"][0].is_null() {
+            return Ok(());
+        }
+        let controllers = objects.controllers.values().map(|controller| controller.kind.path(&controller.metadata));
+        let nodes = objects.nodes.values().map(|node| Kind::Node.path(&node.metadata));
+        for path in controllers.chain(nodes).chain(objects.pods.values().map(|pod| Kind::Pod.path(&pod.metadata))) {
+            crate::kubernetes::api::if_found(api.delete(&path, &json!({"gracePeriodSeconds": 0})).await)?;
+        }
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+}
+
+fn config(plan: &ApiServerPlan, folder: &Path, workers: usize) -> Value {
+    let flags: Value = api_server::flags(plan, &format!("{ADMISSION_FOLDER}/admission.json")).into_iter().collect();
+    // With no leader election, nothing renews a lease behind a reset's back.
+    let client = json!({"extraArgs": {"leader-elect": "false", "kube-api-qps": "5000", "kube-api-burst": "5000"}});
+    let volume =
+        json!({"name": "admission", "hostPath": ADMISSION_FOLDER, "mountPath": ADMISSION_FOLDER, "readOnly": true});
+    let patches = [
+        json!({"kind": "InitConfiguration", "skipPhases": ["preflight", "addon"]}),
+        json!({
+            "kind": "ClusterConfiguration", "controllerManager": client, "scheduler": client,
+            "apiServer": {"extraArgs": flags, "extraVolumes": [volume]},
+            "etcd": {"local": {"extraArgs": {"unsafe-no-fsync": "true"}}},
+        }),
+    ];
+    let control_plane = json!({
+        "role": "control-plane",
+        "extraMounts": [{"hostPath": folder.join("admission"), "containerPath": ADMISSION_FOLDER, "readOnly": true, "selinuxRelabel": true}],
+        "extraPortMappings": [{"containerPort": 2379, "listenAddress": "127.0.0.1"}],
+    });
+    let gates: Value = plan.feature_gates.iter().map(|(gate, value)| (gate, value == "true")).collect();
+    json!({
+        "kind": "Cluster",
+        "apiVersion": "kind.x-k8s.io/v1alpha4",
+        "featureGates": gates,
+        "networking": {"apiServerAddress": "127.0.0.1", "disableDefaultCNI": true, "kubeProxyMode": "none", "serviceSubnet": "10.96.0.0/16"},
+        "kubeadmConfigPatches": patches.map(|patch| patch.to_string()),
+        "nodes": std::iter::once(control_plane).chain(std::iter::repeat_n(json!({"role": "worker"}), workers)).collect::<Value>(),
+    })
+}

@@ -1,0 +1,228 @@
+//! The `kind` backend: real kubelets in Docker, with fake GPUs behind the real device-plugin protocol.
+//!
+//! kind's control plane is never a node. Each of a scenario's nodes, whatever its role, is played by a worker.
+
+mod create;
+mod docker;
+mod limits;
+mod machine;
+mod plugins;
+mod upkeep;
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+
+use futures::future::{join_all, try_join_all};
+use serde_json::json;
+use tokio_util::task::AbortOnDropHandle;
+
+pub use limits::reason_to_skip;
+pub use upkeep::{diagnose_docker, remove_abandoned_containers};
+
+use super::cluster::Access;
+use super::nodes;
+use crate::agent::{self, Launcher};
+use crate::fault::{Fault, Result};
+use crate::kubernetes::api::{Api, if_found};
+use crate::kubernetes::objects::{self, Node, holds};
+use crate::kubernetes::pod::Pod;
+use crate::kubernetes::taint::{Taint, UNSCHEDULABLE};
+use crate::observe::live::Mirror;
+use crate::observe::{Advertisement, Observation};
+use crate::plan::{ApiServerPlan, NodePlan};
+use crate::tools::Tools;
+use crate::workspace::{Workspace, fresh_path, random_hex};
+use create::{Creation, Names};
+use docker::Docker;
+use machine::Machine;
+use plugins::Evidence;
+
+pub struct Kind {
+    _sweeper: AbortOnDropHandle<()>,
+    docker: Docker,
+    names: Names,
+    launcher: Launcher,
+    machines: Vec<Machine>,
+    /// The machine that plays each node, by the node's name.
+    cast: RefCell<BTreeMap<String, usize>>,
+    workspace: Workspace,
+}
+
+impl Kind {
+    pub async fn start(
+        tools: &Tools,
+        plan: &ApiServerPlan,
+        image: Option<&str>,
+        workers: usize,
+    ) -> Result<(Self, Access, Mirror)> {
+        let docker = Docker::connect().await?;
+        let image = docker.choose_image(image).await;
+        Creation::fetch(&docker, &image, upkeep::image_cure(&image)).await?;
+        let folder = fresh_path("cluster");
+        let mut workspace = Workspace::with_cleanup(folder.clone(), docker.removal(&folder))?;
+        let (names, launcher) = (Names(format!("landfall-{}", random_hex::<6>())), Launcher::of_this_program()?);
+        machine::pack(&workspace, &launcher)?;
+
+        let mut creation = Creation { docker: &docker, workspace: &mut workspace, names: &names };
+        creation.run_kind(tools, plan, &image, workers).await?;
+        let (access, api) = creation.detach_control_plane().await?;
+        let server = format!("{}:6443", Machine::find(&docker, names.control_plane()).await?.address);
+        let mut machines = try_join_all((0..workers).map(|index| Machine::find(&docker, names.worker(index)))).await?;
+        let addresses: Vec<String> = machines.iter().map(|machine| machine.address.clone()).collect();
+        let inside = |line: &str| {
+            if line.trim().starts_with("server:") {
+                format!("    server: https://{server}\n")
+            } else {
+                format!("{line}\n")
+            }
+        };
+        let kubeconfig: String = access.kubeconfig.lines().map(inside).collect();
+        let install = async |(index, machine): (usize, &mut Machine)| {
+            let number = index.to_string();
+            let arguments: Vec<&str> = [&number, &server].into_iter().chain(&addresses).map(String::as_str).collect();
+            machine.install(&folder, &arguments, &kubeconfig).await
+        };
+        try_join_all(machines.iter_mut().enumerate().map(install)).await?;
+
+        let mirror = Mirror::start(api);
+        create::strip(&mirror).await?;
+        let sweeper = AbortOnDropHandle::new(tokio::spawn(sweep_stranded_pods(mirror.clone())));
+        Ok((
+            Self { _sweeper: sweeper, docker, names, launcher, machines, cast: RefCell::default(), workspace },
+            access,
+            mirror,
+        ))
+    }
+
+    pub fn machines(&self) -> usize {
+        self.machines.len()
+    }
+
+    pub async fn park_all(&mut self) -> Result<()> {
+        try_join_all(self.cast.take().into_values().map(|index| self.machines[index].park())).await.map(drop)
+    }
+
+    /// Returns when each node is Ready, with exactly the taints of its plan.
+    pub async fn add_nodes(&self, mirror: &Mirror, plans: &[NodePlan]) -> Result<()> {
+        let inventory = mirror.inventory();
+        for image in &inventory.real_images {
+            Creation::fetch(&self.docker, image, "Build it, or load it with `docker load`").await?;
+        }
+        let add = async |plan: &NodePlan| {
+            if let Some(earlier) = self.machine_of(&plan.name) {
+                earlier.park().await?;
+            }
+            let free = self.cast.borrow().len();
+            let index = *self.cast.borrow_mut().entry(plan.name.clone()).or_insert(free);
+            let machine = self.machines.get(index).ok_or_else(|| Fault::new("the kind cluster has no worker left"))?;
+            let provider = format!("kind://docker/{}/{}", self.names.0, machine.container);
+            nodes::create(mirror, std::slice::from_ref(plan), |_| json!({"spec": {"providerID": provider}})).await?;
+            machine.play(plan, &inventory, &self.launcher).await?;
+            let is_up = |node: &&std::sync::Arc<Node>| {
+                holds(&node.status.conditions, "Ready") && node.spec.taints == plan.taints
+            };
+            let node = mirror.until(|objects| objects.nodes.get(&plan.name).filter(is_up).cloned()).await?;
+            // A kubelet that registers sets the hostname label anew.
+            let labels = json!({"metadata": {"labels": plan.labels}});
+            Ok::<_, Fault>(mirror.api.patch(&objects::Kind::Node.path(&node.metadata), &labels).await?)
+        };
+        try_join_all(plans.iter().map(add)).await.map(drop)
+    }
+
+    /// Adds the kubelets' own view of their plugins, or says what they have still to do.
+    pub async fn confirm(&self, api: &Api, observation: &mut Observation) -> Result<Option<String>> {
+        let (plugins, objects) = (observation.plugins(), &observation.objects);
+        let is_real = |offer: &Advertisement| {
+            let pod = offer.pod.as_ref().and_then(|uid| objects.pods.get(uid));
+            pod.is_some_and(|pod| {
+                pod.spec.containers.iter().all(|container| observation.inventory.is_real(&container.image))
+            })
+        };
+        let played = objects.nodes.iter().filter_map(|(name, node)| Some((name, node, self.machine_of(name)?)));
+        let views = played.map(async |(name, node, machine)| {
+            let views =
+                Evidence::read(machine, api, name).await?.views(node, &plugins[name.as_str()].advertisements, is_real);
+            Ok::<_, Fault>(views.map(|views| (name.clone(), views)))
+        });
+        let views: Result<_, String> = try_join_all(views).await?.into_iter().collect();
+        Ok(views.map(|views| observation.kubelets = views).err())
+    }
+
+    pub async fn refresh_devices(&self, node: &str, pod_uid: &str) -> Result<()> {
+        let Some(machine) = self.machine_of(node) else { return Ok(()) };
+        let script = r#"touch "$1"; while [ -e "$1" ]; do sleep 0.05; done"#;
+        machine.shell(script, &[&agent::refresh_request(pod_uid)], "").await.map(drop)
+    }
+
+    pub async fn logs(&self) -> Vec<(String, String)> {
+        let cast = self.cast.borrow().clone();
+        let control_plane = self.names.control_plane();
+        let server = async |name: &str| {
+            let log =
+                self.docker.shell(&control_plane, r#"tail -qn 2000 /var/log/pods/*/"$1"/*.log"#, &[name], "").await;
+            (name.to_owned(), log.unwrap_or_else(|fault| fault.message))
+        };
+        let servers = join_all(["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"].map(server));
+        let (nodes, servers) =
+            tokio::join!(join_all(cast.iter().map(|(node, index)| self.machines[*index].logs(node))), servers);
+        [nodes.concat(), servers].concat()
+    }
+
+    pub fn keep(self) -> Result<()> {
+        self.workspace.keep()
+    }
+
+    fn machine_of(&self, node: &str) -> Option<&Machine> {
+        self.machines.get(*self.cast.borrow().get(node)?)
+    }
+}
+
+/// What real kubelets and the node lifecycle controller have still to do.
+pub fn unfinished(observation: &Observation) -> Option<String> {
+    let is_in_order = |node: &Node| {
+        let is_marked = node.spec.taints.contains(&Taint::no_schedule(UNSCHEDULABLE));
+        let is_ailing = node.spec.taints.iter().any(|taint| taint.key != UNSCHEDULABLE && limits::is_managed(taint));
+        node.spec.unschedulable == is_marked && !is_ailing
+    };
+    let unsteady = observation.objects.nodes.values().find(|node| !is_in_order(node));
+    // A stand-in that does not start is the harness's fault, and must not become a finding.
+    let is_starting = |pod: &Pod| {
+        let has_real_fault =
+            pod.stuck_container().is_some_and(|(container, _)| observation.inventory.is_real(&container.image));
+        let is_up =
+            holds(&pod.status.conditions, "ContainersReady") && (pod.is_ready() || !pod.closed_gates().is_empty());
+        pod.is_active()
+            && pod.node().is_some_and(|node| observation.objects.nodes.contains_key(node))
+            && !is_up
+            && !has_real_fault
+    };
+    let starting = observation.objects.pods.values().find(|pod| is_starting(pod)).map(|pod| {
+        let cause = pod.stuck_container().map(|(_, cause)| format!(" ({cause})")).unwrap_or_default();
+        format!("the containers of {}/pod/{} to become ready{cause}", pod.metadata.namespace, pod.metadata.name)
+    });
+    starting.or(unsteady
+        .map(|node| format!("the node {} to be healthy, with taints that follow its state", node.metadata.name)))
+}
+
+/// Deletes the pods of nodes that were removed, which Kubernetes itself would do only after a minute.
+async fn sweep_stranded_pods(mirror: Mirror) {
+    let is_stranded = |objects: &objects::Objects, pod: &Pod| {
+        pod.node().is_some_and(|node| !objects.nodes.contains_key(node))
+            && pod.metadata.deletion_grace_period_seconds != Some(0)
+            && (pod.is_running() || !pod.metadata.names_its_node)
+    };
+    while let Ok(pod) =
+        mirror.until(|objects| objects.pods.values().find(|pod| is_stranded(objects, pod)).cloned()).await
+    {
+        if let Err(error) = if_found(
+            mirror.api.delete(&objects::Kind::Pod.path(&pod.metadata), &json!({"gracePeriodSeconds": 0})).await,
+        ) {
+            return mirror.fail(error.into());
+        }
+        let _ = mirror
+            .until(|objects| {
+                objects.pods.get(&pod.metadata.uid).is_none_or(|now| !is_stranded(objects, now)).then_some(())
+            })
+            .await;
+    }
+}

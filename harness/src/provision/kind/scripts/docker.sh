@@ -1,0 +1,21 @@
+#!/bin/sh
+# Stands for docker on kind's PATH, because kind's config can't set a node's labels, entrypoint or
+# privileges. The LANDFALL_ variables come from docker.rs.
+verb=$1
+shift
+count=$#
+for word; do
+    shift
+    count=$((count - 1))
+    if [ "$word" = --privileged ] && [ -n "$LANDFALL_REDUCED" ]; then
+        # This daemon can't grant every capability, so ask for those that it has.
+        [ "$verb" != run ] || set -- "$@" --cap-add ALL --cap-drop SYS_RESOURCE --security-opt systempaths=unconfined \
+            --device-cgroup-rule 'a *:* rwm' --device /dev/kmsg --env LANDFALL_REDUCED
+    elif [ "$verb" = run ] && [ "$count" = 0 ]; then
+        # The last word is the image.
+        set -- "$@" --label "$LANDFALL_LABEL" --entrypoint /bin/sh "$word" -c "$LANDFALL_BOOT"
+    else
+        set -- "$@" "$word"
+    fi
+done
+exec "$LANDFALL_DOCKER" "$verb" "$@"
