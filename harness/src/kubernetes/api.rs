@@ -36,7 +36,12 @@ impl ApiError {
     pub fn refusal(&self) -> Option<&str> {
         match self {
             Self::Status { code: 400 | 403..=405 | 409 | 413 | 422, message, .. } => Some(message),
-            Self::Status { code: 500, message, .. } if message.contains("webhook") => Some(message),
+            // These two admission plugins refuse with the code of a fault.
+            Self::Status { code: 500, message, .. }
+                if ["webhook", "insufficient quota"].iter().any(|sign| message.contains(sign)) =>
+            {
+                Some(message)
+            }
             _ => None,
         }
     }
