@@ -7,7 +7,7 @@ description: >
 bug: https://github.com/NVIDIA/aicr/issues/982
 tags: [gpu-operator, placement]
 
-cluster: ../clusters/shared-pci.yaml
+cluster: ../clusters/nvkind-labelled.yaml
 
 steps:
   - apply: {files: "../manifests/operands/${{ operands }}.yaml", namespace: gpu-operator}

@@ -27,11 +27,15 @@ mod report;
 pub mod cli;
 pub mod libtest;
 
+// The model of the GPU Operator, which a step starts.
+mod operator;
+
 // What runs inside kind's nodes.
 mod agent;
 
 // What the stages share.
 mod fault;
+mod json;
 mod kubernetes;
 mod text;
 mod tools;

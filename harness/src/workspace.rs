@@ -100,6 +100,15 @@ impl Workspace {
         self.members.get_mut(member)?.try_wait().ok().flatten()
     }
 
+    pub async fn wait_for(&mut self, member: usize) -> std::process::ExitStatus {
+        loop {
+            match self.exit_of(member) {
+                Some(status) => return status,
+                None => tokio::time::sleep(std::time::Duration::from_millis(4)).await,
+            }
+        }
+    }
+
     /// Lets the folder and the processes outlive Landfall.
     pub fn keep(mut self) -> Result<()> {
         if let Some(pipe) = &mut self.keeper.stdin {

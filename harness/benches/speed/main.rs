@@ -103,6 +103,47 @@ fn compare_with_kind() {
     }
 }
 
+/// The operator model, beside applying the DaemonSets that it makes, with what they need, to nodes that have its labels.
+fn compare_operator() -> (f64, f64) {
+    let kept = tempfile::tempdir().unwrap();
+    let dump = kept.path().join("operands.yaml");
+    let scenario = |name: &str, deploy: &[&str], step: Value, script: &str| {
+        let deploy = deploy.iter().map(|operand| format!("nvidia.com/gpu.deploy.{operand}"));
+        let labels: Value =
+            deploy.chain(["feature.node.kubernetes.io/pci-10de.present".into()]).map(|key| (key, "true")).collect();
+        let expect = json!({"expect": {"scheduled": {"workloads": "operands", "nodes": "selected"}}});
+        let steps: Value =
+            [step, expect].into_iter().chain((!script.is_empty()).then(|| json!({"run": script}))).collect();
+        let cluster = json!({"nodes": {"name": "pool", "count": NODES, "gpus": 1, "labels": labels}});
+        format!(
+            "---\n{}\n",
+            json!({"apiVersion": "landfall/v1", "kind": "Scenario", "name": name, "cluster": cluster, "steps": steps})
+        )
+    };
+    let model = json!({"gpuOperator": {"version": "v26.3.3", "clusterPolicy": {}}});
+    let script = format!(
+        "kubectl get -n gpu-operator ds,runtimeclass,sa --field-selector metadata.name!=default -o yaml > '{}'",
+        dump.display()
+    );
+    landfall(&scenario("dump", &[], model.clone(), &script));
+    let operands = [
+        "driver",
+        "container-toolkit",
+        "device-plugin",
+        "gpu-feature-discovery",
+        "dcgm",
+        "dcgm-exporter",
+        "operator-validator",
+    ];
+    let apply = json!({"apply": {"files": dump, "namespace": "gpu-operator"}});
+    let pair = |index| {
+        scenario(&format!("model{index}"), &[], model.clone(), "")
+            + &scenario(&format!("apply{index}"), &operands, apply.clone(), "")
+    };
+    let each = landfall(&(0..20).map(pair).collect::<String>()).each;
+    (median(each.iter().copied().step_by(2)), median(each.iter().copied().skip(1).step_by(2)))
+}
+
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     #[allow(deprecated, reason = "it is the only provider that is built")]
@@ -129,5 +170,10 @@ async fn main() {
         let (own, bare) = (median(pairs.iter().map(|pair| pair.0)), median(pairs.iter().map(|pair| pair.1)));
         println!("| {work} | {own:.3} s | {bare:.3} s | {:.2} |", own / bare);
     }
+    let (model, direct) = compare_operator();
+    println!(
+        "\nA `gpuOperator` scenario: {model:.3} s; applying its DaemonSets: {direct:.3} s; ratio {:.2}",
+        model / direct
+    );
     println!("\nLandfall's own peak memory: {} MB", peak_kilobytes / 1000);
 }

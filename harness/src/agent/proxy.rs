@@ -14,6 +14,7 @@ use hyper_util::rt::TokioIo;
 use serde_json::Value;
 
 use super::plugin::Offer;
+use super::stand_in::Part;
 use super::{Brief, HOME, PROXY_ADDRESS, stand_in};
 use crate::fault::{Context, Fault, Result};
 use crate::kubernetes::api::{Api, if_found};
@@ -26,13 +27,13 @@ struct Proxy {
     api: Api,
     brief: Brief,
     /// By the pod's UID. A pod must not change when its owner goes, or the kubelet would restart it.
-    offers: Mutex<HashMap<String, Vec<Offer>>>,
+    parts: Mutex<HashMap<String, Part>>,
 }
 
 pub async fn serve(brief: Brief) -> Result<Infallible> {
     let kubeconfig =
         std::fs::read_to_string(format!("{HOME}/upstream.kubeconfig")).context("reading the kubeconfig")?;
-    let proxy = Arc::new(Proxy { api: Api::direct(&kubeconfig).await?, brief, offers: Mutex::default() });
+    let proxy = Arc::new(Proxy { api: Api::direct(&kubeconfig).await?, brief, parts: Mutex::default() });
     let listener = tokio::net::TcpListener::bind(PROXY_ADDRESS).await.context("listening for the kubelet")?;
     loop {
         let (stream, _) = listener.accept().await.context("listening for the kubelet")?;
@@ -80,21 +81,21 @@ impl Proxy {
 
     async fn substitute(&self, pod: &mut Value) -> Result<()> {
         let uid = pod["metadata"]["uid"].as_str().unwrap_or_default().to_owned();
-        let known = self.offers.lock().unwrap_or_else(PoisonError::into_inner).get(&uid).cloned();
-        let offers = match known {
-            Some(offers) => offers,
-            None => self.offers_of(pod, &uid).await.inspect_err(|fault| eprintln!("{fault}"))?,
+        let known = self.parts.lock().unwrap_or_else(PoisonError::into_inner).get(&uid).cloned();
+        let part = match known {
+            Some(part) => part,
+            None => self.part_of(pod, &uid).await.inspect_err(|fault| eprintln!("{fault}"))?,
         };
-        stand_in::substitute(pod, &self.brief, &offers);
-        self.offers.lock().unwrap_or_else(PoisonError::into_inner).insert(uid, offers);
+        stand_in::substitute(pod, &self.brief, &part);
+        self.parts.lock().unwrap_or_else(PoisonError::into_inner).insert(uid, part);
         Ok(())
     }
 
     /// Asks the same question of the pod and its owners that judging asks of the whole cluster.
-    async fn offers_of(&self, pod: &Value, uid: &str) -> Result<Vec<Offer>> {
+    async fn part_of(&self, pod: &Value, uid: &str) -> Result<Part> {
         let (node, mut objects) = (self.brief.node(), Objects::default());
         objects.insert(Kind::Pod, &pod.to_string()).context("reading a pod")?;
-        let Some(own) = objects.pods.get(uid).cloned().filter(|_| node.gpus > 0) else { return Ok(vec![]) };
+        let Some(own) = objects.pods.get(uid).cloned() else { return Ok(Part::default()) };
         let mut meta = own.metadata.clone();
         while let Some(owner) = meta.controller().filter(|owner| !objects.controllers.contains_key(&owner.uid)).cloned()
             && let Some(kind) = Kind::of_workload(&owner.api_version, &owner.kind)
@@ -108,10 +109,11 @@ impl Proxy {
             .resources_of(&own.spec, observation.owners().get(uid).copied(), Some(&node))
             .unwrap_or_default();
         let style = device_id_style(Some(&own.spec), node.vendor);
-        Ok(resources
+        let offers = resources
             .into_iter()
-            .map(|resource| Offer::new(resource, style, &node.name, node.gpus, Some(uid)))
-            .collect())
+            .filter(|_| node.gpus > 0)
+            .map(|resource| Offer::new(resource, style, &node.name, node.gpus, Some(uid)));
+        Ok(Part { offers: offers.collect(), succeeds: observation.objects.is_a_hook(&own) })
     }
 }
 

@@ -10,17 +10,26 @@ use crate::kubernetes::PLUGIN_FOLDER;
 /// What a stand-in keeps of its container. The kubelet needs these for its own admission and status.
 const KEPT: [&str; 5] = ["name", "resources", "ports", "restartPolicy", "resizePolicy"];
 
-/// Replaces each container that is not real. The first of them advertises `offers`.
-pub fn substitute(pod: &mut Value, brief: &Brief, offers: &[Offer]) {
+/// What a pod's stand-ins do.
+#[derive(Clone, Default)]
+pub struct Part {
+    /// The first of them advertises these.
+    pub offers: Vec<Offer>,
+    /// Whether they end at once, as a Helm hook has to.
+    pub succeeds: bool,
+}
+
+/// Replaces each container that is not real.
+pub fn substitute(pod: &mut Value, brief: &Brief, part: &Part) {
     let Some(spec) = pod.get_mut("spec").and_then(Value::as_object_mut) else { return };
     let inventory = brief.inventory();
-    let (mut offers, mut has_real) = (Some(offers).filter(|offers| !offers.is_empty()), false);
+    let (mut offers, mut has_real) = (Some(&part.offers).filter(|offers| !offers.is_empty()), false);
     for list in ["containers", "initContainers"] {
         for container in spec.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
             if inventory.is_real(container["image"].as_str().unwrap_or_default()) {
                 container["imagePullPolicy"] = "Never".into();
                 has_real = true;
-            } else if list == "initContainers" && container["restartPolicy"] != "Always" {
+            } else if (part.succeeds || list == "initContainers") && container["restartPolicy"] != "Always" {
                 *container = stand_in(container, brief, Some(&["succeed"]));
             } else if let Some(offers) = offers.take_if(|_| list == "containers") {
                 *container = stand_in(container, brief, Some(&["advertise", &json!(offers).to_string()]));
@@ -79,7 +88,11 @@ mod tests {
         };
         let brief = Brief::new(&NodePlan::default(), &inventory, "pause", &crate::agent::Launcher::default());
         let mut pod = yaml(POD);
-        substitute(&mut pod, &brief, &[Offer::new("a.io/b", "d{index}", "n", 1, None)]);
+        substitute(
+            &mut pod,
+            &brief,
+            &Part { offers: vec![Offer::new("a.io/b", "d{index}", "n", 1, None)], succeeds: false },
+        );
         pod["spec"].take()
     }
 

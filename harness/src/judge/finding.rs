@@ -18,9 +18,18 @@ pub struct Failure {
 }
 
 impl Failure {
-    /// Whether it is about what an `expect` observed, rather than about another step.
-    pub fn is_check(&self) -> bool {
-        !["apply", "node", "delete", "refreshDevices", "run", "reproduces"].contains(&self.check)
+    /// Whether a picture of the placements would help with it.
+    pub fn is_about_placement(&self) -> bool {
+        let elsewhere = [
+            Reason::ApplyRejected,
+            Reason::ScriptFailed,
+            Reason::DroppedValue,
+            Reason::PrunedField,
+            Reason::LabelMissing,
+            Reason::LabelDiffers,
+            Reason::LabelPresent,
+        ];
+        self.findings.iter().any(|finding| !elsewhere.contains(&finding.reason))
     }
 
     pub fn of_step(keyword: &'static str, location: &str, findings: Vec<Finding>) -> Self {

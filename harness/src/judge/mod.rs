@@ -9,9 +9,11 @@ mod placement;
 mod reproduces;
 #[cfg(test)]
 mod tests;
+mod values;
 
 pub use finding::{Failure, Finding};
 pub use picture::{Cell, Picture};
+pub use placement::why_unplaced;
 pub use reproduces::unreproduced;
 
 use crate::observe::{Observation, Unmatched};
@@ -43,6 +45,7 @@ fn findings(observation: &Observation, rule: &Rule) -> Result<Vec<Finding>, Vec<
             advertisers::single(observation, resource, nodes, by.as_ref())
         }
         Rule::Allocates { resource, nodes } => advertisers::allocates(observation, resource, nodes),
+        Rule::ValuesConsumed { except } => Ok(values::consumed(observation, except)),
         Rule::NodeLabel { nodes, rule } => nodes::label(observation, nodes, rule),
     }
 }

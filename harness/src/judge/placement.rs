@@ -6,7 +6,7 @@ use super::Finding;
 use super::causes::Subject;
 use crate::kubernetes::objects::{Kind, Node};
 use crate::kubernetes::pod::Pod;
-use crate::observe::{Observation, Unmatched};
+use crate::observe::{Observation, Unmatched, Workload};
 use crate::plan::{NodeItem, NodeSet, Reason, Set, WorkloadItem, WorkloadSet};
 use crate::text::{counted, joined};
 
@@ -41,10 +41,19 @@ pub fn everything_scheduled(
     let anything = "*/*".parse().map(WorkloadItem::Name);
     let workloads = Set { of: anything.into_iter().collect(), except: except.to_vec() };
     for_each(observation, &workloads, &Set::of(NodeItem::Name("all".into())), |subject, nodes| {
-        let allowed: Vec<&Node> =
-            nodes.iter().copied().filter(|node| subject.rules.allows(node) || subject.is_on(node)).collect();
-        subject.scheduled(&if allowed.is_empty() { subject.nearest(nodes) } else { allowed }, false, false)
+        subject.scheduled_anywhere(nodes)
     })
+}
+
+/// Why a workload lacks pods that it wants.
+pub fn why_unplaced(observation: &Observation, workload: &Workload) -> Vec<Finding> {
+    let (neighbours, nodes): (_, Vec<&Node>) =
+        (observation.objects.pods_by_node(), observation.objects.nodes.values().map(|node| &**node).collect());
+    Subject::new(observation, workload, &neighbours)
+        .scheduled_anywhere(&nodes)
+        .into_iter()
+        .map(|finding| finding.of(&workload.id))
+        .collect()
 }
 
 impl Subject<'_> {
@@ -77,6 +86,12 @@ impl Subject<'_> {
 
     pub fn not_scheduled(&self, nodes: &[&Node], because: Option<Reason>) -> Vec<Finding> {
         nodes.iter().filter_map(|node| self.not_kept_from(node, because)).collect()
+    }
+
+    fn scheduled_anywhere(&self, nodes: &[&Node]) -> Vec<Finding> {
+        let allowed: Vec<&Node> =
+            nodes.iter().copied().filter(|node| self.rules.allows(node) || self.is_on(node)).collect();
+        self.scheduled(&if allowed.is_empty() { self.nearest(nodes) } else { allowed }, false, false)
     }
 
     fn not_kept_from(&self, node: &Node, because: Option<Reason>) -> Option<Finding> {

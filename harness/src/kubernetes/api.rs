@@ -105,6 +105,19 @@ impl Api {
         self.send(Method::POST, path, "json", Some(object)).await
     }
 
+    pub async fn replace(&self, path: &str, object: &Value) -> ApiResult<Reply> {
+        self.send(Method::PUT, path, "json", Some(object)).await
+    }
+
+    /// What the server warns of when it reads an object, whether or not it would then create it.
+    pub async fn warnings_about(&self, collection: &str, object: &Value) -> ApiResult<Vec<String>> {
+        let request = Request::post(format!("{collection}?dryRun=All&fieldValidation=Warn"))
+            .header(header::CONTENT_TYPE, "application/json");
+        let request =
+            request.body(object.to_string().into_bytes().into()).map_err(|error| broken(collection, &error))?;
+        Ok(self.forward(request).await?.headers().get_all(header::WARNING).iter().map(warning_text).collect())
+    }
+
     /// A strategic merge patch, so for built-in kinds only.
     pub async fn patch(&self, path: &str, patch: &Value) -> ApiResult<Reply> {
         self.send(Method::PATCH, path, "strategic-merge-patch+json", Some(patch)).await

@@ -139,6 +139,10 @@ pub struct Annotations {
     pub ttl: Option<String>,
     #[serde(rename = "deprecated.daemonset.template.generation")]
     pub template_generation: Option<String>,
+    #[serde(rename = "helm.sh/hook")]
+    pub helm_hook: Option<String>,
+    #[serde(rename = "nvidia.com/last-applied-hash")]
+    pub operand_digest: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -240,6 +244,23 @@ impl Objects {
 
     pub fn is_empty(&self) -> bool {
         self.nodes.is_empty() && self.controllers.is_empty() && self.pods.is_empty()
+    }
+
+    /// Equal for two readings only if nothing was written between them.
+    pub fn revisions(&self) -> impl Iterator<Item = u64> {
+        let (nodes, pods) =
+            (self.nodes.values().map(|node| &node.metadata), self.pods.values().map(|pod| &pod.metadata));
+        nodes.chain(pods).chain(self.controllers.values().map(|controller| &controller.metadata)).map(Meta::revision)
+    }
+
+    /// Whether Helm waits for this pod to end.
+    pub fn is_a_hook(&self, pod: &Pod) -> bool {
+        let job = pod
+            .metadata
+            .controller()
+            .map(|owner| self.controllers.get(&owner.uid).filter(|owner| owner.kind == Kind::Job));
+        job.map_or(Some(&pod.metadata), |job| job.map(|job| &job.metadata))
+            .is_some_and(|meta| meta.annotations.helm_hook.is_some())
     }
 
     /// The pods that have not ended, by the node that they are bound to.

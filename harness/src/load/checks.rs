@@ -10,8 +10,16 @@ const DEFAULT_RESOURCE: &str = "nvidia.com/gpu";
 
 const CHECK: Shape = Shape {
     name: "a check",
-    keys: &["scheduled", "notScheduled", "everythingScheduled", "singleAdvertiser", "allocates", "nodeLabel"],
-    unbuilt: &["nodeCount", "valuesConsumed", "rolledOut", "undisturbed", "match", "each"],
+    keys: &[
+        "scheduled",
+        "notScheduled",
+        "everythingScheduled",
+        "singleAdvertiser",
+        "allocates",
+        "nodeLabel",
+        "valuesConsumed",
+    ],
+    unbuilt: &["nodeCount", "rolledOut", "undisturbed", "match", "each"],
 };
 
 type ReadRule = fn(&mut Reader, &Node) -> Option<Rule>;
@@ -24,6 +32,7 @@ pub fn read(reader: &mut Reader, node: &Node) -> Option<Check> {
         "everythingScheduled" => (&["except", "name", "remediation"], everything_scheduled),
         "singleAdvertiser" => (&["resource", "nodes", "by", "name", "remediation"], single_advertiser),
         "allocates" => (&["resource", "nodes", "name", "remediation"], allocates),
+        "valuesConsumed" => (&["except", "name", "remediation"], values_consumed),
         _ => (&["nodes", "rule", "name", "remediation"], node_label),
     };
     reader.map(fields, &Shape { name: "this check", keys, unbuilt: &["when"] })?;
@@ -52,6 +61,12 @@ fn not_scheduled(reader: &mut Reader, fields: &Node) -> Option<Rule> {
 
 fn everything_scheduled(reader: &mut Reader, fields: &Node) -> Option<Rule> {
     Some(Rule::EverythingScheduled { except: reader.each(fields.get("except"), sets::workload_item) })
+}
+
+fn values_consumed(reader: &mut Reader, fields: &Node) -> Option<Rule> {
+    Some(Rule::ValuesConsumed {
+        except: reader.each(fields.get("except"), |reader, path| reader.text(path).map(String::from)),
+    })
 }
 
 fn single_advertiser(reader: &mut Reader, fields: &Node) -> Option<Rule> {

@@ -13,13 +13,13 @@ use crate::plan::{ApiServerPlan, ClusterPlan, NodePlan, Vendor};
 use crate::text::one_of;
 use crate::tools;
 
-const MAX_NODES: u32 = 5000;
-const MAX_DEVICES: u32 = 1024;
+pub const MAX_NODES: u32 = 5000;
+pub const MAX_DEVICES: u32 = 1024;
 
 const CLUSTER: Shape =
-    Shape { name: "a cluster", keys: &["nodes", "kubernetes", "profile", "admission"], unbuilt: &["from"] };
+    Shape { name: "a cluster", keys: &["nodes", "kubernetes", "profile", "admission", "from"], unbuilt: &[] };
 const CLUSTER_FILE: Shape = Shape {
-    keys: &["nodes", "kubernetes", "profile", "admission", "apiVersion", "kind", "name", "description"],
+    keys: &["nodes", "kubernetes", "profile", "admission", "from", "apiVersion", "kind", "name", "description"],
     ..CLUSTER
 };
 const GROUP: Shape = Shape {
@@ -52,14 +52,14 @@ const TAINT: Shape = Shape { name: "a taint", keys: &["key", "value", "effect", 
 
 pub fn read(reader: &mut Reader, node: &Node, home: &Path) -> Option<ClusterPlan> {
     let Some(path) = node.text() else {
-        return fields(reader, node, &CLUSTER);
+        return fields(reader, node, &CLUSTER, home);
     };
     let documents = reader.file(&home.join(path), Some(node))?;
     let is_cluster = |document: &&Node| document.text_of("kind") == Some("Cluster");
     match documents.iter().filter(is_cluster).collect::<Vec<_>>()[..] {
         [cluster] if cluster.text_of("apiVersion") == Some(API_VERSION) => {
             reader.refuse_duplicate_keys(cluster);
-            return fields(reader, cluster, &CLUSTER_FILE);
+            return fields(reader, cluster, &CLUSTER_FILE, &cluster.span.source.folder);
         }
         [cluster] if cluster.text_of("apiVersion").is_some_and(|version| version.starts_with("kind.x-k8s.io/")) => {
             return super::kind_config::read(reader, cluster);
@@ -68,31 +68,37 @@ pub fn read(reader: &mut Reader, node: &Node, home: &Path) -> Option<ClusterPlan
             .iter()
             .any(|document| matches!(document.text_of("kind"), Some("Node" | "NodeList" | "List"))) =>
         {
-            reader.refuse_unbuilt(node, "a dump of Nodes as `cluster`");
+            return Some(ClusterPlan { nodes: super::node_dump::read(reader, node, &documents)?, ..ClusterPlan::default() });
         }
         _ => reader.refuse(
             node,
-            format!("{path} must hold one document with `apiVersion: {API_VERSION}` and `kind: Cluster`"),
+            format!("{path} must hold a kind config, a dump of Nodes, or one document with `apiVersion: {API_VERSION}` and `kind: Cluster`"),
         ),
     }
     None
 }
 
-fn fields(reader: &mut Reader, cluster: &Node, shape: &Shape) -> Option<ClusterPlan> {
+fn fields(reader: &mut Reader, cluster: &Node, shape: &Shape, home: &Path) -> Option<ClusterPlan> {
     reader.map(cluster, shape)?;
     if let Some(profile) = cluster.get("profile").filter(|profile| profile.text() != Some("plain")) {
         reader.refuse_unbuilt(profile, &format!("the `profile` {}", profile.text().unwrap_or_default()));
     }
     let kubernetes = cluster.get("kubernetes").and_then(|node| version(reader, node));
-    if cluster.get("from").is_some() {
-        return None;
+    let api_server = cluster.get("admission").and_then(|node| admission(reader, node)).unwrap_or_default();
+    if let Some(dump) = cluster.get("from") {
+        cluster
+            .get("nodes")
+            .into_iter()
+            .for_each(|groups| reader.refuse(groups, "a cluster has either `nodes` or `from`"));
+        let path = home.join(reader.text(dump)?);
+        let documents = reader.file(&path, Some(dump))?;
+        return Some(ClusterPlan { kubernetes, nodes: super::node_dump::read(reader, dump, &documents)?, api_server });
     }
     let groups = reader.required(cluster, "nodes")?;
     let nodes = nodes(reader, groups, &mut HashSet::new());
     if groups.items().iter().all(|group| group.text_of("count") == Some("0")) {
         reader.refuse(groups, "a cluster needs at least one node");
     }
-    let api_server = cluster.get("admission").and_then(|node| admission(reader, node)).unwrap_or_default();
     Some(ClusterPlan { kubernetes, nodes, api_server })
 }
 

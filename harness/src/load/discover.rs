@@ -59,7 +59,7 @@ pub fn yaml_files(folder: &Path, skip: fn(&Path) -> bool) -> Result<Vec<PathBuf>
     Ok(files)
 }
 
-fn is_yaml(path: &Path) -> bool {
+pub fn is_yaml(path: &Path) -> bool {
     path.extension()
         .is_some_and(|ending| ["yaml", "yml", "json"].iter().any(|known| ending.eq_ignore_ascii_case(known)))
 }

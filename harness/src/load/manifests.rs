@@ -10,56 +10,100 @@ use super::scenario::Folders;
 use super::yaml::Node;
 use crate::kubernetes::labels::validate_namespace;
 use crate::kubernetes::manifest::Manifest;
-use crate::plan::Manifests;
+use crate::plan::{Manifests, Replacements};
 
 pub fn read(reader: &mut Reader, fields: &Node, folders: &Folders) -> Manifests {
     let namespace = fields.get("namespace").and_then(|node| reader.valid(node, validate_namespace));
-    let mut manifests = Manifests { namespace, ..Manifests::default() };
+    let placeholders = reader.entries(fields.get("replace"));
+    let is_not_empty = |text: &str| (!text.is_empty()).then_some(()).ok_or("the text to replace is empty".to_owned());
+    let pairs = placeholders
+        .iter()
+        .filter_map(|(from, to)| Some((reader.valid(from, is_not_empty)?, reader.text(to)?.to_owned())));
+    let mut manifests =
+        Manifests { namespace, replacements: Replacements::new(pairs.collect()), ..Manifests::default() };
     for mention in fields.get("files").map_or(&[][..], Node::items) {
         let Some(pattern) = reader.text(mention) else { continue };
         if Path::new(pattern).starts_with(folders.scratch) {
             manifests.generated.push(pattern.into());
         } else {
-            manifests.objects.extend(in_files(reader, folders.home, pattern, Some(mention)));
+            manifests.objects.extend(in_files(
+                reader,
+                folders.home,
+                pattern,
+                Some(mention),
+                &mut manifests.replacements,
+            ));
         }
     }
     for object in fields.get("objects").map_or(&[][..], Node::items) {
         collect(reader, object, None, &mut manifests.objects);
     }
+    manifests.kustomizations =
+        reader.each(fields.get("kustomize"), |reader, node| kustomization(reader, node, folders));
+    if manifests.generated.is_empty() && manifests.kustomizations.is_empty() {
+        for (from, _) in placeholders
+            .iter()
+            .filter(|(from, _)| manifests.replacements.unmatched().iter().any(|own| from.text() == Some(own)))
+        {
+            reader.refuse(from, format!("none of the files holds `{}`", from.text().unwrap_or_default()));
+        }
+    }
     manifests
 }
 
-/// Reads the files that an earlier step has written to the scratch folder.
-pub fn read_generated(patterns: &[String]) -> Result<Vec<Arc<Manifest>>, Vec<Problem>> {
-    let mut reader = Reader::default();
-    let objects = patterns.iter().flat_map(|pattern| in_files(&mut reader, Path::new(""), pattern, None)).collect();
+fn kustomization(reader: &mut Reader, node: &Node, folders: &Folders) -> Option<PathBuf> {
+    const NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
+    let mut folder = std::path::absolute(folders.home.join(reader.text(node)?).join(".")).ok()?;
+    if NAMES.iter().any(|name| folder.ends_with(name)) {
+        folder.pop();
+    }
+    let is_one = folder.starts_with(folders.scratch) || NAMES.iter().any(|name| folder.join(name).is_file());
+    reader.accept(
+        node,
+        is_one
+            .then_some(folder)
+            .ok_or(format!("there is no kustomization.yaml in {}", node.text().unwrap_or_default())),
+    )
+}
+
+/// Reads the files that an earlier step has written to the scratch folder, and those in `built`.
+pub fn read_generated(manifests: &Manifests, built: &[String]) -> Result<Vec<Arc<Manifest>>, Vec<Problem>> {
+    let (mut reader, mut replacements) = (Reader::default(), manifests.replacements.clone());
+    let objects = manifests
+        .generated
+        .iter()
+        .chain(built)
+        .flat_map(|pattern| in_files(&mut reader, Path::new(""), pattern, None, &mut replacements))
+        .collect();
+    replacements
+        .unmatched()
+        .iter()
+        .for_each(|from| reader.report(Problem::new(format!("none of the files holds `{from}`"))));
     reader.finish(objects)
 }
 
-fn in_files(reader: &mut Reader, home: &Path, pattern: &str, mention: Option<&Node>) -> Vec<Arc<Manifest>> {
+pub fn in_files(
+    reader: &mut Reader,
+    home: &Path,
+    pattern: &str,
+    mention: Option<&Node>,
+    replacements: &mut Replacements,
+) -> Vec<Arc<Manifest>> {
     let problem = |message| Problem { message, span: mention.map(|node| node.span.clone()) };
-    let files = match files(home, pattern) {
-        Ok(files) => files,
-        Err(message) => {
-            reader.report(problem(message));
-            return vec![];
-        }
-    };
+    let Ok(files) = files(home, pattern).map_err(|message| reader.report(problem(message))) else { return vec![] };
     let (mut objects, mut is_blank) = (vec![], true);
     for file in files {
-        if !reader.manifests.contains_key(&file) {
-            let documents = reader.file(&file, mention);
-            let mut own = vec![];
-            for document in documents.iter().flatten() {
-                collect(reader, document, None, &mut own);
-            }
-            is_blank &= documents.is_some_and(|documents| documents.is_empty());
-            if own.is_empty() {
-                continue;
-            }
-            reader.manifests.insert(file.clone(), own);
+        if let Some(known) = reader.manifests.get(&file).filter(|_| replacements.is_empty()) {
+            objects.extend(known.iter().cloned());
+            continue;
         }
-        objects.extend(reader.manifests[&file].iter().cloned());
+        let (documents, mut own) = (reader.edited_file(&file, mention, replacements), vec![]);
+        documents.iter().flatten().for_each(|document| collect(reader, document, None, &mut own));
+        is_blank &= documents.is_some_and(|documents| documents.is_empty());
+        if replacements.is_empty() && !own.is_empty() {
+            reader.manifests.insert(file, own.clone());
+        }
+        objects.extend(own);
     }
     if objects.is_empty() && (is_blank || !reader.has_problems()) {
         reader.report(problem(format!("`{pattern}` holds no objects")));

@@ -1,10 +1,15 @@
 //! Files to a validated plan. Every problem is found here, before any cluster starts.
 
+mod bundle;
 mod checks;
 mod cluster;
+mod controller;
 mod discover;
+mod helm;
 mod kind_config;
 mod manifests;
+mod node_dump;
+mod operator;
 mod problem;
 mod reader;
 mod scenario;
@@ -18,6 +23,8 @@ mod yaml;
 use std::collections::HashMap;
 use std::path::PathBuf;
 
+pub use bundle::read_generated_bundle;
+pub use helm::read_generated_values;
 pub use manifests::read_generated;
 pub use problem::Problem;
 
@@ -56,6 +63,12 @@ pub fn cases(request: &Request) -> Result<Vec<Case>, Vec<Problem>> {
         cases.extend(variants);
     }
     reader.finish(cases)
+}
+
+/// The documents of a text that a tool printed, as kubectl would read them; none if it is not YAML.
+pub fn json_documents(text: &str) -> Vec<serde_json::Value> {
+    let documents = yaml::documents(&yaml::Source::new("", "", text)).unwrap_or_default();
+    documents.iter().filter_map(|document| document.to_json().ok()).collect()
 }
 
 /// The only case of a scenario that is written out in a test, without its header.

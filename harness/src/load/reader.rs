@@ -9,6 +9,7 @@ use std::sync::Arc;
 use super::problem::Problem;
 use super::yaml::{self, Node, Source};
 use crate::kubernetes::manifest::Manifest;
+use crate::plan::Replacements;
 use crate::text::one_of;
 
 /// The keys that a map may have.
@@ -68,8 +69,24 @@ impl Reader {
 
     /// The documents of a file. `mention` is where the user named it.
     pub fn file(&mut self, path: &Path, mention: Option<&Node>) -> Option<Vec<Node>> {
+        self.edited_file(path, mention, &mut Replacements::default())
+    }
+
+    pub fn edited_file(
+        &mut self,
+        path: &Path,
+        mention: Option<&Node>,
+        replacements: &mut Replacements,
+    ) -> Option<Vec<Node>> {
         let unreadable = |message| Problem { message, span: mention.map(|node| node.span.clone()) };
-        let documents = Source::read(path).map_err(unreadable).and_then(|source| yaml::documents(&source));
+        let edited = |source: Arc<Source>| {
+            if replacements.is_empty() {
+                source
+            } else {
+                Source::new(&source.name, &source.folder, replacements.apply(&source.text))
+            }
+        };
+        let documents = Source::read(path).map(edited).map_err(unreadable).and_then(|source| yaml::documents(&source));
         documents.map_err(|problem| self.report(problem)).ok()
     }
 
@@ -150,6 +167,14 @@ impl Reader {
             node,
             number.ok_or_else(|| format!("expected a whole number from {} to {}", range.start(), range.end())),
         )
+    }
+
+    pub fn duration(&mut self, node: &Node) -> Option<std::time::Duration> {
+        let text = self.text(node)?;
+        let duration = humantime::parse_duration(text)
+            .ok()
+            .filter(|duration| !duration.is_zero() && duration.as_secs() <= 24 * 3600);
+        self.accept(node, duration.ok_or_else(|| format!("`{text}` is not a duration up to 24h, such as 30s or 2m")))
     }
 
     pub fn flag(&mut self, map: &Node, key: &str) -> Option<bool> {

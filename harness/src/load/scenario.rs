@@ -13,7 +13,6 @@ use crate::plan::{Action, Case, Expected, StandIn, StandInTarget};
 use crate::workspace;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
-const MAX_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 
 const SCENARIO: Shape = Shape {
     name: "a scenario",
@@ -103,7 +102,7 @@ fn case(reader: &mut Reader, scenario: &Node, variant: Option<&Node>, vars: &Var
         tags: reader.each(scenario.get("tags"), |reader, tag| reader.text(tag).map(String::from)),
         requires_kubelet: !reader.each(scenario.get("requires"), requirement).is_empty() || uses_kubelet,
         real_images,
-        timeout: scenario.get("timeout").and_then(|node| timeout(reader, node)).unwrap_or(DEFAULT_TIMEOUT),
+        timeout: scenario.get("timeout").and_then(|node| reader.duration(node)).unwrap_or(DEFAULT_TIMEOUT),
         stand_ins: reader.each(scenario.get("standIns"), stand_in),
         reproduces: reader.each(reproduces, expected),
         steps,
@@ -132,12 +131,6 @@ fn requirement(reader: &mut Reader, node: &Node) -> Option<String> {
         "kubelet" => Ok(()),
         _ => Err(format!("unknown requirement `{name}`; the only one is `kubelet`")),
     })
-}
-
-fn timeout(reader: &mut Reader, node: &Node) -> Option<Duration> {
-    let text = reader.text(node)?;
-    let timeout = humantime::parse_duration(text).ok().filter(|timeout| !timeout.is_zero() && *timeout <= MAX_TIMEOUT);
-    reader.accept(node, timeout.ok_or_else(|| format!("`{text}` is not a duration up to 24h, such as 30s or 2m")))
 }
 
 fn expected(reader: &mut Reader, node: &Node) -> Option<Expected> {

@@ -5,16 +5,27 @@ use std::collections::HashSet;
 use super::reader::{Reader, Shape};
 use super::scenario::Folders;
 use super::yaml::Node;
-use super::{checks, cluster, manifests, sets};
-use crate::plan::{Action, ClusterPlan, Deletion, NodeEdit, Step};
+use super::{bundle, checks, cluster, controller, helm, manifests, operator, sets};
+use crate::plan::{Action, ClusterPlan, Deletion, NodeEdit, Rule, Step};
 
 const STEP: Shape = Shape {
     name: "a step",
-    keys: &["apply", "node", "delete", "refreshDevices", "run", "expect"],
-    unbuilt: &["helm", "bundle", "gpuOperator", "controller", "chainsaw", "include", "when"],
+    keys: &[
+        "apply",
+        "helm",
+        "bundle",
+        "gpuOperator",
+        "controller",
+        "node",
+        "delete",
+        "refreshDevices",
+        "run",
+        "expect",
+    ],
+    unbuilt: &["chainsaw", "include", "when"],
 };
 const APPLY: Shape =
-    Shape { name: "`apply`", keys: &["files", "objects", "namespace"], unbuilt: &["kustomize", "replace"] };
+    Shape { name: "`apply`", keys: &["files", "objects", "kustomize", "namespace", "replace"], unbuilt: &[] };
 const DELETE: Shape = Shape { name: "`delete`", keys: &["workloads", "podsOf", "files", "namespace"], unbuilt: &[] };
 const NODE: Shape =
     Shape { name: "`node`", keys: &["nodes", "label", "taint", "cordon", "remove", "add"], unbuilt: &[] };
@@ -22,16 +33,34 @@ const NODE: Shape =
 pub fn read(reader: &mut Reader, scenario: &Node, folders: &Folders, cluster: &ClusterPlan) -> Vec<Step> {
     let field = reader.required(scenario, "steps");
     let mut node_names: HashSet<String> = cluster.nodes.iter().map(|node| node.name.clone()).collect();
+    let (mut earlier, mut policy_seekers) = (vec![], vec![]);
     let steps = reader.each(field, |reader, node| {
         let (key, fields) = reader.choice(node, &STEP)?;
         let action = match key.text()? {
             "apply" => apply(reader, fields, folders)?,
+            "helm" => Action::Helm(helm::read(reader, fields, folders)?),
+            "bundle" => bundle::read(reader, fields, folders)?,
+            "gpuOperator" => Action::GpuOperator(operator::read(reader, fields, folders.home, cluster, &earlier)?),
+            "controller" => Action::Controller(controller::read(reader, fields, folders.home)?),
             "node" => node_step(reader, fields, &mut node_names)?,
             "delete" => delete(reader, fields, folders)?,
             "refreshDevices" => refresh_devices(reader, fields)?,
             "run" => run(reader, fields, folders)?,
             _ => expect(reader, fields),
         };
+        match &action {
+            Action::GpuOperator(plan) if plan.policy.is_none() => policy_seekers.push(key),
+            Action::Expect(checks)
+                if checks.iter().any(|check| matches!(check.rule, Rule::ValuesConsumed { .. }))
+                    && !reader.has_problems()
+                    && !earlier.iter().any(sends_objects) =>
+            {
+                reader
+                    .refuse(key, "`valuesConsumed` has nothing to check: no earlier step installs or applies anything");
+            }
+            _ => {}
+        }
+        earlier.push(action.clone());
         Some(Step { action, location: key.span.location() })
     });
     if let Some(field) = field.filter(|field| field.items().len() == steps.len())
@@ -39,12 +68,25 @@ pub fn read(reader: &mut Reader, scenario: &Node, folders: &Folders, cluster: &C
     {
         reader.refuse(field, "the scenario has no check, so it could never fail; add an `expect` step");
     }
+    let may_make_a_policy = |action: &Action| {
+        !matches!(action, Action::GpuOperator(_))
+            && (sends_objects(action) || matches!(action, Action::Run { .. } | Action::Controller(_)))
+    };
+    if let Some(key) =
+        policy_seekers.first().filter(|_| !reader.has_problems() && !earlier.iter().any(may_make_a_policy))
+    {
+        reader.refuse(key, "`clusterPolicy` is missing, and no step installs one");
+    }
     steps
+}
+
+fn sends_objects(action: &Action) -> bool {
+    ["apply", "helm", "bundle", "gpuOperator"].contains(&action.keyword())
 }
 
 fn apply(reader: &mut Reader, fields: &Node, folders: &Folders) -> Option<Action> {
     reader.map(fields, &APPLY)?;
-    needs_one_of(reader, fields, &APPLY, &["files", "objects"]);
+    needs_one_of(reader, fields, &APPLY, &["files", "objects", "kustomize"]);
     Some(Action::Apply(manifests::read(reader, fields, folders)))
 }
 

@@ -198,3 +198,66 @@ nodes:
     let admission = "kubeadmConfigPatches: ['{kind: ClusterConfiguration, apiServer: {extraArgs: {disable-admission-plugins: Priority}}}']";
     assert!(nodes(admission).unwrap_err()[0].contains("`disable-admission-plugins`"));
 }
+
+#[test]
+fn helm_and_operator_steps_say_what_is_available() {
+    let problem = |step: &str| {
+        let scenario = format!("{HEADER}{CLUSTER}steps: [{step}, {{expect: {{allocates: {{}}}}}}]");
+        let files = [
+            ("s.yaml", scenario.as_bytes()),
+            ("operator/Chart.yaml", b"{name: gpu-operator, version: v26.3.3}"),
+            ("map.yaml", CONFIG_MAP.as_bytes()),
+        ];
+        load_files(&files, &[]).err().unwrap_or_default().concat()
+    };
+    for (step, wanted) in [
+        ("{helm: {chart: opertor}}", "that folder has operator"),
+        ("{helm: {chart: operator, values: gone.yaml}}", "that folder has map.yaml"),
+        ("{bundle: operator}", "is not a bundle"),
+        ("{gpuOperator: {version: v24.9.0, clusterPolicy: {}}}", "tables for v25.10.1, v26.3.3, v26.7.0"),
+        ("{gpuOperator: {clusterPolicy: {}}}", "`version` is needed"),
+        ("{gpuOperator: {version: v26.3.3}}", "no step installs one"),
+        ("{helm: {chart: operator}}, {gpuOperator: {version: v26.7.0}}", "the installed chart is v26.3.3"),
+        ("{gpuOperator: {version: v26.3.3, clusterPolicy: map.yaml}}", "it holds: ConfigMap"),
+        ("{gpuOperator: {version: v26.3.3, clusterPolicy: {devicePlugn: {}}}}", "did you mean `devicePlugin`?"),
+        ("{gpuOperator: {version: v26.3.3, clusterPolicy: {driver: {useNvidiaDriverCRD: true}}}}", "NVIDIADriver"),
+        ("{apply: {files: map.yaml, replace: {ConfigMap: Secret, ABSENT: x}}}", "none of the files holds `ABSENT`"),
+        ("{expect: {valuesConsumed: {}}}", "nothing to check"),
+    ] {
+        assert!(problem(step).contains(wanted), "{step} gave {}", problem(step));
+    }
+    assert_eq!(
+        problem(
+            "{helm: {chart: operator}}, {gpuOperator: {clusterPolicy: {operator: {use_ocp_driver_toolkit: true}}}}"
+        ),
+        ""
+    );
+}
+
+#[test]
+fn a_dumped_node_keeps_its_taints_and_room_but_not_its_gpu_resource() {
+    let nodes = |dump: &str| {
+        let scenario = format!("{HEADER}cluster: dump.txt\n{STEPS}");
+        load_files(&[("s.yaml", scenario.as_bytes()), ("dump.txt", dump.as_bytes())], &[])
+            .map(|mut cases| cases.remove(0).cluster.nodes)
+    };
+    let dump = "kind: List\nitems:
+- {kind: Pod, metadata: {name: p}}
+- kind: Node
+  metadata: {name: a}
+  spec: {unschedulable: true, taints: [{key: node.kubernetes.io/not-ready, effect: NoExecute, timeAdded: '2026-01-01T00:00:00Z'}]}
+  status: {allocatable: {cpu: 3920m, amd.com/gpu: '8', example.com/nic: '2'}}
+- {kind: Node, metadata: {name: b, labels: {cloud.google.com/gke-accelerator: l4}}}
+- {kind: Node, metadata: {name: c}}";
+    let [a, b, c] = &nodes(dump).unwrap()[..] else { panic!() };
+    assert_eq!(
+        (a.cpu.to_string(), a.taints[0].to_string(), a.is_cordoned),
+        ("3920m".into(), "node.kubernetes.io/not-ready:NoExecute".into(), true)
+    );
+    assert_eq!(
+        (a.other_room.keys().collect::<Vec<_>>(), a.vendor.name()),
+        (vec![&"example.com/nic".to_owned()], "amd")
+    );
+    assert_eq!([a.gpus, b.gpus, c.gpus], [8, 1, 0]);
+    assert!(nodes(&format!("metadata: {{continue: more}}\n{dump}")).unwrap_err()[0].contains("cut short"));
+}

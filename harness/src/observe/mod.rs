@@ -6,6 +6,7 @@ mod progress;
 mod select;
 #[cfg(test)]
 pub mod sketch;
+mod values;
 mod workload;
 
 use std::collections::BTreeMap;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 
 pub use advertisers::{Advertisement, Plugins, catalogue_resources, device_id_style};
 pub use select::Unmatched;
+pub use values::{DroppedValue, PrunedField};
 pub use workload::Workload;
 
 use crate::kubernetes::objects::Objects;
@@ -29,6 +31,9 @@ pub struct Observation {
     pub workloads: Vec<Workload>,
     /// How the probes of `allocates` checks fared, by resource and node.
     pub allocations: BTreeMap<(String, String), Allocation>,
+    /// These two are gathered only for a `valuesConsumed` check.
+    pub dropped_values: Vec<DroppedValue>,
+    pub pruned_fields: Vec<PrunedField>,
     /// What real kubelets show of their plugins, by node and resource.
     pub kubelets: BTreeMap<String, BTreeMap<String, KubeletView>>,
 }

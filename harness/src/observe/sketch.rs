@@ -17,15 +17,6 @@ pub fn yaml(text: &str) -> Value {
     serde_saphyr::from_str(text).unwrap()
 }
 
-/// Lays `patch` over `base`, as a merge patch does.
-fn merged(mut base: Value, patch: &Value) -> Value {
-    let Some(fields) = patch.as_object().filter(|_| base.is_object()) else { return patch.clone() };
-    for (name, value) in fields {
-        base[name] = merged(base[name].take(), value);
-    }
-    base
-}
-
 impl Sketch {
     /// The nodes and stand-ins of a case, and no workloads.
     pub fn of(case: &Case) -> Self {
@@ -70,9 +61,11 @@ impl Sketch {
                 }
             };
             let owner = json!({"apiVersion": kind.api_version(), "kind": kind.name(), "uid": name, "controller": true});
+            let mut pod = yaml(template);
+            crate::json::merge(&mut pod, &spec);
             let own = format!("{name}-{index}");
             let metadata = json!({"name": own, "uid": own, "namespace": "default", "ownerReferences": [owner]});
-            self.add(Kind::Pod, json!({"metadata": metadata, "spec": merged(yaml(template), &spec), "status": status}));
+            self.add(Kind::Pod, json!({"metadata": metadata, "spec": pod, "status": status}));
         }
         self
     }

@@ -23,6 +23,7 @@ pub enum Rule {
     SingleAdvertiser { resource: String, nodes: NodeSet, by: Option<Advertiser> },
     Allocates { resource: String, nodes: NodeSet },
     NodeLabel { nodes: NodeSet, rule: LabelRule },
+    ValuesConsumed { except: Vec<String> },
 }
 
 impl Rule {
@@ -35,6 +36,7 @@ impl Rule {
             Self::SingleAdvertiser { .. } => "singleAdvertiser",
             Self::Allocates { .. } => "allocates",
             Self::NodeLabel { .. } => "nodeLabel",
+            Self::ValuesConsumed { .. } => "valuesConsumed",
         }
     }
 }
@@ -50,7 +52,7 @@ impl fmt::Display for Rule {
                 write!(f, ": {resource} on {nodes}")
             }
             Self::NodeLabel { nodes, rule } => write!(f, ": {rule} on {nodes}"),
-            Self::EverythingScheduled { .. } => Ok(()),
+            Self::EverythingScheduled { .. } | Self::ValuesConsumed { .. } => Ok(()),
         }
     }
 }

@@ -42,6 +42,9 @@ pub struct NodePlan {
     pub cpu: Quantity,
     pub memory: Quantity,
     pub pods: u32,
+    /// What a dumped node has besides those, such as huge pages.
+    pub other_room: crate::kubernetes::objects::Resources,
+    pub is_cordoned: bool,
     pub gpus: u32,
     pub vendor: Vendor,
     /// How much of each resource a service on the host advertises.

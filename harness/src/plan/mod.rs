@@ -1,7 +1,9 @@
 //! A validated plan: what loading produces and running consumes. Plain data, with no behaviour.
 
+mod actors;
 mod check;
 mod cluster;
+mod helm;
 mod reason;
 mod sets;
 mod step;
@@ -9,11 +11,13 @@ mod step;
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub use actors::{ControllerPlan, OperatorPlan, Program, SelectorMerge};
 pub use check::{Advertiser, Check, LabelRule, Rule};
 pub use cluster::{ApiServerPlan, ClusterPlan, Inventory, NodePlan, StandIn, StandInTarget, Vendor};
+pub use helm::{Assignment, Chart, HelmPlan, Values, ValuesSource};
 pub use reason::Reason;
 pub use sets::{NodeItem, NodeSet, Set, WorkloadItem, WorkloadName, WorkloadSet};
-pub use step::{Action, Deletion, LabelEdit, Manifests, NodeEdit, Step, TaintEdit};
+pub use step::{Action, Deletion, LabelEdit, Manifests, NodeEdit, Replacements, Step, TaintEdit};
 
 /// One variant of one scenario: the unit that runs on a clean cluster and gets a verdict.
 #[derive(Debug, Clone)]
@@ -39,6 +43,18 @@ pub struct Case {
 }
 
 impl Case {
+    /// Whether a step needs Helm itself.
+    pub fn needs_helm(&self) -> bool {
+        self.steps
+            .iter()
+            .any(|step| matches!(step.action, Action::Helm(_) | Action::Bundle(_) | Action::GeneratedBundle(_)))
+    }
+
+    /// Whether a script may want Helm on its `PATH`.
+    pub fn mentions_helm(&self) -> bool {
+        self.steps.iter().any(|step| matches!(&step.action, Action::Run { script, .. } if script.contains("helm")))
+    }
+
     /// The cluster's nodes, and those that steps add.
     pub fn all_nodes(&self) -> impl Iterator<Item = &NodePlan> {
         let added = self.steps.iter().flat_map(|step| match &step.action {

@@ -29,7 +29,7 @@ reasons! {
     UntoleratedTaint, SelectorMismatch, AffinityMismatch, AdmissionRefused, Unschedulable, NotReady,
     NoPodsWanted, UnexpectedPod, Eligible, OtherReason,
     NoAdvertiser, MultipleAdvertisers, WrongAdvertiser, UnknownAdvertiser, AllocationFailed,
-    LabelMissing, LabelDiffers, LabelPresent,
+    LabelMissing, LabelDiffers, LabelPresent, DroppedValue, PrunedField,
     EmptyNodeSet, NoSuchWorkload, ApplyRejected, ScriptFailed, NotReproduced,
 }
 

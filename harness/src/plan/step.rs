@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use super::{Check, NodePlan, NodeSet, WorkloadSet};
+use super::{Check, ControllerPlan, HelmPlan, NodePlan, NodeSet, OperatorPlan, WorkloadSet};
 use crate::kubernetes::labels::{validate_key, validate_value};
 use crate::kubernetes::manifest::Manifest;
 use crate::kubernetes::taint::{Effect, Taint};
@@ -18,11 +18,22 @@ pub struct Step {
 #[derive(Debug, Clone)]
 pub enum Action {
     Apply(Manifests),
+    /// Applies those of the objects that the cluster takes as yet.
+    TryApply(Manifests),
+    Helm(HelmPlan),
+    Bundle(Vec<Action>),
+    /// A bundle in the scratch folder, which is read when its step comes.
+    GeneratedBundle(PathBuf),
+    GpuOperator(OperatorPlan),
+    Controller(ControllerPlan),
     AddNodes(Vec<NodePlan>),
     EditNodes(NodeEdit),
     Delete(Deletion),
     RefreshDevices(WorkloadSet),
-    Run { script: String, folder: PathBuf },
+    Run {
+        script: String,
+        folder: PathBuf,
+    },
     Expect(Vec<Check>),
 }
 
@@ -30,7 +41,11 @@ impl Action {
     /// The step's key in a scenario.
     pub fn keyword(&self) -> &'static str {
         match self {
-            Self::Apply(_) => "apply",
+            Self::Apply(_) | Self::TryApply(_) => "apply",
+            Self::Helm(_) => "helm",
+            Self::Bundle(_) | Self::GeneratedBundle(_) => "bundle",
+            Self::GpuOperator(_) => "gpuOperator",
+            Self::Controller(_) => "controller",
             Self::AddNodes(_) | Self::EditNodes(_) => "node",
             Self::Delete(_) => "delete",
             Self::RefreshDevices(_) => "refreshDevices",
@@ -46,6 +61,10 @@ pub struct Manifests {
     pub objects: Vec<std::sync::Arc<Manifest>>,
     /// Paths and globs below the scratch folder, which are read when their step comes.
     pub generated: Vec<String>,
+    /// Folders with a kustomization, which are built when their step comes.
+    pub kustomizations: Vec<PathBuf>,
+    /// For the generated files and the kustomizations; `objects` have had theirs.
+    pub replacements: Replacements,
     /// For objects that name none.
     pub namespace: Option<String>,
 }
@@ -107,5 +126,46 @@ impl FromStr for TaintEdit {
                 taint.parse().map(|taint: Taint| Self::Remove { key: taint.key, effect: Some(taint.effect) })
             }
         }
+    }
+}
+
+/// Placeholders in manifests, and what stands for them.
+#[derive(Debug, Clone, Default)]
+pub struct Replacements {
+    /// The longest placeholder comes first, so that one may begin with another.
+    pairs: Vec<(String, String)>,
+    unmatched: Vec<String>,
+}
+
+impl Replacements {
+    pub fn new(mut pairs: Vec<(String, String)>) -> Self {
+        pairs.sort_by_key(|(from, _)| std::cmp::Reverse(from.len()));
+        Self { unmatched: pairs.iter().map(|(from, _)| from.clone()).collect(), pairs }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.pairs.is_empty()
+    }
+
+    /// The placeholders that no text so far has held.
+    pub fn unmatched(&self) -> &[String] {
+        &self.unmatched
+    }
+
+    /// Replaces in one pass, so that no replacement is replaced again.
+    pub fn apply(&mut self, mut text: &str) -> String {
+        let mut result = String::with_capacity(text.len());
+        while let Some(next) = text.chars().next() {
+            let pair = self.pairs.iter().find(|(from, _)| text.starts_with(from.as_str()));
+            match pair {
+                Some((from, to)) => {
+                    result.push_str(to);
+                    self.unmatched.retain(|own| own != from);
+                }
+                None => result.push(next),
+            }
+            text = &text[pair.map_or(next.len_utf8(), |(from, _)| from.len())..];
+        }
+        result
     }
 }

@@ -9,7 +9,7 @@ use super::reset::Baseline;
 use super::{Backend, Order, api_server, nodes};
 use crate::fault::{Context, Fault, Result};
 use crate::observe::Observation;
-use crate::observe::live::{Kubelets, Mirror};
+use crate::observe::live::Mirror;
 use crate::plan::{ApiServerPlan, Case, Inventory, NodePlan};
 use crate::tools::Tools;
 
@@ -135,6 +135,18 @@ impl Cluster {
         self.case_folder().join("kubeconfig")
     }
 
+    pub fn kubeconfig_text(&self) -> &str {
+        &self.access.kubeconfig
+    }
+
+    /// The revision of every object, but for the events and leases that never stop changing.
+    pub async fn revisions(&self) -> Result<std::collections::BTreeMap<String, String>> {
+        let entries = self.access.store.entries(false).await?.into_iter();
+        let is_steady =
+            |key: &str| !["events/", "leases/", "masterleases/"].iter().any(|prefix| key.starts_with(prefix));
+        Ok(entries.filter(|(key, _)| is_steady(key)).map(|(key, entry)| (key, entry.mod_revision)).collect())
+    }
+
     /// The environment in which a program reaches this cluster and no other.
     pub fn environment(&self) -> Result<Vec<(&'static str, OsString)>> {
         Ok(vec![
@@ -173,17 +185,17 @@ impl Cluster {
         }
         Ok(self.access.folder)
     }
-}
 
-impl Kubelets for Cluster {
-    fn unfinished(&self, observation: &Observation) -> Option<String> {
+    /// What the nodes have still to do about an observation.
+    pub fn unfinished(&self, observation: &Observation) -> Option<String> {
         match &self.host {
             Host::Local(_) => local::unfinished(observation),
             Host::Kind(_) => super::kind::unfinished(observation),
         }
     }
 
-    async fn confirm(&self, observation: &mut Observation) -> Result<Option<String>> {
+    /// Checks a settled observation against the kubelets, and adds what they show.
+    pub async fn confirm(&self, observation: &mut Observation) -> Result<Option<String>> {
         match &self.host {
             Host::Local(_) => Ok(None),
             Host::Kind(kind) => kind.confirm(&self.mirror.api, observation).await,

@@ -9,7 +9,7 @@ mod reset;
 mod store;
 
 pub use cluster::Cluster;
-pub use kind::{diagnose_docker, remove_abandoned_containers};
+pub use kind::{Docker, WORKSPACE_LABEL, diagnose_docker, remove_abandoned_containers};
 
 use crate::plan::Case;
 use crate::tools::ToolSource;

@@ -16,6 +16,7 @@ pub async fn create(mirror: &Mirror, nodes: &[NodePlan], own: impl Fn(&NodePlan)
         annotations.insert("node.alpha.kubernetes.io/ttl".into(), "0".into());
         let mut object = own(node);
         object["metadata"] = json!({"name": node.name, "labels": node.labels, "annotations": annotations});
+        object["spec"]["unschedulable"] = node.is_cordoned.into();
         object["spec"]["taints"] = json!(node.taints);
         let reply = mirror.api.create(&Kind::Node.collection(""), &object).await;
         reply.map(drop).map_err(|error| Fault::new(format!("the node {} could not be added: {error}", node.name)))

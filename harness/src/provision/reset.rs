@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::store::{Entry, Store};
 use crate::fault::{Fault, Result};
 use crate::kubernetes::api::if_found;
-use crate::observe::live::{Mirror, scheduler_node_count};
+use crate::observe::live::{Mirror, controller_manager_has_seen_nodes, scheduler_node_count};
 
 /// A reset that takes longer than this is given up for a new cluster.
 pub const LIMIT: Duration = Duration::from_secs(10);
@@ -60,6 +60,8 @@ impl Baseline {
 
     /// `left` holds the keys that the last round found out of place.
     async fn rounds(&mut self, mirror: &Mirror, left: &mut Vec<String>) -> Result<()> {
+        // A script may have frozen it.
+        controller_manager_has_seen_nodes(mirror).await?;
         let mut now = self.store.entries(false).await?;
         let added = self.added(&now);
         refuse_what_lingers(&added)?;

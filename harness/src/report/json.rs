@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::judge::{Failure, Finding};
-use crate::run::{CaseResult, Outcome};
+use crate::run::CaseResult;
 
 const VERSION: u32 = 1;
 
@@ -33,7 +33,7 @@ fn entry(result: &CaseResult, evidence: Option<String>) -> Value {
         "warnings": result.warnings,
         "placements": result.placements,
         "nodes": result.nodes,
-        "simulated": if result.outcome == Outcome::Skipped { &[] } else { result.backend.simulated() },
+        "simulated": result.simulated,
         "evidence": evidence,
     })
 }

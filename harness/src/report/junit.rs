@@ -34,7 +34,7 @@ fn case(result: &CaseResult) -> TestCase {
     case.set_classname(printable(&result.scenario)).set_time(result.took);
     if result.outcome != Outcome::Skipped {
         case.add_property(("backend", result.backend.name()));
-        case.add_property(("simulated".to_owned(), joined(result.backend.simulated(), ", ")));
+        case.add_property(("simulated".to_owned(), joined(&result.simulated, ", ")));
     }
     if result.reproduced {
         case.set_system_out(format!("Reproduced, as expected:\n{}", account(result)));

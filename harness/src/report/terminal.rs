@@ -89,7 +89,7 @@ impl Terminal {
         };
         let (style, title) = (colour.on_default().bold(), printable(&result.title()));
         let place = result.kubernetes.as_ref().map(|version| {
-            let simulated = joined(result.backend.simulated(), " and ");
+            let simulated = joined(&result.simulated, " and ");
             format!(
                 "  {DIM}{}  ({}, Kubernetes {version}, simulated {simulated}){DIM:#}",
                 seconds(result.took),

@@ -9,23 +9,33 @@ use crate::kubernetes::api::Api;
 use crate::kubernetes::manifest::{LAST_APPLIED, secret_values};
 use crate::kubernetes::objects::Kind;
 use crate::provision::Cluster;
+use crate::steps::Record;
 
 /// The cluster may be what broke.
 const READ_LIMIT: Duration = Duration::from_secs(3);
+const MAX_LOG_BYTES: u64 = 4 << 20;
 const MAX_OBJECTS_OF_A_KIND: usize = 1000;
 /// Replacing a shorter value, such as `true`, would garble messages and so give it away.
 const SHORTEST_SECRET: usize = 5;
 const REDACTED: &str = "[redacted]";
 
-pub async fn attach_and_redact(result: &mut CaseResult, cluster: &Cluster, mut secrets: Vec<String>) {
+pub async fn attach_and_redact(result: &mut CaseResult, cluster: &Cluster, record: Record) {
+    let mut secrets = record.secrets;
     let api = &cluster.mirror.api;
-    if result.outcome == Outcome::Passed && result.failures.is_empty() && result.warnings.is_empty() {
+    if result.outcome == Outcome::Passed
+        && result.failures.is_empty()
+        && result.warnings.is_empty()
+        && record.logs.is_empty()
+    {
         return;
     }
     let (stored, evidence) = tokio::join!(items(api, "/api/v1/secrets"), async {
         if result.outcome == Outcome::Passed { vec![] } else { gather(cluster).await }
     });
-    result.evidence = evidence;
+    // A controller's log is kept whatever the outcome.
+    let logs =
+        record.logs.iter().map(|(name, path)| (format!("{name}.log"), crate::workspace::tail(path, 0, MAX_LOG_BYTES)));
+    result.evidence = evidence.into_iter().chain(logs).collect();
     secrets.extend(stored.iter().flat_map(secret_values).chain(cluster.credentials()));
     let redactor = Redactor::new(secrets);
     let findings =

@@ -31,6 +31,8 @@ pub struct CaseResult {
     pub bug: Option<String>,
     pub backend: Backend,
     pub kubernetes: Option<String>,
+    /// What was not real.
+    pub simulated: Vec<String>,
     pub outcome: Outcome,
     /// Whether it failed exactly as its `reproduces` says, and so passed.
     pub reproduced: bool,
@@ -72,6 +74,7 @@ impl CaseResult {
             bug: case.bug.clone(),
             backend,
             kubernetes: None,
+            simulated: vec![],
             outcome: Outcome::Skipped,
             reproduced: false,
             took: Duration::ZERO,
@@ -90,6 +93,7 @@ impl CaseResult {
         let observation = &record.observation;
         let mut result = Self {
             took,
+            simulated: backend.simulated().iter().map(|part| (*part).into()).chain(record.simulated.clone()).collect(),
             warnings: record.warnings.clone(),
             placements: observation
                 .workloads
@@ -104,7 +108,7 @@ impl CaseResult {
             return Self { outcome: Outcome::Error, message: Some(message), log, ..result };
         }
         result.failures = record.failures.clone();
-        if result.failures.iter().any(|failure| failure.is_check()) {
+        if result.failures.iter().any(|failure| failure.is_about_placement()) {
             result.picture = Picture::of(observation, &result.failures);
         }
         if !case.reproduces.is_empty() {

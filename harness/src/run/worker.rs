@@ -1,5 +1,6 @@
 //! Runs one case after another, on one cluster for as long as it can be shown clean.
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
@@ -19,7 +20,7 @@ const PULSE: Duration = Duration::from_millis(100);
 pub struct Worker {
     settings: Settings,
     /// A download that failed is not tried again for each case.
-    tools: Option<Result<Tools>>,
+    tools: HashMap<Vec<&'static str>, Result<Tools>>,
     cluster: Option<Cluster>,
     /// Why the latest clusters did not start.
     false_starts: Vec<Fault>,
@@ -29,7 +30,7 @@ pub struct Worker {
 
 impl Worker {
     pub fn new(settings: Settings) -> Self {
-        Self { settings, tools: None, cluster: None, false_starts: vec![], last: None }
+        Self { settings, tools: HashMap::new(), cluster: None, false_starts: vec![], last: None }
     }
 
     pub async fn run(&mut self, case: &Case, interrupt: &CancellationToken, emit: &dyn Fn(Event)) -> CaseResult {
@@ -60,7 +61,7 @@ impl Worker {
         let mut result = CaseResult::judged(case, backend, &record, fault, took);
         if let Some(cluster) = &self.cluster {
             result.kubernetes = Some(cluster.kubernetes.clone());
-            evidence::attach_and_redact(&mut result, cluster, record.secrets).await;
+            evidence::attach_and_redact(&mut result, cluster, record).await;
         }
         result
     }
@@ -74,6 +75,8 @@ impl Worker {
 
     /// The time that a new cluster takes to start is not the case's, so it moves `started`.
     async fn clean_cluster(&mut self, case: &Case, started: &mut Instant, emit: &dyn Fn(Event)) -> Result<&Cluster> {
+        let tools = self.tools(case, emit).await?;
+        *started = Instant::now();
         let is_fit = self.last.take().is_some_and(|(_, is_fit)| is_fit);
         let mut reused =
             self.cluster.take().filter(|cluster| is_fit && cluster.breakage().is_none() && cluster.can_serve(case));
@@ -85,9 +88,10 @@ impl Worker {
         }
         let cluster = match reused {
             Some(cluster) => cluster,
-            None => self.new_cluster(case, emit).await.inspect(|_| *started = Instant::now())?,
+            None => self.new_cluster(case, &tools, emit).await.inspect(|_| *started = Instant::now())?,
         };
         let cluster = self.cluster.insert(cluster);
+        cluster.tools = tools;
         if let Some(wanted) = case.cluster.kubernetes.as_ref().filter(|wanted| **wanted != cluster.kubernetes) {
             return Err(Fault::new(format!(
                 "the scenario asks for Kubernetes {wanted}, and the cluster is {}",
@@ -101,14 +105,13 @@ impl Worker {
         Ok(cluster)
     }
 
-    async fn new_cluster(&mut self, case: &Case, emit: &dyn Fn(Event)) -> Result<Cluster> {
-        let tools = self.tools(emit).await?;
+    async fn new_cluster(&mut self, case: &Case, tools: &Tools, emit: &dyn Fn(Event)) -> Result<Cluster> {
         if let [_, .., last] = &self.false_starts[..] {
             return Err(Fault::new(format!("not tried, because two clusters in a row did not start: {last}")));
         }
         let started = Instant::now();
         emit(Event::ClusterStarting(self.settings.order.backend));
-        let cluster = tokio::time::timeout(START_LIMIT, Cluster::start(&self.settings.order, &tools, case)).await;
+        let cluster = tokio::time::timeout(START_LIMIT, Cluster::start(&self.settings.order, tools, case)).await;
         let cluster = cluster.unwrap_or_else(|_| Err(Fault::new("the cluster did not start within half an hour")));
         let cluster = cluster.inspect_err(|fault| self.false_starts.push(fault.clone()))?;
         self.false_starts.clear();
@@ -116,12 +119,16 @@ impl Worker {
         Ok(cluster)
     }
 
-    async fn tools(&mut self, emit: &dyn Fn(Event)) -> Result<Tools> {
-        if let Some(tools) = &self.tools {
-            return tools.clone();
+    /// Helm is installed only once a case has a use for it.
+    async fn tools(&mut self, case: &Case, emit: &dyn Fn(Event)) -> Result<Tools> {
+        let wants_helm = case.needs_helm() || (case.mentions_helm() && self.settings.tools.bin_dir.is_none());
+        let programs: Vec<&str> =
+            self.settings.order.backend.programs().iter().copied().chain(wants_helm.then_some("helm")).collect();
+        if !self.tools.contains_key(&programs) {
+            let tools = self.settings.tools.provide(&programs, &|progress| emit(Event::Tools(progress))).await;
+            self.tools.insert(programs.clone(), tools);
         }
-        let progress = |progress| emit(Event::Tools(progress));
-        self.tools.insert(self.settings.tools.provide(self.settings.order.backend.programs(), &progress).await).clone()
+        self.tools[&programs].clone()
     }
 }
 

@@ -13,7 +13,7 @@ use crate::kubernetes::api::{Api, escaped, if_found};
 use crate::kubernetes::discovery::{Resource, resources};
 use crate::kubernetes::manifest::Manifest;
 use crate::kubernetes::objects::Kind;
-use crate::observe::Workload;
+use crate::observe::{PrunedField, Workload};
 use crate::plan::{Manifests, Reason};
 
 /// An object, and where the API server keeps it.
@@ -31,7 +31,7 @@ impl Located<'_> {
 
 impl Stage<'_> {
     pub(super) async fn apply(&mut self, manifests: &Manifests) -> Result<Vec<Finding>> {
-        let objects = match self.objects_of(manifests) {
+        let objects = match self.objects_of(manifests).await? {
             Ok(objects) => objects,
             Err(findings) => return Ok(findings),
         };
@@ -111,6 +111,10 @@ impl Stage<'_> {
                 None => return Err(error.into()),
             },
         };
+        self.pruned.retain(|earlier| earlier.object != manifest.title());
+        self.pruned.extend(
+            outcome.iter().flatten().filter_map(|warning| PrunedField::of(manifest, object.namespace, warning)),
+        );
         let located = |warning: &String| format!("{}: {}: {warning}", manifest.origin, manifest.title());
         Ok(outcome.map(|warnings| self.record.warnings.extend(warnings.iter().map(located))).map(|()| object))
     }
@@ -157,7 +161,7 @@ impl Stage<'_> {
         Ok(())
     }
 
-    async fn ensure_namespace(&self, name: &str) -> Result<Option<Finding>> {
+    pub(super) async fn ensure_namespace(&self, name: &str) -> Result<Option<Finding>> {
         match self.cluster.mirror.api.create("/api/v1/namespaces", &json!({"metadata": {"name": name}})).await {
             Err(error) if !error.is_conflict() => match error.refusal() {
                 Some(refusal) => Ok(Some(Finding::new(Reason::ApplyRejected, format!("namespace/{name}: {refusal}")))),

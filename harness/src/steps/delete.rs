@@ -23,7 +23,7 @@ impl Stage<'_> {
             Ok(paths) => paths,
             Err(unmatched) => return Ok(Finding::of_unmatched(unmatched)),
         };
-        let mut objects = match self.objects_of(&deletion.manifests) {
+        let mut objects = match self.objects_of(&deletion.manifests).await? {
             Ok(objects) => objects,
             Err(findings) => return Ok(findings),
         };

@@ -2,14 +2,39 @@
 
 use super::Stage;
 use crate::fault::Result;
-use crate::judge;
+use crate::judge::{self, Finding};
 use crate::observe::{Observation, live};
 use crate::plan::{Action, Check, Rule};
 
 impl Stage<'_> {
-    pub(super) async fn expect(&mut self, checks: &[Check]) -> Result<()> {
-        let mut observation = self.settle().await?;
+    /// Returns the findings that keep it from judging at all.
+    pub(super) async fn expect(&mut self, checks: &[Check]) -> Result<Vec<Finding>> {
+        let started = tokio::time::Instant::now();
+        loop {
+            let observation = self.settle().await?;
+            let refusals = self.operator_refusals().await;
+            if !refusals.is_empty() {
+                return Ok(refusals);
+            }
+            self.judge(checks, observation).await?;
+            // A controller may only be slow, so a failure has to outlast a longer quiet.
+            let longer = self
+                .controllers_quiet()
+                .filter(|_| !self.record.failures.is_empty() && started.elapsed() < self.case.timeout)
+                .map(|quiet| quiet * 2);
+            match longer {
+                Some(quiet) if self.change_within(quiet, &self.record.observation).await?.is_some() => {}
+                _ => return Ok(vec![]),
+            }
+        }
+    }
+
+    async fn judge(&mut self, checks: &[Check], mut observation: Observation) -> Result<()> {
         self.probe_allocations(checks, &mut observation).await?;
+        if checks.iter().any(|check| matches!(check.rule, Rule::ValuesConsumed { .. })) {
+            observation.dropped_values = self.dropped_values().await?;
+            observation.pruned_fields = [self.pruned.clone(), self.fields_pruned_from_releases().await?].concat();
+        }
         self.record.failures = judge::failures(&observation, checks);
         let last_expect = self.case.steps.iter().rev().find_map(|step| match &step.action {
             Action::Expect(checks) => Some(checks.as_slice()),

@@ -1,10 +1,14 @@
 //! Carries out a case's steps on a cluster.
 
+mod actors;
 mod apply;
+mod controller;
 mod delete;
 mod devices;
 mod expect;
+mod helm;
 mod nodes;
+mod operator;
 mod prepare;
 mod script;
 #[cfg(test)]
@@ -13,12 +17,12 @@ mod tests;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::fault::{Fault, Result};
+use crate::fault::{Context, Fault, Result};
 use crate::judge::{Failure, Finding};
 use crate::kubernetes::discovery::Discovery;
 use crate::kubernetes::manifest::{Manifest, secret_values};
-use crate::observe::Observation;
 use crate::observe::live::{Settler, scheduler_node_count};
+use crate::observe::{Observation, PrunedField};
 use crate::plan::{Action, Case, Manifests, Reason, StandIn, Step};
 use crate::provision::Cluster;
 use crate::workspace::Workspace;
@@ -34,6 +38,10 @@ pub struct Record {
     pub observation: Observation,
     /// The values of the Secrets that were applied.
     pub secrets: Vec<String>,
+    /// What was modelled, beyond what the backend simulates.
+    pub simulated: Vec<String>,
+    /// The name and file of each controller's log.
+    pub logs: Vec<(String, std::path::PathBuf)>,
 }
 
 /// One case on its cluster.
@@ -48,6 +56,11 @@ pub struct Stage<'a> {
     is_stirred: bool,
     /// The stand-ins that have covered no workload at any `expect` so far.
     unused_stand_ins: Vec<&'a StandIn>,
+    releases: Vec<helm::Installed>,
+    /// What the API server dropped from the objects of `apply` steps.
+    pruned: Vec<PrunedField>,
+    operator: Option<operator::RunningOperator>,
+    controllers: controller::Controllers,
 }
 
 impl<'a> Stage<'a> {
@@ -60,29 +73,54 @@ impl<'a> Stage<'a> {
             discovery: Discovery::default(),
             scratch: None,
             is_stirred: false,
+            releases: vec![],
+            pruned: vec![],
+            operator: None,
+            controllers: Default::default(),
             unused_stand_ins,
         }
     }
 
-    /// Runs the steps until one fails.
+    /// Runs the steps until one fails. A controller that exits on the way makes the verdict void.
     pub async fn play(mut self) -> Result<()> {
-        for step in &self.case.steps {
-            let at_step = |fault: Fault| Fault { message: format!("{}: {}", step.location, fault.message), ..fault };
-            self.step(step).await.map_err(at_step)?;
+        let controllers = self.controllers.clone();
+        let played = tokio::select! {
+            played = self.steps() => played,
+            fault = controller::first_exit(&controllers) => Err(fault),
+        };
+        controller::any_exit(&controllers).await.map_or(played, Err)
+    }
+
+    async fn steps(&mut self) -> Result<()> {
+        for Step { action, location } in &self.case.steps {
+            let at_step = |fault: Fault| Fault { message: format!("{location}: {}", fault.message), ..fault };
+            let findings = self.act(action).await.map_err(at_step)?;
+            self.record
+                .failures
+                .extend((!findings.is_empty()).then(|| Failure::of_step(action.keyword(), location, findings)));
             if !self.record.failures.is_empty() {
-                return Ok(());
+                break;
             }
         }
         Ok(())
     }
 
-    async fn step(&mut self, step: &Step) -> Result<()> {
-        if !matches!(step.action, Action::Expect(_)) {
+    async fn act(&mut self, action: &Action) -> Result<Vec<Finding>> {
+        if !matches!(action, Action::Expect(_)) {
             self.let_earlier_changes_land().await;
         }
-        let findings = match &step.action {
+        let findings = match action {
             Action::Expect(checks) => return self.expect(checks).await,
             Action::Apply(manifests) => self.apply(manifests).await?,
+            Action::TryApply(manifests) => self.apply(manifests).await.map(|_applied_again_later| vec![])?,
+            Action::Helm(plan) => self.helm(plan).await?,
+            Action::Bundle(actions) => self.act_in_turn(actions).await?,
+            Action::GeneratedBundle(folder) => match crate::load::read_generated_bundle(folder) {
+                Ok(actions) => self.act_in_turn(&actions).await?,
+                Err(problems) => rejections(&problems),
+            },
+            Action::GpuOperator(plan) => self.start_operator(plan).await?,
+            Action::Controller(plan) => self.start_controller(plan).await.map(|()| vec![])?,
             Action::AddNodes(nodes) => {
                 self.within("the new nodes to be noticed", self.cluster.add_nodes(nodes)).await.map(|()| vec![])?
             }
@@ -92,15 +130,33 @@ impl<'a> Stage<'a> {
             Action::Run { script, folder } => self.run_script(script, folder).await?,
         };
         self.is_stirred = true;
-        if !findings.is_empty() {
-            self.record.failures.push(Failure::of_step(step.action.keyword(), &step.location, findings));
+        Ok(findings)
+    }
+
+    async fn act_in_turn(&mut self, actions: &[Action]) -> Result<Vec<Finding>> {
+        for action in actions {
+            let findings = Box::pin(self.act(action)).await?;
+            if !findings.is_empty() {
+                return Ok(findings);
+            }
         }
-        Ok(())
+        Ok(vec![])
     }
 
     async fn settle(&mut self) -> Result<Observation> {
         self.is_stirred = false;
-        Settler::new(&self.cluster.mirror, self.case.timeout, self.cluster).settle().await
+        self.settled().await
+    }
+
+    async fn settled(&self) -> Result<Observation> {
+        Settler::new(&self.cluster.mirror, self.case.timeout, self).settle().await
+    }
+
+    fn make_scratch(&mut self) -> Result<()> {
+        if self.scratch.is_none() {
+            self.scratch = Some(Workspace::create(self.case.scratch.clone())?);
+        }
+        Ok(())
     }
 
     /// Makes "first this, then that" mean the same on every run. A cluster that does not settle is
@@ -134,14 +190,35 @@ impl<'a> Stage<'a> {
         self.within(awaited, polling).await
     }
 
-    /// The objects that a step names, with those that an earlier step generated.
-    fn objects_of(&mut self, manifests: &Manifests) -> Result<Vec<Arc<Manifest>>, Vec<Finding>> {
-        let generated = crate::load::read_generated(&manifests.generated).map_err(|problems| {
-            problems.iter().map(|problem| Finding::new(Reason::ApplyRejected, problem.brief())).collect::<Vec<_>>()
-        })?;
-        let objects: Vec<Arc<Manifest>> = manifests.objects.iter().cloned().chain(generated).collect();
-        let secrets = objects.iter().filter(|object| object.kind() == "Secret");
+    /// The objects that a step names, with those that are generated or built only now.
+    async fn objects_of(&mut self, manifests: &Manifests) -> Result<Result<Vec<Arc<Manifest>>, Vec<Finding>>> {
+        let mut built = vec![];
+        for folder in &manifests.kustomizations {
+            let file =
+                self.cluster.case_folder().join(format!("kustomized-{}.yaml", crate::workspace::random_hex::<4>()));
+            let kustomize = duct::cmd!(self.cluster.tools.path("kubectl"), "kustomize", folder, "--output", &file);
+            let output = self
+                .within("kustomize to end", async {
+                    crate::workspace::output(kustomize).await.context("running kubectl")
+                })
+                .await?;
+            if !output.status.success() {
+                return Ok(Err(vec![Finding::new(
+                    Reason::ApplyRejected,
+                    format!("kustomize: {}", String::from_utf8_lossy(&output.stderr).trim()),
+                )]));
+            }
+            built.push(file.display().to_string());
+        }
+        let generated = crate::load::read_generated(manifests, &built).map_err(|problems| rejections(&problems));
+        let objects = generated.map(|generated| [&manifests.objects[..], &generated].concat());
+        let secrets = objects.iter().flatten().filter(|object| object.kind() == "Secret");
         self.record.secrets.extend(secrets.flat_map(|secret| secret_values(&secret.body)));
         Ok(objects)
     }
+}
+
+/// Bad input that could be found only once the case was under way.
+fn rejections(problems: &[crate::load::Problem]) -> Vec<Finding> {
+    problems.iter().map(|problem| Finding::new(Reason::ApplyRejected, problem.brief())).collect()
 }

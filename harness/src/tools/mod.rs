@@ -42,16 +42,20 @@ pub struct ToolSource {
 
 /// The paths of programs that are ready to run.
 #[derive(Debug, Clone, Default)]
-pub struct Tools(BTreeMap<String, PathBuf>);
+pub struct Tools {
+    paths: BTreeMap<String, PathBuf>,
+    /// Whether they are Landfall's own versions rather than the user's.
+    pub are_pinned: bool,
+}
 
 impl Tools {
     pub fn path(&self, program: &str) -> &Path {
-        &self.0[program]
+        &self.paths[program]
     }
 
     /// The user's `PATH`, with these programs first.
     pub fn search_path(&self) -> Result<OsString> {
-        let own: BTreeSet<PathBuf> = self.0.values().filter_map(|path| path.parent()).map(PathBuf::from).collect();
+        let own: BTreeSet<PathBuf> = self.paths.values().filter_map(|path| path.parent()).map(PathBuf::from).collect();
         let inherited = std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
         std::env::join_paths(own.into_iter().chain(std::env::split_paths(&inherited))).context("extending PATH")
     }
@@ -91,13 +95,13 @@ impl ToolSource {
     }
 
     pub async fn provide(&self, programs: &[&str], progress: &dyn Fn(Progress)) -> Result<Tools> {
-        let mut tools = Tools::default();
+        let mut tools = Tools { are_pinned: self.bin_dir.is_none(), ..Tools::default() };
         for program in programs {
             let folder = match &self.bin_dir {
                 Some(folder) => folder.clone(),
                 None => install::ensure(&pin_of(program)?, &self.channel()?, &self.cache()?, progress).await?,
             };
-            tools.0.insert((*program).into(), located(&folder, program, programs)?);
+            tools.paths.insert((*program).into(), located(&folder, program, programs)?);
         }
         Ok(tools)
     }

@@ -15,3 +15,7 @@
   archive: kubernetes-kind-0.31.0-ha770c72_0.conda
   sha256: 141b8dc353e84caa5e2d5bcf7ab82f72b984c0f2cd71cb7ba153376843b9a914
   programs: [kind]
+- platform: linux-64
+  archive: kubernetes-helm-4.2.0-h519d9b9_0.conda
+  sha256: 3ffe57d53a8e727ac8c896efad0c2cd334bda2aa9d79332a0b63beccbbff693b
+  programs: [helm]

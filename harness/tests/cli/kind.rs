@@ -2,19 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::os::unix::fs::PermissionsExt;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use serde_json::{Value, json};
 
 use crate::project::*;
 
 const SOURCE: &str = env!("CARGO_MANIFEST_DIR");
-
-fn shell(script: &str) -> String {
-    let mut shell = Command::new("sh");
-    shell.args(["-ec", script]);
-    Run::of(shell).expect(0, &[]).said
-}
 
 /// The containers and networks of this project's runs.
 fn in_docker(project: &Project) -> usize {

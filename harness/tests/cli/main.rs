@@ -1,6 +1,8 @@
 //! The `landfall` command, as a user or a CI job sees it.
 
+mod controllers;
 mod faults;
+mod helm;
 mod input;
 mod kind;
 mod project;

@@ -132,3 +132,9 @@ pub fn eventually(awaited: &str, holds: impl Fn() -> bool) {
         std::thread::sleep(Duration::from_millis(20));
     }
 }
+
+pub fn shell(script: &str) -> String {
+    let mut shell = Command::new("sh");
+    shell.args(["-ec", script]);
+    Run::of(shell).expect(0, &[]).said
+}

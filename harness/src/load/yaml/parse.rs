@@ -39,7 +39,8 @@ fn json_stream(source: &Arc<Source>) -> Option<Vec<Node>> {
 
 fn yaml_documents(source: &Arc<Source>) -> Result<Vec<Node>, Problem> {
     let mut options = granit::Options::default();
-    options.block_scalar_eof_without_line_feed = true;
+    // kubectl ends the last line of a file, if the file does not.
+    options.block_scalar_eof_without_line_feed = false;
     let mut builder = Builder {
         parser: Parser::new_from_str_with_options(&source.text, options),
         source,

@@ -8,4 +8,4 @@ mod settle;
 pub use fence::{controller_manager_has_seen_nodes, scheduler_node_count};
 pub use mirror::Mirror;
 pub use probe::allocations;
-pub use settle::{Kubelets, Settler};
+pub use settle::{Actors, Settler};

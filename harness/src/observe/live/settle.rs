@@ -23,18 +23,18 @@ const ROUND_PAUSE: Duration = Duration::from_millis(50);
 /// A controller does not recount after every change to a node, so a standstill starts a new round.
 const STANDSTILL: Duration = Duration::from_secs(1);
 
-/// What only a backend knows of its nodes. Each method says what is still awaited, if anything.
-pub trait Kubelets {
+/// Whatever acts on a cluster besides its control plane. Each method says what is still awaited, if anything.
+pub trait Actors {
     fn unfinished(&self, observation: &Observation) -> Option<String>;
 
-    /// Checks a settled observation against the nodes themselves, and adds what they show.
+    /// Checks a settled observation against the actors themselves, and adds what they show.
     async fn confirm(&self, observation: &mut Observation) -> Result<Option<String>>;
 }
 
 pub struct Settler<'a, K> {
     mirror: &'a Mirror,
     timeout: Duration,
-    kubelets: &'a K,
+    actors: &'a K,
     waiting_for: RefCell<String>,
 }
 
@@ -45,9 +45,9 @@ struct Obstacles {
     unschedulable: Vec<String>,
 }
 
-impl<'a, K: Kubelets> Settler<'a, K> {
-    pub fn new(mirror: &'a Mirror, timeout: Duration, kubelets: &'a K) -> Self {
-        Self { mirror, timeout, kubelets, waiting_for: RefCell::default() }
+impl<'a, K: Actors> Settler<'a, K> {
+    pub fn new(mirror: &'a Mirror, timeout: Duration, actors: &'a K) -> Self {
+        Self { mirror, timeout, actors, waiting_for: RefCell::default() }
     }
 
     /// A cluster that does not settle in time has no verdict.
@@ -70,7 +70,7 @@ impl<'a, K: Kubelets> Settler<'a, K> {
                 )
                 .await?;
             let Some((mut observation, progress)) = self.caught_up(&seen).await? else { continue };
-            if let Some(what) = self.kubelets.confirm(&mut observation).await? {
+            if let Some(what) = self.actors.confirm(&mut observation).await? {
                 self.wait_for(what);
                 tokio::time::sleep(ROUND_PAUSE).await;
                 continue;
@@ -130,7 +130,7 @@ impl<'a, K: Kubelets> Settler<'a, K> {
 
     fn assess(&self, observation: &Observation) -> Progress {
         let mut progress = Assessor::new(&observation.objects, self.timeout).progress();
-        progress.waiting = progress.waiting.or_else(|| self.kubelets.unfinished(observation));
+        progress.waiting = progress.waiting.or_else(|| self.actors.unfinished(observation));
         if let Some(what) = &progress.waiting {
             self.wait_for(what.clone());
         }

@@ -81,14 +81,7 @@ impl Creation<'_> {
         kind.env("KIND_EXPERIMENTAL_PROVIDER", "docker").env("KIND_EXPERIMENTAL_DOCKER_NETWORK", &self.names.0);
         let log = folder.join("kind.log");
         let member = self.workspace.spawn(&mut kind, &log)?;
-        let ended = tokio::time::timeout(CREATE_LIMIT, async {
-            loop {
-                match self.workspace.exit_of(member) {
-                    Some(status) => break status,
-                    None => tokio::time::sleep(Duration::from_millis(20)).await,
-                }
-            }
-        });
+        let ended = tokio::time::timeout(CREATE_LIMIT, self.workspace.wait_for(member));
         if ended.await.is_ok_and(|status| status.success()) {
             return Ok(());
         }

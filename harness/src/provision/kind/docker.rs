@@ -8,7 +8,7 @@ use crate::fault::{Context, Fault, Result};
 use crate::text::{joined, shell_word};
 
 /// Every container and network that Landfall makes has this label, with its workspace as the value.
-const LABEL: &str = "landfall.workspace";
+pub const WORKSPACE_LABEL: &str = "landfall.workspace";
 /// The image of this Kubernetes version that kind 0.31.0 was released with.
 pub const STOCK_IMAGE: &str =
     "kindest/node:v1.34.3@sha256:08497ee19eace7b4b5348db5c6a1591d7752b164530a36f855cb0f2bdcbadd48";
@@ -22,19 +22,16 @@ pub struct Docker {
 
 impl Docker {
     /// The error says what is missing and how to get it.
-    pub async fn connect() -> Result<Self> {
+    pub async fn connect(user: &str) -> Result<Self> {
         let search_path = std::env::var_os("PATH").unwrap_or_default();
         let program =
             std::env::split_paths(&search_path).map(|folder| folder.join("docker")).find(|path| path.is_file());
-        let missing = || {
-            Fault::new(
-                "the kind backend needs Docker, and there is no docker on PATH. Install Docker Engine, or use --backend local",
-            )
-        };
+        let missing =
+            || Fault::new(format!("{user} needs Docker, and there is no docker on PATH. Install Docker Engine"));
         let docker = Self { program: std::path::absolute(program.ok_or_else(missing)?).context("finding docker")? };
         docker.run(&["version", "--format", "{{.Server.Version}}"]).await.map_err(|fault| {
-            let cure = "Start the daemon, and make sure that `docker ps` works for this user; or use --backend local";
-            Fault { message: format!("the kind backend can't reach Docker's daemon. {cure}"), ..fault }
+            let cure = "Start the daemon, and make sure that `docker ps` works for this user";
+            Fault { message: format!("{user} can't reach Docker's daemon. {cure}"), ..fault }
         })?;
         Ok(docker)
     }
@@ -126,7 +123,7 @@ impl Docker {
 
     /// The workspaces that have a container or a network.
     pub async fn workspaces(&self) -> Result<BTreeSet<PathBuf>> {
-        let (filter, format) = (format!("label={LABEL}"), format!("{{{{.Label \"{LABEL}\"}}}}"));
+        let (filter, format) = (format!("label={WORKSPACE_LABEL}"), format!("{{{{.Label \"{WORKSPACE_LABEL}\"}}}}"));
         let containers = self.run(&["ps", "--all", "--filter", &filter, "--format", &format]).await?;
         let networks = self.run(&["network", "ls", "--filter", &filter, "--format", &format]).await?;
         Ok(containers.lines().chain(networks.lines()).map(PathBuf::from).collect())
@@ -139,7 +136,7 @@ impl Docker {
 }
 
 pub fn label(workspace: &Path) -> String {
-    format!("{LABEL}={}", workspace.display())
+    format!("{WORKSPACE_LABEL}={}", workspace.display())
 }
 
 async fn output_of(command: duct::Expression, complaint: String) -> Result<String> {

@@ -48,6 +48,12 @@ fn unfit(node: &NodePlan) -> Option<String> {
     let (name, os, arch) = (&node.name, label("kubernetes.io/os"), label("kubernetes.io/arch"));
     if (os, arch) != ("linux", own_arch) {
         Some(format!("the node {name} is {os}/{arch}, and kind's nodes are linux/{own_arch}"))
+    } else if node.is_cordoned
+        || node.other_room.iter().any(|(name, amount)| name.contains('/') && *amount > Quantity::default())
+    {
+        Some(format!(
+            "the node {name} is cordoned or has extended resources in its dump, which a fresh kubelet would not"
+        ))
     } else if node.cpu > Quantity::whole(MAX_CORES) || node.memory < Quantity::gibibytes(1) {
         Some(format!("the node {name} must have at most {MAX_CORES} CPUs and at least 1Gi of memory on kind"))
     } else {

@@ -33,7 +33,7 @@ use crate::plan::{ApiServerPlan, NodePlan};
 use crate::tools::Tools;
 use crate::workspace::{Workspace, fresh_path, random_hex};
 use create::{Creation, Names};
-use docker::Docker;
+pub use docker::{Docker, WORKSPACE_LABEL};
 use machine::Machine;
 use plugins::Evidence;
 
@@ -55,7 +55,7 @@ impl Kind {
         image: Option<&str>,
         workers: usize,
     ) -> Result<(Self, Access, Mirror)> {
-        let docker = Docker::connect().await?;
+        let docker = Docker::connect("the kind backend").await?;
         let image = docker.choose_image(image).await;
         Creation::fetch(&docker, &image, upkeep::image_cure(&image)).await?;
         let folder = fresh_path("cluster");
@@ -189,8 +189,9 @@ pub fn unfinished(observation: &Observation) -> Option<String> {
     let is_starting = |pod: &Pod| {
         let has_real_fault =
             pod.stuck_container().is_some_and(|(container, _)| observation.inventory.is_real(&container.image));
-        let is_up =
-            holds(&pod.status.conditions, "ContainersReady") && (pod.is_ready() || !pod.closed_gates().is_empty());
+        let is_up = !observation.objects.is_a_hook(pod)
+            && holds(&pod.status.conditions, "ContainersReady")
+            && (pod.is_ready() || !pod.closed_gates().is_empty());
         pod.is_active()
             && pod.node().is_some_and(|node| observation.objects.nodes.contains_key(node))
             && !is_up

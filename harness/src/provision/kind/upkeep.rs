@@ -11,7 +11,7 @@ const INOTIFY_INSTANCES: u32 = 512;
 
 /// Each thing that the kind backend needs: a remark if it is there, or what to do.
 pub async fn diagnose_docker(node_image: Option<&str>) -> Vec<Result<String>> {
-    let docker = match Docker::connect().await {
+    let docker = match Docker::connect("the kind backend").await {
         Ok(docker) => docker,
         Err(fault) => return vec![Err(fault)],
     };
@@ -42,7 +42,7 @@ pub fn image_cure(image: &str) -> &'static str {
 
 /// Removes the containers and networks of the runs that have ended, and returns their workspaces.
 pub async fn remove_abandoned_containers() -> Result<Vec<PathBuf>> {
-    let docker = Docker::connect().await?;
+    let docker = Docker::connect("the kind backend").await?;
     let abandoned: Vec<PathBuf> =
         docker.workspaces().await?.into_iter().filter(|folder| workspace::is_abandoned(folder)).collect();
     for folder in &abandoned {

@@ -72,6 +72,10 @@ fn chores(observation: &Observation) -> Vec<Chore> {
         objects.nodes.iter().filter_map(|(name, node)| node_chore(observation, node, &plugins[name.as_str()]));
     let of_pods = objects.pods.values().filter_map(|pod| {
         let name = pod.node()?;
+        let has_done_its_work = pod.is_running() && pod.is_active() && objects.is_a_hook(pod);
+        if has_done_its_work {
+            return Some(Chore::End(pod.clone(), "Succeeded", String::new(), String::new()));
+        }
         pod_chore(pod, objects.nodes.get(name), neighbours.of(name))
     });
     of_nodes.chain(of_pods).collect()
@@ -95,10 +99,10 @@ fn node_chore(observation: &Observation, node: &Arc<Node>, plugins: &Plugins) ->
     (!devices.is_empty()).then(|| Chore::Advertise(node.clone(), devices))
 }
 
-/// A scenario that declares the taint on a node means it to stay.
+/// A scenario that declares the taint on a node that is not cordoned means it to stay.
 fn owns_cordon_taint(observation: &Observation, node: &Node) -> bool {
     let plan = observation.inventory.nodes.get(&node.metadata.name);
-    plan.is_none_or(|plan| !plan.taints.contains(&Taint::no_schedule(UNSCHEDULABLE)))
+    plan.is_none_or(|plan| plan.is_cordoned || !plan.taints.contains(&Taint::no_schedule(UNSCHEDULABLE)))
 }
 
 fn pod_chore(pod: &Arc<Pod>, node: Option<&Arc<Node>>, neighbours: &[&Arc<Pod>]) -> Option<Chore> {

@@ -34,6 +34,9 @@ impl Local {
 pub fn node_status(node: &NodePlan) -> Value {
     let (cpu, memory, pods) = (node.cpu.to_string(), node.memory.to_string(), node.pods.to_string());
     let mut room = json!({"cpu": cpu, "memory": memory, "pods": pods, "ephemeral-storage": "1Ti"});
+    for (resource, amount) in &node.other_room {
+        room[resource] = amount.to_string().into();
+    }
     for (resource, devices) in &node.host_services {
         room[resource] = devices.to_string().into();
     }

@@ -1,0 +1,167 @@
+//! Reads the `gpuOperator` step.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::discover::yaml_files;
+use super::helm::{OperatorChart, operator_version};
+use super::reader::{Reader, Shape};
+use super::yaml::Node;
+use crate::kubernetes::labels::validate_namespace;
+use crate::operator::{OPENSHIFT_LABEL, Release, SECTIONS, unmodelled_setting};
+use crate::plan::{Action, ClusterPlan, OperatorPlan, SelectorMerge};
+use crate::text::one_of;
+
+const OPERATOR: Shape = Shape {
+    name: "`gpuOperator`",
+    keys: &["version", "clusterPolicy", "assets", "namespace", "daemonsetsNodeSelector"],
+    unbuilt: &[],
+};
+const SPEC: Shape = Shape { name: "a ClusterPolicy's spec", keys: SECTIONS, unbuilt: &[] };
+
+/// `earlier` holds the steps before this one.
+pub fn read(
+    reader: &mut Reader,
+    fields: &Node,
+    home: &Path,
+    cluster: &ClusterPlan,
+    earlier: &[Action],
+) -> Option<OperatorPlan> {
+    reader.map(fields, &OPERATOR)?;
+    let version = reader.optional_text(fields, "version");
+    let chart = installed_chart(earlier);
+    if version.is_some() || !matches!(chart, Some(OperatorChart::Unknown)) {
+        let of_chart = match &chart {
+            Some(OperatorChart::Of(version)) => Some(version.as_str()),
+            _ => None,
+        };
+        reader.accept(fields.get("version").unwrap_or(fields), Release::choose(version.as_deref(), of_chart));
+    }
+    if let Some(node) = cluster.nodes.iter().find(|node| node.labels.contains_key(OPENSHIFT_LABEL)) {
+        reader.refuse(
+            fields,
+            format!("the operator model does not cover OpenShift, and the node {} has {OPENSHIFT_LABEL}", node.name),
+        );
+    }
+    let (assets, asset_accounts) = fields.get("assets").and_then(|node| assets(reader, node, home)).unzip();
+    Some(OperatorPlan {
+        version,
+        policy: fields.get("clusterPolicy").map(|node| policy(reader, node, home).unwrap_or_default()),
+        assets,
+        asset_accounts: asset_accounts.unwrap_or_default(),
+        namespace: fields
+            .get("namespace")
+            .and_then(|node| reader.valid(node, validate_namespace))
+            .unwrap_or("gpu-operator".into()),
+        selector_merge: fields
+            .get("daemonsetsNodeSelector")
+            .and_then(|node| selector_merge(reader, node))
+            .unwrap_or_default(),
+    })
+}
+
+fn installed_chart(actions: &[Action]) -> Option<OperatorChart> {
+    actions.iter().rev().find_map(|action| match action {
+        Action::Helm(helm) => helm.chart.as_ref().map_or(Some(OperatorChart::Unknown), operator_version),
+        Action::Bundle(actions) => installed_chart(actions),
+        Action::GeneratedBundle(_) => Some(OperatorChart::Unknown),
+        _ => None,
+    })
+}
+
+fn selector_merge(reader: &mut Reader, node: &Node) -> Option<SelectorMerge> {
+    let ways = [
+        ("ignored", SelectorMerge::Ignored),
+        ("overwrites", SelectorMerge::Overwrites),
+        ("protected", SelectorMerge::Protected),
+    ];
+    let text = reader.text(node)?;
+    let way = ways.iter().find(|(name, _)| *name == text).map(|(_, way)| *way);
+    reader
+        .accept(node, way.ok_or_else(|| format!("unknown way `{text}`; {}", one_of(text, &ways.map(|(name, _)| name)))))
+}
+
+/// The spec of the ClusterPolicy that `node` is or names.
+fn policy(reader: &mut Reader, node: &Node, home: &Path) -> Option<Value> {
+    let documents = match node.text() {
+        Some(path) => reader.file(&home.join(path), Some(node))?,
+        None => vec![node.clone()],
+    };
+    let objects: Vec<&Node> =
+        documents.iter().flat_map(|document| document.get("items").unwrap_or(document).items()).collect();
+    let is_policy = |object: &&Node| {
+        object.text_of("kind") == Some("ClusterPolicy")
+            && object.text_of("apiVersion").is_none_or(|version| version.starts_with("nvidia.com/"))
+    };
+    if let Some(kind) = objects
+        .iter()
+        .filter_map(|object| object.text_of("kind"))
+        .find(|kind| ["NVIDIADriver", "GPUCluster"].contains(kind))
+    {
+        return reader.accept(node, Err(format!("the operator model does not cover the {kind} resource")));
+    }
+    let spec = match objects.iter().copied().filter(is_policy).collect::<Vec<_>>()[..] {
+        [policy] => {
+            reader.required(policy, "spec").filter(|spec| spec.is_map() || reader.map(spec, &SPEC).is_some())?
+        }
+        [] if node.text().is_none() && node.get("kind").is_none() => reader.map(node, &SPEC)?,
+        ref policies => {
+            let found = crate::text::some_of(
+                objects.iter().map(|object| object.text_of("kind").unwrap_or("a document with no kind")),
+            );
+            let wanted = if policies.is_empty() {
+                "is not a ClusterPolicy of nvidia.com/v1"
+            } else {
+                "has several ClusterPolicies"
+            };
+            return reader.accept(node, Err(format!("this {wanted}; it holds: {found}")));
+        }
+    };
+    let json = spec.to_json().map_err(|problem| reader.report(problem)).ok()?;
+    reader.accept(node, unmodelled_setting(&json).map_or(Ok(json), Err))
+}
+
+/// The DaemonSets and the names of the ServiceAccounts in a checkout's `assets`.
+fn assets(reader: &mut Reader, node: &Node, home: &Path) -> Option<(BTreeMap<String, Value>, Vec<String>)> {
+    let folder = home.join(reader.text(node)?);
+    let folder = Some(folder.join("assets")).filter(|inner| inner.is_dir()).unwrap_or(folder);
+    let (mut sets, mut accounts) = (BTreeMap::new(), vec![]);
+    for file in reader.accept(node, yaml_files(&folder, |_| false))? {
+        if file.strip_prefix(&folder).is_ok_and(|inner| inner.to_string_lossy().contains("openshift")) {
+            continue;
+        }
+        for document in reader.file(&file, Some(node)).unwrap_or_default() {
+            let name =
+                document.get("metadata").and_then(|metadata| metadata.text_of("name")).unwrap_or_default().to_owned();
+            match document.text_of("kind") {
+                Some("ServiceAccount") => accounts.push(name),
+                Some("DaemonSet") => sets.extend(
+                    document.to_json().map_err(|problem| reader.report(problem)).map(|set| (name, filled(set))),
+                ),
+                _ => {}
+            }
+        }
+    }
+    let found = Some((sets, accounts)).filter(|(sets, _)| !sets.is_empty());
+    reader.accept(
+        node,
+        found.ok_or(format!(
+            "{} holds no DaemonSet; name the `assets` folder of an operator checkout",
+            folder.display()
+        )),
+    )
+}
+
+/// Gives each placeholder a value that is valid wherever it stands. None is in a field that decides placement.
+fn filled(mut object: Value) -> Value {
+    let is_placeholder = |text: &str| text.starts_with("FILLED") && text.ends_with("OPERATOR");
+    let paths: Vec<_> = crate::json::leaves(&object)
+        .into_iter()
+        .filter(|(_, leaf)| leaf.as_str().is_some_and(is_placeholder))
+        .map(|(path, _)| path)
+        .collect();
+    paths.iter().for_each(|path| crate::json::set(&mut object, path, "filled-by-the-model".into()));
+    object
+}

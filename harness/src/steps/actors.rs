@@ -1,0 +1,29 @@
+//! Tells settling about everything that acts on a case's cluster: its nodes, the operator model and real controllers.
+
+use super::Stage;
+use crate::fault::Result;
+use crate::observe::Observation;
+use crate::observe::live::Actors;
+
+impl Actors for Stage<'_> {
+    fn unfinished(&self, observation: &Observation) -> Option<String> {
+        self.cluster.unfinished(observation)
+    }
+
+    async fn confirm(&self, observation: &mut Observation) -> Result<Option<String>> {
+        if let Some(operator) = &self.operator {
+            let (api, objects) = (&self.cluster.mirror.api, &observation.objects);
+            let ((), has_acted) = tokio::try_join!(
+                operator.model.refuse_unmodelled(api, objects),
+                operator.model.reconcile(api, objects)
+            )?;
+            if has_acted {
+                return Ok(Some("the operator model to finish".into()));
+            }
+        }
+        match self.cluster.confirm(observation).await? {
+            None => self.busy_controller(observation).await,
+            awaited => Ok(awaited),
+        }
+    }
+}

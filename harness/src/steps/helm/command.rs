@@ -1,0 +1,68 @@
+//! Runs Helm against the case's cluster, and no other.
+
+use std::process::Command;
+
+use crate::fault::Result;
+use crate::steps::Stage;
+use crate::workspace::{Workspace, fresh_path};
+
+/// Each of these would override the kubeconfig, or hide releases from the reset.
+const OVERRIDING: [&str; 3] = ["HELM_KUBE", "HELM_NAMESPACE", "HELM_DRIVER"];
+
+pub struct Said {
+    pub output: String,
+    errors: String,
+    has_succeeded: bool,
+}
+
+impl Said {
+    /// Helm's own message, if it failed.
+    pub fn complaint(&self) -> Option<&str> {
+        let message =
+            self.errors.find("Error: ").map_or(&*self.errors, |start| &self.errors[start + "Error: ".len()..]);
+        (!self.has_succeeded).then(|| message.split("\n\nUse --debug").next().unwrap_or_default().trim())
+    }
+
+    /// The API server's warnings, which Helm logs as `I0102 15:04:05 1 warnings.go:107] "Warning: …"`.
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        let logged = self
+            .errors
+            .lines()
+            .filter_map(|line| line.split_once("warnings.go:")?.1.split_once("] "))
+            .map(|(_, text)| text);
+        logged.map(|text| {
+            serde_json::from_str::<String>(text)
+                .unwrap_or_else(|_| text.into())
+                .trim_start_matches("Warning: ")
+                .to_owned()
+        })
+    }
+}
+
+impl Stage<'_> {
+    /// Helm is killed if the future is dropped.
+    pub(super) async fn run_helm(&self, arguments: &[String]) -> Result<Said> {
+        let mut workspace = Workspace::create(fresh_path("scratch"))?;
+        let (output, errors) = (workspace.path().join("output"), workspace.path().join("errors"));
+        let mut helm = Command::new("/bin/sh");
+        helm.args(["-c", r#"exec "$@" >"$0""#]).arg(&output).arg(self.cluster.tools.path("helm")).args(arguments);
+        for (name, _) in std::env::vars_os()
+            .filter(|(name, _)| OVERRIDING.iter().any(|start| name.to_string_lossy().starts_with(start)))
+        {
+            helm.env_remove(name);
+        }
+        helm.envs(self.cluster.environment()?).env("HELM_CACHE_HOME", self.cluster.case_folder().join("helm"));
+        helm.env("HELM_QPS", "1000").env("HELM_BURST_LIMIT", "1000");
+        let member = workspace.spawn(&mut helm, &errors)?;
+        let has_succeeded = workspace.wait_for(member).await.success();
+        let [output, errors] =
+            [output, errors].map(|file| String::from_utf8_lossy(&std::fs::read(file).unwrap_or_default()).into_owned());
+        Ok(Said { output, errors, has_succeeded })
+    }
+
+    /// Whether `helm upgrade` has a flag. The pinned Helm has them all; a user's own may be older.
+    pub(super) async fn helm_has(&self, flag: &str) -> Result<bool> {
+        Ok(self.cluster.tools.are_pinned
+            || self.run_helm(&["upgrade".into(), "--help".into()]).await?.output.contains(flag))
+    }
+}

@@ -1,0 +1,209 @@
+//! The `helm` step: real Helm, watched so that a hook that can't run is a finding rather than a hang.
+
+mod command;
+mod consumption;
+mod render;
+
+use std::path::PathBuf;
+
+use serde_json::Value;
+
+use super::Stage;
+use crate::fault::{Context, Fault, Result};
+use crate::json::{Key, spelled};
+use crate::judge::{self, Finding};
+use crate::kubernetes::manifest::{Manifest, secret_values};
+use crate::kubernetes::objects::Kind;
+use crate::observe::Workload;
+use crate::plan::{Assignment, Chart, HelmPlan, Reason, Values, ValuesSource};
+use crate::workspace::random_hex;
+
+/// A release that is installed.
+pub struct Installed {
+    name: String,
+    namespace: String,
+    /// A folder or an archive on this machine.
+    chart: PathBuf,
+    layers: Vec<Values>,
+    set: Vec<Assignment>,
+    /// What Helm printed of it.
+    record: Value,
+    pub objects: Vec<Manifest>,
+}
+
+impl Installed {
+    /// The version of the GPU Operator, if this is its chart and says it.
+    pub fn operator_version(&self) -> Option<&str> {
+        let versions =
+            ["appVersion", "version"].into_iter().filter_map(|key| self.record["chart"]["metadata"][key].as_str());
+        let is_the_operator = self
+            .objects
+            .iter()
+            .any(|object| object.kind() == "ClusterPolicy" && object.api_version().starts_with("nvidia.com/"));
+        versions.filter(|_| is_the_operator).find(|version| crate::operator::is_a_release(version))
+    }
+
+    /// Where the value that won at `path` was given.
+    fn place_of(&self, path: &[Key]) -> String {
+        let own = spelled(path);
+        let overlaps =
+            |a: &str, b: &str| a.strip_prefix(b).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']));
+        let sets_it = |set: &&Assignment| {
+            set.text
+                .split(',')
+                .filter_map(|part| part.split_once('='))
+                .any(|(key, _)| overlaps(key, &own) || overlaps(&own, key))
+        };
+        let in_file = || self.layers.iter().rev().find_map(|layer| layer.places.get(path));
+        self.set
+            .iter()
+            .rev()
+            .find(sets_it)
+            .map(|set| &set.location)
+            .or_else(in_file)
+            .cloned()
+            .unwrap_or("the values".into())
+    }
+}
+
+impl Stage<'_> {
+    pub(super) async fn helm(&mut self, plan: &HelmPlan) -> Result<Vec<Finding>> {
+        let mut layers = vec![];
+        for source in &plan.values {
+            match source {
+                ValuesSource::Read(values) => layers.push(values.clone()),
+                ValuesSource::Generated(path) => match crate::load::read_generated_values(path) {
+                    Ok(values) => layers.extend(values),
+                    Err(problems) => return Ok(super::rejections(&problems)),
+                },
+            }
+        }
+        let (mut arguments, mut chart) = (vec!["uninstall".to_owned()], PathBuf::new());
+        if let Some(named) = &plan.chart {
+            if let Chart::Remote { reference, repo, .. } = named {
+                let urls = repo.iter().chain([reference]).filter_map(|url| reqwest::Url::parse(url).ok());
+                self.record.secrets.extend(urls.filter_map(|url| url.password().map(String::from)));
+            }
+            chart = self.fetch(named).await?;
+            if let Some(refusal) = self.ensure_namespace(&plan.namespace).await? {
+                return Ok(vec![refusal]);
+            }
+            // Without the last two, an unknown field is an error, where kubectl and Helm 3 only warn.
+            arguments = ["upgrade", "--install", "--reset-values", "--output=json", "--disable-openapi-validation"]
+                .map(String::from)
+                .into();
+            arguments.extend(self.helm_has("--server-side").await?.then(|| "--server-side=false".into()));
+            for layer in &layers {
+                arguments.push(format!("--values={}", self.write_values(&layer.tree)?.display()));
+            }
+            arguments.extend(plan.set.iter().map(|set| format!("{}={}", set.flag, set.text)));
+        }
+        // Landfall's own limit comes first, because it can say what was being waited for.
+        arguments.extend([
+            format!("--namespace={}", plan.namespace),
+            format!("--timeout={}s", self.case.timeout.as_secs() + 60),
+            plan.release.clone(),
+        ]);
+        arguments.extend(plan.chart.is_some().then(|| chart.display().to_string()));
+
+        let said = tokio::select! {
+            said = self.within("Helm to end", self.run_helm(&arguments)) => said?,
+            findings = self.stuck_hooks() => {
+                let (observation, findings) = findings?;
+                self.record.observation = observation;
+                return Ok(findings);
+            }
+        };
+        self.record.warnings.extend(said.warnings().map(|warning| format!("release {}: {warning}", plan.release)));
+        if let Some(complaint) = said.complaint() {
+            self.cluster.mirror.api.read("/livez").await?;
+            return Ok(vec![Finding::new(Reason::ApplyRejected, format!("release {}: {complaint}", plan.release))]);
+        }
+        self.releases.retain(|other| (&other.name, &other.namespace) != (&plan.release, &plan.namespace));
+        if plan.chart.is_some() {
+            let record: Value = serde_json::from_str(&said.output).context("reading what Helm printed")?;
+            let objects = objects_of(&record, &plan.release);
+            self.record.secrets.extend(
+                objects
+                    .iter()
+                    .filter(|object| object.kind() == "Secret")
+                    .flat_map(|secret| secret_values(&secret.body)),
+            );
+            let (name, namespace) = (plan.release.clone(), plan.namespace.clone());
+            self.releases.push(Installed { name, namespace, chart, layers, set: plan.set.clone(), record, objects });
+        }
+        self.follow_the_chart().await?;
+        Ok(vec![])
+    }
+
+    /// A remote chart is pulled once for each cluster.
+    async fn fetch(&self, chart: &Chart) -> Result<PathBuf> {
+        let (reference, repo, version) = match chart {
+            Chart::Local(path) => return Ok(path.clone()),
+            Chart::Remote { reference, repo, version } => (reference, repo, version),
+        };
+        let key = <sha2::Sha256 as sha2::Digest>::digest(format!("{chart:?}"));
+        let folder = self.cluster.case_folder().with_file_name(format!("chart-{}", crate::workspace::hex(&key[..8])));
+        let pulled = || std::fs::read_dir(&folder).ok()?.flatten().map(|entry| entry.path()).next();
+        if pulled().is_none() {
+            std::fs::create_dir_all(&folder).context("making a folder for a chart")?;
+            let mut arguments = vec!["pull".into(), format!("--destination={}", folder.display())];
+            arguments.extend(
+                repo.iter()
+                    .map(|repo| format!("--repo={repo}"))
+                    .chain(version.iter().map(|version| format!("--version={version}"))),
+            );
+            // As with Docker, a registry on this machine is taken to have no TLS.
+            let is_local = ["oci://localhost", "oci://127.0.0.1"]
+                .iter()
+                .any(|start| reference.strip_prefix(start).is_some_and(|rest| rest.starts_with([':', '/'])));
+            arguments
+                .extend(is_local.then(|| "--plain-http".into()).into_iter().chain(["--".into(), reference.clone()]));
+            if let Some(complaint) = self.within("the chart to be pulled", self.run_helm(&arguments)).await?.complaint()
+            {
+                return Err(Fault::new(format!("the chart {reference} could not be pulled: {complaint}")));
+            }
+        }
+        pulled().ok_or_else(|| Fault::new(format!("Helm pulled nothing for {reference}")))
+    }
+
+    fn write_values(&self, values: &Value) -> Result<PathBuf> {
+        let path = self.cluster.case_folder().join(format!("values-{}.json", random_hex::<6>()));
+        std::fs::write(&path, values.to_string()).context("writing Helm values").map(|()| path)
+    }
+
+    /// Returns only if a hook that Helm waits for can never run.
+    async fn stuck_hooks(&self) -> Result<(crate::observe::Observation, Vec<Finding>)> {
+        let is_awaited = |workload: &&Workload| {
+            let is_a_hook =
+                workload.meta.annotations.helm_hook.is_some() && matches!(workload.kind, Kind::Job | Kind::Pod);
+            is_a_hook
+                && !workload.meta.is_being_deleted()
+                && workload.wanted_pods > 0
+                && workload.standing_pods().all(|pod| pod.node().is_none())
+        };
+        loop {
+            self.cluster
+                .mirror
+                .until_observed(|observation| observation.workloads.iter().find(is_awaited).map(drop))
+                .await?;
+            let observation = self.settled().await?;
+            let findings: Vec<Finding> = observation
+                .workloads
+                .iter()
+                .filter(is_awaited)
+                .flat_map(|hook| judge::why_unplaced(&observation, hook))
+                .collect();
+            if !findings.is_empty() {
+                return Ok((observation, findings));
+            }
+        }
+    }
+}
+
+/// The objects of a release, with its hooks.
+fn objects_of(record: &Value, release: &str) -> Vec<Manifest> {
+    let hooks = record["hooks"].as_array().into_iter().flatten().map(|hook| &hook["manifest"]);
+    let documents = hooks.chain([&record["manifest"]]).filter_map(Value::as_str).flat_map(crate::load::json_documents);
+    documents.map(|body| Manifest { body, origin: format!("release {release}") }).collect()
+}

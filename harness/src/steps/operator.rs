@@ -1,0 +1,89 @@
+//! The `gpuOperator` step.
+
+use std::sync::Arc;
+
+use tokio_util::task::AbortOnDropHandle;
+
+use super::Stage;
+use crate::fault::{Fault, Result};
+use crate::judge::Finding;
+use crate::kubernetes::objects::Kind;
+use crate::observe::{PrunedField, Workload};
+use crate::operator::{Operator, Release, unknown_fields};
+use crate::plan::{OperatorPlan, Reason};
+
+pub struct RunningOperator {
+    pub model: Arc<Operator>,
+    watch: AbortOnDropHandle<()>,
+}
+
+impl Stage<'_> {
+    /// A second one takes over from the first.
+    pub(super) async fn start_operator(&mut self, plan: &OperatorPlan) -> Result<Vec<Finding>> {
+        if let Some(refusal) = self.ensure_namespace(&plan.namespace).await? {
+            return Ok(vec![refusal]);
+        }
+        for field in plan.policy.iter().flat_map(|spec| unknown_fields(spec, plan.selector_merge)) {
+            self.record.warnings.push(format!("the ClusterPolicy has no field {field}, so it does nothing"));
+            self.pruned.push(PrunedField {
+                object: "the ClusterPolicy".into(),
+                workload: None,
+                origin: "the gpuOperator step".into(),
+                field,
+            });
+        }
+        self.run_model(plan.clone(), self.operator_release(plan)?).await?;
+        Ok(vec![])
+    }
+
+    /// An upgrade of the chart is an upgrade of the operator, unless the scenario fixed its version.
+    pub(super) async fn follow_the_chart(&mut self) -> Result<()> {
+        let Some(model) = self.operator.as_ref().map(|running| running.model.clone()) else { return Ok(()) };
+        if model.plan.version.is_none() && self.releases.iter().any(|release| release.operator_version().is_some()) {
+            let release = self.operator_release(&model.plan)?;
+            if release != model.release {
+                return self.run_model(model.plan.clone(), release).await;
+            }
+        }
+        Ok(())
+    }
+
+    /// The operands that the API server has refused.
+    pub(super) async fn operator_refusals(&self) -> Vec<Finding> {
+        let Some(RunningOperator { model, .. }) = &self.operator else { return vec![] };
+        let finding = |(name, refusal): (String, String)| {
+            Finding::new(Reason::ApplyRejected, refusal).of(&Workload::id_of(
+                &model.plan.namespace,
+                Kind::DaemonSet,
+                &name,
+            ))
+        };
+        model.refusals().await.into_iter().map(finding).collect()
+    }
+
+    fn operator_release(&self, plan: &OperatorPlan) -> Result<Release> {
+        Release::choose(
+            plan.version.as_deref(),
+            self.releases.iter().rev().find_map(|release| release.operator_version()),
+        )
+        .map_err(Fault::new)
+    }
+
+    async fn run_model(&mut self, plan: OperatorPlan, release: Release) -> Result<()> {
+        if let Some(earlier) = self.operator.take() {
+            earlier.watch.abort();
+            let _cancelled = earlier.watch.await;
+        }
+        if !self.record.simulated.contains(&release.to_string()) {
+            self.record.simulated.push(release.to_string());
+        }
+        let (model, mirror) = (Arc::new(Operator::new(plan, release)), self.cluster.mirror.clone());
+        model.reconcile(&mirror.api, &mirror.read_afresh().await?.objects).await?;
+        let watching = model.clone();
+        self.operator = Some(RunningOperator {
+            model,
+            watch: AbortOnDropHandle::new(tokio::spawn(async move { watching.watch(&mirror).await })),
+        });
+        Ok(())
+    }
+}

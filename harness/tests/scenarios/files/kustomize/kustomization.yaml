@@ -1,0 +1,2 @@
+resources: [pod.yaml]
+namePrefix: built-
