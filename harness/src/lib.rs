@@ -27,6 +27,10 @@ mod report;
 pub mod cli;
 pub mod libtest;
 
+// Clusters that Landfall did not make: reading one, and turning it into a scenario.
+mod capture;
+mod inspect;
+
 // The model of the GPU Operator, which a step starts.
 mod operator;
 

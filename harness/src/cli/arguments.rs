@@ -28,12 +28,19 @@ pub enum Command {
     /// Run scenarios and write reports
     #[command(after_help = EXIT_CODES)]
     Run(Run),
+    /// Judge a real cluster, a dump or an AICR snapshot by scenarios that only expect. It never writes
+    #[command(after_help = EXIT_CODES)]
+    Check(Check),
+    /// Show where each workload may land on a real cluster or a dump, and why not elsewhere
+    Explain(Explain),
+    /// Turn a real cluster or a dump into a scenario that replays it
+    Capture(Capture),
     /// Report every problem in scenarios and the files that they name, without a cluster
-    Lint(Input),
+    Lint(Lint),
     /// Print the name of each scenario and variant that would run
-    List(Input),
+    List(Lint),
     /// Say what each backend lacks on this machine, and how to get it
-    Doctor(Doctor),
+    Doctor(Machine),
     /// Remove the clusters that Landfall kept, or that outlived a killed run
     Clean,
 }
@@ -49,7 +56,7 @@ pub struct Target {
 }
 
 #[derive(Args)]
-pub struct Doctor {
+pub struct Machine {
     #[command(flatten)]
     pub target: Target,
     /// A folder with the programs that Landfall would download [env: LANDFALL_BIN_DIR]
@@ -74,17 +81,17 @@ pub struct Input {
     /// Set the variables in a YAML map
     #[arg(long, value_name = "FILE")]
     pub vars: Vec<PathBuf>,
-    #[command(flatten)]
-    pub target: Target,
-    /// A folder with the programs that Landfall would download [env: LANDFALL_BIN_DIR]
-    #[arg(long, value_name = "DIR")]
-    pub bin_dir: Option<PathBuf>,
+    /// Only the Ith of N even parts, such as 1/4
+    #[arg(long, value_name = "I/N")]
+    pub shard: Option<Shard>,
 }
 
 #[derive(Args)]
 pub struct Run {
     #[command(flatten)]
     pub input: Input,
+    #[command(flatten)]
+    pub machine: Machine,
     /// Skip the rest once one scenario has not passed
     #[arg(long)]
     pub fail_fast: bool,
@@ -103,4 +110,87 @@ pub struct Run {
     /// Explain reproduced bugs as fully as failures
     #[arg(long, short)]
     pub verbose: bool,
+}
+
+#[derive(Args)]
+pub struct Lint {
+    #[command(flatten)]
+    pub input: Input,
+    #[command(flatten)]
+    pub machine: Machine,
+}
+
+#[derive(Clone, Copy)]
+pub struct Shard {
+    /// Counted from 1.
+    pub number: usize,
+    pub of: usize,
+}
+
+impl std::str::FromStr for Shard {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let numbers = text.split_once('/').and_then(|(number, of)| number.parse().ok().zip(of.parse().ok()));
+        numbers
+            .filter(|(number, of)| (1..=*of).contains(number))
+            .map(|(number, of)| Self { number, of })
+            .ok_or("write I/N, with I from 1 to N".into())
+    }
+}
+
+/// The cluster to read.
+#[derive(Args)]
+pub struct Origin {
+    /// A dump from `kubectl get -o yaml|json`, a folder of them, an AICR snapshot, or - for standard input
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["context", "kubeconfig"])]
+    pub from: Vec<PathBuf>,
+    /// The context of a live cluster; by default kubectl's current one
+    #[arg(long, value_name = "NAME")]
+    pub context: Option<String>,
+    /// The kubeconfig; by default kubectl's
+    #[arg(long, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The nodes that `gpu` means, in the place of those with a provider's, NFD's or the operator's label
+    #[arg(long, value_name = "SELECTOR")]
+    pub gpu_nodes: Option<crate::kubernetes::selector::Selector>,
+}
+
+#[derive(Args)]
+pub struct Check {
+    #[command(flatten)]
+    pub input: Input,
+    #[command(flatten)]
+    pub origin: Origin,
+    /// Where junit.xml and report.json go
+    #[arg(long, value_name = "DIR", default_value = "reports/latest")]
+    pub report_dir: PathBuf,
+}
+
+#[derive(Args)]
+pub struct Explain {
+    /// NAME, KIND/NAME or NAMESPACE/KIND/NAME, to be explained in full
+    pub workload: Option<String>,
+    #[command(flatten)]
+    pub origin: Origin,
+    #[arg(long, short, value_enum, default_value = "table", help = "The form of the output")]
+    pub output: Format,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    Table,
+    Json,
+}
+
+#[derive(Args)]
+pub struct Capture {
+    #[command(flatten)]
+    pub origin: Origin,
+    /// A new folder for the scenario
+    #[arg(long, short, value_name = "DIR")]
+    pub output: PathBuf,
+    /// Rename the nodes too
+    #[arg(long)]
+    pub anonymize: bool,
 }

@@ -2,7 +2,8 @@
 
 mod arguments;
 mod exit;
-mod inspect;
+mod fleet;
+mod input;
 mod run;
 mod upkeep;
 
@@ -22,8 +23,11 @@ pub fn main() -> ExitCode {
     }
     let exit = match Arguments::parse().command {
         Command::Run(arguments) => run::run(&arguments),
-        Command::Lint(input) => inspect::lint(&input),
-        Command::List(input) => inspect::list(&input),
+        Command::Check(arguments) => finish(fleet::check(&arguments)),
+        Command::Explain(arguments) => finish(fleet::explain(&arguments)),
+        Command::Capture(arguments) => finish(fleet::capture(&arguments)),
+        Command::Lint(arguments) => input::lint(&arguments),
+        Command::List(arguments) => input::list(&arguments),
         Command::Doctor(arguments) => finish(upkeep::doctor(&arguments)),
         Command::Clean => finish(upkeep::clean()),
     };

@@ -17,7 +17,7 @@ use crate::run::{self, Event, Settings};
 use crate::text::printable;
 
 pub fn run(arguments: &Run) -> Exit {
-    let cases = match arguments.input.cases() {
+    let cases = match arguments.input.cases(crate::load::Purpose::Run, arguments.machine.has_own_binaries()) {
         Ok(cases) => cases,
         Err(exit) => {
             let _unwritable = ReportFolder::clear(&arguments.report_dir);
@@ -33,8 +33,8 @@ async fn run_and_report(cases: &[Case], arguments: &Run) -> Result<Exit> {
         [SignalKind::interrupt(), SignalKind::terminate()].map(|kind| signal(kind).context("listening for signals"));
     let (mut interrupt, mut terminate) = (interrupt?, terminate?);
     let settings = Settings {
-        order: Order::new(arguments.input.target.backend, arguments.input.target.node_image.clone(), cases),
-        tools: arguments.input.tools(),
+        order: Order::new(arguments.machine.target.backend, arguments.machine.target.node_image.clone(), cases),
+        tools: arguments.machine.tools(),
         fail_fast: arguments.fail_fast,
         deny_skips: arguments.deny_skips,
         keep: arguments.keep,

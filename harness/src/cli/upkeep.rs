@@ -2,18 +2,17 @@
 
 use clap::ValueEnum;
 
-use super::arguments::Doctor;
+use super::arguments::Machine;
 use super::exit::Exit;
 use crate::fault::Result;
 use crate::provision::{self, Backend};
 use crate::report::terminal::{complain_of, say};
 use crate::text::printable;
-use crate::tools::ToolSource;
 use crate::workspace::{self, Workspace};
 
 /// Describes every backend. The exit code is that of the one that was asked about.
-pub async fn doctor(arguments: &Doctor) -> Result<Exit> {
-    let (tools, mut exit) = (ToolSource::from_env().with_bin_dir(arguments.bin_dir.as_deref()), Exit::Passed);
+pub async fn doctor(arguments: &Machine) -> Result<Exit> {
+    let (tools, mut exit) = (arguments.tools(), Exit::Passed);
     for backend in Backend::value_variants() {
         let folder =
             Workspace::create(workspace::fresh_path("scratch")).map(|_| "the temporary folder can be written".into());

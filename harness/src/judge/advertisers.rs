@@ -157,6 +157,7 @@ impl<'a> Explainer<'a> {
         });
         let causes: Vec<Finding> = causes.collect();
         let account = match (&plugins[..], &causes[..]) {
+            _ if observation.inventory.is_foreign && causes.is_empty() => "the node has none allocatable".into(),
             ([], _) => format!(
                 "no workload is a known plugin for {} GPUs that mounts the kubelet's device-plugins folder",
                 plan.vendor.name()

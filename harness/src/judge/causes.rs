@@ -56,6 +56,16 @@ impl<'a> Subject<'a> {
             .or_else(|| Some(rejected().filter(|_| is_short)?))
     }
 
+    /// The reasons of [`Self::keeping_away`], without the cost of their words.
+    pub fn reasons_away(&self, node: &Node) -> std::collections::BTreeSet<Reason> {
+        match self.rules.blockers(node) {
+            blockers if !blockers.is_empty() && self.workload.kind == Kind::DaemonSet => {
+                blockers.iter().map(reason_of).collect()
+            }
+            _ => self.keeping_away(node).iter().map(|cause| cause.reason).collect(),
+        }
+    }
+
     /// Everything that keeps it off a node. Nothing, if it merely went elsewhere.
     pub fn keeping_away(&self, node: &Node) -> Vec<Finding> {
         let waiting = match self.workload.kind {
@@ -118,18 +128,18 @@ impl<'a> Subject<'a> {
     }
 
     fn blocked(&self, blocker: &Blocker, node: &Node) -> Finding {
-        let (reason, fix) = match blocker {
-            Blocker::Taint(taint) => (Reason::UntoleratedTaint, self.toleration_fix(taint)),
+        let fix = match blocker {
+            Blocker::Taint(taint) => self.toleration_fix(taint),
             Blocker::Selector { key, wanted, found } => {
                 let own = node.metadata.labels.keys().map(String::as_str).filter(|own| !self.is_selected_by_any(own));
                 let close = nearest(key, own).filter(|_| found.is_none());
                 let hint = close.map(|close| format!(" The node has the similar label {close}.")).unwrap_or_default();
-                (Reason::SelectorMismatch, format!("Label the node {key}={wanted}, or change the nodeSelector.{hint}"))
+                format!("Label the node {key}={wanted}, or change the nodeSelector.{hint}")
             }
-            Blocker::NodeName(_) => (Reason::SelectorMismatch, "Remove nodeName.".into()),
-            Blocker::Affinity(_) => (Reason::AffinityMismatch, "Change the node's labels, or the affinity.".into()),
+            Blocker::NodeName(_) => "Remove nodeName.".into(),
+            Blocker::Affinity(_) => "Change the node's labels, or the affinity.".into(),
         };
-        Finding::new(reason, blocker.to_string()).with_fix(fix)
+        Finding::new(reason_of(blocker), blocker.to_string()).with_fix(fix)
     }
 
     fn is_selected_by_any(&self, key: &str) -> bool {
@@ -183,4 +193,12 @@ impl<'a> Subject<'a> {
 pub fn without_preemption(message: &str) -> &str {
     let cut = [" no new claims to deallocate", " preemption: "].iter().filter_map(|tail| message.find(tail)).min();
     &message[..cut.unwrap_or(message.len())]
+}
+
+pub fn reason_of(blocker: &Blocker) -> Reason {
+    match blocker {
+        Blocker::Taint(_) => Reason::UntoleratedTaint,
+        Blocker::Selector { .. } | Blocker::NodeName(_) => Reason::SelectorMismatch,
+        Blocker::Affinity(_) => Reason::AffinityMismatch,
+    }
 }

@@ -28,6 +28,8 @@ impl Failure {
             Reason::LabelMissing,
             Reason::LabelDiffers,
             Reason::LabelPresent,
+            Reason::WrongNodeCount,
+            Reason::UnreadableSnapshot,
         ];
         self.findings.iter().any(|finding| !elsewhere.contains(&finding.reason))
     }

@@ -3,6 +3,7 @@
 mod advertisers;
 mod causes;
 mod finding;
+mod gaps;
 mod nodes;
 mod picture;
 mod placement;
@@ -11,9 +12,11 @@ mod reproduces;
 mod tests;
 mod values;
 
+pub use causes::reason_of;
 pub use finding::{Failure, Finding};
+pub use gaps::is_judged;
 pub use picture::{Cell, Picture};
-pub use placement::why_unplaced;
+pub use placement::{why_absent, why_unplaced};
 pub use reproduces::unreproduced;
 
 use crate::observe::{Observation, Unmatched};
@@ -33,6 +36,9 @@ pub fn failures(observation: &Observation, checks: &[Check]) -> Vec<Failure> {
 }
 
 fn findings(observation: &Observation, rule: &Rule) -> Result<Vec<Finding>, Vec<Unmatched>> {
+    if let Some(gap) = gaps::gap(observation, rule) {
+        return Ok(vec![Finding::new(Reason::UnreadableSnapshot, gap)]);
+    }
     match rule {
         Rule::Scheduled { workloads, nodes, only, ready } => {
             placement::for_each(observation, workloads, nodes, |subject, nodes| subject.scheduled(nodes, *only, *ready))
@@ -46,6 +52,7 @@ fn findings(observation: &Observation, rule: &Rule) -> Result<Vec<Finding>, Vec<
         }
         Rule::Allocates { resource, nodes } => advertisers::allocates(observation, resource, nodes),
         Rule::ValuesConsumed { except } => Ok(values::consumed(observation, except)),
+        Rule::NodeCount { nodes, min, max } => nodes::count(observation, nodes, *min, *max),
         Rule::NodeLabel { nodes, rule } => nodes::label(observation, nodes, rule),
     }
 }

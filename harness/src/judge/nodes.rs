@@ -26,3 +26,23 @@ pub fn label(observation: &Observation, nodes: &NodeSet, rule: &LabelRule) -> Re
     };
     Ok(observation.nodes_in(nodes)?.into_iter().filter_map(judge).collect())
 }
+
+pub fn count(
+    observation: &Observation,
+    nodes: &NodeSet,
+    min: u32,
+    max: Option<u32>,
+) -> Result<Vec<Finding>, Vec<Unmatched>> {
+    let count = observation.count_of(nodes)?;
+    let bound = match max {
+        _ if count < min as usize => format!("at least {min}"),
+        Some(max) if count > max as usize => format!("at most {max}"),
+        _ if count == 0 && max != Some(0) => return observation.nodes_in(nodes).map(|_| vec![]),
+        _ => return Ok(vec![]),
+    };
+    let names = observation
+        .nodes_in(nodes)
+        .map(|nodes| format!(": {}", crate::text::some_of(nodes.iter().map(|node| &node.metadata.name))))
+        .unwrap_or_default();
+    Ok(vec![Finding::new(Reason::WrongNodeCount, format!("{nodes} must be {bound} nodes, and is {count}{names}"))])
+}

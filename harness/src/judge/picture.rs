@@ -38,11 +38,7 @@ impl Picture {
             observation.workloads.iter().map(|workload| Subject::new(observation, workload, &neighbours)).collect();
         let cell = |subject: &Subject, node: &Node| {
             let (has_pod, id) = (subject.is_on(node), subject.workload.id.as_str());
-            let reasons: BTreeSet<Reason> = if has_pod {
-                BTreeSet::new()
-            } else {
-                subject.keeping_away(node).iter().map(|cause| cause.reason).collect()
-            };
+            let reasons: BTreeSet<Reason> = if has_pod { BTreeSet::new() } else { subject.reasons_away(node) };
             let is_refused = faults.contains(&(id, None)) && reasons.contains(&Reason::AdmissionRefused);
             Cell { has_pod, reasons, is_at_fault: is_refused || faults.contains(&(id, Some(&node.metadata.name))) }
         };

@@ -56,6 +56,18 @@ pub fn why_unplaced(observation: &Observation, workload: &Workload) -> Vec<Findi
         .collect()
 }
 
+/// What keeps a workload from each node that has none of its pods, those that it comes closest to first.
+pub fn why_absent(observation: &Observation, workload: &Workload) -> Vec<Finding> {
+    let neighbours = observation.objects.pods_by_node();
+    let subject = Subject::new(observation, workload, &neighbours);
+    let absences = observation.objects.nodes.values().filter(|node| !subject.is_on(node));
+    let mut each: Vec<Vec<Finding>> = absences
+        .map(|node| subject.keeping_away(node).into_iter().map(|cause| cause.at(NO_POD, &node.metadata.name)).collect())
+        .collect();
+    each.sort_by_key(Vec::len);
+    each.concat()
+}
+
 impl Subject<'_> {
     pub fn scheduled(&self, nodes: &[&Node], only: bool, ready: bool) -> Vec<Finding> {
         let named: HashSet<&str> = nodes.iter().map(|node| node.metadata.name.as_str()).collect();

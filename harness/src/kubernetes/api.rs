@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use crate::fault::{Context, Fault, with_causes};
 
+const PAGE: usize = 500;
 /// Longer than any admission webhook may take.
 const REQUEST_LIMIT: Duration = Duration::from_secs(45);
 
@@ -80,6 +81,12 @@ pub struct Api {
     client: kube::Client,
 }
 
+impl From<kube::Client> for Api {
+    fn from(client: kube::Client) -> Self {
+        Self { client }
+    }
+}
+
 impl Api {
     /// A client for a cluster on this machine, which no proxy setting may divert.
     pub async fn direct(kubeconfig: &str) -> Result<Self, Fault> {
@@ -99,6 +106,32 @@ impl Api {
 
     pub async fn read(&self, path: &str) -> ApiResult<Reply> {
         self.send(Method::GET, path, "json", None).await
+    }
+
+    /// Hands over each item of a list, page by page, and returns the version from which to watch.
+    pub async fn list(&self, path: &str, mut take: impl FnMut(&str) -> serde_json::Result<()>) -> ApiResult<String> {
+        #[derive(Deserialize)]
+        struct Page<'a> {
+            metadata: Cursor,
+            #[serde(borrow)]
+            items: Option<Vec<&'a serde_json::value::RawValue>>,
+        }
+        #[derive(Default, Deserialize)]
+        #[serde(default, rename_all = "camelCase")]
+        struct Cursor {
+            resource_version: String,
+            r#continue: String,
+        }
+        let (joint, mut next) = (if path.contains('?') { '&' } else { '?' }, String::new());
+        loop {
+            let reply = self.read(&format!("{path}{joint}limit={PAGE}&continue={}", escaped(&next))).await?;
+            let page: Page = reply.json()?;
+            page.items.iter().flatten().try_for_each(|item| take(item.get())).map_err(|error| broken(path, &error))?;
+            if page.metadata.r#continue.is_empty() {
+                return Ok(page.metadata.resource_version);
+            }
+            next = page.metadata.r#continue;
+        }
     }
 
     pub async fn create(&self, path: &str, object: &Value) -> ApiResult<Reply> {

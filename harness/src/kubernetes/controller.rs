@@ -102,6 +102,7 @@ pub struct ControllerStatus {
     pub desired_number_scheduled: usize,
     pub current_number_scheduled: usize,
     pub updated_number_scheduled: usize,
+    pub replicas: usize,
     pub updated_replicas: usize,
     pub active: usize,
     pub succeeded: usize,

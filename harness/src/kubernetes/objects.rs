@@ -106,6 +106,13 @@ fn manages_node_name<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Resul
 }
 
 impl Meta {
+    /// An object in a dump that was edited may have lost its UID, and must not be taken for another.
+    fn identify(&mut self, kind: Kind) {
+        if self.uid.is_empty() {
+            self.uid = kind.path(self);
+        }
+    }
+
     pub fn controller(&self) -> Option<&Owner> {
         self.owner_references.iter().find(|owner| owner.controller)
     }
@@ -211,11 +218,13 @@ impl Objects {
                 self.nodes.insert(node.metadata.name.clone(), Arc::new(node));
             }
             Kind::Pod => {
-                let pod: Pod = serde_json::from_str(json)?;
+                let mut pod: Pod = serde_json::from_str(json)?;
+                pod.metadata.identify(kind);
                 self.pods.insert(pod.metadata.uid.clone(), Arc::new(pod));
             }
             _ => {
-                let controller = Controller { kind, ..serde_json::from_str(json)? };
+                let mut controller = Controller { kind, ..serde_json::from_str(json)? };
+                controller.metadata.identify(kind);
                 self.controllers.insert(controller.metadata.uid.clone(), Arc::new(controller));
             }
         }

@@ -110,6 +110,7 @@ pub struct PodSpec {
     pub tolerations: Vec<Toleration>,
     pub host_network: bool,
     pub priority: i32,
+    pub priority_class_name: Option<String>,
     pub preemption_policy: Option<String>,
     pub scheduler_name: Option<String>,
     pub scheduling_gates: Vec<Named>,

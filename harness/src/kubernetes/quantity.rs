@@ -23,6 +23,11 @@ impl Quantity {
         self.0.unsigned_abs()
     }
 
+    /// The whole part, for what is counted.
+    pub fn count(self) -> u32 {
+        u32::try_from(self.0 / 1000).unwrap_or(u32::MAX)
+    }
+
     pub fn plus(self, other: Self) -> Self {
         Self(self.0.saturating_add(other.0))
     }

@@ -99,6 +99,10 @@ impl fmt::Display for Requirement {
 pub struct Selector(Vec<Requirement>);
 
 impl Selector {
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|requirement| requirement.key.as_str())
+    }
+
     pub fn matches(&self, labels: &Labels) -> bool {
         self.0.iter().all(|requirement| requirement.holds_in(labels))
     }

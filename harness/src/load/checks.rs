@@ -17,9 +17,10 @@ const CHECK: Shape = Shape {
         "singleAdvertiser",
         "allocates",
         "nodeLabel",
+        "nodeCount",
         "valuesConsumed",
     ],
-    unbuilt: &["nodeCount", "rolledOut", "undisturbed", "match", "each"],
+    unbuilt: &["rolledOut", "undisturbed", "match", "each"],
 };
 
 type ReadRule = fn(&mut Reader, &Node) -> Option<Rule>;
@@ -32,10 +33,11 @@ pub fn read(reader: &mut Reader, node: &Node) -> Option<Check> {
         "everythingScheduled" => (&["except", "name", "remediation"], everything_scheduled),
         "singleAdvertiser" => (&["resource", "nodes", "by", "name", "remediation"], single_advertiser),
         "allocates" => (&["resource", "nodes", "name", "remediation"], allocates),
+        "nodeCount" => (&["nodes", "min", "max", "name", "remediation"], node_count),
         "valuesConsumed" => (&["except", "name", "remediation"], values_consumed),
         _ => (&["nodes", "rule", "name", "remediation"], node_label),
     };
-    reader.map(fields, &Shape { name: "this check", keys, unbuilt: &["when"] })?;
+    reader.map(fields, &Shape { name: "this check", keys, unbuilt: &[] })?;
     Some(Check {
         name: reader.optional_text(fields, "name"),
         remediation: reader.optional_text(fields, "remediation"),
@@ -61,6 +63,19 @@ fn not_scheduled(reader: &mut Reader, fields: &Node) -> Option<Rule> {
 
 fn everything_scheduled(reader: &mut Reader, fields: &Node) -> Option<Rule> {
     Some(Rule::EverythingScheduled { except: reader.each(fields.get("except"), sets::workload_item) })
+}
+
+fn node_count(reader: &mut Reader, fields: &Node) -> Option<Rule> {
+    let [min, max] = ["min", "max"].map(|key| reader.number(fields.get(key)?, 0..=1_000_000));
+    match (min, max) {
+        (None | Some(0), None) if fields.get("max").is_none() => {
+            reader.refuse(fields, "`nodeCount` needs a `max`, or a `min` above 0, or it could never fail")
+        }
+        (Some(min), Some(max)) if min > max => reader.refuse(fields, "`min` is above `max`"),
+        _ => {}
+    }
+    let nodes = reader.required(fields, "nodes").and_then(|node| sets::nodes(reader, node))?;
+    Some(Rule::NodeCount { nodes, min: min.unwrap_or(0), max })
 }
 
 fn values_consumed(reader: &mut Reader, fields: &Node) -> Option<Rule> {

@@ -111,7 +111,8 @@ pub fn in_files(
     objects
 }
 
-fn files(home: &Path, pattern: &str) -> Result<Vec<PathBuf>, String> {
+/// The files and folders that a path or a glob names.
+pub fn matches(home: &Path, pattern: &str) -> Result<Vec<PathBuf>, String> {
     if pattern.is_empty() {
         return Err("the path is empty".into());
     }
@@ -128,8 +129,12 @@ fn files(home: &Path, pattern: &str) -> Result<Vec<PathBuf>, String> {
     if paths.is_empty() {
         return Err(format!("no file matches `{pattern}`"));
     }
+    Ok(paths)
+}
+
+fn files(home: &Path, pattern: &str) -> Result<Vec<PathBuf>, String> {
     let mut files = vec![];
-    for path in paths {
+    for path in matches(home, pattern)? {
         files.extend(if path.is_dir() { yaml_files(&path, |_| false)? } else { vec![path] });
     }
     Ok(files)

@@ -15,6 +15,7 @@ mod reader;
 mod scenario;
 mod sets;
 mod steps;
+mod suite;
 #[cfg(test)]
 mod tests;
 mod vars;
@@ -24,6 +25,7 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 
 pub use bundle::read_generated_bundle;
+pub use discover::yaml_files;
 pub use helm::read_generated_values;
 pub use manifests::read_generated;
 pub use problem::Problem;
@@ -34,10 +36,22 @@ use vars::Overrides;
 
 pub const API_VERSION: &str = "landfall/v1";
 
+/// What the scenarios are loaded for.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum Purpose {
+    #[default]
+    Run,
+    /// To judge a cluster that is only read.
+    Check,
+    /// To lint or list them, which takes both sorts.
+    Either,
+}
+
 /// What to load.
 #[derive(Debug, Default)]
 pub struct Request {
     pub paths: Vec<PathBuf>,
+    pub purpose: Purpose,
     /// `name=value`, from `--var`.
     pub vars: Vec<String>,
     pub vars_files: Vec<PathBuf>,
@@ -46,10 +60,9 @@ pub struct Request {
 }
 
 pub fn cases(request: &Request) -> Result<Vec<Case>, Vec<Problem>> {
-    let mut reader = Reader::new(request.has_own_binaries);
+    let mut reader = Reader::new(request.has_own_binaries, request.purpose);
     let overrides = Overrides::read(&mut reader, &request.vars, &request.vars_files);
     let documents = discover::scenarios(&mut reader, &request.paths);
-    overrides.refuse_unused(&mut reader, &documents);
 
     let mut cases = vec![];
     let mut locations: HashMap<String, String> = HashMap::new();
@@ -62,13 +75,22 @@ pub fn cases(request: &Request) -> Result<Vec<Case>, Vec<Problem>> {
         }
         cases.extend(variants);
     }
+    overrides.refuse_unused(&mut reader, &documents);
     reader.finish(cases)
 }
 
 /// The documents of a text that a tool printed, as kubectl would read them; none if it is not YAML.
 pub fn json_documents(text: &str) -> Vec<serde_json::Value> {
-    let documents = yaml::documents(&yaml::Source::new("", "", text)).unwrap_or_default();
-    documents.iter().filter_map(|document| document.to_json().ok()).collect()
+    documents_of("", text).unwrap_or_default()
+}
+
+/// The documents of a user's text, as kubectl would read them.
+pub fn documents_of(name: &str, text: &str) -> Result<Vec<serde_json::Value>, Problem> {
+    // The line could be part of a Secret.
+    let without_snippet = |problem: Problem| Problem::new(problem.brief());
+    yaml::documents(&yaml::Source::new(name, "", text))
+        .and_then(|documents| documents.iter().map(yaml::Node::to_json).collect())
+        .map_err(without_snippet)
 }
 
 /// The only case of a scenario that is written out in a test, without its header.

@@ -1,31 +1,12 @@
 //! Reads a dump of Nodes as a cluster. A node keeps its labels, taints and room, but its GPUs must be advertised anew.
 
-use std::sync::LazyLock;
-
-use serde::Deserialize;
-
 use super::cluster::{MAX_DEVICES, MAX_NODES, plain, taints, text_map};
 use super::reader::Reader;
 use super::yaml::Node;
 use crate::kubernetes::labels::{validate_node_name, validate_value};
 use crate::kubernetes::objects::Resources;
-use crate::kubernetes::selector::Selector;
-use crate::plan::{NodePlan, Vendor};
-use crate::text::fits_glob;
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-struct Signals {
-    vendor: Vendor,
-    resources: Vec<String>,
-    #[serde(default)]
-    count_labels: Vec<String>,
-    selectors: Vec<String>,
-}
-
-static SIGNALS: LazyLock<Vec<Signals>> = LazyLock::new(|| {
-    serde_saphyr::from_str(include_str!("../../../clusters/gpu-signals.yaml")).expect("a test reads the signals")
-});
+use crate::observe::{gpus_of, is_a_gpu_resource};
+use crate::plan::NodePlan;
 
 /// The Nodes among the documents and their Lists. Other objects are passed over.
 pub fn read(reader: &mut Reader, mention: &Node, documents: &[Node]) -> Option<Vec<NodePlan>> {
@@ -69,9 +50,6 @@ fn node(reader: &mut Reader, object: &Node) -> Option<NodePlan> {
     };
     let (capacity, allocatable) = (amounts("capacity"), amounts("allocatable"));
     let mut room = if allocatable.is_empty() { capacity.clone() } else { allocatable };
-    let whole =
-        |amount: &crate::kubernetes::quantity::Quantity| u32::try_from(amount.thousandths() / 1000).unwrap_or(u32::MAX);
-
     let default = plain(&name);
     let mut node = NodePlan {
         labels: text_map(reader, metadata.get("labels"), validate_value),
@@ -80,30 +58,14 @@ fn node(reader: &mut Reader, object: &Node) -> Option<NodePlan> {
         is_cordoned: spec.and_then(|spec| reader.flag(spec, "unschedulable")).unwrap_or(false),
         cpu: room.remove("cpu").unwrap_or(default.cpu),
         memory: room.remove("memory").unwrap_or(default.memory),
-        pods: room.remove("pods").map_or(default.pods, |pods| whole(&pods)),
+        pods: room.remove("pods").map_or(default.pods, |pods| pods.count()),
         name,
         ..default
     };
     node.os = node.labels.get("kubernetes.io/os").cloned().unwrap_or(node.os);
     node.arch = node.labels.get("kubernetes.io/arch").cloned().unwrap_or(node.arch);
-    for signals in SIGNALS.iter() {
-        let is_own = |resource: &str| signals.resources.iter().any(|pattern| fits_glob(pattern, resource));
-        let labelled = signals.count_labels.iter().find_map(|key| node.labels.get(key)?.parse().ok());
-        let advertised = capacity
-            .iter()
-            .chain(&room)
-            .filter(|(resource, _)| is_own(resource))
-            .map(|(_, amount)| whole(amount))
-            .max();
-        let is_signalled = signals
-            .selectors
-            .iter()
-            .any(|text| text.parse::<Selector>().is_ok_and(|selector| selector.matches(&node.labels)));
-        let count = [labelled, advertised, is_signalled.then_some(1)].into_iter().flatten().find(|count| *count > 0);
-        if let Some(count) = count.filter(|_| node.gpus == 0) {
-            (node.gpus, node.vendor) = (count.min(MAX_DEVICES), signals.vendor);
-        }
-        room.retain(|resource, _| !is_own(resource));
-    }
+    let (gpus, vendor) = gpus_of(&node.labels, &room.clone().into_iter().chain(capacity).collect()).unwrap_or_default();
+    (node.gpus, node.vendor) = (gpus.min(MAX_DEVICES), vendor);
+    room.retain(|resource, _| !is_a_gpu_resource(resource));
     Some(NodePlan { other_room: room, ..node })
 }

@@ -30,11 +30,14 @@ pub struct Reader {
     /// The objects of the manifest files that have been read.
     pub manifests: HashMap<PathBuf, Vec<Arc<Manifest>>>,
     pub has_own_binaries: bool,
+    pub purpose: super::Purpose,
+    /// The variables that the included files so far declare or refer to.
+    pub included_variables: HashSet<String>,
 }
 
 impl Reader {
-    pub fn new(has_own_binaries: bool) -> Self {
-        Self { has_own_binaries, ..Self::default() }
+    pub fn new(has_own_binaries: bool, purpose: super::Purpose) -> Self {
+        Self { has_own_binaries, purpose, ..Self::default() }
     }
 
     pub fn finish<T>(mut self, value: T) -> Result<T, Vec<Problem>> {
@@ -46,6 +49,14 @@ impl Reader {
         if self.reported.insert((problem.message.clone(), place(&problem))) {
             self.problems.push(problem);
         }
+    }
+
+    /// Whether a problem has been found in this node or after it, in its file.
+    pub fn has_problems_near(&self, node: &Node) -> bool {
+        let spans = self.problems.iter().filter_map(|problem| problem.span.as_ref());
+        spans
+            .filter(|span| Arc::ptr_eq(&span.source, &node.span.source))
+            .any(|span| span.bytes.start > node.span.bytes.start)
     }
 
     pub fn has_problems(&self) -> bool {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::reader::{Reader, Shape};
 use super::vars::{self, Expander, Overrides, Vars};
 use super::yaml::{Node, Value};
-use super::{cluster, sets, steps};
+use super::{Purpose, cluster, sets, steps, suite};
 use crate::kubernetes::labels::validate_resource;
 use crate::plan::{Action, Case, Expected, StandIn, StandInTarget};
 use crate::workspace;
@@ -30,9 +30,10 @@ const SCENARIO: Shape = Shape {
         "standIns",
         "realImages",
         "steps",
+        "matrix",
         "variants",
     ],
-    unbuilt: &["matrix"],
+    unbuilt: &[],
 };
 const VARIANT: Shape = Shape { name: "a variant", keys: &["name", "description", "vars", "reproduces"], unbuilt: &[] };
 const EXPECTED: Shape = Shape { name: "an item of `reproduces`", keys: &["reason", "workload", "node"], unbuilt: &[] };
@@ -53,29 +54,60 @@ pub fn cases(reader: &mut Reader, scenario: &Node, overrides: &Overrides) -> Vec
     reader.refuse_duplicate_keys(scenario);
     reader.map(scenario, &SCENARIO);
     let defaults = vars::definitions(reader, scenario.get("vars"));
-    let Some(variants) = scenario.get("variants") else {
-        let vars = defaults.into_iter().chain(overrides.vars.clone()).collect();
-        return case(reader, scenario, None, &vars).into_iter().collect();
-    };
-    if variants.items().is_empty() {
+    let variants = scenario.get("variants");
+    if let Some(variants) = variants.filter(|variants| variants.items().is_empty()) {
         reader.refuse(variants, "`variants` is empty, so nothing would run; add one or remove the key");
     }
-    let known = vars::known_to(scenario);
     let mut names = HashSet::new();
-    reader.each(Some(variants), |reader, variant| {
-        reader.map(variant, &VARIANT)?;
+    let each = reader.each(variants, |reader, variant| {
         if let Some(name) = variant.get("name").filter(|name| !names.insert(name.text())) {
             reader.refuse(name, "another variant has this name too");
         }
-        let own = vars::definitions(reader, variant.get("vars"));
-        for (key, _) in variant.get("vars").map_or(&[][..], Node::entries) {
-            if let Some(name) = key.text().filter(|name| !known.contains(name)) {
-                reader.refuse(key, format!("the scenario has no variable `{name}`{}", vars::hint(name, &known)));
-            }
+        reader.map(variant, &VARIANT).map(Some)
+    });
+    let shared: Vars = defaults.clone().into_iter().chain(overrides.vars.clone()).collect();
+    let matrix = scenario.get("matrix").map(|matrix| expanded_axes(reader, matrix, &shared));
+    let combinations = suite::combinations(reader, matrix.as_ref(), &scenario.span.source.folder);
+    let mut cases = vec![];
+    for variant in if variants.is_some() { each } else { vec![None] } {
+        let own = vars::definitions(reader, variant.and_then(|variant| variant.get("vars")));
+        for combination in &combinations {
+            let vars =
+                [&defaults, &combination.vars, &own, &overrides.vars].into_iter().flat_map(Vars::clone).collect();
+            cases.extend(case(reader, scenario, variant, &vars).map(|case| {
+                let name = crate::text::joined(case.variant.iter().chain(&combination.names), ",");
+                Case { variant: Some(name).filter(|name| !name.is_empty()), ..case }
+            }));
         }
-        let vars = defaults.clone().into_iter().chain(own).chain(overrides.vars.clone()).collect();
-        case(reader, scenario, Some(variant), &vars)
-    })
+    }
+    refuse_unused_variables(reader, scenario);
+    cases
+}
+
+/// Only the patterns of files and whole lists are expanded here; a value is expanded where it is used.
+fn expanded_axes(reader: &mut Reader, matrix: &Node, vars: &Vars) -> Node {
+    let mut expander = Expander::new(reader, vars, Path::new(""));
+    let axis = |(name, values): &(Node, Node)| {
+        (name.clone(), if matches!(values.value, Value::List(_)) { values.clone() } else { expander.expand(values) })
+    };
+    if matrix.is_map() {
+        Node { value: Value::Map(matrix.entries().iter().map(axis).collect()), span: matrix.span.clone() }
+    } else {
+        matrix.clone()
+    }
+}
+
+/// A variant that sets a variable which nothing uses tests the same thing as the others.
+fn refuse_unused_variables(reader: &mut Reader, scenario: &Node) {
+    let included = reader.included_variables.clone();
+    let known: HashSet<&str> =
+        vars::known_to(scenario).into_iter().chain(included.iter().map(String::as_str)).collect();
+    let variants = scenario.get("variants").map_or(&[][..], Node::items);
+    for (key, _) in variants.iter().filter_map(|variant| variant.get("vars")).flat_map(Node::entries) {
+        if let Some(name) = key.text().filter(|name| !known.contains(name)) {
+            reader.refuse(key, format!("the scenario has no variable `{name}`{}", vars::hint(name, &known)));
+        }
+    }
 }
 
 fn case(reader: &mut Reader, scenario: &Node, variant: Option<&Node>, vars: &Vars) -> Option<Case> {
@@ -83,12 +115,19 @@ fn case(reader: &mut Reader, scenario: &Node, variant: Option<&Node>, vars: &Var
     let mut expander = Expander::new(reader, vars, &scratch);
     let variant = variant.map(|variant| expander.expand(&without_definitions(variant)));
     let scenario = &expander.expand(&without_definitions(scenario));
-    let folders = Folders { home: &scenario.span.source.folder, scratch: &scratch };
 
     let name = name_of(reader, scenario);
     let variant_name = variant.as_ref().map(|variant| name_of(reader, variant).unwrap_or_default());
-    let cluster = reader.required(scenario, "cluster").and_then(|node| cluster::read(reader, node, folders.home));
-    let steps = steps::read(reader, scenario, &folders, &cluster.clone().unwrap_or_default());
+    let cluster =
+        match (scenario.get("cluster"), reader.purpose) {
+            (Some(node), Purpose::Check) => reader
+                .accept(node, Err("`check` judges a cluster that exists, so its scenarios have no `cluster`".into())),
+            (Some(node), _) => cluster::read(reader, node, &scenario.span.source.folder),
+            (None, Purpose::Run) => reader
+                .accept(scenario, Err("`cluster` is missing; a scenario without one is for `landfall check`".into())),
+            (None, _) => Some(Default::default()),
+        };
+    let steps = steps::read(reader, scenario, vars, &scratch, &cluster.clone().unwrap_or_default());
     let reproduces = variant.as_ref().and_then(|variant| variant.get("reproduces"));
     let description = variant.as_ref().and_then(|variant| reader.optional_text(variant, "description"));
     let real_images = reader.each(scenario.get("realImages"), |reader, image| reader.text(image).map(String::from));
@@ -114,7 +153,7 @@ fn case(reader: &mut Reader, scenario: &Node, variant: Option<&Node>, vars: &Var
 
 /// Definitions are expanded where they are used, and each variant only with its own variables.
 fn without_definitions(map: &Node) -> Node {
-    let kept = map.entries().iter().filter(|(key, _)| !matches!(key.text(), Some("vars" | "variants")));
+    let kept = map.entries().iter().filter(|(key, _)| !matches!(key.text(), Some("vars" | "variants" | "matrix")));
     Node { value: Value::Map(kept.cloned().collect()), span: map.span.clone() }
 }
 

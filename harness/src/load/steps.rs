@@ -1,10 +1,14 @@
 //! Reads a scenario's steps.
 
 use std::collections::HashSet;
+use std::path::Path;
 
+use super::Purpose;
 use super::reader::{Reader, Shape};
 use super::scenario::Folders;
-use super::yaml::Node;
+use super::suite::Unfolder;
+use super::vars::Vars;
+use super::yaml::{Node, Value};
 use super::{bundle, checks, cluster, controller, helm, manifests, operator, sets};
 use crate::plan::{Action, ClusterPlan, Deletion, NodeEdit, Rule, Step};
 
@@ -20,9 +24,10 @@ const STEP: Shape = Shape {
         "delete",
         "refreshDevices",
         "run",
+        "include",
         "expect",
     ],
-    unbuilt: &["chainsaw", "include", "when"],
+    unbuilt: &["chainsaw"],
 };
 const APPLY: Shape =
     Shape { name: "`apply`", keys: &["files", "objects", "kustomize", "namespace", "replace"], unbuilt: &[] };
@@ -30,12 +35,21 @@ const DELETE: Shape = Shape { name: "`delete`", keys: &["workloads", "podsOf", "
 const NODE: Shape =
     Shape { name: "`node`", keys: &["nodes", "label", "taint", "cordon", "remove", "add"], unbuilt: &[] };
 
-pub fn read(reader: &mut Reader, scenario: &Node, folders: &Folders, cluster: &ClusterPlan) -> Vec<Step> {
-    let field = reader.required(scenario, "steps");
+pub fn read(reader: &mut Reader, scenario: &Node, vars: &Vars, scratch: &Path, cluster: &ClusterPlan) -> Vec<Step> {
+    let unfolded = reader.required(scenario, "steps").map(|steps| {
+        let mut unfolder = Unfolder { scratch, chain: vec![], steps: vec![] };
+        unfolder.unfold(reader, steps, vars);
+        Node { value: Value::List(unfolder.steps), span: steps.span.clone() }
+    });
+    let field = unfolded.as_ref();
     let mut node_names: HashSet<String> = cluster.nodes.iter().map(|node| node.name.clone()).collect();
     let (mut earlier, mut policy_seekers) = (vec![], vec![]);
     let steps = reader.each(field, |reader, node| {
         let (key, fields) = reader.choice(node, &STEP)?;
+        let folders = &Folders { home: &key.span.source.folder, scratch };
+        if reader.purpose == Purpose::Check && key.text() != Some("expect") {
+            reader.refuse(key, "`check` only reads a cluster, so its scenarios have only `expect` steps");
+        }
         let action = match key.text()? {
             "apply" => apply(reader, fields, folders)?,
             "helm" => Action::Helm(helm::read(reader, fields, folders)?),
@@ -49,6 +63,12 @@ pub fn read(reader: &mut Reader, scenario: &Node, folders: &Folders, cluster: &C
             _ => expect(reader, fields),
         };
         match &action {
+            Action::Expect(checks)
+                if reader.purpose == Purpose::Check
+                    && checks.iter().any(|check| matches!(check.rule, Rule::Allocates { .. })) =>
+            {
+                reader.refuse(key, "`check` only reads a cluster, and `allocates` has to run a pod");
+            }
             Action::GpuOperator(plan) if plan.policy.is_none() => policy_seekers.push(key),
             Action::Expect(checks)
                 if checks.iter().any(|check| matches!(check.rule, Rule::ValuesConsumed { .. }))
@@ -63,7 +83,7 @@ pub fn read(reader: &mut Reader, scenario: &Node, folders: &Folders, cluster: &C
         earlier.push(action.clone());
         Some(Step { action, location: key.span.location() })
     });
-    if let Some(field) = field.filter(|field| field.items().len() == steps.len())
+    if let Some(field) = field.filter(|field| field.items().len() == steps.len() && !reader.has_problems_near(field))
         && !steps.iter().any(|step| matches!(step.action, Action::Expect(_)))
     {
         reader.refuse(field, "the scenario has no check, so it could never fail; add an `expect` step");

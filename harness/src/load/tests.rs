@@ -25,7 +25,7 @@ fn load_files(files: &[(&str, &[u8])], vars: &[&str]) -> Result<Vec<Case>, Vec<S
             .filter(|(name, _)| *name == "vars.yaml")
             .map(|(name, _)| folder.path().join(name))
             .collect(),
-        has_own_binaries: false,
+        ..Request::default()
     };
     let relative = |problem: &Problem| problem.brief().replace(&format!("{}/", folder.path().display()), "");
     cases(&request).map_err(|problems| problems.iter().map(relative).collect())
@@ -89,7 +89,6 @@ fn a_part_that_is_not_built_is_refused_by_name() {
         &format!("{CLUSTER}steps: [{{chainsaw: x}}, {{expect: {{allocates: {{}}}}}}]"),
         "`chainsaw` is not supported",
     );
-    assert_refused(&format!("{CLUSTER}{STEPS}matrix: {{}}"), "`matrix` is not supported");
 }
 
 #[test]

@@ -71,7 +71,9 @@ impl Overrides {
     }
 
     pub fn refuse_unused(&self, reader: &mut Reader, scenarios: &[Node]) {
-        let known: HashSet<&str> = scenarios.iter().flat_map(known_to).collect();
+        let included = reader.included_variables.clone();
+        let known: HashSet<&str> =
+            scenarios.iter().flat_map(known_to).chain(included.iter().map(String::as_str)).collect();
         for name in self.flagged.iter().filter(|name| !known.contains(name.as_str()) && !scenarios.is_empty()) {
             reader.report(Problem::new(format!("--var {name}: no scenario has this variable{}", hint(name, &known))));
         }

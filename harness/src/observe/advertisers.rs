@@ -62,6 +62,23 @@ pub struct Plugins {
 }
 
 impl Plugins {
+    /// On a real node, what is not allocatable is not advertised, and what no pod explains comes from the host.
+    fn agree_with(&mut self, allocatable: &crate::kubernetes::objects::Resources) {
+        self.advertisements.retain(|offer| allocatable.get(&offer.resource).is_some_and(|amount| amount.count() > 0));
+        for (resource, amount) in
+            allocatable.iter().filter(|(resource, amount)| resource.contains('/') && amount.count() > 0)
+        {
+            if self.advertisers_of(resource).next().is_none() {
+                self.advertisements.push(Advertisement {
+                    resource: resource.clone(),
+                    devices: amount.count(),
+                    by: Advertisement::HOST.into(),
+                    pod: None,
+                });
+            }
+        }
+    }
+
     pub fn advertisers_of<'a>(&'a self, resource: &'a str) -> impl Iterator<Item = &'a str> {
         self.advertisements.iter().filter(move |offer| offer.resource == resource).map(|offer| offer.by.as_str())
     }
@@ -105,7 +122,10 @@ impl Observation {
                 })),
             }
         }
-        for plugins in by_node.values_mut() {
+        for (plugins, node) in by_node.values_mut().zip(self.objects.nodes.values()) {
+            if self.inventory.is_foreign {
+                plugins.agree_with(&node.status.allocatable);
+            }
             plugins.advertisements.sort_by(|a, b| a.by.cmp(&b.by));
             plugins.unknown.sort();
         }

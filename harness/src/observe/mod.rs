@@ -1,6 +1,7 @@
 //! A cluster as a plain value, which is all that judging sees. Only `live` talks to a cluster.
 
 mod advertisers;
+mod foreign;
 pub mod live;
 mod progress;
 mod select;
@@ -13,6 +14,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use advertisers::{Advertisement, Plugins, catalogue_resources, device_id_style};
+pub use foreign::{Gaps, gpu_label_keys, gpus_of, inventory as foreign_inventory, is_a_gpu_resource};
 pub use select::Unmatched;
 pub use values::{DroppedValue, PrunedField};
 pub use workload::Workload;
@@ -34,6 +36,7 @@ pub struct Observation {
     /// These two are gathered only for a `valuesConsumed` check.
     pub dropped_values: Vec<DroppedValue>,
     pub pruned_fields: Vec<PrunedField>,
+    pub gaps: Gaps,
     /// What real kubelets show of their plugins, by node and resource.
     pub kubelets: BTreeMap<String, BTreeMap<String, KubeletView>>,
 }

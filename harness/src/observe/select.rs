@@ -26,6 +26,18 @@ impl Observation {
         if nodes.is_empty() { Err(vec![nothing_left(Reason::EmptyNodeSet, set, "node")]) } else { Ok(nodes) }
     }
 
+    /// How many nodes are in a set, which here may be none. A misspelt name is still refused.
+    pub fn count_of(&self, set: &NodeSet) -> Result<usize, Vec<Unmatched>> {
+        let is_declared = |name: &str| {
+            ["all", "workers", "control-plane", "gpu"].contains(&name)
+                || self.inventory.nodes.values().any(|plan| plan.group == name || plan.name == name)
+        };
+        let names =
+            set.of.iter().chain(&set.except).filter(|item| matches!(item, NodeItem::Name(name) if !is_declared(name)));
+        self.refuse_unmatched_nodes(&NodeSet { of: names.cloned().collect(), except: vec![] }, &[])?;
+        Ok(self.members(set, None).len())
+    }
+
     /// The nodes of each workload, which differ only if the set says `selected`.
     pub fn nodes_for(&self, set: &NodeSet, workloads: &[&Workload]) -> Selection<Vec<&Node>> {
         self.refuse_unmatched_nodes(set, workloads)?;
@@ -110,6 +122,9 @@ impl Observation {
         match item {
             _ if groups.is_empty() => "the cluster has no nodes".into(),
             NodeItem::Selected => "the workloads' selectors and affinities accept none".into(),
+            NodeItem::Name(name) if name == "gpu" && self.inventory.is_foreign => {
+                "none has a label or resource that tells a GPU node; name them with --gpu-nodes".into()
+            }
             NodeItem::Name(name) if name == "gpu" => "none declares `gpus`".into(),
             NodeItem::Name(name) if name == "control-plane" => "none has `role: control-plane`".into(),
             _ => format!("the cluster has {}", some_of(groups)),

@@ -23,10 +23,27 @@ pub enum Rule {
     SingleAdvertiser { resource: String, nodes: NodeSet, by: Option<Advertiser> },
     Allocates { resource: String, nodes: NodeSet },
     NodeLabel { nodes: NodeSet, rule: LabelRule },
+    NodeCount { nodes: NodeSet, min: u32, max: Option<u32> },
     ValuesConsumed { except: Vec<String> },
 }
 
 impl Rule {
+    pub fn nodes(&self) -> Option<&NodeSet> {
+        match self {
+            Self::Scheduled { nodes, .. }
+            | Self::NotScheduled { nodes, .. }
+            | Self::SingleAdvertiser { nodes, .. }
+            | Self::Allocates { nodes, .. }
+            | Self::NodeLabel { nodes, .. }
+            | Self::NodeCount { nodes, .. } => Some(nodes),
+            Self::EverythingScheduled { .. } | Self::ValuesConsumed { .. } => None,
+        }
+    }
+
+    pub fn needs_workloads(&self) -> bool {
+        !matches!(self, Self::NodeLabel { .. } | Self::NodeCount { .. })
+    }
+
     /// The check's key in a scenario.
     pub fn keyword(&self) -> &'static str {
         match self {
@@ -36,6 +53,7 @@ impl Rule {
             Self::SingleAdvertiser { .. } => "singleAdvertiser",
             Self::Allocates { .. } => "allocates",
             Self::NodeLabel { .. } => "nodeLabel",
+            Self::NodeCount { .. } => "nodeCount",
             Self::ValuesConsumed { .. } => "valuesConsumed",
         }
     }
@@ -51,6 +69,7 @@ impl fmt::Display for Rule {
             Self::SingleAdvertiser { resource, nodes, .. } | Self::Allocates { resource, nodes } => {
                 write!(f, ": {resource} on {nodes}")
             }
+            Self::NodeCount { nodes, .. } => write!(f, ": {nodes}"),
             Self::NodeLabel { nodes, rule } => write!(f, ": {rule} on {nodes}"),
             Self::EverythingScheduled { .. } | Self::ValuesConsumed { .. } => Ok(()),
         }

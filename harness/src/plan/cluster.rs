@@ -94,6 +94,8 @@ pub struct Inventory {
     /// Every node that the case has had, by name.
     pub nodes: BTreeMap<String, NodePlan>,
     pub stand_ins: Vec<StandIn>,
+    /// Whether somebody else made the cluster, so that its nodes' hardware is only inferred.
+    pub is_foreign: bool,
     /// The images that run as they are, with no stand-in.
     pub real_images: Vec<String>,
 }

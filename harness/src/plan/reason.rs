@@ -29,7 +29,7 @@ reasons! {
     UntoleratedTaint, SelectorMismatch, AffinityMismatch, AdmissionRefused, Unschedulable, NotReady,
     NoPodsWanted, UnexpectedPod, Eligible, OtherReason,
     NoAdvertiser, MultipleAdvertisers, WrongAdvertiser, UnknownAdvertiser, AllocationFailed,
-    LabelMissing, LabelDiffers, LabelPresent, DroppedValue, PrunedField,
+    LabelMissing, LabelDiffers, LabelPresent, DroppedValue, PrunedField, WrongNodeCount, UnreadableSnapshot,
     EmptyNodeSet, NoSuchWorkload, ApplyRejected, ScriptFailed, NotReproduced,
 }
 

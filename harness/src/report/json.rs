@@ -22,7 +22,7 @@ fn entry(result: &CaseResult, evidence: Option<String>) -> Value {
         "location": result.location,
         "description": result.description,
         "bug": result.bug,
-        "backend": result.backend.name(),
+        "backend": result.backend,
         "kubernetes": result.kubernetes,
         "outcome": result.outcome,
         "reproduced": result.reproduced,

@@ -33,7 +33,7 @@ fn case(result: &CaseResult) -> TestCase {
     let mut case = TestCase::new(printable(&result.title()), status);
     case.set_classname(printable(&result.scenario)).set_time(result.took);
     if result.outcome != Outcome::Skipped {
-        case.add_property(("backend", result.backend.name()));
+        case.add_property(("backend", result.backend));
         case.add_property(("simulated".to_owned(), joined(&result.simulated, ", ")));
     }
     if result.reproduced {

@@ -1,6 +1,7 @@
 //! Turns results into what people and CI read. All reporters share the same facts.
 
 mod account;
+pub mod explanation;
 mod folder;
 mod json;
 mod junit;

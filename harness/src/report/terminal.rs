@@ -93,7 +93,7 @@ impl Terminal {
             format!(
                 "  {DIM}{}  ({}, Kubernetes {version}, simulated {simulated}){DIM:#}",
                 seconds(result.took),
-                result.backend.name()
+                result.backend
             )
         });
         say(format_args!("{style}{word}{style:#} {title}{}", place.unwrap_or_default()));

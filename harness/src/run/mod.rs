@@ -1,5 +1,6 @@
 //! Runs cases on clusters and tells what happens as events. It prints nothing and writes no report.
 
+mod check;
 mod evidence;
 mod result;
 mod worker;
@@ -11,6 +12,7 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
+pub use check::check;
 pub use result::{CaseResult, Outcome};
 pub use worker::Worker;
 
@@ -60,9 +62,13 @@ pub async fn run(cases: &[Case], settings: &Settings, interrupt: &CancellationTo
         let mut worker = Worker::new(settings.clone());
         while let Some((index, case)) = { queue.borrow_mut().next() } {
             let result = if interrupt.is_cancelled() {
-                CaseResult::skipped(case, settings.order.backend, "the run was interrupted")
+                CaseResult::skipped(case, settings.order.backend.name(), "the run was interrupted")
             } else if settings.fail_fast && has_failed.get() {
-                CaseResult::skipped(case, settings.order.backend, "an earlier scenario did not pass (--fail-fast)")
+                CaseResult::skipped(
+                    case,
+                    settings.order.backend.name(),
+                    "an earlier scenario did not pass (--fail-fast)",
+                )
             } else {
                 worker.run(case, interrupt, emit).await
             };

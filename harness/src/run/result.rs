@@ -10,7 +10,6 @@ use crate::judge::{self, Failure, Picture};
 use crate::kubernetes::labels::Labels;
 use crate::observe::{Observation, Workload};
 use crate::plan::{self, Case};
-use crate::provision::Backend;
 use crate::steps::Record;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
@@ -29,7 +28,7 @@ pub struct CaseResult {
     pub location: String,
     pub description: Option<String>,
     pub bug: Option<String>,
-    pub backend: Backend,
+    pub backend: &'static str,
     pub kubernetes: Option<String>,
     /// What was not real.
     pub simulated: Vec<String>,
@@ -65,7 +64,7 @@ impl CaseResult {
         plan::title(&self.scenario, self.variant.as_deref())
     }
 
-    pub fn skipped(case: &Case, backend: Backend, reason: &str) -> Self {
+    pub fn skipped(case: &Case, backend: &'static str, reason: &str) -> Self {
         Self {
             scenario: case.scenario.clone(),
             variant: case.variant.clone(),
@@ -89,11 +88,11 @@ impl CaseResult {
         }
     }
 
-    pub fn judged(case: &Case, backend: Backend, record: &Record, fault: Option<Fault>, took: Duration) -> Self {
+    pub fn judged(case: &Case, backend: &'static str, record: &Record, fault: Option<Fault>, took: Duration) -> Self {
         let observation = &record.observation;
         let mut result = Self {
             took,
-            simulated: backend.simulated().iter().map(|part| (*part).into()).chain(record.simulated.clone()).collect(),
+            simulated: record.simulated.clone(),
             warnings: record.warnings.clone(),
             placements: observation
                 .workloads

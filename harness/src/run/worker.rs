@@ -37,13 +37,16 @@ impl Worker {
         let backend = self.settings.order.backend;
         match backend.reason_to_skip(case) {
             Some(reason) if self.settings.deny_skips => {
-                let denied = CaseResult::skipped(case, backend, &format!("--deny-skips forbids skipping it: {reason}"));
+                let denied =
+                    CaseResult::skipped(case, backend.name(), &format!("--deny-skips forbids skipping it: {reason}"));
                 return CaseResult { outcome: Outcome::Failed, ..denied };
             }
-            Some(reason) => return CaseResult::skipped(case, backend, &reason),
+            Some(reason) => return CaseResult::skipped(case, backend.name(), &reason),
             None => {}
         }
-        let (mut record, mut started) = (Record::default(), Instant::now());
+        let mut record =
+            Record { simulated: backend.simulated().iter().map(|part| (*part).into()).collect(), ..Record::default() };
+        let mut started = Instant::now();
         let playing = async {
             let cluster = self.clean_cluster(case, &mut started, emit).await?;
             tokio::select! {
@@ -58,7 +61,7 @@ impl Worker {
         let fault = self.cluster.as_ref().and_then(Cluster::breakage).or(played.err());
         self.last = Some((case.title(), fault.is_none()));
 
-        let mut result = CaseResult::judged(case, backend, &record, fault, took);
+        let mut result = CaseResult::judged(case, backend.name(), &record, fault, took);
         if let Some(cluster) = &self.cluster {
             result.kubernetes = Some(cluster.kubernetes.clone());
             evidence::attach_and_redact(&mut result, cluster, record).await;

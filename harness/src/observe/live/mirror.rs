@@ -10,12 +10,10 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::fault::{Context, Fault, Result};
-use crate::kubernetes::api::{Api, escaped};
+use crate::kubernetes::api::Api;
 use crate::kubernetes::objects::{Kind, Meta, Objects};
 use crate::observe::Observation;
 use crate::plan::Inventory;
-
-const PAGE: usize = 1000;
 
 #[derive(Default)]
 struct State {
@@ -104,30 +102,9 @@ impl Mirror {
 
 /// All objects of a kind, and the version from which to watch them.
 async fn list(api: &Api, kind: Kind) -> Result<(Objects, String)> {
-    #[derive(Deserialize)]
-    struct Page<'a> {
-        metadata: Cursor,
-        #[serde(borrow)]
-        items: Vec<&'a RawValue>,
-    }
-    #[derive(Default, Deserialize)]
-    #[serde(default, rename_all = "camelCase")]
-    struct Cursor {
-        resource_version: String,
-        r#continue: String,
-    }
-    let (mut objects, mut next) = (Objects::default(), String::new());
-    loop {
-        let reply = api.read(&format!("{}?limit={PAGE}&continue={}", kind.collection(""), escaped(&next))).await?;
-        let page: Page = reply.json()?;
-        for item in page.items {
-            objects.insert(kind, item.get()).context(format_args!("reading a {}", kind.name()))?;
-        }
-        if page.metadata.r#continue.is_empty() {
-            return Ok((objects, page.metadata.resource_version));
-        }
-        next = page.metadata.r#continue;
-    }
+    let mut objects = Objects::default();
+    let version = api.list(&kind.collection(""), |item| objects.insert(kind, item)).await?;
+    Ok((objects, version))
 }
 
 async fn follow(api: &Api, kind: Kind, state: &watch::Sender<State>) -> Result<std::convert::Infallible> {

@@ -2,26 +2,33 @@
 
 use std::collections::BTreeSet;
 
-use super::arguments::Input;
+use super::arguments::{Input, Lint, Machine};
 use super::exit::Exit;
-use crate::load;
+use crate::load::{self, Purpose};
 use crate::plan::Case;
 use crate::report::terminal::{complain, complain_of_input, say};
 use crate::text::{counted, joined, printable, some_of};
 use crate::tools::ToolSource;
 
-impl Input {
+impl Machine {
     pub fn tools(&self) -> ToolSource {
         ToolSource::from_env().with_bin_dir(self.bin_dir.as_deref())
     }
 
+    pub fn has_own_binaries(&self) -> bool {
+        self.target.backend.has_own_binaries(&self.tools(), self.target.node_image.as_deref())
+    }
+}
+
+impl Input {
     /// The cases that the flags choose. It says what is wrong with bad input, and why there are none.
-    pub fn cases(&self) -> Result<Vec<Case>, Exit> {
+    pub fn cases(&self, purpose: Purpose, has_own_binaries: bool) -> Result<Vec<Case>, Exit> {
         let request = load::Request {
             paths: self.paths.clone(),
             vars: self.var.clone(),
             vars_files: self.vars.clone(),
-            has_own_binaries: self.target.backend.has_own_binaries(&self.tools(), self.target.node_image.as_deref()),
+            purpose,
+            has_own_binaries,
         };
         let all =
             load::cases(&request).map_err(|problems| complain_of_input(&problems)).map_err(|()| Exit::BadInput)?;
@@ -29,7 +36,8 @@ impl Input {
         if chosen.is_empty() {
             complain(printable(&self.why_none(&others)));
         }
-        Ok(chosen)
+        let is_in_shard = |index: usize| self.shard.is_none_or(|shard| index % shard.of + 1 == shard.number);
+        Ok(chosen.into_iter().enumerate().filter(|(index, _)| is_in_shard(*index)).map(|(_, case)| case).collect())
     }
 
     fn chooses(&self, case: &Case) -> bool {
@@ -52,19 +60,19 @@ impl Input {
     }
 }
 
-pub fn lint(input: &Input) -> Exit {
+pub fn lint(input: &Lint) -> Exit {
     with_cases(input, |cases| {
         let scenarios: BTreeSet<&String> = cases.iter().map(|case| &case.scenario).collect();
         say(format_args!("No problems in {} ({} to run).", counted(scenarios.len(), "scenario"), cases.len()));
     })
 }
 
-pub fn list(input: &Input) -> Exit {
+pub fn list(input: &Lint) -> Exit {
     with_cases(input, |cases| cases.iter().for_each(|case| say(printable(&case.title()))))
 }
 
-fn with_cases(input: &Input, show: impl FnOnce(&[Case])) -> Exit {
-    match input.cases() {
+fn with_cases(input: &Lint, show: impl FnOnce(&[Case])) -> Exit {
+    match input.input.cases(Purpose::Either, input.machine.has_own_binaries()) {
         Ok(cases) if cases.is_empty() => Exit::NothingRan,
         Ok(cases) => {
             show(&cases);

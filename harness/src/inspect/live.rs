@@ -1,0 +1,95 @@
+//! Lists a live cluster page by page, with kubectl's credentials and proxies.
+
+use std::path::Path;
+
+use kube::config::{KubeConfigOptions, Kubeconfig};
+
+use super::{ADMISSION_KINDS, Extent, Reading, Unreadable};
+use crate::fault::{Fault, with_causes};
+use crate::kubernetes::api::{Api, ApiError};
+use crate::kubernetes::objects::Kind;
+use crate::load::Problem;
+
+const REFUSALS: &str = "/api/v1/events?fieldSelector=reason%3DFailedCreate";
+
+pub async fn read(kubeconfig: Option<&Path>, context: Option<String>, extent: Extent) -> Result<Reading, Unreadable> {
+    let unusable = |cause: String| {
+        Unreadable::Broken(Fault::new(format!(
+            "there is no cluster to read: {cause}. Name one with --kubeconfig and --context, or a file with --from"
+        )))
+    };
+    let file =
+        kubeconfig.map_or_else(Kubeconfig::read, Kubeconfig::read_from).map_err(|error| unusable(error.to_string()))?;
+    let name = context
+        .or(file.current_context.clone())
+        .filter(|name| !name.is_empty())
+        .ok_or_else(|| unusable("the kubeconfig has no current context".into()))?;
+    if file.contexts.iter().all(|known| known.name != name) {
+        let known = crate::text::some_of(file.contexts.iter().map(|known| &known.name));
+        return Err(Unreadable::BadInput(vec![Problem::new(format!(
+            "the kubeconfig has no context {name}; it has: {known}"
+        ))]));
+    }
+    let at = |cause: String| Unreadable::Broken(Fault::new(format!("the context {name}: {cause}")));
+    let api = connect(file, &name).await.map_err(at)?;
+
+    let mut reading = Reading { form: "live", ..Reading::default() };
+    // Owners come before what they own, so that no pod is missing which its owner has counted.
+    let kinds = Kind::all()
+        .filter(|kind| extent != Extent::Nodes || *kind == Kind::Node)
+        .map(|kind| (kind.name(), kind.collection("")));
+    let admission =
+        ADMISSION_KINDS.iter().filter(|_| extent == Extent::Replay).map(|(kind, path)| (*kind, (*path).to_owned()));
+    for (kind, path) in kinds.chain(admission) {
+        api.list(&path, |item| reading.add(kind, item, extent)).await.map_err(|error| at(cause(kind, &error)))?;
+        reading.kinds.insert(kind.into());
+    }
+    if extent != Extent::Nodes {
+        let _events_only_explain = api.list(REFUSALS, |item| reading.add("Event", item, extent)).await;
+    }
+    Ok(reading)
+}
+
+async fn connect(file: Kubeconfig, context: &str) -> Result<Api, String> {
+    crate::kubernetes::api::install_tls();
+    let cluster = file
+        .contexts
+        .iter()
+        .find(|known| known.name == context)
+        .and_then(|known| known.context.as_ref())
+        .map(|context| &context.cluster);
+    let names_a_proxy = file
+        .clusters
+        .iter()
+        .filter(|known| Some(&known.name) == cluster)
+        .any(|known| known.cluster.as_ref().is_some_and(|own| own.proxy_url.is_some()));
+    let options = KubeConfigOptions { context: Some(context.into()), ..KubeConfigOptions::default() };
+    let mut config = kube::Config::from_custom_kubeconfig(file, &options).await.map_err(|error| error.to_string())?;
+    // kubectl spares loopback and what NO_PROXY names, and kube does not.
+    let is_loopback = matches!(config.cluster_url.host(), Some("localhost" | "127.0.0.1" | "[::1]"));
+    if !names_a_proxy
+        && (is_loopback
+            || hyper_util::client::proxy::matcher::Matcher::from_env().intercept(&config.cluster_url).is_none())
+    {
+        config.proxy_url = None;
+    }
+    config.connect_timeout = Some(std::time::Duration::from_secs(15));
+    kube::Client::try_from(config).map(Api::from).map_err(|error| match error {
+        // Its own message would quote the plugin's output and environment, which hold credentials.
+        kube::Error::Auth(kube::client::AuthError::AuthExecRun { .. }) => {
+            "its credential plugin failed; run kubectl to see why".into()
+        }
+        error => with_causes(&error),
+    })
+}
+
+fn cause(kind: &str, error: &ApiError) -> String {
+    match error {
+        ApiError::Status { code: 401, .. } => {
+            "the API server does not accept the credential (Unauthorized); it may have expired".into()
+        }
+        ApiError::Status { code: 403, message, .. } => format!("listing {kind}s is forbidden: {message}"),
+        ApiError::Broken { cause, .. } => format!("the cluster is unreachable, or its answer is unusable: {cause}"),
+        other => other.to_string(),
+    }
+}

@@ -1,0 +1,121 @@
+//! Reads a cluster that Landfall did not make: a live one, a dump or a snapshot. Nothing here writes to it.
+
+mod dump;
+mod live;
+mod snapshot;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::fault::Fault;
+use crate::kubernetes::objects::{Kind, Objects};
+use crate::kubernetes::selector::Selector;
+use crate::load::Problem;
+use crate::observe::{Gaps, Observation, foreign_inventory};
+use crate::plan::StandIn;
+
+/// The kinds besides workloads that decide whether a pod is admitted, each with the path of its list.
+pub const ADMISSION_KINDS: [(&str, &str); 5] = [
+    ("Namespace", "/api/v1/namespaces"),
+    ("ServiceAccount", "/api/v1/serviceaccounts"),
+    ("ResourceQuota", "/api/v1/resourcequotas"),
+    ("PriorityClass", "/apis/scheduling.k8s.io/v1/priorityclasses"),
+    ("RuntimeClass", "/apis/node.k8s.io/v1/runtimeclasses"),
+];
+
+#[derive(Debug, Clone)]
+pub enum Source {
+    /// Files, folders, or `-` for standard input.
+    Files(Vec<PathBuf>),
+    /// By default, those that kubectl would use.
+    Live { kubeconfig: Option<PathBuf>, context: Option<String> },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Extent {
+    Nodes,
+    Workloads,
+    /// Also the whole text of workloads, and the objects that admit their pods.
+    Replay,
+}
+
+#[derive(Debug)]
+pub enum Unreadable {
+    BadInput(Vec<Problem>),
+    Broken(Fault),
+}
+
+#[derive(Default)]
+pub struct Reading {
+    /// `live`, `dump` or `snapshot`.
+    pub form: &'static str,
+    pub objects: Objects,
+    pub gaps: Gaps,
+    /// For [`Extent::Replay`]: workloads and the admission kinds, each with its `kind`.
+    pub whole: Vec<Value>,
+    /// The kinds that were listed, or of which an object was seen.
+    pub kinds: BTreeSet<String>,
+    /// Each workload's last complaint that its pods are refused, by UID.
+    refusals: std::collections::HashMap<String, String>,
+}
+
+impl Source {
+    pub async fn read(&self, extent: Extent) -> Result<Reading, Unreadable> {
+        let mut reading = match self {
+            Self::Files(paths) => dump::read(paths, extent).map_err(|problem| Unreadable::BadInput(vec![problem]))?,
+            Self::Live { kubeconfig, context } => live::read(kubeconfig.as_deref(), context.clone(), extent).await?,
+        };
+        reading.gaps.kinds = Kind::all().filter(|kind| !reading.kinds.contains(kind.name())).collect();
+        Ok(reading)
+    }
+}
+
+impl Reading {
+    pub fn observe(&self, gpu_nodes: Option<&Selector>, stand_ins: &[StandIn]) -> Observation {
+        let mut observation =
+            Observation::new(self.objects.clone(), Arc::new(foreign_inventory(&self.objects, gpu_nodes, stand_ins)));
+        observation.gaps = Gaps { gpu_nodes: gpu_nodes.cloned(), ..self.gaps.clone() };
+        let owned = self.objects.controllers_by_owner();
+        // An event outlives its cause, so it explains only a workload that still lacks a pod.
+        for workload in
+            observation.workloads.iter_mut().filter(|workload| workload.standing_pods().count() < workload.wanted_pods)
+        {
+            let mut uids = owned.of(&workload.meta.uid).iter().map(|set| &set.metadata.uid).chain([&workload.meta.uid]);
+            workload.refusal = uids.find_map(|uid| self.refusals.get(uid)).cloned();
+        }
+        observation
+    }
+
+    /// Takes in one object, if its kind is of use.
+    fn add(&mut self, kind: &str, json: &str, extent: Extent) -> serde_json::Result<()> {
+        self.kinds.insert(kind.into());
+        let placed = Kind::all().find(|own| own.name() == kind);
+        if let Some(kind) = placed {
+            self.objects.insert(kind, json)?;
+        }
+        let is_for_replay =
+            placed.is_some_and(|kind| kind != Kind::Node) || ADMISSION_KINDS.iter().any(|(name, _)| *name == kind);
+        if kind == "Event" || (extent == Extent::Replay && is_for_replay) {
+            let mut object: serde_json::Map<String, Value> = serde_json::from_str(json)?;
+            object.insert("kind".into(), kind.into());
+            self.keep(object.into());
+        }
+        Ok(())
+    }
+
+    fn keep(&mut self, object: Value) {
+        if object["kind"] == "Event" {
+            let refusal = object["message"].as_str().filter(|_| object["reason"] == "FailedCreate");
+            let cause = refusal
+                .map(|message| message.split_once(" is forbidden: ").map_or(message, |(_, cause)| cause).to_owned());
+            self.refusals.extend(object["involvedObject"]["uid"].as_str().map(String::from).zip(cause));
+        } else if object["kind"] != "Pod" || object["metadata"]["ownerReferences"][0].is_null() {
+            self.whole.push(object);
+        }
+    }
+}
