@@ -78,7 +78,11 @@ impl Subject<'_> {
             Kind::DaemonSet => {
                 nodes.iter().filter(|node| !self.is_on(node)).flat_map(|node| self.absent_from(node)).collect()
             }
-            _ if nodes.is_empty() => vec![],
+            // Its set is `selected`. A DaemonSet may select no node, but replicas have to go somewhere.
+            _ if nodes.is_empty() => {
+                let all: Vec<&Node> = self.observation.objects.nodes.values().map(|node| &**node).collect();
+                self.unplaced_replicas(&self.nearest(&all), false)
+            }
             _ => self.unplaced_replicas(nodes, !strayed.is_empty()),
         };
         // Where nothing kept a replica from the nodes, having gone elsewhere is the whole story.
@@ -114,8 +118,9 @@ impl Subject<'_> {
         let causes = self.keeping_away(node);
         let is_open = self.rules.allows(node);
         match because {
-            Some(wanted) if causes.iter().any(|cause| cause.reason == wanted) => None,
+            Some(Reason::Unschedulable) if causes.iter().any(|cause| cause.reason == Reason::Unschedulable) => None,
             _ if self.pod_aimed_at(node).is_some() => Some(self.unexpected(node, "a pod is aimed at")),
+            Some(wanted) if causes.iter().any(|cause| cause.reason == wanted) => None,
             Some(wanted) if !causes.is_empty() => {
                 let found = joined(causes.iter().map(|cause| format!("{} ({})", cause.reason, cause.cause)), ", ");
                 Some(Finding::new(Reason::OtherReason, format!("not by {wanted}, but by {found}")).at("kept off", name))

@@ -255,3 +255,40 @@ fn a_kubelets_own_view_overrules_the_pods() {
     assert_eq!(judge("pool-1", 1, false), ["NoAdvertiser@pool-1"]);
     assert_eq!(judge("pool-2", 1, true), ["UnknownAdvertiser@pool-2"]);
 }
+
+#[test]
+fn a_pod_that_is_aimed_at_a_node_or_has_nowhere_to_go_is_never_overlooked() {
+    let seen =
+        with(&[(DaemonSet, "w", "{}", &["cpu", "?pool-1"]), (ReplicaSet, "typo", "nodeSelector: {a: b}", &["?"])]);
+    assert_eq!(
+        reasons(&seen, "notScheduled: {workloads: ds/w, nodes: pool-1, because: UntoleratedTaint}"),
+        ["UnexpectedPod@pool-1"]
+    );
+    assert_eq!(
+        reasons(&seen, "scheduled: {workloads: '*/*', nodes: {of: selected, except: [cp, pool]}}"),
+        ["SelectorMismatch@cpu"]
+    );
+}
+
+#[test]
+fn a_stand_in_for_an_init_container_leaves_the_plugin_counted() {
+    let nvidia = plugin("nvidia/k8s-device-plugin", "/var/lib/kubelet/device-plugins");
+    let validated = nvidia.replacen('{', "{initContainers: [{image: a/validator}], ", 1);
+    let seen = sketch(
+        "standIns: {image: '*/validator*'}",
+        &[(DaemonSet, "a", &validated, POOL), (DaemonSet, "b", &nvidia, &POOL[..1])],
+    )
+    .observe();
+    assert_eq!(reasons(&seen, "singleAdvertiser: {}"), ["MultipleAdvertisers@pool-1"]);
+}
+
+#[test]
+fn node_count_has_both_bounds_and_takes_no_misspelling_for_zero() {
+    let check = |fields: &str| reasons(&with(&[]), &format!("nodeCount: {{{fields}}}")).concat();
+    assert_eq!(["nodes: gpu, min: 2, max: 2", "nodes: {selector: a=b}, max: 0"].map(check), ["", ""]);
+    assert_eq!(
+        ["nodes: gpu, min: 3", "nodes: gpu, max: 1", "nodes: {selector: a=b}, min: 1"].map(check),
+        ["WrongNodeCount"; 3]
+    );
+    assert_eq!(["nodes: typo, max: 0", "nodes: {selector: a=b}, max: 3"].map(check), ["EmptyNodeSet"; 2]);
+}

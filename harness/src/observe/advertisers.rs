@@ -140,7 +140,7 @@ impl Observation {
         node: Option<&NodePlan>,
     ) -> Option<Vec<&str>> {
         let mut stand_ins =
-            self.inventory.stand_ins.iter().filter(|stand_in| stand_in.covers(pod, workload)).peekable();
+            self.inventory.stand_ins.iter().filter(|stand_in| stand_in.speaks_for(pod, workload)).peekable();
         let mut resources: Vec<&str> = if stand_ins.peek().is_some() {
             stand_ins.flat_map(|stand_in| &stand_in.advertises).map(String::as_str).collect()
         } else {
@@ -167,14 +167,26 @@ impl Observation {
 }
 
 impl StandIn {
+    /// One that says nothing of advertising, and is for another container, leaves the pod's plugin as it is.
+    fn speaks_for(&self, pod: &PodSpec, workload: Option<&Workload>) -> bool {
+        let StandInTarget::Image(pattern) = &self.target else { return self.covers(pod, workload) };
+        let is_another_plugin =
+            |container: &Container| reaches_the_kubelet(pod, container) && !fits_image(pattern, container);
+        self.covers(pod, workload) && !(self.advertises.is_empty() && pod.lasting_containers().any(is_another_plugin))
+    }
+
     pub fn covers(&self, pod: &PodSpec, workload: Option<&Workload>) -> bool {
         match &self.target {
             StandInTarget::Workloads(set) => workload.is_some_and(|workload| workload.is_in(set)),
-            StandInTarget::Image(pattern) => pod.containers.iter().chain(&pod.init_containers).any(|container| {
-                fits_glob(pattern, &container.image) || fits_glob(pattern, repository(&container.image))
-            }),
+            StandInTarget::Image(pattern) => {
+                pod.containers.iter().chain(&pod.init_containers).any(|container| fits_image(pattern, container))
+            }
         }
     }
+}
+
+fn fits_image(pattern: &str, container: &Container) -> bool {
+    fits_glob(pattern, &container.image) || fits_glob(pattern, repository(&container.image))
 }
 
 fn known_plugin(image: &str) -> Option<&'static KnownPlugin> {

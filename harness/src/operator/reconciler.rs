@@ -1,6 +1,6 @@
 //! Keeps a cluster as the operator would: its nodes labelled, and its operands applied.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
@@ -31,10 +31,10 @@ pub struct Operator {
 
 #[derive(Default)]
 struct Memory {
-    /// The RuntimeClasses, ServiceAccounts and labels that it has seen to.
-    provided: BTreeSet<String>,
-    /// The digest of each DaemonSet that the API server refused, and why, by name.
-    refused: BTreeMap<String, (String, String)>,
+    has_seen_a_policy: bool,
+
+    /// Why the API server refused a DaemonSet in the last pass, by its name.
+    refused: BTreeMap<String, String>,
 }
 
 impl Operator {
@@ -52,9 +52,13 @@ impl Operator {
         }
     }
 
+    pub async fn has_seen_a_policy(&self) -> bool {
+        self.memory.lock().await.has_seen_a_policy
+    }
+
     /// Each DaemonSet that the API server refuses, and why.
     pub async fn refusals(&self) -> Vec<(String, String)> {
-        self.memory.lock().await.refused.iter().map(|(name, (_, refusal))| (name.clone(), refusal.clone())).collect()
+        self.memory.lock().await.refused.clone().into_iter().collect()
     }
 
     /// The ClusterPolicy's spec: the scenario's own, or else that of the oldest in the cluster.
@@ -96,6 +100,7 @@ impl Operator {
         let Some(spec) = self.spec(api).await? else {
             return self.deploy(api, objects, &BTreeMap::new(), false, &mut memory).await;
         };
+        memory.has_seen_a_policy = true;
         unmodelled_setting(&spec).map_or(Ok(()), |setting| Err(Fault::new(setting)))?;
         let policy = Policy { table: &self.table, spec: &spec };
         let mut nodes: Vec<(&str, Labels)> = objects
@@ -106,48 +111,39 @@ impl Operator {
         let has_relabelled = relabel(api, objects, &nodes).await?;
         nodes.retain(|(_, labels)| labels.get(labels::PRESENT).is_some_and(|present| present == "true"));
         let sets = operands::daemon_sets(&policy, &self.plan, &nodes).map_err(Fault::new)?;
-        let has_provided = self.provide(api, &policy, &sets, &mut memory).await?;
+        let has_provided = self.provide(api, &policy, &sets).await?;
         Ok(self.deploy(api, objects, &sets, !nodes.is_empty(), &mut memory).await? || has_provided || has_relabelled)
     }
 
     /// Sees to what the operands' pods need in order to be admitted.
-    async fn provide(
-        &self,
-        api: &Api,
-        policy: &Policy<'_>,
-        sets: &BTreeMap<String, Value>,
-        memory: &mut Memory,
-    ) -> Result<bool> {
-        let (namespace, before) = (format!("/api/v1/namespaces/{}", self.plan.namespace), memory.provided.len());
-        if policy.is_on("psa.enabled") && memory.provided.insert(namespace.clone()) {
+    async fn provide(&self, api: &Api, policy: &Policy<'_>, sets: &BTreeMap<String, Value>) -> Result<bool> {
+        const CLASSES: &str = "/apis/node.k8s.io/v1/runtimeclasses";
+        const ENFORCE: &str = "pod-security.kubernetes.io/enforce";
+        let namespace = format!("/api/v1/namespaces/{}", self.plan.namespace);
+        let is_unlabelled = policy.is_on("psa.enabled")
+            && api.get::<Value>(&namespace).await?["metadata"]["labels"][ENFORCE] != "privileged";
+        if is_unlabelled {
             let levels: Value = ["enforce", "audit", "warn"]
                 .into_iter()
                 .map(|mode| (format!("pod-security.kubernetes.io/{mode}"), "privileged"))
                 .collect();
             api.patch(&namespace, &json!({"metadata": {"labels": levels}})).await?;
         }
-        let class = |name| {
-            ("/apis/node.k8s.io/v1/runtimeclasses".to_owned(), json!({"metadata": {"name": name}, "handler": name}))
-        };
-        let account = |name| (format!("{namespace}/serviceaccounts"), json!({"metadata": {"name": name}}));
         // An asset that names another account must fail for want of it, as it would in a cluster.
-        let accounts = self
-            .table
-            .operands
-            .iter()
-            .filter(|(name, _)| sets.keys().any(|set| set.starts_with(*name)))
-            .map(|(_, operand)| &operand.account);
-        let wanted = operands::runtime_classes(policy)
+        let operands = self.table.operands.iter().filter(|(name, _)| sets.keys().any(|set| set.starts_with(*name)));
+        let accounts = operands
+            .map(|(_, operand)| &operand.account)
+            .chain(&self.plan.asset_accounts)
+            .map(|name| json!({"metadata": {"name": name}}));
+        let classes = operands::runtime_classes(policy)
             .into_iter()
-            .map(class)
-            .chain(accounts.chain(&self.plan.asset_accounts).map(account));
-        let new: Vec<(String, Value)> =
-            wanted.filter(|(path, object)| memory.provided.insert(format!("{path}/{object}"))).collect();
-        futures::future::try_join_all(
-            new.iter().map(async |(path, object)| unless_overtaken(api.create(path, object).await)),
-        )
-        .await?;
-        Ok(memory.provided.len() > before)
+            .map(|name| json!({"metadata": {"name": name}, "handler": name}));
+        let of_namespace = format!("{namespace}/serviceaccounts");
+        let made = tokio::try_join!(
+            create_missing(api, CLASSES, classes.collect()),
+            create_missing(api, &of_namespace, accounts.collect())
+        )?;
+        Ok(is_unlabelled || made.0 || made.1)
     }
 
     /// With no GPU node, it only deletes the operands that are off.
@@ -178,10 +174,6 @@ impl Operator {
         let mut refused = BTreeMap::new();
         for (name, set) in sets.iter().filter(|_| has_gpus) {
             let digest = crate::workspace::hex(&Sha256::digest(set.to_string())[..8]);
-            if let Some(earlier) = memory.refused.get(name).filter(|(earlier, _)| *earlier == digest) {
-                refused.insert(name.clone(), earlier.clone());
-                continue;
-            }
             let mut set = set.clone();
             merge(&mut set, &json!({"metadata": {"annotations": {"nvidia.com/last-applied-hash": digest}}}));
             let outcome = match existing.get(name) {
@@ -189,14 +181,25 @@ impl Operator {
                 Some(_) => api.replace(&format!("{collection}/{name}"), &set).await,
                 None => api.create(&collection, &set).await,
             };
-            if let Err(error) = unless_overtaken(outcome) {
-                refused.insert(name.clone(), (digest, error.refusal().map(String::from).ok_or(error)?));
+            match unless_overtaken(outcome) {
+                Ok(()) => has_acted = true,
+                Err(error) => drop(refused.insert(name.clone(), error.refusal().map(String::from).ok_or(error)?)),
             }
-            has_acted = true;
         }
         memory.refused = refused;
         Ok(has_acted)
     }
+}
+
+/// Returns whether any was missing.
+async fn create_missing(api: &Api, collection: &str, mut objects: Vec<Value>) -> Result<bool> {
+    let present = items(api, collection).await?;
+    objects.retain(|object| present.iter().all(|other| other["metadata"]["name"] != object["metadata"]["name"]));
+    futures::future::try_join_all(
+        objects.iter().map(async |object| unless_overtaken(api.create(collection, object).await)),
+    )
+    .await?;
+    Ok(!objects.is_empty())
 }
 
 async fn relabel(api: &Api, objects: &Objects, wanted: &[(&str, Labels)]) -> Result<bool> {

@@ -111,10 +111,9 @@ impl Stage<'_> {
                 None => return Err(error.into()),
             },
         };
-        self.pruned.retain(|earlier| earlier.object != manifest.title());
-        self.pruned.extend(
-            outcome.iter().flatten().filter_map(|warning| PrunedField::of(manifest, object.namespace, warning)),
-        );
+        let pruned =
+            outcome.iter().flatten().filter_map(|warning| PrunedField::of(manifest, object.namespace, warning));
+        self.pruned.insert(object.path(), pruned.collect());
         let located = |warning: &String| format!("{}: {}: {warning}", manifest.origin, manifest.title());
         Ok(outcome.map(|warnings| self.record.warnings.extend(warnings.iter().map(located))).map(|()| object))
     }

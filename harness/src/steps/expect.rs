@@ -12,6 +12,7 @@ impl Stage<'_> {
         let started = tokio::time::Instant::now();
         loop {
             let observation = self.settle().await?;
+            self.vouch_for_the_operator().await?;
             let refusals = self.operator_refusals().await;
             if !refusals.is_empty() {
                 return Ok(refusals);
@@ -33,7 +34,8 @@ impl Stage<'_> {
         self.probe_allocations(checks, &mut observation).await?;
         if checks.iter().any(|check| matches!(check.rule, Rule::ValuesConsumed { .. })) {
             observation.dropped_values = self.dropped_values().await?;
-            observation.pruned_fields = [self.pruned.clone(), self.fields_pruned_from_releases().await?].concat();
+            observation.pruned_fields =
+                [self.pruned.values().flatten().cloned().collect(), self.fields_pruned_from_releases().await?].concat();
         }
         self.record.failures = judge::failures(&observation, checks);
         let last_expect = self.case.steps.iter().rev().find_map(|step| match &step.action {

@@ -57,8 +57,8 @@ pub struct Stage<'a> {
     /// The stand-ins that have covered no workload at any `expect` so far.
     unused_stand_ins: Vec<&'a StandIn>,
     releases: Vec<helm::Installed>,
-    /// What the API server dropped from the objects of `apply` steps.
-    pruned: Vec<PrunedField>,
+    /// What the API server dropped from the objects of `apply` steps, by the object's path.
+    pruned: std::collections::BTreeMap<String, Vec<PrunedField>>,
     operator: Option<operator::RunningOperator>,
     controllers: controller::Controllers,
 }
@@ -74,7 +74,7 @@ impl<'a> Stage<'a> {
             scratch: None,
             is_stirred: false,
             releases: vec![],
-            pruned: vec![],
+            pruned: Default::default(),
             operator: None,
             controllers: Default::default(),
             unused_stand_ins,

@@ -23,9 +23,10 @@ impl Stage<'_> {
         if let Some(refusal) = self.ensure_namespace(&plan.namespace).await? {
             return Ok(vec![refusal]);
         }
+        self.pruned.remove("the ClusterPolicy");
         for field in plan.policy.iter().flat_map(|spec| unknown_fields(spec, plan.selector_merge)) {
             self.record.warnings.push(format!("the ClusterPolicy has no field {field}, so it does nothing"));
-            self.pruned.push(PrunedField {
+            self.pruned.entry("the ClusterPolicy".into()).or_default().push(PrunedField {
                 object: "the ClusterPolicy".into(),
                 workload: None,
                 origin: "the gpuOperator step".into(),
@@ -46,6 +47,17 @@ impl Stage<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Nothing may be judged under a model that had nothing to go by, or that is of another version than the chart.
+    pub(super) async fn vouch_for_the_operator(&self) -> Result<()> {
+        let Some(RunningOperator { model, .. }) = &self.operator else { return Ok(()) };
+        if !model.has_seen_a_policy().await {
+            return Err(Fault::new(
+                "the operator model found no ClusterPolicy; install one, or give it `clusterPolicy`",
+            ));
+        }
+        model.plan.version.as_ref().map_or(Ok(()), |_| self.operator_release(&model.plan).map(drop))
     }
 
     /// The operands that the API server has refused.

@@ -2,6 +2,7 @@
 
 mod controllers;
 mod faults;
+mod fleet;
 mod helm;
 mod input;
 mod kind;

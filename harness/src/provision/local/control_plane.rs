@@ -26,12 +26,14 @@ const ETCD: &str = "--data-dir=data --listen-client-urls=unix://etcd:0 --adverti
     --unsafe-no-fsync --heartbeat-interval=10 --election-timeout=50";
 
 /// Without TaintNodesByCondition, a node is created at once with the taints that the scenario gave it.
+/// With WatchList, the packaged etcd is too old for a watch that starts from no version.
 const API_SERVER: &str = "--etcd-servers=unix://etcd:0 --bind-address=127.0.0.1 --advertise-address=127.0.0.1
     --tls-cert-file=serving.crt --tls-private-key-file=serving.key --token-auth-file=tokens.csv --anonymous-auth=false
     --service-account-key-file=accounts.pub --service-account-signing-key-file=accounts.key
     --service-account-issuer=https://kubernetes.default.svc --authorization-mode=RBAC --allow-privileged
     --service-cluster-ip-range=10.96.0.0/16 --endpoint-reconciler-type=none --enable-priority-and-fairness=false
-    --max-requests-inflight=0 --max-mutating-requests-inflight=0 --disable-admission-plugins=TaintNodesByCondition";
+    --max-requests-inflight=0 --max-mutating-requests-inflight=0 --disable-admission-plugins=TaintNodesByCondition
+    --feature-gates=WatchList=false";
 
 const CLIENT: &str =
     "--kubeconfig=kubeconfig --leader-elect=false --secure-port=0 --kube-api-qps=5000 --kube-api-burst=5000";

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::fault::Result;
+use crate::fault::{Fault, Result};
 use crate::steps::Stage;
 use crate::workspace::{Workspace, fresh_path};
 
@@ -54,10 +54,13 @@ impl Stage<'_> {
         helm.envs(self.cluster.environment()?).env("HELM_CACHE_HOME", self.cluster.case_folder().join("helm"));
         helm.env("HELM_QPS", "1000").env("HELM_BURST_LIMIT", "1000");
         let member = workspace.spawn(&mut helm, &errors)?;
-        let has_succeeded = workspace.wait_for(member).await.success();
+        let status = workspace.wait_for(member).await;
         let [output, errors] =
             [output, errors].map(|file| String::from_utf8_lossy(&std::fs::read(file).unwrap_or_default()).into_owned());
-        Ok(Said { output, errors, has_succeeded })
+        match status.code() {
+            Some(0 | 1) => Ok(Said { output, errors, has_succeeded: status.success() }),
+            _ => Err(Fault::new(format!("Helm broke ({status})")).with_log(errors)),
+        }
     }
 
     /// Whether `helm upgrade` has a flag. The pinned Helm has them all; a user's own may be older.

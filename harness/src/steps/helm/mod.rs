@@ -14,7 +14,7 @@ use crate::json::{Key, spelled};
 use crate::judge::{self, Finding};
 use crate::kubernetes::manifest::{Manifest, secret_values};
 use crate::kubernetes::objects::Kind;
-use crate::observe::Workload;
+use crate::observe::{Observation, Workload};
 use crate::plan::{Assignment, Chart, HelmPlan, Reason, Values, ValuesSource};
 use crate::workspace::random_hex;
 
@@ -81,8 +81,7 @@ impl Stage<'_> {
         let (mut arguments, mut chart) = (vec!["uninstall".to_owned()], PathBuf::new());
         if let Some(named) = &plan.chart {
             if let Chart::Remote { reference, repo, .. } = named {
-                let urls = repo.iter().chain([reference]).filter_map(|url| reqwest::Url::parse(url).ok());
-                self.record.secrets.extend(urls.filter_map(|url| url.password().map(String::from)));
+                self.record.secrets.extend(repo.iter().chain([reference]).flat_map(|url| credentials_in(url)));
             }
             chart = self.fetch(named).await?;
             if let Some(refusal) = self.ensure_namespace(&plan.namespace).await? {
@@ -106,9 +105,10 @@ impl Stage<'_> {
         ]);
         arguments.extend(plan.chart.is_some().then(|| chart.display().to_string()));
 
+        let before = self.cluster.mirror.read_afresh().await?;
         let said = tokio::select! {
             said = self.within("Helm to end", self.run_helm(&arguments)) => said?,
-            findings = self.stuck_hooks() => {
+            findings = self.stuck_hooks(&before) => {
                 let (observation, findings) = findings?;
                 self.record.observation = observation;
                 return Ok(findings);
@@ -173,11 +173,12 @@ impl Stage<'_> {
     }
 
     /// Returns only if a hook that Helm waits for can never run.
-    async fn stuck_hooks(&self) -> Result<(crate::observe::Observation, Vec<Finding>)> {
+    async fn stuck_hooks(&self, before: &Observation) -> Result<(Observation, Vec<Finding>)> {
         let is_awaited = |workload: &&Workload| {
             let is_a_hook =
                 workload.meta.annotations.helm_hook.is_some() && matches!(workload.kind, Kind::Job | Kind::Pod);
             is_a_hook
+                && before.workloads.iter().all(|earlier| earlier.meta.uid != workload.meta.uid)
                 && !workload.meta.is_being_deleted()
                 && workload.wanted_pods > 0
                 && workload.standing_pods().all(|pod| pod.node().is_none())
@@ -199,6 +200,16 @@ impl Stage<'_> {
             }
         }
     }
+}
+
+/// What stands before the `@` of a URL, as it is written and as tools print it.
+fn credentials_in(url: &str) -> Vec<String> {
+    let authority = url.split_once("://").and_then(|(_, rest)| rest.split('/').next()).unwrap_or_default();
+    let secret =
+        authority.rsplit_once('@').map(|(user, _)| user.split_once(':').map_or(user, |(_, password)| password));
+    let parsed = reqwest::Url::parse(url).ok().and_then(|url| url.password().map(String::from));
+    let decoded = secret.map(|secret| percent_encoding::percent_decode_str(secret).decode_utf8_lossy().into_owned());
+    [secret.map(String::from), parsed, decoded].into_iter().flatten().collect()
 }
 
 /// The objects of a release, with its hooks.

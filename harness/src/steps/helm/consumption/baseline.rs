@@ -31,22 +31,28 @@ impl Facts {
 
 /// What all renders of the same values have in common: each field's number of lines, and those lines that never vary.
 pub struct Baseline {
-    steady: BTreeMap<String, (usize, Vec<String>)>,
+    steady: BTreeMap<String, (usize, Vec<(usize, String)>)>,
     /// The fields that are not always there, or not always as long.
     unsteady: BTreeSet<String>,
 }
 
 impl Baseline {
     pub fn of(render: &Facts) -> Self {
-        let steady = render.0.iter().map(|(field, lines)| (field.clone(), (lines.len(), lines.clone()))).collect();
+        let steady = render
+            .0
+            .iter()
+            .map(|(field, lines)| (field.clone(), (lines.len(), lines.iter().cloned().enumerate().collect())))
+            .collect();
         Self { steady, unsteady: BTreeSet::new() }
     }
 
     /// Forgets whatever another render of the same values does not share.
     pub fn add(&mut self, render: &Facts) {
-        for (field, _) in self.changes(render).into_keys() {
+        for (field, ..) in self.changes(render) {
             match (self.steady.get_mut(&field), render.0.get(&field)) {
-                (Some((count, lines)), Some(own)) if *count == own.len() => lines.retain(|line| own.contains(line)),
+                (Some((count, lines)), Some(own)) if *count == own.len() => {
+                    lines.retain(|(index, line)| own.get(*index) == Some(line))
+                }
                 _ => {
                     self.steady.remove(&field);
                     self.unsteady.insert(field);
@@ -61,19 +67,19 @@ impl Baseline {
         self.unsteady.iter().any(|other| parent(other) == parent(field))
     }
 
-    /// Each steady line that a render lacks, and each field whose length differs, with what it is now.
-    pub fn changes(&self, render: &Facts) -> BTreeMap<(String, Option<String>), usize> {
-        let mut changes = BTreeMap::new();
+    /// Each steady line that differs, with its number, and each field whose length differs, with its length.
+    pub fn changes(&self, render: &Facts) -> BTreeSet<(String, Option<String>, usize)> {
+        let mut changes = BTreeSet::new();
         for field in self.steady.keys().chain(render.0.keys().filter(|field| !self.is_unsteady(field))) {
             let (before, now) = (self.steady.get(field), render.0.get(field));
             if before.map(|(count, _)| *count) != now.map(Vec::len) {
-                changes.insert((field.clone(), None), now.map_or(0, Vec::len));
+                changes.insert((field.clone(), None, now.map_or(0, Vec::len)));
             }
             let lost = before
                 .into_iter()
                 .flat_map(|(_, lines)| lines)
-                .filter(|line| now.is_some_and(|now| !now.contains(line)));
-            changes.extend(lost.map(|line| ((field.clone(), Some(line.clone())), 0)));
+                .filter(|(index, line)| now.is_some_and(|now| now.get(*index) != Some(line)));
+            changes.extend(lost.map(|(index, line)| (field.clone(), Some(line.clone()), *index)));
         }
         changes
     }

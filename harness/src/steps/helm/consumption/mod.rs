@@ -85,7 +85,11 @@ pub async fn unread_values(chart: &impl Chart, values: &Value) -> Result<Vec<Unr
     if open.is_empty() {
         return Ok(vec![]);
     }
-    trial.baseline.add(&Facts::of(&render_as_installed(chart, values).await?));
+    // What changes with a value that no chart knows is a hash of them all, or noise.
+    let stranger = [Key::Field("landfallUnknownValue".into())];
+    if let Some(render) = trial.render_with([(&stranger[..], json!("x"))]).await? {
+        trial.baseline.add(&Facts::of(&render));
+    }
     // Time passes while the chart is probed, so a verdict stands only if a later render of the same values agrees.
     for _ in 0..MAX_ATTEMPTS {
         let unread = trial.without_those_that_matter(&open).await?;
@@ -232,7 +236,7 @@ impl<C: Chart> Trial<'_, C> {
                     .iter()
                     .any(|name| name != "enabled" && field.to_lowercase().replace(['-', '_'], "").contains(name))
             };
-            patterns.iter().any(|(((field, line), _), pattern)| {
+            patterns.iter().any(|((field, line, _), pattern)| {
                 *pattern == code && (is_named(field) || line.as_deref().is_some_and(is_named))
             })
         };

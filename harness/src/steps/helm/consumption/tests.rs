@@ -107,3 +107,12 @@ async fn a_value_whose_feature_is_off_is_told_from_one_that_is_never_read() {
         ["exporter.affinity", "exporter.port<monitoring"]
     );
 }
+
+#[tokio::test]
+async fn a_short_hash_of_all_values_hides_nothing_and_a_repeated_line_loses_nothing() {
+    let template = |values: &Value, _| {
+        let hash = values.to_string().bytes().fold(0_u32, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.into()));
+        Some(json!({"label": hash, "config": format!("on: {}\non: {}", values["a"], values["b"])}))
+    };
+    assert_eq!(trace("{}", yaml("{a: true, b: true, lost: x}"), template).await.0, ["lost"]);
+}
