@@ -260,3 +260,47 @@ fn a_dumped_node_keeps_its_taints_and_room_but_not_its_gpu_resource() {
     assert_eq!([a.gpus, b.gpus, c.gpus], [8, 1, 0]);
     assert!(nodes(&format!("metadata: {{continue: more}}\n{dump}")).unwrap_err()[0].contains("cut short"));
 }
+
+#[test]
+fn a_matrix_includes_shared_steps_and_leaves_out_what_is_not_wanted() {
+    let shared = "apiVersion: landfall/v1\nkind: Steps\nvars: {most: 1}\nsteps:\n  - {apply: {files: '${{ recipe }}'}, when: '${{ cloud }} == gke'}\n  \
+                  - expect: [{nodeCount: {nodes: all, max: '${{ most }}'}}, {allocates: {when: false}}]";
+    let load = |body: &str| {
+        let scenario = format!("{HEADER}{CLUSTER}{body}");
+        load_files(
+            &[
+                ("s.yaml", scenario.as_bytes()),
+                ("lib/steps.yaml", shared.as_bytes()),
+                ("recipes/a.yaml", CONFIG_MAP.as_bytes()),
+                ("recipes/b.yaml", CONFIG_MAP.as_bytes()),
+            ],
+            &[],
+        )
+    };
+    let matrix = "matrix: {cloud: [gke, eks], recipe: {files: recipes/*.yaml}}\n";
+    let cases = load(&format!(
+        "{matrix}steps: [{{include: {{file: lib/steps.yaml}}}}]\nvariants: [{{name: v, vars: {{most: 2}}}}]"
+    ))
+    .unwrap();
+    let brief: Vec<String> = cases.iter().map(|case| format!("{} {}", case.title(), case.steps.len())).collect();
+    assert_eq!(
+        brief,
+        [
+            "test/v,cloud=gke,recipe=a 2",
+            "test/v,cloud=gke,recipe=b 2",
+            "test/v,cloud=eks,recipe=a 1",
+            "test/v,cloud=eks,recipe=b 1"
+        ]
+    );
+    let Action::Expect(checks) = &cases[0].steps[1].action else { panic!() };
+    assert!(matches!(checks[..], [crate::plan::Check { rule: crate::plan::Rule::NodeCount { max: Some(2), .. }, .. }]));
+    for (body, wanted) in [
+        (format!("matrix: {{recipe: {{files: none/*}}}}\n{STEPS}"), "no file matches"),
+        (format!("matrix: {{cloud: []}}\n{STEPS}"), "axis is empty"),
+        (format!("{matrix}steps: [{{include: {{file: lib/steps.yaml, vars: {{mots: 2}}}}}}]"), "no variable `mots`"),
+        ("steps: [{expect: {allocates: {when: a == b}}}]".into(), "no check"),
+        ("steps: [{expect: {allocates: {}}, when: a == b && c == d}]".into(), "`when` is true, false"),
+    ] {
+        assert!(load(&body).unwrap_err().concat().contains(wanted), "{body}");
+    }
+}
