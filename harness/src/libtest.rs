@@ -69,10 +69,10 @@ fn trials(path: &Path) -> Result<ExitCode> {
     let is_chosen = |case: &&Case| !arguments.is_filtered_out(&Trial::test(printable(&case.title()), || Ok(())));
     let order = Order::new(backend, node_image, cases.iter().filter(is_chosen));
     // nextest shows a skip at run time as a pass, so a test that is run in spite of being ignored fails.
-    let worker = Worker::new(Settings { order, tools, deny_skips: true, ..Settings::default() });
+    let worker = Worker::new(Settings { order: order.clone(), tools, deny_skips: true, ..Settings::default() });
     let bench = Arc::new(Mutex::new(Bench { worker, runtime: run::runtime()?, folder: None }));
     let trial = |case: Case| {
-        let (name, skip, bench) = (printable(&case.title()), backend.reason_to_skip(&case), bench.clone());
+        let (name, skip, bench) = (printable(&case.title()), order.reason_to_skip(&case), bench.clone());
         let trial = Trial::test(&name, move || bench.lock().unwrap_or_else(PoisonError::into_inner).run(&case))
             .with_ignored_flag(skip.is_some());
         if let Some(reason) = skip.filter(|_| !arguments.list && !arguments.is_filtered_out(&trial)) {

@@ -35,6 +35,8 @@ pub enum Command {
     Explain(Explain),
     /// Turn a real cluster or a dump into a scenario that replays it
     Capture(Capture),
+    /// Join the reports of a lane's shards, and say what has changed since an earlier run
+    Merge(Merge),
     /// Report every problem in scenarios and the files that they name, without a cluster
     Lint(Lint),
     /// Print the name of each scenario and variant that would run
@@ -81,6 +83,9 @@ pub struct Input {
     /// Set the variables in a YAML map
     #[arg(long, value_name = "FILE")]
     pub vars: Vec<PathBuf>,
+    /// The minor version of Kubernetes, for the scenarios that name none
+    #[arg(long, value_name = "MINOR")]
+    pub kubernetes: Option<String>,
     /// Only the Ith of N even parts, such as 1/4
     #[arg(long, value_name = "I/N")]
     pub shard: Option<Shard>,
@@ -193,4 +198,23 @@ pub struct Capture {
     /// Rename the nodes too
     #[arg(long)]
     pub anonymize: bool,
+}
+
+#[derive(Args)]
+pub struct Merge {
+    /// Holds LEG/I/report.json for each shard, and gets junit.xml, report.json and summary.md
+    #[arg(value_name = "DIR")]
+    pub folder: PathBuf,
+    /// A leg that must be there; repeat it for each
+    #[arg(long, required = true)]
+    pub leg: Vec<String>,
+    /// How many shards each leg must have
+    #[arg(long, value_name = "N", default_value = "1")]
+    pub shards: NonZeroUsize,
+    /// Globs on LEG/SCENARIO/VARIANT, one to a line; any other skip is a failure
+    #[arg(long, value_name = "FILE")]
+    pub expected_skips: Option<PathBuf>,
+    /// An earlier merged report.json to compare with
+    #[arg(long, value_name = "FILE")]
+    pub earlier: Option<PathBuf>,
 }

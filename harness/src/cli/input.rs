@@ -30,8 +30,16 @@ impl Input {
             purpose,
             has_own_binaries,
         };
-        let all =
+        let minor =
+            self.kubernetes.as_ref().map(|text| crate::tools::kubernetes_minor(text, has_own_binaries)).transpose();
+        let minor = minor
+            .map_err(|message| complain_of_input(&[load::Problem::new(format!("--kubernetes: {message}"))]))
+            .map_err(|()| Exit::BadInput)?;
+        let mut all =
             load::cases(&request).map_err(|problems| complain_of_input(&problems)).map_err(|()| Exit::BadInput)?;
+        all.iter_mut()
+            .filter(|case| case.cluster.kubernetes.is_none())
+            .for_each(|case| case.cluster.kubernetes.clone_from(&minor));
         let (chosen, others): (Vec<Case>, Vec<Case>) = all.into_iter().partition(|case| self.chooses(case));
         if chosen.is_empty() {
             complain(printable(&self.why_none(&others)));

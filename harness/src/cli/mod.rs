@@ -4,6 +4,7 @@ mod arguments;
 mod exit;
 mod fleet;
 mod input;
+mod merge;
 mod run;
 mod upkeep;
 
@@ -26,6 +27,7 @@ pub fn main() -> ExitCode {
         Command::Check(arguments) => finish(fleet::check(&arguments)),
         Command::Explain(arguments) => finish(fleet::explain(&arguments)),
         Command::Capture(arguments) => finish(fleet::capture(&arguments)),
+        Command::Merge(arguments) => finish(async { merge::merge(&arguments) }),
         Command::Lint(arguments) => input::lint(&arguments),
         Command::List(arguments) => input::list(&arguments),
         Command::Doctor(arguments) => finish(upkeep::doctor(&arguments)),

@@ -121,17 +121,7 @@ fn admission(reader: &mut Reader, fields: &Node) -> Option<ApiServerPlan> {
 
 fn version(reader: &mut Reader, node: &Node) -> Option<String> {
     let text = reader.text(node)?;
-    let minor = text.strip_prefix('v').unwrap_or(text);
-    let verdict = if minor.strip_prefix("1.").is_none_or(|number| number.parse::<u8>().is_err()) {
-        Err(format!("`{text}` is not a minor version of Kubernetes, such as \"{}\"", tools::KUBERNETES))
-    } else if minor != tools::KUBERNETES && !reader.has_own_binaries {
-        let packaged = tools::KUBERNETES;
-        Err(format!(
-            "Kubernetes {minor} is not packaged, only {packaged} is; name a folder of its binaries with --bin-dir, or a node image with --node-image"
-        ))
-    } else {
-        Ok(minor.into())
-    };
+    let verdict = tools::kubernetes_minor(text, reader.has_own_binaries);
     reader.accept(node, verdict)
 }
 

@@ -64,9 +64,9 @@ impl Cluster {
         Ok(Self { mirror, tools: tools.clone(), kubernetes, api_server, access, baseline, is_used: false, host })
     }
 
-    pub fn can_serve(&self, case: &Case) -> bool {
+    pub fn can_serve(&self, case: &Case, tools: &Tools) -> bool {
         let has_room = match &self.host {
-            Host::Local(_) => true,
+            Host::Local(_) => tools.path("kube-apiserver") == self.tools.path("kube-apiserver"),
             // Nothing shows what a real container has done to its node.
             Host::Kind(kind) => {
                 kind.machines() >= case.all_nodes().count() && self.mirror.inventory().real_images.is_empty()

@@ -36,8 +36,26 @@ pub struct Order {
 impl Order {
     /// One whose clusters can serve all of `cases` in turn.
     pub fn new<'a>(backend: Backend, node_image: Option<String>, cases: impl IntoIterator<Item = &'a Case>) -> Self {
-        let runnable = cases.into_iter().filter(|case| backend.reason_to_skip(case).is_none());
-        Self { backend, node_image, most_nodes: runnable.map(|case| case.all_nodes().count()).max().unwrap_or(0) }
+        let order = Self { backend, node_image, most_nodes: 0 };
+        let runnable = cases.into_iter().filter(|case| order.reason_to_skip(case).is_none());
+        Self { most_nodes: runnable.map(|case| case.all_nodes().count()).max().unwrap_or(0), ..order }
+    }
+
+    /// Why its clusters can't run a case, if they can't.
+    pub fn reason_to_skip(&self, case: &Case) -> Option<String> {
+        let version = case
+            .cluster
+            .kubernetes
+            .as_ref()
+            .filter(|minor| *minor != crate::tools::KUBERNETES && self.node_image.is_none());
+        match self.backend {
+            Backend::Local => {
+                case.requires_kubelet.then(|| "it requires a real kubelet, which --backend kind has".into())
+            }
+            Backend::Kind => version
+                .map(|minor| format!("Kubernetes {minor} on kind needs --node-image"))
+                .or_else(|| kind::reason_to_skip(case)),
+        }
     }
 }
 
@@ -69,14 +87,6 @@ impl Backend {
         match self {
             Self::Local => tools.bin_dir.is_some(),
             Self::Kind => node_image.is_some(),
-        }
-    }
-
-    /// Why this backend can't run a case, if it can't.
-    pub fn reason_to_skip(self, case: &Case) -> Option<String> {
-        match self {
-            Self::Local => case.requires_kubelet.then(|| "it requires a real kubelet, which --backend kind has".into()),
-            Self::Kind => kind::reason_to_skip(case),
         }
     }
 }

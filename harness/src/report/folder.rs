@@ -70,13 +70,13 @@ impl ReportFolder {
     pub fn write(&self) -> Result<()> {
         let contents =
             [json::render(&self.results, |index| self.evidence.get(&index).cloned()), junit::render(&self.results)?];
-        for (name, content) in REPORTS.iter().zip(contents) {
-            let (path, partial) = (self.path.join(name), self.path.join(format!(".{name}.{}", std::process::id())));
-            let written = fs::write(&partial, content).and_then(|()| fs::rename(&partial, &path));
-            written
-                .inspect_err(|_| drop(fs::remove_file(&partial)))
-                .context(format_args!("writing {}", path.display()))?;
-        }
-        Ok(())
+        REPORTS.iter().zip(contents).try_for_each(|(name, content)| write_whole(&self.path, name, &content))
     }
+}
+
+/// The file appears by a rename, so it is never seen half written.
+pub fn write_whole(folder: &Path, name: &str, content: &str) -> Result<()> {
+    let (path, partial) = (folder.join(name), folder.join(format!(".{name}.{}", std::process::id())));
+    let written = fs::write(&partial, content).and_then(|()| fs::rename(&partial, &path));
+    written.inspect_err(|_| drop(fs::remove_file(&partial))).context(format_args!("writing {}", path.display()))
 }

@@ -5,8 +5,9 @@ pub mod explanation;
 mod folder;
 mod json;
 mod junit;
+pub mod lane;
 mod table;
 pub mod terminal;
 
 pub use account::account;
-pub use folder::ReportFolder;
+pub use folder::{ReportFolder, write_whole};

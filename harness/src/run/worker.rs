@@ -20,7 +20,7 @@ const PULSE: Duration = Duration::from_millis(100);
 pub struct Worker {
     settings: Settings,
     /// A download that failed is not tried again for each case.
-    tools: HashMap<Vec<&'static str>, Result<Tools>>,
+    tools: HashMap<(Vec<&'static str>, String), Result<Tools>>,
     cluster: Option<Cluster>,
     /// Why the latest clusters did not start.
     false_starts: Vec<Fault>,
@@ -35,7 +35,7 @@ impl Worker {
 
     pub async fn run(&mut self, case: &Case, interrupt: &CancellationToken, emit: &dyn Fn(Event)) -> CaseResult {
         let backend = self.settings.order.backend;
-        match backend.reason_to_skip(case) {
+        match self.settings.order.reason_to_skip(case) {
             Some(reason) if self.settings.deny_skips => {
                 let denied =
                     CaseResult::skipped(case, backend.name(), &format!("--deny-skips forbids skipping it: {reason}"));
@@ -81,8 +81,10 @@ impl Worker {
         let tools = self.tools(case, emit).await?;
         *started = Instant::now();
         let is_fit = self.last.take().is_some_and(|(_, is_fit)| is_fit);
-        let mut reused =
-            self.cluster.take().filter(|cluster| is_fit && cluster.breakage().is_none() && cluster.can_serve(case));
+        let mut reused = self
+            .cluster
+            .take()
+            .filter(|cluster| is_fit && cluster.breakage().is_none() && cluster.can_serve(case, &tools));
         if let Some(cluster) = &mut reused
             && let Err(fault) = cluster.reset().await
         {
@@ -127,11 +129,12 @@ impl Worker {
         let wants_helm = case.needs_helm() || (case.mentions_helm() && self.settings.tools.bin_dir.is_none());
         let programs: Vec<&str> =
             self.settings.order.backend.programs().iter().copied().chain(wants_helm.then_some("helm")).collect();
-        if !self.tools.contains_key(&programs) {
-            let tools = self.settings.tools.provide(&programs, &|progress| emit(Event::Tools(progress))).await;
-            self.tools.insert(programs.clone(), tools);
+        let key = (programs, case.cluster.kubernetes.clone().unwrap_or(crate::tools::KUBERNETES.into()));
+        if !self.tools.contains_key(&key) {
+            let tools = self.settings.tools.provide(&key.0, &key.1, &|progress| emit(Event::Tools(progress))).await;
+            self.tools.insert(key.clone(), tools);
         }
-        self.tools[&programs].clone()
+        self.tools[&key].clone()
     }
 }
 

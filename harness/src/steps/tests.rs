@@ -85,7 +85,8 @@ fn daemon_set(rng: &mut Rng, index: usize) -> Value {
 /// `LANDFALL_SEEDS=200` runs more.
 #[tokio::test]
 async fn the_model_agrees_with_the_controller_in_every_cell() {
-    let tools = ToolSource::from_env().provide(Backend::Local.programs(), &drop).await.unwrap();
+    let tools =
+        ToolSource::from_env().provide(Backend::Local.programs(), crate::tools::KUBERNETES, &drop).await.unwrap();
     let mut cluster = None;
     let (mut open, mut closed) = (0, 0);
     for seed in 0..std::env::var("LANDFALL_SEEDS").map_or(10, |seeds| seeds.parse().unwrap()) {

@@ -147,7 +147,13 @@ mod tests {
         .unwrap();
         let sha256 = hex(&Sha256::digest(&archive));
         (
-            Pin { platform: String::new(), archive: "tool-1-0.tar.bz2".into(), sha256, programs: vec!["tool".into()] },
+            Pin {
+                platform: String::new(),
+                archive: "tool-1-0.tar.bz2".into(),
+                sha256,
+                programs: vec!["tool".into()],
+                kubernetes: None,
+            },
             archive,
         )
     }

@@ -11,7 +11,7 @@ use serde::Deserialize;
 
 use crate::fault::{Context, Fault, Result};
 
-/// The minor version of the pinned Kubernetes.
+/// The minor version of Kubernetes that runs unless another is named.
 pub const KUBERNETES: &str = "1.34";
 
 #[derive(Debug, Clone, Deserialize)]
@@ -21,6 +21,8 @@ struct Pin {
     archive: String,
     sha256: String,
     programs: Vec<String>,
+    /// The minor version, for the programs that come in several.
+    kubernetes: Option<String>,
 }
 
 /// How far a download has come.
@@ -85,7 +87,7 @@ impl ToolSource {
             return Ok(format!("{} has {names}", folder.display()));
         }
         let (cache, pins) =
-            (self.cache()?, programs.iter().map(|program| pin_of(program)).collect::<Result<Vec<_>>>()?);
+            (self.cache()?, programs.iter().map(|program| pin_of(program, KUBERNETES)).collect::<Result<Vec<_>>>()?);
         if pins.iter().all(|pin| install::is_installed(pin, &cache)) {
             return Ok(format!("{} has {names}", cache.display()));
         }
@@ -94,12 +96,12 @@ impl ToolSource {
         Ok(format!("the first run downloads what {} lacks of {names}", cache.display()))
     }
 
-    pub async fn provide(&self, programs: &[&str], progress: &dyn Fn(Progress)) -> Result<Tools> {
+    pub async fn provide(&self, programs: &[&str], minor: &str, progress: &dyn Fn(Progress)) -> Result<Tools> {
         let mut tools = Tools { are_pinned: self.bin_dir.is_none(), ..Tools::default() };
         for program in programs {
             let folder = match &self.bin_dir {
                 Some(folder) => folder.clone(),
-                None => install::ensure(&pin_of(program)?, &self.channel()?, &self.cache()?, progress).await?,
+                None => install::ensure(&pin_of(program, minor)?, &self.channel()?, &self.cache()?, progress).await?,
             };
             tools.paths.insert((*program).into(), located(&folder, program, programs)?);
         }
@@ -127,13 +129,12 @@ fn platform() -> Result<Subdir> {
         .ok_or(Fault::new("no tools are packaged for this platform; name a folder of binaries with --bin-dir"))
 }
 
-fn pin_of(program: &str) -> Result<Pin> {
-    let pins: Vec<Pin> = serde_saphyr::from_str(include_str!("pins.yaml")).context("reading the pinned tools")?;
+fn pin_of(program: &str, minor: &str) -> Result<Pin> {
     let platform = platform()?;
     let fits = |pin: &Pin| pin.platform == platform.as_str() && pin.programs.iter().any(|name| name == program);
-    pins.into_iter().find(fits).ok_or_else(|| {
-        Fault::new(format!("{program} is not packaged for {platform}; name a folder of binaries with --bin-dir"))
-    })
+    pins().into_iter().filter(|pin| pin.kubernetes.as_ref().is_none_or(|own| own == minor)).find(fits).ok_or_else(
+        || Fault::new(format!("{program} is not packaged for {platform}; name a folder of binaries with --bin-dir")),
+    )
 }
 
 fn located(folder: &Path, program: &str, all: &[&str]) -> Result<PathBuf> {
@@ -146,4 +147,22 @@ fn located(folder: &Path, program: &str, all: &[&str]) -> Result<PathBuf> {
         ))
     };
     path.is_file().then_some(path).ok_or_else(missing)
+}
+
+fn pins() -> Vec<Pin> {
+    serde_saphyr::from_str(include_str!("pins.yaml")).expect("every run reads the pins")
+}
+
+/// The minor version that `text` names, if it can be had. Any can, of binaries that the user brings.
+pub fn kubernetes_minor(text: &str, has_own_binaries: bool) -> Result<String, String> {
+    let minor = text.strip_prefix('v').unwrap_or(text);
+    let packaged: BTreeSet<String> = pins().into_iter().filter_map(|pin| pin.kubernetes).collect();
+    if minor.strip_prefix("1.").is_none_or(|number| number.parse::<u8>().is_err()) {
+        Err(format!("`{text}` is not a minor version of Kubernetes, such as \"{KUBERNETES}\""))
+    } else if has_own_binaries || packaged.contains(minor) {
+        Ok(minor.into())
+    } else {
+        let cure = "name a folder of its binaries with --bin-dir, or a node image with --node-image";
+        Err(format!("Kubernetes {minor} is not packaged, only {} are; {cure}", crate::text::joined(packaged, ", ")))
+    }
 }

@@ -6,7 +6,33 @@
 - platform: linux-64
   archive: kubernetes-server-1.34.3-h6950dcc_0.conda
   sha256: 631a0431adb3dde7c9599b4dc0f8b8b2c53d2c7bb3b1dc558f66adef0024c907
-  programs: [kube-apiserver, kube-controller-manager, kube-scheduler]
+  programs: &servers [kube-apiserver, kube-controller-manager, kube-scheduler]
+  kubernetes: "1.34"
+- platform: linux-64
+  archive: kubernetes-server-1.33.4-hc050d84_0.conda
+  sha256: a961963d4f91b4763933e3ca79fe67572a9a3a3826b1dfea4e159d0aca2f4cb9
+  programs: *servers
+  kubernetes: "1.33"
+- platform: linux-64
+  archive: kubernetes-server-1.32.3-h6d84b8b_0.conda
+  sha256: 2eef4c59ad4505b7b42c3e5aff72bb62fffa1d1c58f8ed8c90a339ff5f58cf6d
+  programs: *servers
+  kubernetes: "1.32"
+- platform: linux-64
+  archive: kubernetes-server-1.31.4-h6d84b8b_0.conda
+  sha256: ff4ff75dcfa1b8642d89129c31eca5b10898364553d1e4a8815766a5e8a636f8
+  programs: *servers
+  kubernetes: "1.31"
+- platform: linux-64
+  archive: kubernetes-server-1.30.3-haa56f51_0.conda
+  sha256: f56586392571c56af013cdf364167ae8dc7d7ab93acc06bab90d5133f62a60f6
+  programs: *servers
+  kubernetes: "1.30"
+- platform: linux-64
+  archive: kubernetes-server-1.29.4-hca7a7c1_0.conda
+  sha256: 5faca8d0481bde579f00d1fda0b4a97e0b33f36526a9ea1188a75a0fbfe381d3
+  programs: *servers
+  kubernetes: "1.29"
 - platform: linux-64
   archive: kubernetes-client-1.34.3-h6950dcc_0.conda
   sha256: 1d64241b9bc5bd6513094543b98e19ce80918b9df392cee6e001aebaafadcc8e

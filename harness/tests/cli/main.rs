@@ -6,6 +6,7 @@ mod fleet;
 mod helm;
 mod input;
 mod kind;
+mod lane;
 mod project;
 mod reports;
 mod signals;
