@@ -1,35 +1,89 @@
-# The well-known device plugins. This file is built into the binary; adding a plugin takes no Rust.
+# What well-known containers do to their node. This file is built into the binary; adding to it takes no Rust.
 #
-# A container is one of them if its image has one of `images` as its last path segments, under any
-# registry, prefix, tag or digest, and it mounts the kubelet's device-plugins folder. It advertises
-# `resource` on nodes that have GPUs of `vendor`. An entry with no `resource` is a plugin that is
-# known not to advertise whole GPUs. On kind, the fake plugin names its devices after `deviceIds`, in
-# which {index}, {bus} and {uuid} stand for those of the GPU; a vendor's first entry is its default.
-- name: NVIDIA device plugin
-  images: [nvidia/k8s-device-plugin, nvidia-k8s-device-plugin, nvidia-device-plugin]
-  deviceIds: GPU-{uuid}
-  vendor: nvidia
-  resource: nvidia.com/gpu
-- name: GKE GPU device plugin
-  images: [nvidia-gpu-device-plugin]
-  deviceIds: nvidia{index}
-  vendor: nvidia
-  resource: nvidia.com/gpu
-- name: AMD GPU device plugin
-  images: [rocm/k8s-device-plugin]
-  deviceIds: "0000:{bus}:00.0"
-  vendor: amd
-  resource: amd.com/gpu
-- name: Intel GPU device plugin
-  images: [intel-gpu-plugin]
-  deviceIds: card{index}-0
-  vendor: intel
-  resource: gpu.intel.com/i915
-# Mirrors often drop the owner from the path. The longest match wins, so AMD's stays AMD's.
-- name: NVIDIA device plugin, mirrored
-  images: [k8s-device-plugin]
-  vendor: nvidia
-  resource: nvidia.com/gpu
-# These name their resources after the GPU model, for virtual machines.
-- name: NVIDIA sandbox device plugin
-  images: [kubevirt-gpu-device-plugin, nvidia-sandbox-device-plugin]
+# A container fits an entry if its image has one of `images` as its last path segments, under any registry,
+# prefix, tag or digest. Where one image holds several programs, one of `named` must be, and none of `notNamed` may
+# be, a word in the container's name or command. An entry acts only on nodes with GPUs of its `vendor`.
+
+# A plugin must also mount the kubelet's device-plugins folder. It advertises a device for each GPU or, on any node,
+# `devices` of them. One with no `resource` is known not to advertise whole GPUs. On kind, devices are named after
+# `deviceIds`, with the GPU's {index}, {bus} and {uuid}; a vendor's first entry is its default.
+plugins:
+  - name: NVIDIA device plugin
+    images: [nvidia/k8s-device-plugin, nvidia-k8s-device-plugin, nvidia-device-plugin]
+    deviceIds: GPU-{uuid}
+    vendor: nvidia
+    resource: nvidia.com/gpu
+  - name: GKE GPU device plugin
+    images: [nvidia-gpu-device-plugin]
+    deviceIds: nvidia{index}
+    vendor: nvidia
+    resource: nvidia.com/gpu
+  - name: AMD GPU device plugin
+    images: [rocm/k8s-device-plugin]
+    deviceIds: "0000:{bus}:00.0"
+    vendor: amd
+    resource: amd.com/gpu
+  - name: Intel GPU device plugin
+    images: [intel-gpu-plugin]
+    deviceIds: card{index}-0
+    vendor: intel
+    resource: gpu.intel.com/i915
+  - name: AWS EFA device plugin
+    images: [aws-efa-k8s-device-plugin]
+    deviceIds: uverbs{index}
+    resource: vpc.amazonaws.com/efa
+    devices: 1
+  # Mirrors often drop the owner from the path. The longest match wins, so AMD's stays AMD's.
+  - name: NVIDIA device plugin, mirrored
+    images: [k8s-device-plugin]
+    vendor: nvidia
+    resource: nvidia.com/gpu
+  # These name their resources after the GPU model, for virtual machines.
+  - name: NVIDIA sandbox device plugin
+    images: [kubevirt-gpu-device-plugin, nvidia-sandbox-device-plugin]
+
+# Their labels may hold the node's {gpus} and {product}. NFD's are those of the configuration in NVIDIA's charts.
+labellers:
+  - name: NFD
+    images: &nfd [node-feature-discovery, ose-node-feature-discovery]
+    notNamed: &not-the-worker [master, gc, topology, prune]
+    vendor: nvidia
+    labels: {feature.node.kubernetes.io/pci-10de.present: "true"}
+  - name: NFD
+    images: *nfd
+    notNamed: *not-the-worker
+    vendor: amd
+    labels: {feature.node.kubernetes.io/pci-1002.present: "true"}
+  - name: NFD
+    images: *nfd
+    notNamed: *not-the-worker
+    vendor: intel
+    labels: {feature.node.kubernetes.io/pci-8086.present: "true"}
+  - name: GFD
+    images: [gpu-feature-discovery]
+    vendor: nvidia
+    labels: &gfd {nvidia.com/gpu.count: "{gpus}", nvidia.com/gpu.product: "{product}"}
+  - name: GFD
+    images: [k8s-device-plugin, nvidia-k8s-device-plugin]
+    named: [gpu-feature-discovery, gfd]
+    vendor: nvidia
+    labels: *gfd
+
+# Each publishes a ResourceSlice with the node's GPUs, which are the devices of `resource` too.
+draDrivers:
+  - name: NVIDIA DRA driver
+    images: [k8s-dra-driver-gpu, dra-driver-nvidia-gpu]
+    notNamed: [compute-domain, compute-domains, controller, webhook]
+    vendor: nvidia
+    driver: gpu.nvidia.com
+    resource: nvidia.com/gpu
+  - name: AMD DRA driver
+    images: [k8s-gpu-dra-driver]
+    vendor: amd
+    driver: gpu.amd.com
+    resource: amd.com/gpu
+  - name: Intel DRA driver
+    images: [intel-gpu-resource-driver]
+    vendor: intel
+    driver: gpu.intel.com
+    resource: gpu.intel.com/i915

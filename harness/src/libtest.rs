@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::fault::{Fault, Result};
 use crate::plan::Case;
-use crate::provision::{Backend, Order};
+use crate::provision::{Address, Backend, Order};
 use crate::report::terminal::{Terminal, complain, complain_of, complain_of_input};
 use crate::report::{ReportFolder, account};
 use crate::run::{Event, Outcome, Settings, Worker};
@@ -55,6 +55,7 @@ fn trials(path: &Path) -> Result<ExitCode> {
     let node_image = std::env::var("LANDFALL_NODE_IMAGE").ok().filter(|image| !image.is_empty());
     let request = load::Request {
         paths: vec![path.into()],
+        purpose: backend.purpose(),
         has_own_binaries: backend.has_own_binaries(&tools, node_image.as_deref()),
         ..load::Request::default()
     };
@@ -67,7 +68,7 @@ fn trials(path: &Path) -> Result<ExitCode> {
         }
     };
     let is_chosen = |case: &&Case| !arguments.is_filtered_out(&Trial::test(printable(&case.title()), || Ok(())));
-    let order = Order::new(backend, node_image, cases.iter().filter(is_chosen));
+    let order = Order { address: address(backend)?, ..Order::new(backend, node_image, cases.iter().filter(is_chosen)) };
     // nextest shows a skip at run time as a pass, so a test that is run in spite of being ignored fails.
     let worker = Worker::new(Settings { order: order.clone(), tools, deny_skips: true, ..Settings::default() });
     let bench = Arc::new(Mutex::new(Bench { worker, runtime: run::runtime()?, folder: None }));
@@ -81,6 +82,15 @@ fn trials(path: &Path) -> Result<ExitCode> {
         trial
     };
     Ok(libtest_mimic::run(&arguments, cases.into_iter().map(trial).collect()).exit_code())
+}
+
+fn address(backend: Backend) -> Result<Address> {
+    match std::env::var("LANDFALL_CONTEXT").unwrap_or_default() {
+        context if context.is_empty() && backend == Backend::Existing => {
+            Err(Fault::new("the existing backend needs LANDFALL_CONTEXT"))
+        }
+        context => Ok(Address { context, ..Address::default() }),
+    }
 }
 
 fn backend() -> Result<Backend> {

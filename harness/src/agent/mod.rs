@@ -19,7 +19,7 @@ pub use brief::Brief;
 pub use launcher::Launcher;
 pub use plugin::{Registration, refresh_request};
 
-use crate::fault::{Context, Result};
+use crate::fault::{Context, Fault, Result};
 
 const MARKER: &str = "--landfall-node-agent";
 /// Where a node, and each stand-in that needs them, has the agent's files.
@@ -60,6 +60,7 @@ async fn play(role: &str, detail: &str) -> Result<()> {
                 let offers: Vec<plugin::Offer> = serde_json::from_str(detail).context("reading what to advertise")?;
                 try_join_all(offers.into_iter().map(plugin::advertise)).await.map(drop)
             }
+            "fail" => Err(Fault::new("the scenario has this stand-in fail")),
             _ => Ok(()),
         }
     };

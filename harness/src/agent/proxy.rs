@@ -20,6 +20,7 @@ use crate::fault::{Context, Fault, Result};
 use crate::kubernetes::api::{Api, if_found};
 use crate::kubernetes::objects::{Kind, Meta, Objects};
 use crate::observe::{Observation, device_id_style};
+use crate::plan::Behaviour;
 
 type Body = UnsyncBoxBody<Bytes, Fault>;
 
@@ -105,15 +106,16 @@ impl Proxy {
             meta = objects.controllers.get(&owner.uid).map(|found| found.metadata.clone()).unwrap_or_default();
         }
         let observation = Observation::new(objects, Arc::new(self.brief.inventory()));
-        let resources = observation
-            .resources_of(&own.spec, observation.owners().get(uid).copied(), Some(&node))
-            .unwrap_or_default();
+        let conduct = observation.conduct(&own.spec, observation.owners().get(uid).copied(), &node);
         let style = device_id_style(Some(&own.spec), node.vendor);
-        let offers = resources
-            .into_iter()
-            .filter(|_| node.gpus > 0)
-            .map(|resource| Offer::new(resource, style, &node.name, node.gpus, Some(uid)));
-        Ok(Part { offers: offers.collect(), succeeds: observation.objects.is_a_hook(&own) })
+        let offers =
+            conduct.offers.iter().map(|(resource, count)| Offer::new(resource, style, &node.name, *count, Some(uid)));
+        let behaviour = match conduct.behaviour {
+            Behaviour::Runs if observation.objects.is_a_hook(&own) => Behaviour::Succeeds,
+            Behaviour::Succeeds if !own.spec.may_end() => Behaviour::Runs,
+            other => other,
+        };
+        Ok(Part { offers: offers.collect(), behaviour })
     }
 }
 

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::plugin::Offer;
 use super::{Brief, HOME};
 use crate::kubernetes::PLUGIN_FOLDER;
+use crate::plan::Behaviour;
 
 /// What a stand-in keeps of its container. The kubelet needs these for its own admission and status.
 const KEPT: [&str; 5] = ["name", "resources", "ports", "restartPolicy", "resizePolicy"];
@@ -15,8 +16,7 @@ const KEPT: [&str; 5] = ["name", "resources", "ports", "restartPolicy", "resizeP
 pub struct Part {
     /// The first of them advertises these.
     pub offers: Vec<Offer>,
-    /// Whether they end at once, as a Helm hook has to.
-    pub succeeds: bool,
+    pub behaviour: Behaviour,
 }
 
 /// Replaces each container that is not real.
@@ -29,7 +29,13 @@ pub fn substitute(pod: &mut Value, brief: &Brief, part: &Part) {
             if inventory.is_real(container["image"].as_str().unwrap_or_default()) {
                 container["imagePullPolicy"] = "Never".into();
                 has_real = true;
-            } else if (part.succeeds || list == "initContainers") && container["restartPolicy"] != "Always" {
+            } else if part.behaviour == Behaviour::Fails && list == "containers" {
+                *container = stand_in(container, brief, Some(&["fail"]));
+                // It must not look ready in the moment before it fails.
+                container["readinessProbe"] = json!({"exec": {"command": ["never"]}, "initialDelaySeconds": 3600});
+            } else if (part.behaviour == Behaviour::Succeeds || list == "initContainers")
+                && container["restartPolicy"] != "Always"
+            {
                 *container = stand_in(container, brief, Some(&["succeed"]));
             } else if let Some(offers) = offers.take_if(|_| list == "containers") {
                 *container = stand_in(container, brief, Some(&["advertise", &json!(offers).to_string()]));
@@ -38,11 +44,20 @@ pub fn substitute(pod: &mut Value, brief: &Brief, part: &Part) {
             }
         }
     }
+    if part.behaviour == Behaviour::HangsInInit {
+        let first = spec.get("initContainers").and_then(|own| own.get(0));
+        let hanging =
+            stand_in(&json!({"name": first.map_or(&json!("landfall-init"), |own| &own["name"])}), brief, None);
+        let others = spec.get("initContainers").and_then(Value::as_array).into_iter().flatten().skip(1).cloned();
+        spec.insert("initContainers".into(), [hanging].into_iter().chain(others).collect());
+    }
     // No node has the handlers that RuntimeClasses name.
     spec.remove("runtimeClassName");
     if !has_real {
         spec.insert("securityContext".into(), json!({}));
-        spec.retain(|field, _| !["volumes", "hostUsers", "imagePullSecrets"].contains(&field.as_str()));
+        spec.retain(|field, _| {
+            !["volumes", "hostUsers", "imagePullSecrets", "resourceClaims"].contains(&field.as_str())
+        });
     }
     let volumes = spec.entry("volumes").or_insert(json!([])).as_array_mut().into_iter();
     volumes.for_each(|volumes| {
@@ -53,6 +68,8 @@ pub fn substitute(pod: &mut Value, brief: &Brief, part: &Part) {
 /// With no `role` for the agent, it only waits.
 fn stand_in(container: &Value, brief: &Brief, role: Option<&[&str]>) -> Value {
     let mut own: Value = KEPT.iter().filter_map(|field| Some((*field, container.get(field)?.clone()))).collect();
+    // No DRA driver is there to prepare a claim.
+    own.get_mut("resources").and_then(Value::as_object_mut).map(|resources| resources.remove("claims"));
     own["image"] = brief.pause_image.as_str().into();
     own["imagePullPolicy"] = "Never".into();
     own["securityContext"] = json!({"runAsUser": 0, "runAsNonRoot": false});
@@ -91,7 +108,7 @@ mod tests {
         substitute(
             &mut pod,
             &brief,
-            &Part { offers: vec![Offer::new("a.io/b", "d{index}", "n", 1, None)], succeeds: false },
+            &Part { offers: vec![Offer::new("a.io/b", "d{index}", "n", 1, None)], behaviour: Behaviour::Runs },
         );
         pod["spec"].take()
     }

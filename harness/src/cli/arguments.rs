@@ -28,6 +28,9 @@ pub enum Command {
     /// Run scenarios and write reports
     #[command(after_help = EXIT_CODES)]
     Run(Run),
+    /// Install a chart, bundle, kustomization or manifests on a typical cluster of each provider, and look for likely mistakes
+    #[command(after_help = EXIT_CODES)]
+    Try(Try),
     /// Judge a real cluster, a dump or an AICR snapshot by scenarios that only expect. It never writes
     #[command(after_help = EXIT_CODES)]
     Check(Check),
@@ -97,6 +100,14 @@ pub struct Run {
     pub input: Input,
     #[command(flatten)]
     pub machine: Machine,
+    /// The context of --backend existing. kubectl's current one is never taken
+    #[arg(long, value_name = "NAME", env = "LANDFALL_CONTEXT")]
+    pub context: Option<String>,
+    /// The kubeconfig that has that context; by default kubectl's
+    #[arg(long, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    #[command(flatten)]
+    pub hints: Hints,
     /// Skip the rest once one scenario has not passed
     #[arg(long)]
     pub fail_fast: bool,
@@ -156,9 +167,55 @@ pub struct Origin {
     /// The kubeconfig; by default kubectl's
     #[arg(long, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
-    /// The nodes that `gpu` means, in the place of those with a provider's, NFD's or the operator's label
+    #[command(flatten)]
+    pub hints: Hints,
+}
+
+/// What the user knows of a cluster that Landfall did not make.
+#[derive(Args)]
+pub struct Hints {
+    /// On a real cluster, the nodes that `gpu` means, in the place of those with a provider's, NFD's or the operator's label
     #[arg(long, value_name = "SELECTOR")]
     pub gpu_nodes: Option<crate::kubernetes::selector::Selector>,
+    /// A real cluster's provider, or the file of its profile, which tells where a plugin is part of the node
+    #[arg(long, value_name = "NAME")]
+    pub profile: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Try {
+    /// A chart (folder, archive, URL, or name in --repo), an AICR bundle, a kustomization, or manifests
+    #[arg(value_name = "PATH")]
+    pub path: String,
+    /// A file of values for the chart; repeat it for more
+    #[arg(long, short = 'f', value_name = "FILE")]
+    pub values: Vec<PathBuf>,
+    /// A value for the chart, as Helm spells it; repeat it for more
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub set: Vec<String>,
+    /// The chart's repository
+    #[arg(long, value_name = "URL")]
+    pub repo: Option<String>,
+    /// The chart's version in its repository
+    #[arg(long)]
+    pub version: Option<String>,
+    /// Where it is installed
+    #[arg(long, short, default_value = "default")]
+    pub namespace: String,
+    /// Only on these providers, or files of profiles; by default on all that are built in
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    pub profile: Vec<String>,
+    /// The GPU Operator to model for a ClusterPolicy; by default the chart's, or else the newest
+    #[arg(long, value_name = "VERSION")]
+    pub operator_version: Option<String>,
+    /// Write the scenarios to this folder, to be edited and run again
+    #[arg(long, value_name = "DIR")]
+    pub save: Option<PathBuf>,
+    /// Where the reports and the evidence go
+    #[arg(long, value_name = "DIR", default_value = "reports/latest")]
+    pub report_dir: PathBuf,
+    #[command(flatten)]
+    pub machine: Machine,
 }
 
 #[derive(Args)]

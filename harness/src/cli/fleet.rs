@@ -5,13 +5,14 @@ use std::time::Instant;
 
 use super::arguments::{Capture, Check, Explain, Format, Origin};
 use super::exit::Exit;
+use super::input::bad_input;
 use crate::fault::{Context, Fault, Result};
 use crate::inspect::{Extent, Reading, Source, Unreadable};
 use crate::kubernetes::objects::Kind;
 use crate::load::{Problem, Purpose};
 use crate::observe::Observation;
 use crate::plan::Set;
-use crate::report::terminal::{Terminal, complain, complain_of_input, say, summary};
+use crate::report::terminal::{Terminal, complain, say, summary};
 use crate::report::{ReportFolder, explanation};
 use crate::run::{self, Event};
 use crate::text::{printable, shell_word};
@@ -27,6 +28,10 @@ impl Origin {
 
     /// A reading that has these kinds, or the exit code of bad input.
     async fn read(&self, extent: Extent, needed: &[Kind]) -> Result<Result<(Reading, Observation), Exit>> {
+        let foreign = match self.hints.foreign() {
+            Ok(foreign) => foreign,
+            Err(exit) => return Ok(Err(exit)),
+        };
         let reading = match self.source().read(extent).await {
             Ok(reading) => reading,
             Err(Unreadable::Broken(fault)) => return Err(fault),
@@ -36,7 +41,7 @@ impl Origin {
             .iter()
             .find(|kind| reading.gaps.kinds.contains(kind))
             .map(|kind| format!("the {} holds no {}s", reading.form, kind.name()));
-        let observation = reading.observe(self.gpu_nodes.as_ref(), &[]);
+        let observation = reading.observe(&foreign, &[]);
         let idle = (observation.workloads.is_empty() && reading.form != "live")
             .then(|| format!("the {} holds no workloads", reading.form));
         match reading.gaps.everything.clone().or(missing).or(idle) {
@@ -48,19 +53,19 @@ impl Origin {
     }
 }
 
-fn bad_input(problems: &[Problem]) -> Exit {
-    complain_of_input(problems);
-    Exit::BadInput
-}
-
 pub async fn check(arguments: &Check) -> Result<Exit> {
     let started = Instant::now();
     let _unwritable = ReportFolder::clear(&arguments.report_dir);
-    let cases = match arguments.input.cases(Purpose::Check, true) {
-        Ok(cases) => cases,
+    let (cases, foreign) = match arguments
+        .origin
+        .hints
+        .foreign()
+        .and_then(|foreign| Ok((arguments.input.cases(Purpose::Check, true)?, foreign)))
+    {
+        Ok(input) => input,
         Err(exit) => return Ok(exit),
     };
-    let results = match run::check(&cases, &arguments.origin.source(), arguments.origin.gpu_nodes.as_ref()).await {
+    let results = match run::check(&cases, &arguments.origin.source(), &foreign).await {
         Ok(results) => results,
         Err(problems) => return Ok(bad_input(&problems)),
     };

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::arguments::{Input, Lint, Machine};
+use super::arguments::{Hints, Input, Lint, Machine};
 use super::exit::Exit;
 use crate::load::{self, Purpose};
-use crate::plan::Case;
+use crate::plan::{Case, Foreign};
 use crate::report::terminal::{complain, complain_of_input, say};
 use crate::text::{counted, joined, printable, some_of};
 use crate::tools::ToolSource;
@@ -20,6 +20,19 @@ impl Machine {
     }
 }
 
+impl Hints {
+    pub fn foreign(&self) -> Result<Foreign, Exit> {
+        let profile =
+            self.profile.as_deref().map(load::profile).transpose().map_err(|problems| bad_input(&problems))?;
+        Ok(Foreign { gpu_nodes: self.gpu_nodes.clone(), host_services: profile.unwrap_or_default().host_services })
+    }
+}
+
+pub fn bad_input(problems: &[load::Problem]) -> Exit {
+    complain_of_input(problems);
+    Exit::BadInput
+}
+
 impl Input {
     /// The cases that the flags choose. It says what is wrong with bad input, and why there are none.
     pub fn cases(&self, purpose: Purpose, has_own_binaries: bool) -> Result<Vec<Case>, Exit> {
@@ -32,11 +45,8 @@ impl Input {
         };
         let minor =
             self.kubernetes.as_ref().map(|text| crate::tools::kubernetes_minor(text, has_own_binaries)).transpose();
-        let minor = minor
-            .map_err(|message| complain_of_input(&[load::Problem::new(format!("--kubernetes: {message}"))]))
-            .map_err(|()| Exit::BadInput)?;
-        let mut all =
-            load::cases(&request).map_err(|problems| complain_of_input(&problems)).map_err(|()| Exit::BadInput)?;
+        let minor = minor.map_err(|message| bad_input(&[load::Problem::new(format!("--kubernetes: {message}"))]))?;
+        let mut all = load::cases(&request).map_err(|problems| bad_input(&problems))?;
         all.iter_mut()
             .filter(|case| case.cluster.kubernetes.is_none())
             .for_each(|case| case.cluster.kubernetes.clone_from(&minor));

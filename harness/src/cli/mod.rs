@@ -6,6 +6,7 @@ mod fleet;
 mod input;
 mod merge;
 mod run;
+mod trial;
 mod upkeep;
 
 use std::process::ExitCode;
@@ -24,6 +25,7 @@ pub fn main() -> ExitCode {
     }
     let exit = match Arguments::parse().command {
         Command::Run(arguments) => run::run(&arguments),
+        Command::Try(arguments) => finish(trial::run(&arguments)),
         Command::Check(arguments) => finish(fleet::check(&arguments)),
         Command::Explain(arguments) => finish(fleet::explain(&arguments)),
         Command::Capture(arguments) => finish(fleet::capture(&arguments)),

@@ -1,6 +1,7 @@
 //! `landfall run`: connects the runner's events to the reporters, and signals to the runner.
 
 use std::cell::{Cell, RefCell};
+use std::path::Path;
 use std::time::Instant;
 
 use tokio::signal::unix::{SignalKind, signal};
@@ -8,39 +9,74 @@ use tokio_util::sync::CancellationToken;
 
 use super::arguments::Run;
 use super::exit::Exit;
+use super::input::bad_input;
 use crate::fault::{Context, Result};
+use crate::load::Problem;
 use crate::plan::Case;
-use crate::provision::Order;
+use crate::provision::{Address, Backend, Order};
 use crate::report::ReportFolder;
-use crate::report::terminal::{Terminal, complain_of, say, summary};
+use crate::report::terminal::{Detail, Terminal, complain_of, say, summary};
 use crate::run::{self, Event, Settings};
 use crate::text::printable;
 
-pub fn run(arguments: &Run) -> Exit {
-    let cases = match arguments.input.cases(crate::load::Purpose::Run, arguments.machine.has_own_binaries()) {
-        Ok(cases) => cases,
-        Err(exit) => {
-            let _unwritable = ReportFolder::clear(&arguments.report_dir);
-            return exit;
-        }
-    };
-    super::finish(run_and_report(&cases, arguments))
+/// How to run some cases, and where to tell of them.
+pub struct Session<'a> {
+    pub settings: Settings,
+    pub report_dir: &'a Path,
+    pub detail: Detail,
 }
 
-async fn run_and_report(cases: &[Case], arguments: &Run) -> Result<Exit> {
-    let started = Instant::now();
-    let [interrupt, terminate] =
-        [SignalKind::interrupt(), SignalKind::terminate()].map(|kind| signal(kind).context("listening for signals"));
-    let (mut interrupt, mut terminate) = (interrupt?, terminate?);
+pub fn run(arguments: &Run) -> Exit {
+    match plan(arguments) {
+        Ok((cases, session)) => super::finish(run_and_report(&cases, session)),
+        Err(exit) => {
+            let _unwritable = ReportFolder::clear(&arguments.report_dir);
+            exit
+        }
+    }
+}
+
+fn plan(arguments: &Run) -> Result<(Vec<Case>, Session<'_>), Exit> {
+    let (target, address) = (&arguments.machine.target, address(arguments)?);
+    let cases = arguments.input.cases(target.backend.purpose(), arguments.machine.has_own_binaries())?;
     let settings = Settings {
-        order: Order::new(arguments.machine.target.backend, arguments.machine.target.node_image.clone(), cases),
+        order: Order { address, ..Order::new(target.backend, target.node_image.clone(), &cases) },
         tools: arguments.machine.tools(),
         fail_fast: arguments.fail_fast,
         deny_skips: arguments.deny_skips,
         keep: arguments.keep,
-        jobs: arguments.jobs.get(),
+        jobs: if target.backend == Backend::Existing { 1 } else { arguments.jobs.get() },
     };
-    let reporters = RefCell::new((Terminal::new(arguments.verbose), ReportFolder::open(&arguments.report_dir)?));
+    let detail = if arguments.verbose { Detail::Reproductions } else { Detail::Failures };
+    Ok((cases, Session { settings, report_dir: &arguments.report_dir, detail }))
+}
+
+fn address(arguments: &Run) -> Result<Address, Exit> {
+    let Run { context, kubeconfig, hints, .. } = arguments;
+    let is_of_a_real_cluster =
+        context.is_some() || kubeconfig.is_some() || hints.gpu_nodes.is_some() || hints.profile.is_some();
+    let problem = match (arguments.machine.target.backend, context) {
+        (Backend::Existing, None) => "--backend existing needs --context; it never takes kubectl's current one",
+        (Backend::Existing, _) if arguments.keep => {
+            "--keep is not for --backend existing, which removes all that it made"
+        }
+        (Backend::Existing, Some(context)) => {
+            let unknown = crate::inspect::unknown_context(kubeconfig.as_deref(), context);
+            unknown.map_or(Ok(()), |problem| Err(bad_input(&[problem])))?;
+            return Ok(Address { kubeconfig: kubeconfig.clone(), context: context.clone(), foreign: hints.foreign()? });
+        }
+        _ if is_of_a_real_cluster => "--context, --kubeconfig, --gpu-nodes and --profile are for --backend existing",
+        _ => return Ok(Address::default()),
+    };
+    Err(bad_input(&[Problem::new(problem)]))
+}
+
+pub async fn run_and_report(cases: &[Case], Session { settings, report_dir, detail }: Session<'_>) -> Result<Exit> {
+    let started = Instant::now();
+    let [interrupt, terminate] =
+        [SignalKind::interrupt(), SignalKind::terminate()].map(|kind| signal(kind).context("listening for signals"));
+    let (mut interrupt, mut terminate) = (interrupt?, terminate?);
+    let reporters = RefCell::new((Terminal::new(detail), ReportFolder::open(report_dir)?));
     let overriding_exit = Cell::new(None);
     let emit = |event: Event| {
         let (terminal, folder) = &mut *reporters.borrow_mut();
@@ -75,7 +111,7 @@ async fn run_and_report(cases: &[Case], arguments: &Run) -> Result<Exit> {
     say(printable(&format!(
         "{}. Reports are in {}",
         summary(folder.results(), started.elapsed()),
-        arguments.report_dir.display()
+        report_dir.display()
     )));
     Ok(overriding_exit.get().unwrap_or(Exit::of(folder.results())))
 }

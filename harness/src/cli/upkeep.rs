@@ -13,7 +13,9 @@ use crate::workspace::{self, Workspace};
 /// Describes every backend. The exit code is that of the one that was asked about.
 pub async fn doctor(arguments: &Machine) -> Result<Exit> {
     let (tools, mut exit) = (arguments.tools(), Exit::Passed);
-    for backend in Backend::value_variants() {
+    for backend in
+        Backend::value_variants().iter().filter(|own| **own != Backend::Existing || **own == arguments.target.backend)
+    {
         let folder =
             Workspace::create(workspace::fresh_path("scratch")).map(|_| "the temporary folder can be written".into());
         let mut findings = vec![tools.diagnose(backend.programs()), folder];

@@ -12,7 +12,8 @@ use crate::load::Problem;
 
 const REFUSALS: &str = "/api/v1/events?fieldSelector=reason%3DFailedCreate";
 
-pub async fn read(kubeconfig: Option<&Path>, context: Option<String>, extent: Extent) -> Result<Reading, Unreadable> {
+/// A client, and the name of its context.
+pub async fn connect(kubeconfig: Option<&Path>, context: Option<String>) -> Result<(Api, String), Unreadable> {
     let unusable = |cause: String| {
         Unreadable::Broken(Fault::new(format!(
             "there is no cluster to read: {cause}. Name one with --kubeconfig and --context, or a file with --from"
@@ -24,14 +25,30 @@ pub async fn read(kubeconfig: Option<&Path>, context: Option<String>, extent: Ex
         .or(file.current_context.clone())
         .filter(|name| !name.is_empty())
         .ok_or_else(|| unusable("the kubeconfig has no current context".into()))?;
-    if file.contexts.iter().all(|known| known.name != name) {
-        let known = crate::text::some_of(file.contexts.iter().map(|known| &known.name));
-        return Err(Unreadable::BadInput(vec![Problem::new(format!(
-            "the kubeconfig has no context {name}; it has: {known}"
-        ))]));
-    }
-    let at = |cause: String| Unreadable::Broken(Fault::new(format!("the context {name}: {cause}")));
-    let api = connect(file, &name).await.map_err(at)?;
+    absence(&file, &name).map_or(Ok(()), |problem| Err(Unreadable::BadInput(vec![problem])))?;
+    let api = client(file, &name).await.map_err(|cause| broken(&name, &cause))?;
+    api.read("/api/v1/nodes?limit=1").await.map_err(|error| broken(&name, &cause("Node", &error)))?;
+    Ok((api, name))
+}
+
+/// A kubeconfig that can't be read is a fault, which connecting reports.
+pub fn unknown_context(kubeconfig: Option<&Path>, name: &str) -> Option<Problem> {
+    absence(&kubeconfig.map_or_else(Kubeconfig::read, Kubeconfig::read_from).ok()?, name)
+}
+
+fn absence(file: &Kubeconfig, name: &str) -> Option<Problem> {
+    let known = || file.contexts.iter().map(|known| &known.name);
+    let problem =
+        || Problem::new(format!("the kubeconfig has no context {name}; it has: {}", crate::text::some_of(known())));
+    known().all(|known| known != name).then(problem)
+}
+
+fn broken(context: &str, cause: &str) -> Unreadable {
+    Unreadable::Broken(Fault::new(format!("the context {context}: {cause}")))
+}
+
+pub async fn read(kubeconfig: Option<&Path>, context: Option<String>, extent: Extent) -> Result<Reading, Unreadable> {
+    let (api, name) = connect(kubeconfig, context).await?;
 
     let mut reading = Reading { form: "live", ..Reading::default() };
     // Owners come before what they own, so that no pod is missing which its owner has counted.
@@ -41,16 +58,26 @@ pub async fn read(kubeconfig: Option<&Path>, context: Option<String>, extent: Ex
     let admission =
         ADMISSION_KINDS.iter().filter(|_| extent == Extent::Replay).map(|(kind, path)| (*kind, (*path).to_owned()));
     for (kind, path) in kinds.chain(admission) {
-        api.list(&path, |item| reading.add(kind, item, extent)).await.map_err(|error| at(cause(kind, &error)))?;
+        api.list(&path, |item| reading.add(kind, item, extent))
+            .await
+            .map_err(|error| broken(&name, &cause(kind, &error)))?;
         reading.kinds.insert(kind.into());
     }
     if extent != Extent::Nodes {
+        // Where they can't be listed, a DRA driver is known by its pod.
+        if api
+            .list(&Kind::ResourceSlice.collection(""), |item| reading.add("ResourceSlice", item, extent))
+            .await
+            .is_ok()
+        {
+            reading.objects.slices.get_or_insert_default();
+        }
         let _events_only_explain = api.list(REFUSALS, |item| reading.add("Event", item, extent)).await;
     }
     Ok(reading)
 }
 
-async fn connect(file: Kubeconfig, context: &str) -> Result<Api, String> {
+async fn client(file: Kubeconfig, context: &str) -> Result<Api, String> {
     crate::kubernetes::api::install_tls();
     let cluster = file
         .contexts

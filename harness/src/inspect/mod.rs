@@ -12,12 +12,13 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+pub use live::{connect, unknown_context};
+
 use crate::fault::Fault;
 use crate::kubernetes::objects::{Kind, Objects};
-use crate::kubernetes::selector::Selector;
 use crate::load::Problem;
 use crate::observe::{Gaps, Observation, foreign_inventory};
-use crate::plan::StandIn;
+use crate::plan::{Foreign, StandIn};
 
 /// The kinds besides workloads that decide whether a pod is admitted, each with the path of its list.
 pub const ADMISSION_KINDS: [(&str, &str); 5] = [
@@ -76,10 +77,10 @@ impl Source {
 }
 
 impl Reading {
-    pub fn observe(&self, gpu_nodes: Option<&Selector>, stand_ins: &[StandIn]) -> Observation {
+    pub fn observe(&self, foreign: &Foreign, stand_ins: &[StandIn]) -> Observation {
         let mut observation =
-            Observation::new(self.objects.clone(), Arc::new(foreign_inventory(&self.objects, gpu_nodes, stand_ins)));
-        observation.gaps = Gaps { gpu_nodes: gpu_nodes.cloned(), ..self.gaps.clone() };
+            Observation::new(self.objects.clone(), Arc::new(foreign_inventory(&self.objects, foreign, stand_ins)));
+        observation.gaps = Gaps { gpu_nodes: foreign.gpu_nodes.clone(), ..self.gaps.clone() };
         let owned = self.objects.controllers_by_owner();
         // An event outlives its cause, so it explains only a workload that still lacks a pod.
         for workload in
@@ -94,12 +95,12 @@ impl Reading {
     /// Takes in one object, if its kind is of use.
     fn add(&mut self, kind: &str, json: &str, extent: Extent) -> serde_json::Result<()> {
         self.kinds.insert(kind.into());
-        let placed = Kind::all().find(|own| own.name() == kind);
+        let placed = Kind::all_with_slices().find(|own| own.name() == kind);
         if let Some(kind) = placed {
             self.objects.insert(kind, json)?;
         }
-        let is_for_replay =
-            placed.is_some_and(|kind| kind != Kind::Node) || ADMISSION_KINDS.iter().any(|(name, _)| *name == kind);
+        let is_for_replay = placed.is_some_and(|kind| Kind::WORKLOADS.contains(&kind))
+            || ADMISSION_KINDS.iter().any(|(name, _)| *name == kind);
         if kind == "Event" || (extent == Extent::Replay && is_for_replay) {
             let mut object: serde_json::Map<String, Value> = serde_json::from_str(json)?;
             object.insert("kind".into(), kind.into());

@@ -16,7 +16,7 @@ fn reasons(document: &Value, check: &str) -> String {
     let reading = runtime.block_on(Source::Files(vec![file.path().into()]).read(Extent::Workloads)).unwrap();
     let case = crate::load::case_from(&format!("cluster: {{nodes: {{name: n}}}}\nsteps: {{expect: {{{check}}}}}"));
     let Action::Expect(checks) = &case.steps[0].action else { unreachable!() };
-    let failures = crate::judge::failures(&reading.observe(None, &[]), checks);
+    let failures = crate::judge::failures(&reading.observe(&Default::default(), &[]), checks);
     let mut reasons: Vec<&str> =
         failures.iter().flat_map(|failure| &failure.findings).map(|finding| finding.reason.name()).collect();
     reasons.dedup();

@@ -4,8 +4,8 @@ use super::Finding;
 use super::causes::{Subject, without_preemption};
 use crate::kubernetes::objects::{Groups, Node};
 use crate::kubernetes::pod::Pod;
-use crate::observe::{Advertisement, Allocation, KubeletView, Observation, Unmatched, Workload};
-use crate::plan::{Advertiser, NodeSet, Reason};
+use crate::observe::{Advertisement, Allocation, KubeletView, Observation, Plugins, Unmatched, Workload};
+use crate::plan::{Advertiser, NodeSet, Reason, Request};
 use crate::text::joined;
 
 pub fn single(
@@ -37,13 +37,12 @@ pub fn single(
             .of(workload)
             .at("on", name)
         }));
-        let advertisers: Vec<&str> = plugins.advertisers_of(resource).collect();
+        let known: Vec<&str> = plugins.plugins_of(resource).collect();
+        let advertisers: Vec<&str> = known.iter().copied().chain(plugins.drivers_of(resource)).collect();
         let view = observation.kubelets.get(name).map(|views| views.get(resource).copied().unwrap_or_default());
         let finding = match (&advertisers[..], &owners) {
-            ([] | [_], _) if let Some(finding) = view.and_then(|view| contradiction(resource, &advertisers, view)) => {
-                finding
-            }
-            ([], _) => explainer.no_advertiser(node),
+            ([] | [_], _) if let Some(finding) = view.and_then(|view| contradiction(resource, &known, view)) => finding,
+            ([], _) => explainer.no_advertiser(node, plugins),
             ([only], Some(owners)) if !owners.contains(only) => {
                 let cause = format!(
                     "{resource} is advertised by {}, not by {}",
@@ -62,7 +61,11 @@ pub fn single(
                     Reason::MultipleAdvertisers,
                     format!("{resource} is advertised by {}", joined(several.iter().map(|id| spoken(id)), " and by ")),
                 )
-                .with_fix("Keep all but one off the node: the kubelet can hand one plugin's device IDs to another.")
+                .with_fix(if known.len() > 1 {
+                    "Keep all but one off the node: the kubelet can hand one plugin's device IDs to another."
+                } else {
+                    "Turn off the plugin, or the DRA driver's GPUs: each can hand out the same GPU."
+                })
             },
         };
         findings.push(finding.at("on", name));
@@ -70,14 +73,21 @@ pub fn single(
     Ok(findings)
 }
 
-pub fn allocates(observation: &Observation, resource: &str, nodes: &NodeSet) -> Result<Vec<Finding>, Vec<Unmatched>> {
+pub fn allocates(
+    observation: &Observation,
+    request: &Request,
+    nodes: &NodeSet,
+) -> Result<Vec<Finding>, Vec<Unmatched>> {
+    let (Request::Resource(resource) | Request::DeviceClass(resource)) = request;
     let (plugins, explainer) = (observation.plugins(), Explainer::new(observation, resource));
+    let is_unadvertised =
+        |node: &str| matches!(request, Request::Resource(_)) && plugins[node].plugins_of(resource).next().is_none();
     let judge = |node: &Node| {
         let name = &node.metadata.name;
-        let finding = match observation.allocations.get(&(resource.into(), name.clone())) {
+        let finding = match observation.allocations.get(&(request.clone(), name.clone())) {
             Some(Allocation::Ran) => return None,
-            Some(Allocation::Unschedulable(_)) if plugins[name.as_str()].advertisers_of(resource).next().is_none() => {
-                let unadvertised = explainer.no_advertiser(node);
+            Some(Allocation::Unschedulable(_)) if is_unadvertised(name) => {
+                let unadvertised = explainer.no_advertiser(node, &plugins[name.as_str()]);
                 Finding {
                     reason: Reason::Unschedulable,
                     cause: format!("Insufficient {resource}: {}", unadvertised.cause),
@@ -98,7 +108,7 @@ pub fn allocates(observation: &Observation, resource: &str, nodes: &NodeSet) -> 
 
 /// What is wrong, if a kubelet's own view is not that of a node with these advertisers, of which there is at most one.
 fn contradiction(resource: &str, advertisers: &[&str], view: KubeletView) -> Option<Finding> {
-    let known = advertisers.first().map_or("none of them", |only| spoken(only));
+    let known = advertisers.first().map_or("none of them".into(), |only| spoken(only));
     let finding = match (view.plugins, advertisers) {
         (2.., _) => Finding::new(
             Reason::MultipleAdvertisers,
@@ -121,8 +131,12 @@ fn contradiction(resource: &str, advertisers: &[&str], view: KubeletView) -> Opt
     Some(Finding { involved: advertisers.iter().map(|id| (*id).into()).collect(), ..finding })
 }
 
-fn spoken(advertiser: &str) -> &str {
-    if advertiser == Advertisement::HOST { "a service on the host" } else { advertiser }
+fn spoken(advertiser: &str) -> String {
+    match advertiser.strip_prefix(Advertisement::DRA).filter(|driver| !driver.contains('/')) {
+        Some(driver) => format!("the DRA driver {driver}"),
+        None if advertiser == Advertisement::HOST => "a service on the host".into(),
+        None => advertiser.into(),
+    }
 }
 
 /// Says why nothing advertises a resource on a node.
@@ -137,16 +151,19 @@ impl<'a> Explainer<'a> {
         Self { observation, resource, neighbours: observation.objects.pods_by_node() }
     }
 
-    fn no_advertiser(&self, node: &Node) -> Finding {
+    fn no_advertiser(&self, node: &Node, own: &Plugins) -> Finding {
         let (observation, resource) = (self.observation, self.resource);
-        let nothing = format!("nothing advertises {resource}");
+        let others = own.advertisements.iter().map(|offer| offer.resource.clone());
+        let others = joined(others.chain(own.through_dra.keys().map(|driver| format!("{driver} through DRA"))), ", ");
+        let nothing = format!(
+            "nothing advertises {resource}{}",
+            if others.is_empty() { others } else { format!(" (the node has {others})") }
+        );
         let Some(plan) = observation.inventory.nodes.get(&node.metadata.name).filter(|plan| plan.gpus > 0) else {
             return Finding::new(Reason::NoAdvertiser, format!("{nothing}: the node declares no `gpus`"));
         };
         let would_advertise = |workload: &&Workload| {
-            observation
-                .resources_of(&workload.template, Some(workload), Some(plan))
-                .is_some_and(|own| own.contains(&resource))
+            observation.conduct(&workload.template, Some(workload), plan).offers.contains_key(resource)
         };
         let plugins: Vec<&Workload> = observation.workloads.iter().filter(would_advertise).collect();
         let causes = plugins.iter().flat_map(|plugin| {
@@ -167,7 +184,11 @@ impl<'a> Explainer<'a> {
         };
         Finding {
             fix: causes.first().and_then(|cause| cause.fix.clone()).filter(|_| plugins.len() == 1),
-            involved: plugins.iter().map(|plugin| plugin.id.clone()).collect(),
+            involved: plugins
+                .iter()
+                .map(|plugin| plugin.id.clone())
+                .chain(causes.iter().flat_map(|cause| cause.involved.clone()))
+                .collect(),
             ..Finding::new(Reason::NoAdvertiser, format!("{nothing}; {account}"))
         }
     }

@@ -20,6 +20,8 @@ pub struct Subject<'a> {
     bound: Groups<'a, Pod>,
     aimed: Groups<'a, Pod>,
     neighbours: &'a Groups<'a, Pod>,
+    /// How many workloads wait for this one, in the chain that is being explained.
+    pub(super) depth: usize,
 }
 
 impl<'a> Subject<'a> {
@@ -27,7 +29,11 @@ impl<'a> Subject<'a> {
     pub fn new(observation: &'a Observation, workload: &'a Workload, neighbours: &'a Groups<'a, Pod>) -> Self {
         let bound = Groups::new(workload.standing_pods(), Pod::node);
         let aimed = Groups::new(workload.standing_pods().filter(|pod| pod.node().is_none()), Pod::target);
-        Self { observation, workload, rules: workload.rules(), bound, aimed, neighbours }
+        Self { observation, workload, rules: workload.rules(), bound, aimed, neighbours, depth: 0 }
+    }
+
+    pub(super) fn next_link<'b>(&'b self, workload: &'b Workload) -> Subject<'b> {
+        Subject { depth: self.depth + 1, ..Subject::new(self.observation, workload, self.neighbours) }
     }
 
     pub fn pods_on(&self, node: &Node) -> impl Iterator<Item = &Pod> {
@@ -58,27 +64,31 @@ impl<'a> Subject<'a> {
 
     /// The reasons of [`Self::keeping_away`], without the cost of their words.
     pub fn reasons_away(&self, node: &Node) -> std::collections::BTreeSet<Reason> {
-        match self.rules.blockers(node) {
-            blockers if !blockers.is_empty() && self.workload.kind == Kind::DaemonSet => {
-                blockers.iter().map(reason_of).collect()
-            }
-            _ => self.keeping_away(node).iter().map(|cause| cause.reason).collect(),
+        match self.obstacles(node) {
+            (blockers, _) if !blockers.is_empty() => blockers.iter().map(reason_of).collect(),
+            (_, Some(_)) => [Reason::Unschedulable].into(),
+            (_, None) => self.workload.refusal.iter().map(|_| Reason::AdmissionRefused).collect(),
         }
     }
 
     /// Everything that keeps it off a node. Nothing, if it merely went elsewhere.
     pub fn keeping_away(&self, node: &Node) -> Vec<Finding> {
-        let waiting = match self.workload.kind {
-            Kind::DaemonSet => self.pod_aimed_at(node),
-            _ => self.homeless_pod(),
-        };
-        // Admission may have added to the pod what its template lacks.
-        let blockers = waiting.map_or_else(|| self.rules.blockers(node), |pod| Rules::of_pod(&pod.spec).blockers(node));
+        let (blockers, waiting) = self.obstacles(node);
         let mut causes: Vec<Finding> = blockers.iter().map(|blocker| self.blocked(blocker, node)).collect();
         if causes.is_empty() {
             causes.extend(waiting.map(|pod| self.unschedulable(pod, node)).or_else(|| self.refused()));
         }
         causes
+    }
+
+    /// Its own rules against the node, and a pod that waits to go there.
+    fn obstacles(&self, node: &Node) -> (Vec<Blocker>, Option<&Pod>) {
+        let waiting = match self.workload.kind {
+            Kind::DaemonSet => self.pod_aimed_at(node),
+            _ => self.homeless_pod(),
+        };
+        // Admission may have added to the pod what its template lacks.
+        (waiting.map_or_else(|| self.rules.blockers(node), |pod| Rules::of_pod(&pod.spec).blockers(node)), waiting)
     }
 
     pub fn refused(&self) -> Option<Finding> {
@@ -139,7 +149,7 @@ impl<'a> Subject<'a> {
             Blocker::NodeName(_) => "Remove nodeName.".into(),
             Blocker::Affinity(_) => "Change the node's labels, or the affinity.".into(),
         };
-        Finding::new(reason_of(blocker), blocker.to_string()).with_fix(fix)
+        self.with_first_link(Finding::new(reason_of(blocker), blocker.to_string()).with_fix(fix), blocker, node)
     }
 
     fn is_selected_by_any(&self, key: &str) -> bool {

@@ -30,6 +30,7 @@ impl Failure {
             Reason::LabelPresent,
             Reason::WrongNodeCount,
             Reason::UnreadableSnapshot,
+            Reason::Mismatch,
         ];
         self.findings.iter().any(|finding| !elsewhere.contains(&finding.reason))
     }

@@ -55,13 +55,21 @@ fn keys_of<'a>(observation: &'a Observation, item: &'a NodeItem) -> Vec<&'a str>
 
 pub fn is_judged(observation: &Observation, rule: &Rule, workload: &Workload) -> bool {
     match rule {
-        Rule::Scheduled { workloads, .. } | Rule::NotScheduled { workloads, .. } => workload.is_in(workloads),
+        Rule::Scheduled { workloads, .. }
+        | Rule::NotScheduled { workloads, .. }
+        | Rule::RolledOut { workloads }
+        | Rule::Undisturbed { workloads } => workload.is_in(workloads),
+        Rule::EverythingScheduled { .. } | Rule::NoLikelyMistake
+            if observation.inventory.provided.contains(&workload.id) =>
+        {
+            false
+        }
+        Rule::NoLikelyMistake => true,
         Rule::EverythingScheduled { except } => !except.iter().any(|item| workload.is(item)),
         Rule::SingleAdvertiser { .. } => {
             let may_advertise = |node| {
-                observation
-                    .resources_of(&workload.template, Some(workload), Some(node))
-                    .is_none_or(|own| !own.is_empty())
+                let conduct = observation.conduct(&workload.template, Some(workload), node);
+                conduct.is_unknown || conduct.dra_driver.is_some() || !conduct.offers.is_empty()
             };
             observation.inventory.nodes.values().find(|node| node.gpus > 0).is_some_and(may_advertise)
         }

@@ -2,8 +2,11 @@
 
 mod advertisers;
 mod causes;
+mod chain;
 mod finding;
 mod gaps;
+mod history;
+mod mistakes;
 mod nodes;
 mod picture;
 mod placement;
@@ -15,8 +18,9 @@ mod values;
 pub use causes::reason_of;
 pub use finding::{Failure, Finding};
 pub use gaps::is_judged;
+pub use mistakes::remarks;
 pub use picture::{Cell, Picture};
-pub use placement::{why_absent, why_unplaced};
+pub use placement::{why_absent, why_unfinished, why_unplaced};
 pub use reproduces::unreproduced;
 
 use crate::observe::{Observation, Unmatched};
@@ -50,7 +54,10 @@ fn findings(observation: &Observation, rule: &Rule) -> Result<Vec<Finding>, Vec<
         Rule::SingleAdvertiser { resource, nodes, by } => {
             advertisers::single(observation, resource, nodes, by.as_ref())
         }
-        Rule::Allocates { resource, nodes } => advertisers::allocates(observation, resource, nodes),
+        Rule::Allocates { request, nodes } => advertisers::allocates(observation, request, nodes),
+        Rule::RolledOut { workloads } => history::rolled_out(observation, workloads),
+        Rule::Undisturbed { workloads } => history::undisturbed(observation, workloads),
+        Rule::NoLikelyMistake => placement::applied(observation, &[]).map(|_| mistakes::likely(observation)),
         Rule::ValuesConsumed { except } => Ok(values::consumed(observation, except)),
         Rule::NodeCount { nodes, min, max } => nodes::count(observation, nodes, *min, *max),
         Rule::NodeLabel { nodes, rule } => nodes::label(observation, nodes, rule),
@@ -62,7 +69,9 @@ pub fn unused_stand_in(observation: &Observation, stand_in: &StandIn) -> Option<
     let findings = match &stand_in.target {
         StandInTarget::Workloads(set) => Finding::of_unmatched(observation.workloads_in(set).err()?),
         StandInTarget::Image(_)
-            if observation.workloads.iter().any(|own| stand_in.covers(&own.template, Some(own))) =>
+            if observation.workloads.iter().any(|own| {
+                own.pods.iter().map(|pod| &pod.spec).chain([&own.template]).any(|pod| stand_in.covers(pod, Some(own)))
+            }) =>
         {
             return None;
         }

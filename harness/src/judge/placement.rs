@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::Finding;
 use super::causes::Subject;
-use crate::kubernetes::objects::{Kind, Node};
+use crate::kubernetes::objects::{Kind, Node, holds};
 use crate::kubernetes::pod::Pod;
 use crate::observe::{Observation, Unmatched, Workload};
 use crate::plan::{NodeItem, NodeSet, Reason, Set, WorkloadItem, WorkloadSet};
@@ -38,11 +38,22 @@ pub fn everything_scheduled(
     observation: &Observation,
     except: &[WorkloadItem],
 ) -> Result<Vec<Finding>, Vec<Unmatched>> {
+    Ok(applied(observation, except)?.into_iter().flat_map(|workload| why_unplaced(observation, workload)).collect())
+}
+
+/// The workloads that the case applied, of which there must be one.
+pub fn applied<'a>(observation: &'a Observation, except: &[WorkloadItem]) -> Result<Vec<&'a Workload>, Vec<Unmatched>> {
+    observation.nodes_in(&Set::of(NodeItem::Name("all".into())))?;
     let anything = "*/*".parse().map(WorkloadItem::Name);
-    let workloads = Set { of: anything.into_iter().collect(), except: except.to_vec() };
-    for_each(observation, &workloads, &Set::of(NodeItem::Name("all".into())), |subject, nodes| {
-        subject.scheduled_anywhere(nodes)
-    })
+    let mut workloads =
+        observation.workloads_in(&Set { of: anything.into_iter().collect(), except: except.to_vec() })?;
+    workloads.retain(|workload| !observation.inventory.provided.contains(&workload.id));
+    let none = || Unmatched {
+        reason: Reason::NoSuchWorkload,
+        name: "*/*".into(),
+        message: "the scenario has applied no workload".into(),
+    };
+    if workloads.is_empty() { Err(vec![none()]) } else { Ok(workloads) }
 }
 
 /// Why a workload lacks pods that it wants.
@@ -54,6 +65,14 @@ pub fn why_unplaced(observation: &Observation, workload: &Workload) -> Vec<Findi
         .into_iter()
         .map(|finding| finding.of(&workload.id))
         .collect()
+}
+
+/// Why a workload's pods, which have a node, don't get to their end.
+pub fn why_unfinished(observation: &Observation, workload: &Workload) -> Option<Finding> {
+    let is_broken = observation.behaviour(&workload.template, Some(workload)).is_broken();
+    let pod = workload.pods.iter().find(|pod| pod.node().is_some() && (is_broken || pod.is_waiting_in_vain()))?;
+    let finding = unready([&**pod].into_iter()).unwrap_or(Finding::new(Reason::NotReady, "its pod has failed"));
+    Some(finding.of(&workload.id).at("not finished on", pod.node()?))
 }
 
 /// What keeps a workload from each node that has none of its pods, those that it comes closest to first.
@@ -104,7 +123,7 @@ impl Subject<'_> {
         nodes.iter().filter_map(|node| self.not_kept_from(node, because)).collect()
     }
 
-    fn scheduled_anywhere(&self, nodes: &[&Node]) -> Vec<Finding> {
+    pub fn scheduled_anywhere(&self, nodes: &[&Node]) -> Vec<Finding> {
         let allowed: Vec<&Node> =
             nodes.iter().copied().filter(|node| self.rules.allows(node) || self.is_on(node)).collect();
         self.scheduled(&if allowed.is_empty() { self.nearest(nodes) } else { allowed }, false, false)
@@ -160,7 +179,11 @@ impl Subject<'_> {
         // Old pods may make up the number while the new ones are refused.
         findings.extend(self.refused());
         if findings.is_empty() && have < wanted.max(1) {
+            let status = self.observation.objects.controllers.get(&self.workload.meta.uid).map(|own| &own.status);
+            let has_failed = status.is_some_and(|status| holds(&status.conditions, "Failed"))
+                || self.workload.pods.iter().any(|pod| pod.status.phase == "Failed");
             findings.push(match (wanted, self.workload.pods.first()) {
+                _ if has_failed => Finding::new(Reason::NotReady, "its pod has failed"),
                 (0, None) => Finding::new(Reason::NoPodsWanted, "it is scaled to zero, paused or suspended"),
                 _ => Finding::new(Reason::NotReady, format!("it has {have} of {}", counted(wanted.max(1), "pod"))),
             });
@@ -176,7 +199,7 @@ impl Subject<'_> {
     }
 }
 
-fn unready<'a>(mut pods: impl Iterator<Item = &'a Pod>) -> Option<Finding> {
+pub fn unready<'a>(mut pods: impl Iterator<Item = &'a Pod>) -> Option<Finding> {
     let pod = pods.find(|pod| !pod.is_ready() && !pod.has_ended())?;
     if let Some((_, cause)) = pod.stuck_container() {
         return Some(Finding::new(Reason::NotReady, cause));

@@ -197,8 +197,10 @@ fn allocates_holds_only_where_a_probe_ran() {
         ("pool-2", Allocation::Failed("bad ID".into())),
         ("cpu", Allocation::Unschedulable(String::new())),
     ];
-    seen.allocations =
-        outcomes.into_iter().map(|(node, outcome)| (("nvidia.com/gpu".into(), node.into()), outcome)).collect();
+    seen.allocations = outcomes
+        .into_iter()
+        .map(|(node, outcome)| ((crate::plan::Request::Resource("nvidia.com/gpu".into()), node.into()), outcome))
+        .collect();
     assert_eq!(reasons(&seen, "allocates: {nodes: pool-1}"), HOLDS);
     assert_eq!(
         reasons(&seen, "allocates: {nodes: all}"),

@@ -104,6 +104,7 @@ pub struct ControllerStatus {
     pub updated_number_scheduled: usize,
     pub replicas: usize,
     pub updated_replicas: usize,
+    pub update_revision: String,
     pub active: usize,
     pub succeeded: usize,
     pub start_time: Option<String>,

@@ -24,6 +24,8 @@ pub enum Kind {
     Job,
     ReplicaSet,
     Pod,
+    /// Only newer clusters have it, so it is not among [`Self::all`].
+    ResourceSlice,
 }
 
 impl Kind {
@@ -32,6 +34,10 @@ impl Kind {
 
     pub fn all() -> impl Iterator<Item = Self> {
         [Self::Node].into_iter().chain(Self::WORKLOADS)
+    }
+
+    pub fn all_with_slices() -> impl Iterator<Item = Self> {
+        Self::all().chain([Self::ResourceSlice])
     }
 
     /// The kind as a manifest spells it.
@@ -44,6 +50,7 @@ impl Kind {
             Self::Job => "Job",
             Self::ReplicaSet => "ReplicaSet",
             Self::Pod => "Pod",
+            Self::ResourceSlice => "ResourceSlice",
         }
     }
 
@@ -55,6 +62,7 @@ impl Kind {
         match self {
             Self::Node | Self::Pod => "v1",
             Self::Job => "batch/v1",
+            Self::ResourceSlice => "resource.k8s.io/v1",
             _ => "apps/v1",
         }
     }
@@ -198,6 +206,28 @@ pub struct NodeStatus {
     pub conditions: Vec<Condition>,
 }
 
+/// An object of any kind.
+#[derive(Debug, Deserialize)]
+pub struct Object {
+    pub metadata: Meta,
+}
+
+/// Some of the devices that a DRA driver offers.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Slice {
+    pub metadata: Meta,
+    pub spec: SliceSpec,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SliceSpec {
+    pub driver: String,
+    pub node_name: String,
+    pub devices: Vec<serde::de::IgnoredAny>,
+}
+
 /// Everything in a cluster that placement depends on.
 #[derive(Debug, Clone, Default)]
 pub struct Objects {
@@ -207,6 +237,8 @@ pub struct Objects {
     pub controllers: BTreeMap<String, Arc<Controller>>,
     /// By UID.
     pub pods: BTreeMap<String, Arc<Pod>>,
+    /// By name. `None` if they could not be listed.
+    pub slices: Option<BTreeMap<String, Arc<Slice>>>,
 }
 
 impl Objects {
@@ -222,6 +254,10 @@ impl Objects {
                 pod.metadata.identify(kind);
                 self.pods.insert(pod.metadata.uid.clone(), Arc::new(pod));
             }
+            Kind::ResourceSlice => {
+                let slice: Slice = serde_json::from_str(json)?;
+                self.slices.get_or_insert_default().insert(slice.metadata.name.clone(), Arc::new(slice));
+            }
             _ => {
                 let mut controller = Controller { kind, ..serde_json::from_str(json)? };
                 controller.metadata.identify(kind);
@@ -235,6 +271,7 @@ impl Objects {
         match kind {
             Kind::Node => drop(self.nodes.remove(&meta.name)),
             Kind::Pod => drop(self.pods.remove(&meta.uid)),
+            Kind::ResourceSlice => drop(self.slices.get_or_insert_default().remove(&meta.name)),
             _ => drop(self.controllers.remove(&meta.uid)),
         }
     }
@@ -244,6 +281,7 @@ impl Objects {
         match kind {
             Kind::Node => self.nodes = listed.nodes,
             Kind::Pod => self.pods = listed.pods,
+            Kind::ResourceSlice => self.slices = Some(listed.slices.unwrap_or_default()),
             _ => {
                 self.controllers.retain(|_, controller| controller.kind != kind);
                 self.controllers.extend(listed.controllers);
@@ -252,7 +290,10 @@ impl Objects {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.nodes.is_empty() && self.controllers.is_empty() && self.pods.is_empty()
+        self.nodes.is_empty()
+            && self.controllers.is_empty()
+            && self.pods.is_empty()
+            && self.slices.as_ref().is_none_or(BTreeMap::is_empty)
     }
 
     /// Equal for two readings only if nothing was written between them.

@@ -57,12 +57,30 @@ impl Pod {
     pub fn stuck_container(&self) -> Option<(&Container, String)> {
         self.status.init_container_statuses.iter().chain(&self.status.container_statuses).find_map(|status| {
             let is_passing =
-                |waiting: &&Waiting| ["ContainerCreating", "PodInitializing", ""].contains(&waiting.reason.as_str());
-            let waiting = status.state.waiting.as_ref().filter(|waiting| !is_passing(waiting))?;
+                |waiting: &&Stop| ["ContainerCreating", "PodInitializing", ""].contains(&waiting.reason.as_str());
+            let ended = status.state.terminated.as_ref().filter(|ended| ended.exit_code != 0);
+            let waiting = status.state.waiting.as_ref().filter(|waiting| !is_passing(waiting)).or(ended)?;
             let container =
                 self.spec.containers.iter().chain(&self.spec.init_containers).find(|own| own.name == status.name)?;
-            Some((container, format!("container {}: {}: {}", status.name, waiting.reason, waiting.message)))
+            let cause = format!("container {}: {}: {}", status.name, waiting.reason, waiting.message);
+            Some((container, cause.trim_end_matches(": ").into()))
         })
+    }
+
+    /// Whether a container can't even be made, as when its image can't be pulled.
+    pub fn is_waiting_in_vain(&self) -> bool {
+        let mut stops = self
+            .status
+            .init_container_statuses
+            .iter()
+            .chain(&self.status.container_statuses)
+            .filter_map(|own| own.state.waiting.as_ref());
+        stops.any(|stop| ["ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"].contains(&stop.reason.as_str()))
+    }
+
+    /// Why Kubernetes is about to stop it, if it is.
+    pub fn disruption(&self) -> Option<&Condition> {
+        self.condition("DisruptionTarget").filter(|condition| condition.status == "True")
     }
 
     pub fn condition(&self, name: &str) -> Option<&Condition> {
@@ -91,12 +109,14 @@ pub struct ContainerStatus {
 
 #[derive(Debug, Clone, Default, Deserialize)]
 pub struct ContainerState {
-    pub waiting: Option<Waiting>,
+    pub waiting: Option<Stop>,
+    pub terminated: Option<Stop>,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default)]
-pub struct Waiting {
+#[serde(default, rename_all = "camelCase")]
+pub struct Stop {
+    pub exit_code: i32,
     pub reason: String,
     pub message: String,
 }
@@ -109,6 +129,7 @@ pub struct PodSpec {
     pub affinity: Affinity,
     pub tolerations: Vec<Toleration>,
     pub host_network: bool,
+    pub restart_policy: Option<String>,
     pub priority: i32,
     pub priority_class_name: Option<String>,
     pub preemption_policy: Option<String>,
@@ -133,6 +154,11 @@ impl PodSpec {
     /// The containers that run for as long as the pod does.
     pub fn lasting_containers(&self) -> impl Iterator<Item = &Container> {
         self.containers.iter().chain(self.init_containers.iter().filter(|container| container.is_sidecar()))
+    }
+
+    /// Whether its containers stay ended once they have succeeded.
+    pub fn may_end(&self) -> bool {
+        self.restart_policy.as_deref().is_some_and(|policy| policy != "Always")
     }
 
     /// The scheduler that it names, if that is not the cluster's own.
@@ -193,6 +219,7 @@ pub struct ReadinessGate {
 pub struct Container {
     pub name: String,
     pub image: String,
+    pub command: Vec<String>,
     pub restart_policy: Option<String>,
     pub resources: Demands,
     pub ports: Vec<Port>,
@@ -209,6 +236,7 @@ impl Container {
 #[serde(default)]
 pub struct Demands {
     pub requests: Resources,
+    pub limits: Resources,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]

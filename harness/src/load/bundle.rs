@@ -28,6 +28,13 @@ pub fn read_generated_bundle(folder: &Path) -> Result<Vec<Action>, Vec<Problem>>
     reader.finish(actions)
 }
 
+/// A folder of manifests may have numbered folders too, but none of those holds a chart or names one.
+pub fn is_a_bundle(folder: &Path) -> bool {
+    let mut parts = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    folder.join("recipe.yaml").is_file()
+        || parts.any(|part| ["Chart.yaml", "upstream.env"].iter().any(|name| part.join(name).is_file()))
+}
+
 fn components(reader: &mut Reader, folder: &Path) -> Result<Vec<Action>, String> {
     let entries =
         std::fs::read_dir(folder).map_err(|error| format!("can't read the bundle {}: {error}", folder.display()))?;

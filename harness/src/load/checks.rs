@@ -4,7 +4,7 @@ use super::reader::{Reader, Shape};
 use super::sets;
 use super::yaml::Node;
 use crate::kubernetes::labels::validate_resource;
-use crate::plan::{Advertiser, Check, NodeItem, NodeSet, Reason, Rule, Set, WorkloadSet};
+use crate::plan::{Advertiser, Check, NodeItem, NodeSet, Reason, Request, Rule, Set, WorkloadSet};
 
 const DEFAULT_RESOURCE: &str = "nvidia.com/gpu";
 
@@ -19,8 +19,10 @@ const CHECK: Shape = Shape {
         "nodeLabel",
         "nodeCount",
         "valuesConsumed",
+        "rolledOut",
+        "undisturbed",
+        "noLikelyMistake",
     ],
-    unbuilt: &["rolledOut", "undisturbed", "match", "each"],
 };
 
 type ReadRule = fn(&mut Reader, &Node) -> Option<Rule>;
@@ -32,12 +34,19 @@ pub fn read(reader: &mut Reader, node: &Node) -> Option<Check> {
         "notScheduled" => (&["workloads", "nodes", "because", "name", "remediation"], not_scheduled),
         "everythingScheduled" => (&["except", "name", "remediation"], everything_scheduled),
         "singleAdvertiser" => (&["resource", "nodes", "by", "name", "remediation"], single_advertiser),
-        "allocates" => (&["resource", "nodes", "name", "remediation"], allocates),
+        "rolledOut" => (&["workloads", "name", "remediation"], |reader, fields| {
+            Some(Rule::RolledOut { workloads: workloads(reader, fields)? })
+        }),
+        "undisturbed" => (&["workloads", "name", "remediation"], |reader, fields| {
+            Some(Rule::Undisturbed { workloads: workloads(reader, fields)? })
+        }),
+        "noLikelyMistake" => (&["name", "remediation"], |_, _| Some(Rule::NoLikelyMistake)),
+        "allocates" => (&["resource", "deviceClass", "nodes", "name", "remediation"], allocates),
         "nodeCount" => (&["nodes", "min", "max", "name", "remediation"], node_count),
         "valuesConsumed" => (&["except", "name", "remediation"], values_consumed),
         _ => (&["nodes", "rule", "name", "remediation"], node_label),
     };
-    reader.map(fields, &Shape { name: "this check", keys, unbuilt: &[] })?;
+    reader.map(fields, &Shape { name: "this check", keys })?;
     Some(Check {
         name: reader.optional_text(fields, "name"),
         remediation: reader.optional_text(fields, "remediation"),
@@ -95,7 +104,14 @@ fn single_advertiser(reader: &mut Reader, fields: &Node) -> Option<Rule> {
 
 fn allocates(reader: &mut Reader, fields: &Node) -> Option<Rule> {
     let (resource, nodes) = resource_and_nodes(reader, fields)?;
-    Some(Rule::Allocates { resource, nodes })
+    let request = match (fields.get("deviceClass"), fields.get("resource")) {
+        (None, _) => Request::Resource(resource),
+        (Some(class), None) => Request::DeviceClass(reader.text(class)?.into()),
+        (Some(class), Some(_)) => {
+            return reader.accept(class, Err("`allocates` has either `resource` or `deviceClass`".into()));
+        }
+    };
+    Some(Rule::Allocates { request, nodes })
 }
 
 fn node_label(reader: &mut Reader, fields: &Node) -> Option<Rule> {
@@ -104,8 +120,12 @@ fn node_label(reader: &mut Reader, fields: &Node) -> Option<Rule> {
     Some(Rule::NodeLabel { nodes: nodes?, rule: rule? })
 }
 
+fn workloads(reader: &mut Reader, fields: &Node) -> Option<WorkloadSet> {
+    reader.required(fields, "workloads").and_then(|node| sets::workloads(reader, node))
+}
+
 fn workloads_and_nodes(reader: &mut Reader, fields: &Node) -> Option<(WorkloadSet, NodeSet)> {
-    let workloads = reader.required(fields, "workloads").and_then(|node| sets::workloads(reader, node));
+    let workloads = workloads(reader, fields);
     let nodes = reader.required(fields, "nodes").and_then(|node| sets::nodes_for_workloads(reader, node));
     workloads.zip(nodes)
 }

@@ -9,15 +9,14 @@ use super::yaml::Node;
 use crate::kubernetes::labels::{self, CONTROL_PLANE, Labels};
 use crate::kubernetes::quantity::Quantity;
 use crate::kubernetes::taint::Taint;
-use crate::plan::{ApiServerPlan, ClusterPlan, NodePlan, Vendor};
+use crate::plan::{ApiServerPlan, ClusterPlan, HostService, NodePlan, Vendor};
 use crate::text::one_of;
 use crate::tools;
 
 pub const MAX_NODES: u32 = 5000;
 pub const MAX_DEVICES: u32 = 1024;
 
-const CLUSTER: Shape =
-    Shape { name: "a cluster", keys: &["nodes", "kubernetes", "profile", "admission", "from"], unbuilt: &[] };
+const CLUSTER: Shape = Shape { name: "a cluster", keys: &["nodes", "kubernetes", "profile", "admission", "from"] };
 const CLUSTER_FILE: Shape = Shape {
     keys: &["nodes", "kubernetes", "profile", "admission", "from", "apiVersion", "kind", "name", "description"],
     ..CLUSTER
@@ -41,14 +40,10 @@ const GROUP: Shape = Shape {
         "pods",
         "advertises",
     ],
-    unbuilt: &[],
 };
-const ADMISSION: Shape = Shape {
-    name: "`admission`",
-    keys: &["podSecurity", "criticalPodQuota", "extendedResourceToleration"],
-    unbuilt: &[],
-};
-const TAINT: Shape = Shape { name: "a taint", keys: &["key", "value", "effect", "timeAdded"], unbuilt: &[] };
+const ADMISSION: Shape =
+    Shape { name: "`admission`", keys: &["podSecurity", "criticalPodQuota", "extendedResourceToleration"] };
+const TAINT: Shape = Shape { name: "a taint", keys: &["key", "value", "effect", "timeAdded"] };
 
 pub fn read(reader: &mut Reader, node: &Node, home: &Path) -> Option<ClusterPlan> {
     let Some(path) = node.text() else {
@@ -80,11 +75,17 @@ pub fn read(reader: &mut Reader, node: &Node, home: &Path) -> Option<ClusterPlan
 
 fn fields(reader: &mut Reader, cluster: &Node, shape: &Shape, home: &Path) -> Option<ClusterPlan> {
     reader.map(cluster, shape)?;
-    if let Some(profile) = cluster.get("profile").filter(|profile| profile.text() != Some("plain")) {
-        reader.refuse_unbuilt(profile, &format!("the `profile` {}", profile.text().unwrap_or_default()));
-    }
-    let kubernetes = cluster.get("kubernetes").and_then(|node| version(reader, node));
-    let api_server = cluster.get("admission").and_then(|node| admission(reader, node)).unwrap_or_default();
+    let profile = cluster.get("profile").and_then(|node| {
+        let name = reader.text(node)?;
+        super::profile::read(reader, name, home, Some(node))
+    });
+    let profile = profile.unwrap_or_default();
+    let plan = ClusterPlan {
+        kubernetes: cluster.get("kubernetes").and_then(|node| version(reader, node)),
+        api_server: admission(reader, cluster.get("admission"), profile.api_server.clone()),
+        profile: profile.into(),
+        nodes: vec![],
+    };
     if let Some(dump) = cluster.get("from") {
         cluster
             .get("nodes")
@@ -92,31 +93,34 @@ fn fields(reader: &mut Reader, cluster: &Node, shape: &Shape, home: &Path) -> Op
             .for_each(|groups| reader.refuse(groups, "a cluster has either `nodes` or `from`"));
         let path = home.join(reader.text(dump)?);
         let documents = reader.file(&path, Some(dump))?;
-        return Some(ClusterPlan { kubernetes, nodes: super::node_dump::read(reader, dump, &documents)?, api_server });
+        let mut nodes = super::node_dump::read(reader, dump, &documents)?;
+        for node in &mut nodes {
+            node.host_services = HostService::on_node(&plan.profile.host_services, &node.labels, node.gpus);
+        }
+        return Some(ClusterPlan { nodes, ..plan });
     }
     let groups = reader.required(cluster, "nodes")?;
-    let nodes = nodes(reader, groups, &mut HashSet::new());
+    let nodes = nodes(reader, groups, &plan, &mut HashSet::new());
     if groups.items().iter().all(|group| group.text_of("count") == Some("0")) {
         reader.refuse(groups, "a cluster needs at least one node");
     }
-    Some(ClusterPlan { kubernetes, nodes, api_server })
+    Some(ClusterPlan { nodes, ..plan })
 }
 
-fn admission(reader: &mut Reader, fields: &Node) -> Option<ApiServerPlan> {
-    const LEVELS: [&str; 3] = ["privileged", "baseline", "restricted"];
-    reader.map(fields, &ADMISSION)?;
-    let is_a_level = |level: &str| {
-        LEVELS
-            .contains(&level)
-            .then_some(())
-            .ok_or_else(|| format!("unknown level `{level}`; {}", one_of(level, &LEVELS)))
-    };
-    Some(ApiServerPlan {
-        pod_security: fields.get("podSecurity").and_then(|level| reader.valid(level, is_a_level)),
-        critical_pod_quota: reader.flag(fields, "criticalPodQuota").unwrap_or(false),
-        extended_resource_toleration: reader.flag(fields, "extendedResourceToleration").unwrap_or(false),
-        ..ApiServerPlan::default()
-    })
+/// What the field leaves out stays as in `base`.
+pub fn admission(reader: &mut Reader, field: Option<&Node>, base: ApiServerPlan) -> ApiServerPlan {
+    let Some(fields) = field.and_then(|fields| reader.map(fields, &ADMISSION)) else { return base };
+    let levels = ["privileged", "baseline", "restricted"].map(|level| (level, level));
+    let level = fields.get("podSecurity").and_then(|level| reader.named(level, "level", &levels));
+    ApiServerPlan {
+        // No default and the laxest one are the same, and can share a control plane.
+        pod_security: level.map(String::from).or(base.pod_security).filter(|level| level != "privileged"),
+        critical_pod_quota: reader.flag(fields, "criticalPodQuota").unwrap_or(base.critical_pod_quota),
+        extended_resource_toleration: reader
+            .flag(fields, "extendedResourceToleration")
+            .unwrap_or(base.extended_resource_toleration),
+        ..base
+    }
 }
 
 fn version(reader: &mut Reader, node: &Node) -> Option<String> {
@@ -125,11 +129,14 @@ fn version(reader: &mut Reader, node: &Node) -> Option<String> {
     reader.accept(node, verdict)
 }
 
-/// The nodes of a list of groups. `taken` holds the names that are in use.
-pub fn nodes(reader: &mut Reader, groups: &Node, taken: &mut HashSet<String>) -> Vec<NodePlan> {
+/// The nodes of a list of groups that join `cluster`. `taken` holds the names that are in use.
+pub fn nodes(reader: &mut Reader, groups: &Node, cluster: &ClusterPlan, taken: &mut HashSet<String>) -> Vec<NodePlan> {
     let mut nodes = vec![];
-    for node in groups.items() {
-        let Some((group, count)) = group(reader, node) else { continue };
+    let groups = reader.each(Some(groups), |reader, node| Some((node, group(reader, node)?)));
+    let mut all = groups.iter().filter(|(_, (_, count))| *count > 0).map(|(_, (group, _))| group).chain(&cluster.nodes);
+    let has_other_nodes = all.any(|node| node.gpus == 0 && !node.labels.contains_key(CONTROL_PLANE));
+    for (node, (mut group, count)) in groups {
+        super::profile::dress(&mut group, node, &cluster.profile, has_other_nodes);
         if taken.len() + count as usize > MAX_NODES as usize {
             reader.refuse(node, format!("the cluster has more than the limit of {MAX_NODES} nodes"));
             break;
@@ -180,8 +187,6 @@ fn group(reader: &mut Reader, node: &Node) -> Option<(NodePlan, u32)> {
     let (count, gpus, pods) = (number("count", MAX_NODES), number("gpus", MAX_DEVICES), number("pods", 100_000));
     let [os, arch] = ["os", "arch"].map(|key| reader.valid(node.get(key)?, labels::validate_value));
     let [cpu, memory] = ["cpu", "memory"].map(|key| reader.parsed(node.get(key)?));
-    // Only a labeller would show the product, but a scenario may already say it.
-    reader.optional_text(node, "product");
     let mut group = NodePlan {
         labels: text_map(reader, node.get("labels"), labels::validate_value),
         annotations: text_map(reader, node.get("annotations"), |_| Ok(())),
@@ -192,6 +197,7 @@ fn group(reader: &mut Reader, node: &Node) -> Option<(NodePlan, u32)> {
         memory: memory.unwrap_or(default.memory),
         pods: pods.unwrap_or(default.pods),
         gpus: gpus.unwrap_or(0),
+        product: node.get("product").and_then(|product| self::product(reader, product)),
         vendor: node.get("vendor").and_then(|node| vendor(reader, node)).unwrap_or_default(),
         host_services: host_services(reader, node.get("advertises"), gpus.unwrap_or(0)),
         ..default
@@ -215,13 +221,14 @@ pub fn is_control_plane(reader: &mut Reader, role: &Node) -> bool {
     role.is_some_and(|role| role == "control-plane")
 }
 
-fn vendor(reader: &mut Reader, node: &Node) -> Option<Vendor> {
-    let text = reader.text(node)?;
-    let vendor = Vendor::ALL.into_iter().find(|vendor| vendor.name().eq_ignore_ascii_case(text));
-    reader.accept(
-        node,
-        vendor.ok_or_else(|| format!("unknown vendor `{text}`; {}", one_of(text, &Vendor::ALL.map(Vendor::name)))),
-    )
+pub fn vendor(reader: &mut Reader, node: &Node) -> Option<Vendor> {
+    reader.named(node, "vendor", &Vendor::ALL.map(|vendor| (vendor.name(), vendor)))
+}
+
+/// A GPU's name as a label's value, in which GFD writes a dash for each space.
+fn product(reader: &mut Reader, node: &Node) -> Option<String> {
+    let text = reader.text(node)?.replace(' ', "-").replace(['(', ')'], "");
+    reader.accept(node, labels::validate_value(&text).map(|()| text))
 }
 
 pub fn text_map(reader: &mut Reader, field: Option<&Node>, validate: fn(&str) -> Result<(), String>) -> Labels {

@@ -9,8 +9,7 @@ use crate::plan::{ControllerPlan, Program};
 use crate::text::{joined, shell_word};
 
 const DEFAULT_QUIET: Duration = Duration::from_secs(2);
-const CONTROLLER: Shape =
-    Shape { name: "`controller`", keys: &["command", "image", "args", "env", "quiet"], unbuilt: &[] };
+const CONTROLLER: Shape = Shape { name: "`controller`", keys: &["command", "image", "args", "env", "quiet"] };
 
 pub fn read(reader: &mut Reader, fields: &Node, home: &Path) -> Option<ControllerPlan> {
     reader.map(fields, &CONTROLLER)?;

@@ -77,10 +77,13 @@ fn is_scenario(reader: &mut Reader, document: &Node) -> bool {
     };
     match (version, kind) {
         (API_VERSION, "Scenario") => return true,
-        (API_VERSION, "Cluster" | "Steps") => {}
+        (API_VERSION, "Cluster" | "Steps" | "Profile") => {}
         (API_VERSION, "") => reader.refuse(document, "`kind` is missing; write `kind: Scenario`"),
         (API_VERSION, _) => {
-            reader.refuse(at("kind"), format!("unknown kind `{kind}`; {}", one_of(kind, &["Scenario", "Cluster"])));
+            reader.refuse(
+                at("kind"),
+                format!("unknown kind `{kind}`; {}", one_of(kind, &["Scenario", "Cluster", "Steps", "Profile"])),
+            );
         }
         (_, "Test") if version.starts_with("chainsaw.kyverno.io/") => {
             reader.refuse_unbuilt(at("kind"), "a Chainsaw Test")

@@ -12,11 +12,8 @@ use crate::kubernetes::labels::validate_namespace;
 use crate::plan::{Assignment, Chart, HelmPlan, Values, ValuesSource};
 use crate::text::some_of;
 
-const HELM: Shape = Shape {
-    name: "`helm`",
-    keys: &["chart", "repo", "version", "release", "namespace", "values", "set", "uninstall"],
-    unbuilt: &[],
-};
+const HELM: Shape =
+    Shape { name: "`helm`", keys: &["chart", "repo", "version", "release", "namespace", "values", "set", "uninstall"] };
 
 pub fn read(reader: &mut Reader, fields: &Node, folders: &Folders) -> Option<HelmPlan> {
     reader.map(fields, &HELM)?;

@@ -23,12 +23,10 @@ const CONFIG: Shape = Shape {
         "containerdConfigPatches",
         "containerdConfigPatchesJSON6902",
     ],
-    unbuilt: &["kubeadmConfigPatchesJSON6902"],
 };
 const NODE: Shape = Shape {
     name: "a node of a kind config",
     keys: &["role", "labels", "kubeadmConfigPatches", "image", "extraMounts", "extraPortMappings"],
-    unbuilt: &["kubeadmConfigPatchesJSON6902"],
 };
 
 pub fn read(reader: &mut Reader, config: &Node) -> Option<ClusterPlan> {

@@ -12,6 +12,8 @@ use crate::kubernetes::labels::validate_namespace;
 use crate::kubernetes::manifest::Manifest;
 use crate::plan::{Manifests, Replacements};
 
+pub const KUSTOMIZATIONS: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
+
 pub fn read(reader: &mut Reader, fields: &Node, folders: &Folders) -> Manifests {
     let namespace = fields.get("namespace").and_then(|node| reader.valid(node, validate_namespace));
     let placeholders = reader.entries(fields.get("replace"));
@@ -35,9 +37,7 @@ pub fn read(reader: &mut Reader, fields: &Node, folders: &Folders) -> Manifests 
             ));
         }
     }
-    for object in fields.get("objects").map_or(&[][..], Node::items) {
-        collect(reader, object, None, &mut manifests.objects);
-    }
+    manifests.objects.extend(inline(reader, fields.get("objects")));
     manifests.kustomizations =
         reader.each(fields.get("kustomize"), |reader, node| kustomization(reader, node, folders));
     if manifests.generated.is_empty() && manifests.kustomizations.is_empty() {
@@ -51,13 +51,18 @@ pub fn read(reader: &mut Reader, fields: &Node, folders: &Folders) -> Manifests 
     manifests
 }
 
+pub fn inline(reader: &mut Reader, field: Option<&Node>) -> Vec<Arc<Manifest>> {
+    let mut objects = vec![];
+    field.into_iter().flat_map(Node::items).for_each(|object| collect(reader, object, None, &mut objects));
+    objects
+}
+
 fn kustomization(reader: &mut Reader, node: &Node, folders: &Folders) -> Option<PathBuf> {
-    const NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
     let mut folder = std::path::absolute(folders.home.join(reader.text(node)?).join(".")).ok()?;
-    if NAMES.iter().any(|name| folder.ends_with(name)) {
+    if KUSTOMIZATIONS.iter().any(|name| folder.ends_with(name)) {
         folder.pop();
     }
-    let is_one = folder.starts_with(folders.scratch) || NAMES.iter().any(|name| folder.join(name).is_file());
+    let is_one = folder.starts_with(folders.scratch) || KUSTOMIZATIONS.iter().any(|name| folder.join(name).is_file());
     reader.accept(
         node,
         is_one

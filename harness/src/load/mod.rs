@@ -11,9 +11,11 @@ mod manifests;
 mod node_dump;
 mod operator;
 mod problem;
+mod profile;
 mod reader;
 mod scenario;
 mod sets;
+mod stand_in;
 mod steps;
 mod suite;
 #[cfg(test)]
@@ -24,11 +26,12 @@ mod yaml;
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-pub use bundle::read_generated_bundle;
+pub use bundle::{is_a_bundle, read_generated_bundle};
 pub use discover::yaml_files;
 pub use helm::read_generated_values;
-pub use manifests::read_generated;
+pub use manifests::{KUSTOMIZATIONS, read_generated};
 pub use problem::Problem;
+pub use profile::{BUILT_IN as PROFILES, named as profile};
 
 use crate::plan::Case;
 use reader::Reader;
@@ -41,6 +44,8 @@ pub const API_VERSION: &str = "landfall/v1";
 pub enum Purpose {
     #[default]
     Run,
+    /// To run on a cluster that the user named.
+    Existing,
     /// To judge a cluster that is only read.
     Check,
     /// To lint or list them, which takes both sorts.

@@ -12,14 +12,12 @@ use super::yaml::Node;
 use crate::kubernetes::labels::validate_namespace;
 use crate::operator::{OPENSHIFT_LABEL, Release, SECTIONS, unmodelled_setting};
 use crate::plan::{Action, ClusterPlan, OperatorPlan, SelectorMerge};
-use crate::text::one_of;
 
 const OPERATOR: Shape = Shape {
     name: "`gpuOperator`",
-    keys: &["version", "clusterPolicy", "assets", "namespace", "daemonsetsNodeSelector"],
-    unbuilt: &[],
+    keys: &["version", "clusterPolicy", "assets", "namespace", "daemonsetsNodeSelector", "optional"],
 };
-const SPEC: Shape = Shape { name: "a ClusterPolicy's spec", keys: SECTIONS, unbuilt: &[] };
+const SPEC: Shape = Shape { name: "a ClusterPolicy's spec", keys: SECTIONS };
 
 /// `earlier` holds the steps before this one.
 pub fn read(
@@ -32,7 +30,8 @@ pub fn read(
     reader.map(fields, &OPERATOR)?;
     let version = reader.optional_text(fields, "version");
     let chart = installed_chart(earlier);
-    if version.is_some() || !matches!(chart, Some(OperatorChart::Unknown)) {
+    let is_optional = reader.flag(fields, "optional").unwrap_or(false);
+    if version.is_some() || !(is_optional || matches!(chart, Some(OperatorChart::Unknown))) {
         let of_chart = match &chart {
             Some(OperatorChart::Of(version)) => Some(version.as_str()),
             _ => None,
@@ -48,6 +47,7 @@ pub fn read(
     let (assets, asset_accounts) = fields.get("assets").and_then(|node| assets(reader, node, home)).unzip();
     Some(OperatorPlan {
         version,
+        is_optional,
         policy: fields.get("clusterPolicy").map(|node| policy(reader, node, home).unwrap_or_default()),
         assets,
         asset_accounts: asset_accounts.unwrap_or_default(),
@@ -77,10 +77,7 @@ fn selector_merge(reader: &mut Reader, node: &Node) -> Option<SelectorMerge> {
         ("overwrites", SelectorMerge::Overwrites),
         ("protected", SelectorMerge::Protected),
     ];
-    let text = reader.text(node)?;
-    let way = ways.iter().find(|(name, _)| *name == text).map(|(_, way)| *way);
-    reader
-        .accept(node, way.ok_or_else(|| format!("unknown way `{text}`; {}", one_of(text, &ways.map(|(name, _)| name)))))
+    reader.named(node, "way", &ways)
 }
 
 /// The spec of the ClusterPolicy that `node` is or names.

@@ -17,8 +17,6 @@ pub struct Shape {
     /// What messages call it.
     pub name: &'static str,
     pub keys: &'static [&'static str],
-    /// Keys of the format that this release does not implement.
-    pub unbuilt: &'static [&'static str],
 }
 
 /// A method that returns `None` has recorded why.
@@ -123,7 +121,7 @@ impl Reader {
         for (key, _) in node.entries() {
             match key.text().unwrap_or_default() {
                 name if shape.keys.contains(&name) => {}
-                name if shape.unbuilt.contains(&name) => self.refuse_unbuilt(key, &format!("`{name}`")),
+
                 name => {
                     self.refuse(key, format!("unknown key `{name}` in {}; {}", shape.name, one_of(name, shape.keys)))
                 }
@@ -170,6 +168,14 @@ impl Reader {
     pub fn parsed<T: FromStr<Err = String>>(&mut self, node: &Node) -> Option<T> {
         let text = self.text(node)?;
         self.accept(node, text.parse())
+    }
+
+    /// The value that has this name among `known`, which are each a `noun`.
+    pub fn named<T: Copy>(&mut self, node: &Node, noun: &str, known: &[(&str, T)]) -> Option<T> {
+        let text = self.text(node)?;
+        let found = known.iter().find(|(name, _)| name.eq_ignore_ascii_case(text)).map(|(_, value)| *value);
+        let names = || crate::text::joined(known.iter().map(|(name, _)| name), ", ");
+        self.accept(node, found.ok_or_else(|| format!("unknown {noun} `{text}`; expected one of: {}", names())))
     }
 
     pub fn number(&mut self, node: &Node, range: RangeInclusive<u32>) -> Option<u32> {

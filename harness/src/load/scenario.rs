@@ -7,9 +7,8 @@ use std::time::Duration;
 use super::reader::{Reader, Shape};
 use super::vars::{self, Expander, Overrides, Vars};
 use super::yaml::{Node, Value};
-use super::{Purpose, cluster, sets, steps, suite};
-use crate::kubernetes::labels::validate_resource;
-use crate::plan::{Action, Case, Expected, StandIn, StandInTarget};
+use super::{Purpose, cluster, stand_in, steps, suite};
+use crate::plan::{Action, Case, Expected};
 use crate::workspace;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -33,16 +32,9 @@ const SCENARIO: Shape = Shape {
         "matrix",
         "variants",
     ],
-    unbuilt: &[],
 };
-const VARIANT: Shape = Shape { name: "a variant", keys: &["name", "description", "vars", "reproduces"], unbuilt: &[] };
-const EXPECTED: Shape = Shape { name: "an item of `reproduces`", keys: &["reason", "workload", "node"], unbuilt: &[] };
-const STAND_IN: Shape = Shape {
-    name: "a stand-in",
-    keys: &["workloads", "image", "advertises"],
-    unbuilt: &["labels", "removesTaint", "behaves"],
-};
-
+const VARIANT: Shape = Shape { name: "a variant", keys: &["name", "description", "vars", "reproduces"] };
+const EXPECTED: Shape = Shape { name: "an item of `reproduces`", keys: &["reason", "workload", "node"] };
 /// Where the paths in a scenario lead.
 pub struct Folders<'a> {
     /// The folder of the scenario's file.
@@ -118,15 +110,20 @@ fn case(reader: &mut Reader, scenario: &Node, variant: Option<&Node>, vars: &Var
 
     let name = name_of(reader, scenario);
     let variant_name = variant.as_ref().map(|variant| name_of(reader, variant).unwrap_or_default());
-    let cluster =
-        match (scenario.get("cluster"), reader.purpose) {
-            (Some(node), Purpose::Check) => reader
-                .accept(node, Err("`check` judges a cluster that exists, so its scenarios have no `cluster`".into())),
-            (Some(node), _) => cluster::read(reader, node, &scenario.span.source.folder),
-            (None, Purpose::Run) => reader
-                .accept(scenario, Err("`cluster` is missing; a scenario without one is for `landfall check`".into())),
-            (None, _) => Some(Default::default()),
-        };
+    let cluster = match (scenario.get("cluster"), reader.purpose) {
+        (Some(node), Purpose::Check) => {
+            reader.accept(node, Err("`check` judges a cluster that exists, so its scenarios have no `cluster`".into()))
+        }
+        (Some(node), Purpose::Existing) => {
+            reader.accept(node, Err("--backend existing has its own nodes, so its scenarios have no `cluster`".into()))
+        }
+        (Some(node), _) => cluster::read(reader, node, &scenario.span.source.folder),
+        (None, Purpose::Run) => reader.accept(
+            scenario,
+            Err("`cluster` is missing; a scenario without one is for `landfall check` or --backend existing".into()),
+        ),
+        (None, _) => Some(Default::default()),
+    };
     let steps = steps::read(reader, scenario, vars, &scratch, &cluster.clone().unwrap_or_default());
     let reproduces = variant.as_ref().and_then(|variant| variant.get("reproduces"));
     let description = variant.as_ref().and_then(|variant| reader.optional_text(variant, "description"));
@@ -142,7 +139,7 @@ fn case(reader: &mut Reader, scenario: &Node, variant: Option<&Node>, vars: &Var
         requires_kubelet: !reader.each(scenario.get("requires"), requirement).is_empty() || uses_kubelet,
         real_images,
         timeout: scenario.get("timeout").and_then(|node| reader.duration(node)).unwrap_or(DEFAULT_TIMEOUT),
-        stand_ins: reader.each(scenario.get("standIns"), stand_in),
+        stand_ins: reader.each(scenario.get("standIns"), stand_in::read),
         reproduces: reader.each(reproduces, expected),
         steps,
         scenario: name?,
@@ -181,15 +178,4 @@ fn expected(reader: &mut Reader, node: &Node) -> Option<Expected> {
     let culprit = reader.optional_text(node, "node");
     let reason = reader.required(node, "reason")?;
     Some(Expected { reason: reader.parsed(reason)?, workload, node: culprit })
-}
-
-fn stand_in(reader: &mut Reader, node: &Node) -> Option<StandIn> {
-    reader.map(node, &STAND_IN)?;
-    let advertises = reader.each(node.get("advertises"), |reader, name| reader.valid(name, validate_resource));
-    let target = match (node.get("workloads"), node.get("image")) {
-        (Some(workloads), None) => StandInTarget::Workloads(sets::workloads(reader, workloads)?),
-        (None, Some(image)) => StandInTarget::Image(reader.text(image)?.into()),
-        _ => return reader.accept(node, Err("a stand-in has either `workloads` or `image`".into())),
-    };
-    Some(StandIn { target, advertises, location: node.span.location() })
 }

@@ -5,8 +5,8 @@ use super::yaml::Node;
 use crate::kubernetes::selector::Selector;
 use crate::plan::{NodeItem, NodeSet, Set, WorkloadItem, WorkloadSet};
 
-const DIFFERENCE: Shape = Shape { name: "a set", keys: &["of", "except"], unbuilt: &[] };
-const SELECTION: Shape = Shape { name: "a selection", keys: &["selector"], unbuilt: &[] };
+const DIFFERENCE: Shape = Shape { name: "a set", keys: &["of", "except"] };
+const SELECTION: Shape = Shape { name: "a selection", keys: &["selector"] };
 
 /// Nodes for a check that also names workloads, to which `selected` refers.
 pub fn nodes_for_workloads(reader: &mut Reader, node: &Node) -> Option<NodeSet> {

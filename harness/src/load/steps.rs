@@ -27,13 +27,10 @@ const STEP: Shape = Shape {
         "include",
         "expect",
     ],
-    unbuilt: &["chainsaw"],
 };
-const APPLY: Shape =
-    Shape { name: "`apply`", keys: &["files", "objects", "kustomize", "namespace", "replace"], unbuilt: &[] };
-const DELETE: Shape = Shape { name: "`delete`", keys: &["workloads", "podsOf", "files", "namespace"], unbuilt: &[] };
-const NODE: Shape =
-    Shape { name: "`node`", keys: &["nodes", "label", "taint", "cordon", "remove", "add"], unbuilt: &[] };
+const APPLY: Shape = Shape { name: "`apply`", keys: &["files", "objects", "kustomize", "namespace", "replace"] };
+const DELETE: Shape = Shape { name: "`delete`", keys: &["workloads", "podsOf", "files", "namespace"] };
+const NODE: Shape = Shape { name: "`node`", keys: &["nodes", "label", "taint", "cordon", "remove", "add"] };
 
 pub fn read(reader: &mut Reader, scenario: &Node, vars: &Vars, scratch: &Path, cluster: &ClusterPlan) -> Vec<Step> {
     let unfolded = reader.required(scenario, "steps").map(|steps| {
@@ -50,13 +47,16 @@ pub fn read(reader: &mut Reader, scenario: &Node, vars: &Vars, scratch: &Path, c
         if reader.purpose == Purpose::Check && key.text() != Some("expect") {
             reader.refuse(key, "`check` only reads a cluster, so its scenarios have only `expect` steps");
         }
+        if reader.purpose == Purpose::Existing && matches!(key.text(), Some("node" | "gpuOperator")) {
+            reader.refuse(key, "this step changes nodes, which Landfall never does on an existing cluster");
+        }
         let action = match key.text()? {
             "apply" => apply(reader, fields, folders)?,
             "helm" => Action::Helm(helm::read(reader, fields, folders)?),
             "bundle" => bundle::read(reader, fields, folders)?,
             "gpuOperator" => Action::GpuOperator(operator::read(reader, fields, folders.home, cluster, &earlier)?),
             "controller" => Action::Controller(controller::read(reader, fields, folders.home)?),
-            "node" => node_step(reader, fields, &mut node_names)?,
+            "node" => node_step(reader, fields, cluster, &mut node_names)?,
             "delete" => delete(reader, fields, folders)?,
             "refreshDevices" => refresh_devices(reader, fields)?,
             "run" => run(reader, fields, folders)?,
@@ -69,7 +69,13 @@ pub fn read(reader: &mut Reader, scenario: &Node, vars: &Vars, scratch: &Path, c
             {
                 reader.refuse(key, "`check` only reads a cluster, and `allocates` has to run a pod");
             }
-            Action::GpuOperator(plan) if plan.policy.is_none() => policy_seekers.push(key),
+            Action::Expect(checks)
+                if reader.purpose == Purpose::Check
+                    && checks.iter().any(|check| matches!(check.rule, Rule::Undisturbed { .. })) =>
+            {
+                reader.refuse(key, "`check` sees a cluster at one moment, and `undisturbed` has to watch it");
+            }
+            Action::GpuOperator(plan) if plan.policy.is_none() && !plan.is_optional => policy_seekers.push(key),
             Action::Expect(checks)
                 if checks.iter().any(|check| matches!(check.rule, Rule::ValuesConsumed { .. }))
                     && !reader.has_problems()
@@ -120,13 +126,13 @@ fn delete(reader: &mut Reader, fields: &Node, folders: &Folders) -> Option<Actio
     Some(Action::Delete(Deletion { workloads, pods_of, manifests: manifests::read(reader, fields, folders) }))
 }
 
-fn node_step(reader: &mut Reader, fields: &Node, taken: &mut HashSet<String>) -> Option<Action> {
+fn node_step(reader: &mut Reader, fields: &Node, cluster: &ClusterPlan, taken: &mut HashSet<String>) -> Option<Action> {
     reader.map(fields, &NODE)?;
     if let Some(groups) = fields.get("add") {
         if fields.entries().len() > 1 {
             reader.refuse(fields, "`add` stands alone; change other nodes in a step of their own");
         }
-        return Some(Action::AddNodes(cluster::nodes(reader, groups, taken)));
+        return Some(Action::AddNodes(cluster::nodes(reader, groups, cluster, taken)));
     }
     needs_one_of(reader, fields, &NODE, &["label", "taint", "cordon", "remove", "add"]);
     let remove = reader.flag(fields, "remove").unwrap_or(false);
@@ -144,7 +150,7 @@ fn node_step(reader: &mut Reader, fields: &Node, taken: &mut HashSet<String>) ->
 }
 
 fn refresh_devices(reader: &mut Reader, fields: &Node) -> Option<Action> {
-    reader.map(fields, &Shape { name: "`refreshDevices`", keys: &["workloads"], unbuilt: &[] })?;
+    reader.map(fields, &Shape { name: "`refreshDevices`", keys: &["workloads"] })?;
     let workloads = reader.required(fields, "workloads")?;
     sets::workloads(reader, workloads).map(Action::RefreshDevices)
 }

@@ -9,10 +9,10 @@ use super::yaml::{Node, Value};
 
 const MAX_COMBINATIONS: usize = 10_000;
 const MAX_STEPS: usize = 10_000;
-const INCLUDE: Shape = Shape { name: "`include`", keys: &["file", "vars"], unbuilt: &[] };
-const FILES: Shape = Shape { name: "an axis of files", keys: &["files"], unbuilt: &[] };
+const INCLUDE: Shape = Shape { name: "`include`", keys: &["file", "vars"] };
+const FILES: Shape = Shape { name: "an axis of files", keys: &["files"] };
 const STEPS: Shape =
-    Shape { name: "a Steps file", keys: &["apiVersion", "kind", "name", "description", "vars", "steps"], unbuilt: &[] };
+    Shape { name: "a Steps file", keys: &["apiVersion", "kind", "name", "description", "vars", "steps"] };
 
 /// One value of each axis of a matrix.
 #[derive(Clone, Default)]

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use crate::kubernetes::labels::{CONTROL_PLANE, Labels};
 use crate::kubernetes::objects::{Kind, Objects, Resources};
 use crate::kubernetes::selector::Selector;
-use crate::plan::{Inventory, NodePlan, StandIn, Vendor};
+use crate::plan::{Foreign, HostService, Inventory, NodePlan, StandIn, Vendor};
 use crate::text::fits_glob;
 
 /// Labels whose value names a node's pool.
@@ -67,12 +67,13 @@ pub fn gpus_of(labels: &Labels, resources: &Resources) -> Option<(u32, Vendor)> 
     })
 }
 
-/// `gpu_nodes` overrides the signals.
-pub fn inventory(objects: &Objects, gpu_nodes: Option<&Selector>, stand_ins: &[StandIn]) -> Inventory {
+pub fn inventory(objects: &Objects, foreign: &Foreign, stand_ins: &[StandIn]) -> Inventory {
     let nodes = objects.nodes.iter().map(|(name, node)| {
         let labels = &node.metadata.labels;
         let found = gpus_of(labels, &node.status.allocatable);
-        let (gpus, vendor) = gpu_nodes
+        let (gpus, vendor) = foreign
+            .gpu_nodes
+            .as_ref()
             .map_or(found, |selector| selector.matches(labels).then(|| found.unwrap_or((1, Vendor::Nvidia))))
             .unwrap_or_default();
         let role = if labels.contains_key(CONTROL_PLANE) {
@@ -85,7 +86,14 @@ pub fn inventory(objects: &Objects, gpu_nodes: Option<&Selector>, stand_ins: &[S
         let pool = POOL_LABELS.iter().find_map(|key| labels.get(*key)).map(|pool| format!("pool {pool}"));
         (
             name.clone(),
-            NodePlan { name: name.clone(), group: pool.unwrap_or(role.into()), gpus, vendor, ..NodePlan::default() },
+            NodePlan {
+                name: name.clone(),
+                group: pool.unwrap_or(role.into()),
+                gpus,
+                vendor,
+                host_services: HostService::on_node(&foreign.host_services, labels, gpus),
+                ..NodePlan::default()
+            },
         )
     });
     Inventory { nodes: nodes.collect(), stand_ins: stand_ins.to_vec(), is_foreign: true, ..Inventory::default() }

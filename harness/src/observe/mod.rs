@@ -1,6 +1,9 @@
 //! A cluster as a plain value, which is all that judging sees. Only `live` talks to a cluster.
 
 mod advertisers;
+mod catalogue;
+mod conduct;
+mod departure;
 mod foreign;
 pub mod live;
 mod progress;
@@ -13,14 +16,17 @@ mod workload;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use advertisers::{Advertisement, Plugins, catalogue_resources, device_id_style};
+pub use advertisers::{Advertisement, Plugins};
+pub use catalogue::{catalogue_resources, device_id_style};
+pub use conduct::{Acting, Conduct};
+pub use departure::Departure;
 pub use foreign::{Gaps, gpu_label_keys, gpus_of, inventory as foreign_inventory, is_a_gpu_resource};
 pub use select::Unmatched;
 pub use values::{DroppedValue, PrunedField};
 pub use workload::Workload;
 
 use crate::kubernetes::objects::Objects;
-use crate::plan::Inventory;
+use crate::plan::{Inventory, Request};
 
 /// Marks the pods with which Landfall asks the cluster a question. They are not workloads.
 const PROBE_LABEL: &str = "landfall/probe";
@@ -31,8 +37,11 @@ pub struct Observation {
     pub inventory: Arc<Inventory>,
     /// In the order of their IDs.
     pub workloads: Vec<Workload>,
-    /// How the probes of `allocates` checks fared, by resource and node.
-    pub allocations: BTreeMap<(String, String), Allocation>,
+    /// How the probes of `allocates` checks fared, by request and node.
+    pub allocations: BTreeMap<(Request, String), Allocation>,
+    /// The pods that have left since the last `expect`, and the workloads at that one.
+    pub departures: Vec<Departure>,
+    pub earlier_workloads: Vec<Workload>,
     /// These two are gathered only for a `valuesConsumed` check.
     pub dropped_values: Vec<DroppedValue>,
     pub pruned_fields: Vec<PrunedField>,

@@ -52,6 +52,12 @@ impl Workload {
         self.kind == Kind::DaemonSet && keys.any(|key| key.starts_with(DEPLOY_LABELS))
     }
 
+    /// The workload that a pod with no controller is.
+    pub fn of_pod(pod: &Arc<Pod>) -> Self {
+        let node_name = pod.spec.node_name.clone().filter(|_| pod.metadata.names_its_node);
+        Self::new(Kind::Pod, &pod.metadata, PodSpec { node_name, ..pod.spec.clone() }, 1, vec![pod.clone()])
+    }
+
     fn new(kind: Kind, meta: &Meta, template: PodSpec, wanted_pods: usize, pods: Vec<Arc<Pod>>) -> Self {
         let id = Self::id_of(&meta.namespace, kind, &meta.name);
         Self { id, kind, meta: meta.clone(), template, wanted_pods, pods, refusal: None }
@@ -68,15 +74,11 @@ pub fn all_in(objects: &Objects) -> Vec<Workload> {
         owned.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
         Workload::new(controller.kind, meta, template, controller.wanted_pods(), owned)
     };
-    let of_pod = |pod: &Arc<Pod>| {
-        let node_name = pod.spec.node_name.clone().filter(|_| pod.metadata.names_its_node);
-        Workload::new(Kind::Pod, &pod.metadata, PodSpec { node_name, ..pod.spec.clone() }, 1, vec![pod.clone()])
-    };
     let is_top = |found: &&Arc<Controller>| found.kind != Kind::ReplicaSet || found.metadata.controller().is_none();
     let is_bare =
         |pod: &&Arc<Pod>| pod.metadata.controller().is_none() && !pod.metadata.labels.contains_key(PROBE_LABEL);
     let mut workloads: Vec<Workload> = objects.controllers.values().filter(is_top).map(of_controller).collect();
-    workloads.extend(objects.pods.values().filter(is_bare).map(of_pod));
+    workloads.extend(objects.pods.values().filter(is_bare).map(Workload::of_pod));
     workloads.sort_by(|a, b| a.id.cmp(&b.id));
     workloads
 }

@@ -60,6 +60,10 @@ pub struct Release {
 }
 
 impl Release {
+    pub fn newest() -> &'static str {
+        TABLES.iter().map(|(version, _)| *version).max_by_key(|version| minor(version)).unwrap_or_default()
+    }
+
     /// The one that the scenario names, or else that of the installed chart.
     pub fn choose(named: Option<&str>, of_chart: Option<&str>) -> Result<Self, String> {
         let available = joined(TABLES.iter().map(|(version, _)| version), ", ");

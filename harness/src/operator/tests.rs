@@ -35,6 +35,7 @@ fn assert_labelled(version: &str, spec: &str, before: &str, wanted: &str) {
 fn sets(version: &str, spec: &str, selector_merge: SelectorMerge, node: &str) -> Result<Value, String> {
     let table = Release::choose(Some(version), None).unwrap().table();
     let plan = OperatorPlan {
+        is_optional: false,
         version: None,
         policy: None,
         assets: None,

@@ -18,6 +18,8 @@ pub struct OperatorPlan {
     pub asset_accounts: Vec<String>,
     pub namespace: String,
     pub selector_merge: SelectorMerge,
+    /// Whether it starts only if there is a ClusterPolicy, and takes the newest table if no version is known.
+    pub is_optional: bool,
 }
 
 /// What the operator does with `daemonsets.nodeSelector` and `daemonsets.affinity`.

@@ -21,7 +21,10 @@ pub enum Rule {
     NotScheduled { workloads: WorkloadSet, nodes: NodeSet, because: Option<Reason> },
     EverythingScheduled { except: Vec<WorkloadItem> },
     SingleAdvertiser { resource: String, nodes: NodeSet, by: Option<Advertiser> },
-    Allocates { resource: String, nodes: NodeSet },
+    Allocates { request: Request, nodes: NodeSet },
+    RolledOut { workloads: WorkloadSet },
+    Undisturbed { workloads: WorkloadSet },
+    NoLikelyMistake,
     NodeLabel { nodes: NodeSet, rule: LabelRule },
     NodeCount { nodes: NodeSet, min: u32, max: Option<u32> },
     ValuesConsumed { except: Vec<String> },
@@ -36,7 +39,7 @@ impl Rule {
             | Self::Allocates { nodes, .. }
             | Self::NodeLabel { nodes, .. }
             | Self::NodeCount { nodes, .. } => Some(nodes),
-            Self::EverythingScheduled { .. } | Self::ValuesConsumed { .. } => None,
+            _ => None,
         }
     }
 
@@ -52,6 +55,9 @@ impl Rule {
             Self::EverythingScheduled { .. } => "everythingScheduled",
             Self::SingleAdvertiser { .. } => "singleAdvertiser",
             Self::Allocates { .. } => "allocates",
+            Self::RolledOut { .. } => "rolledOut",
+            Self::Undisturbed { .. } => "undisturbed",
+            Self::NoLikelyMistake => "noLikelyMistake",
             Self::NodeLabel { .. } => "nodeLabel",
             Self::NodeCount { .. } => "nodeCount",
             Self::ValuesConsumed { .. } => "valuesConsumed",
@@ -66,12 +72,29 @@ impl fmt::Display for Rule {
             Self::Scheduled { workloads, nodes, .. } | Self::NotScheduled { workloads, nodes, .. } => {
                 write!(f, ": {workloads} on {nodes}")
             }
-            Self::SingleAdvertiser { resource, nodes, .. } | Self::Allocates { resource, nodes } => {
-                write!(f, ": {resource} on {nodes}")
-            }
+            Self::SingleAdvertiser { resource, nodes, .. } => write!(f, ": {resource} on {nodes}"),
+            Self::Allocates { request, nodes } => write!(f, ": {request} on {nodes}"),
+            Self::RolledOut { workloads } | Self::Undisturbed { workloads } => write!(f, ": {workloads}"),
             Self::NodeCount { nodes, .. } => write!(f, ": {nodes}"),
             Self::NodeLabel { nodes, rule } => write!(f, ": {rule} on {nodes}"),
-            Self::EverythingScheduled { .. } | Self::ValuesConsumed { .. } => Ok(()),
+            Self::EverythingScheduled { .. } | Self::ValuesConsumed { .. } | Self::NoLikelyMistake => Ok(()),
+        }
+    }
+}
+
+/// How a probe asks for one device.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Request {
+    Resource(String),
+    /// With a ResourceClaim.
+    DeviceClass(String),
+}
+
+impl fmt::Display for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Resource(name) => f.write_str(name),
+            Self::DeviceClass(name) => write!(f, "a device of the class {name}"),
         }
     }
 }

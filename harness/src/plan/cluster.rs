@@ -1,10 +1,11 @@
 //! The cluster that a case asks for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::WorkloadSet;
+use super::{Profile, StandIn};
 use crate::kubernetes::labels::Labels;
 use crate::kubernetes::quantity::Quantity;
 use crate::kubernetes::taint::Taint;
@@ -15,6 +16,7 @@ pub struct ClusterPlan {
     pub kubernetes: Option<String>,
     pub nodes: Vec<NodePlan>,
     pub api_server: ApiServerPlan,
+    pub profile: Arc<Profile>,
 }
 
 /// What is fixed when an API server starts. Cases share a control plane only if these are equal.
@@ -47,8 +49,21 @@ pub struct NodePlan {
     pub is_cordoned: bool,
     pub gpus: u32,
     pub vendor: Vendor,
+    pub product: Option<String>,
     /// How much of each resource a service on the host advertises.
     pub host_services: BTreeMap<String, u32>,
+}
+
+impl NodePlan {
+    /// Replaces the placeholders that profiles and the catalogue use in labels.
+    pub fn fill(&self, text: &str) -> String {
+        if !text.contains('{') {
+            return text.into();
+        }
+        let product = self.product.as_deref().unwrap_or("Fake-GPU");
+        let text = text.replace("{group}", &self.group).replace("{gpus}", &self.gpus.to_string());
+        text.replace("{vendor}", self.vendor.name()).replace("{product}", product)
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -72,22 +87,6 @@ impl Vendor {
     }
 }
 
-/// Says what some pods would do if their containers really ran.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct StandIn {
-    pub target: StandInTarget,
-    pub advertises: Vec<String>,
-    /// `file:line`.
-    pub location: String,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub enum StandInTarget {
-    Workloads(WorkloadSet),
-    /// A glob on a container's image.
-    Image(String),
-}
-
 /// What a case says about its cluster that no API object shows.
 #[derive(Debug, Clone, Default)]
 pub struct Inventory {
@@ -96,6 +95,8 @@ pub struct Inventory {
     pub stand_ins: Vec<StandIn>,
     /// Whether somebody else made the cluster, so that its nodes' hardware is only inferred.
     pub is_foreign: bool,
+    /// The IDs of the workloads that the case did not apply: the provider's, or those of an existing cluster.
+    pub provided: BTreeSet<String>,
     /// The images that run as they are, with no stand-in.
     pub real_images: Vec<String>,
 }

@@ -4,19 +4,23 @@ mod actors;
 mod check;
 mod cluster;
 mod helm;
+mod profile;
 mod reason;
 mod sets;
+mod stand_in;
 mod step;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 pub use actors::{ControllerPlan, OperatorPlan, Program, SelectorMerge};
-pub use check::{Advertiser, Check, LabelRule, Rule};
-pub use cluster::{ApiServerPlan, ClusterPlan, Inventory, NodePlan, StandIn, StandInTarget, Vendor};
+pub use check::{Advertiser, Check, LabelRule, Request, Rule};
+pub use cluster::{ApiServerPlan, ClusterPlan, Inventory, NodePlan, Vendor};
 pub use helm::{Assignment, Chart, HelmPlan, Values, ValuesSource};
+pub use profile::{Audience, Foreign, HostService, NodeFact, Profile};
 pub use reason::Reason;
 pub use sets::{NodeItem, NodeSet, Set, WorkloadItem, WorkloadName, WorkloadSet};
+pub use stand_in::{Behaviour, StandIn, StandInTarget};
 pub use step::{Action, Deletion, LabelEdit, Manifests, NodeEdit, Replacements, Step, TaintEdit};
 
 /// One variant of one scenario: the unit that runs on a clean cluster and gets a verdict.
@@ -53,6 +57,18 @@ impl Case {
     /// Whether a script may want Helm on its `PATH`.
     pub fn mentions_helm(&self) -> bool {
         self.steps.iter().any(|step| matches!(&step.action, Action::Run { script, .. } if script.contains("helm")))
+    }
+
+    pub fn checks(&self) -> impl Iterator<Item = &Check> {
+        self.expects().flatten()
+    }
+
+    /// The checks of each `expect` step.
+    pub fn expects(&self) -> impl Iterator<Item = &[Check]> {
+        self.steps.iter().filter_map(|step| match &step.action {
+            Action::Expect(checks) => Some(checks.as_slice()),
+            _ => None,
+        })
     }
 
     /// The cluster's nodes, and those that steps add.

@@ -27,7 +27,7 @@ macro_rules! reasons {
 
 reasons! {
     UntoleratedTaint, SelectorMismatch, AffinityMismatch, AdmissionRefused, Unschedulable, NotReady,
-    NoPodsWanted, UnexpectedPod, Eligible, OtherReason,
+    NoPodsWanted, UnexpectedPod, Eligible, OtherReason, RolloutStalled, Disrupted, Mismatch,
     NoAdvertiser, MultipleAdvertisers, WrongAdvertiser, UnknownAdvertiser, AllocationFailed,
     LabelMissing, LabelDiffers, LabelPresent, DroppedValue, PrunedField, WrongNodeCount, UnreadableSnapshot,
     EmptyNodeSet, NoSuchWorkload, ApplyRejected, ScriptFailed, NotReproduced,

@@ -107,10 +107,20 @@ impl FromStr for LabelEdit {
 }
 
 /// `key=value:Effect`, or `key-` or `key:Effect-` to remove it.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum TaintEdit {
     Add(Taint),
     Remove { key: String, effect: Option<Effect> },
+}
+
+impl TaintEdit {
+    /// Whether the node's taint has to go for it.
+    pub fn displaces(&self, taint: &Taint) -> bool {
+        match self {
+            Self::Add(new) => new.replaces(taint),
+            Self::Remove { key, effect } => taint.key == *key && effect.is_none_or(|effect| effect == taint.effect),
+        }
+    }
 }
 
 impl FromStr for TaintEdit {

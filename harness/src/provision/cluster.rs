@@ -3,15 +3,19 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use super::existing::Existing;
 use super::kind::Kind;
 use super::local::{self, Local};
 use super::reset::Baseline;
 use super::{Backend, Order, api_server, nodes};
 use crate::fault::{Context, Fault, Result};
-use crate::observe::Observation;
 use crate::observe::live::Mirror;
+use crate::observe::{Observation, Workload};
 use crate::plan::{ApiServerPlan, Case, Inventory, NodePlan};
 use crate::tools::Tools;
+
+/// Pods may take their grace period to go, and a namespace waits for them.
+const REMOVAL_LIMIT: std::time::Duration = std::time::Duration::from_secs(120);
 
 /// It stops when it is dropped.
 pub struct Cluster {
@@ -21,7 +25,7 @@ pub struct Cluster {
     pub kubernetes: String,
     api_server: ApiServerPlan,
     access: Access,
-    baseline: Baseline,
+    baseline: Option<Baseline>,
     is_used: bool,
     host: Host,
 }
@@ -29,6 +33,7 @@ pub struct Cluster {
 enum Host {
     Local(Local),
     Kind(Kind),
+    Existing(Existing),
 }
 
 /// The ways into a control plane that has just started.
@@ -38,7 +43,8 @@ pub struct Access {
     pub kubeconfig: String,
     /// The parts of the kubeconfig that must not reach a report.
     pub secrets: Vec<String>,
-    pub store: super::store::Store,
+    /// None for a cluster that is not Landfall's.
+    pub store: Option<super::store::Store>,
 }
 
 impl Cluster {
@@ -56,8 +62,13 @@ impl Cluster {
                     Kind::start(tools, &api_server, order.node_image.as_deref(), machines).await?;
                 (Host::Kind(kind), access, mirror)
             }
+            Backend::Existing => {
+                let (existing, access, mirror) = Existing::connect(&order.address).await?;
+                (Host::Existing(existing), access, mirror)
+            }
         };
-        let baseline = Baseline::take(access.store.clone()).await?;
+        let baseline =
+            futures::future::OptionFuture::from(access.store.clone().map(Baseline::take)).await.transpose()?;
         let version: serde_json::Value = mirror.api.get("/version").await?;
         let minor = version["gitVersion"].as_str().unwrap_or_default().trim_start_matches('v').split('.').take(2);
         let kubernetes = crate::text::joined(minor, ".");
@@ -67,6 +78,7 @@ impl Cluster {
     pub fn can_serve(&self, case: &Case, tools: &Tools) -> bool {
         let has_room = match &self.host {
             Host::Local(_) => tools.path("kube-apiserver") == self.tools.path("kube-apiserver"),
+            Host::Existing(_) => true,
             // Nothing shows what a real container has done to its node.
             Host::Kind(kind) => {
                 kind.machines() >= case.all_nodes().count() && self.mirror.inventory().real_images.is_empty()
@@ -82,12 +94,36 @@ impl Cluster {
         }
         match &mut self.host {
             Host::Local(local) => local.plane.mark_logs(),
+            Host::Existing(_) => {}
             Host::Kind(kind) => {
                 let late = |_| Fault::new("its nodes' containers did not stop");
                 tokio::time::timeout(super::reset::LIMIT * 2, kind.park_all()).await.map_err(late)??;
             }
         }
-        self.baseline.restore(&self.mirror).await
+        let Some(baseline) = &mut self.baseline else { return Ok(()) };
+        baseline.restore(&self.mirror).await
+    }
+
+    /// Removes what a case made on an existing cluster. Any other is reset only if it is used again.
+    pub async fn end_case(&self, case: &Case) -> Result<()> {
+        let Some(existing) = self.existing() else { return Ok(()) };
+        existing.end_case(&self.mirror, case.timeout.max(REMOVAL_LIMIT)).await
+    }
+
+    pub fn existing(&self) -> Option<&Existing> {
+        match &self.host {
+            Host::Existing(existing) => Some(existing),
+            _ => None,
+        }
+    }
+
+    /// Adds to an observation what only the backend knows.
+    pub fn complete(&self, observation: &mut Observation) {
+        self.existing().inspect(|existing| existing.complete(observation));
+    }
+
+    pub fn writes(&self) -> Option<usize> {
+        self.existing().map(Existing::writes)
     }
 
     /// Gives a clean cluster what the case asks for.
@@ -99,8 +135,18 @@ impl Cluster {
         std::fs::create_dir(&folder).context(format_args!("creating {}", folder.display()))?;
         std::fs::write(self.kubeconfig(), &self.access.kubeconfig).context("writing the kubeconfig")?;
         let (stand_ins, real_images) = (case.stand_ins.clone(), case.real_images.clone());
-        self.mirror
-            .edit_inventory(|inventory| *inventory = Inventory { stand_ins, real_images, ..Inventory::default() });
+        let provided = case.cluster.profile.objects.iter().filter_map(|own| {
+            Some(Workload::id_of(own.namespace().unwrap_or("default"), own.workload_kind()?, own.name()))
+        });
+        let provided = provided.collect();
+        self.mirror.edit_inventory(|inventory| {
+            *inventory = Inventory { stand_ins, real_images, provided, ..Inventory::default() }
+        });
+        self.mirror.take_departures();
+        if let Some(existing) = self.existing() {
+            existing.begin_case();
+            return Ok(());
+        }
         api_server::furnish(&self.mirror.api, &self.api_server).await?;
         self.add_nodes(&case.cluster.nodes).await
     }
@@ -114,6 +160,7 @@ impl Cluster {
                     .await?
             }
             Host::Kind(kind) => kind.add_nodes(&self.mirror, plans).await?,
+            Host::Existing(_) => return Err(Fault::new("an existing cluster has its own nodes")),
         }
         nodes::until_known(&self.mirror).await
     }
@@ -121,8 +168,8 @@ impl Cluster {
     /// Has the fake plugin in a pod send its list of devices again.
     pub async fn refresh_devices(&self, node: &str, pod_uid: &str) -> Result<()> {
         match &self.host {
-            Host::Local(_) => Err(Fault::new("the local backend has no device plugins")),
             Host::Kind(kind) => kind.refresh_devices(node, pod_uid).await,
+            _ => Err(Fault::new("only the kind backend has fake device plugins")),
         }
     }
 
@@ -141,7 +188,10 @@ impl Cluster {
 
     /// The revision of every object, but for the events and leases that never stop changing.
     pub async fn revisions(&self) -> Result<std::collections::BTreeMap<String, String>> {
-        let entries = self.access.store.entries(false).await?.into_iter();
+        let Some(store) = &self.access.store else {
+            return Ok([("the number of writes".into(), format!("{:?}", self.writes()))].into());
+        };
+        let entries = store.entries(false).await?.into_iter();
         let is_steady =
             |key: &str| !["events/", "leases/", "masterleases/"].iter().any(|prefix| key.starts_with(prefix));
         Ok(entries.filter(|(key, _)| is_steady(key)).map(|(key, entry)| (key, entry.mod_revision)).collect())
@@ -166,6 +216,7 @@ impl Cluster {
         match &self.host {
             Host::Local(local) => local.plane.logs(),
             Host::Kind(kind) => kind.logs().await,
+            Host::Existing(_) => vec![],
         }
     }
 
@@ -173,7 +224,7 @@ impl Cluster {
     pub fn breakage(&self) -> Option<Fault> {
         match &self.host {
             Host::Local(local) => local.plane.breakage(),
-            Host::Kind(_) => None,
+            _ => None,
         }
     }
 
@@ -182,6 +233,7 @@ impl Cluster {
         match self.host {
             Host::Local(local) => local.plane.keep()?,
             Host::Kind(kind) => kind.keep()?,
+            Host::Existing(_) => return Err(Fault::new("an existing cluster is not Landfall's to keep")),
         }
         Ok(self.access.folder)
     }
@@ -191,13 +243,14 @@ impl Cluster {
         match &self.host {
             Host::Local(_) => local::unfinished(observation),
             Host::Kind(_) => super::kind::unfinished(observation),
+            Host::Existing(_) => None,
         }
     }
 
     /// Checks a settled observation against the kubelets, and adds what they show.
     pub async fn confirm(&self, observation: &mut Observation) -> Result<Option<String>> {
         match &self.host {
-            Host::Local(_) => Ok(None),
+            Host::Local(_) | Host::Existing(_) => Ok(None),
             Host::Kind(kind) => kind.confirm(&self.mirror.api, observation).await,
         }
     }

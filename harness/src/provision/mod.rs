@@ -1,7 +1,10 @@
 //! Backends: each gives a case a clean cluster with the nodes that it asks for.
 
 mod api_server;
+mod chores;
 mod cluster;
+mod effects;
+mod existing;
 mod kind;
 mod local;
 mod nodes;
@@ -9,8 +12,10 @@ mod reset;
 mod store;
 
 pub use cluster::Cluster;
+pub use existing::Address;
 pub use kind::{Docker, WORKSPACE_LABEL, diagnose_docker, remove_abandoned_containers};
 
+use crate::load::Purpose;
 use crate::plan::Case;
 use crate::tools::ToolSource;
 
@@ -21,6 +26,8 @@ pub enum Backend {
     Local,
     /// A kind cluster in Docker, with real kubelets that hand out fake GPUs
     Kind,
+    /// The cluster that --context names, with its own nodes and real pods
+    Existing,
 }
 
 /// How to make clusters.
@@ -31,12 +38,14 @@ pub struct Order {
     pub node_image: Option<String>,
     /// How many nodes a cluster that can't grow should have room for.
     pub most_nodes: usize,
+    /// For the existing backend.
+    pub address: Address,
 }
 
 impl Order {
     /// One whose clusters can serve all of `cases` in turn.
     pub fn new<'a>(backend: Backend, node_image: Option<String>, cases: impl IntoIterator<Item = &'a Case>) -> Self {
-        let order = Self { backend, node_image, most_nodes: 0 };
+        let order = Self { backend, node_image, ..Self::default() };
         let runnable = cases.into_iter().filter(|case| order.reason_to_skip(case).is_none());
         Self { most_nodes: runnable.map(|case| case.all_nodes().count()).max().unwrap_or(0), ..order }
     }
@@ -55,6 +64,7 @@ impl Order {
             Backend::Kind => version
                 .map(|minor| format!("Kubernetes {minor} on kind needs --node-image"))
                 .or_else(|| kind::reason_to_skip(case)),
+            Backend::Existing => existing::reason_to_skip(case),
         }
     }
 }
@@ -64,7 +74,12 @@ impl Backend {
         match self {
             Self::Local => "local",
             Self::Kind => "kind",
+            Self::Existing => "existing",
         }
+    }
+
+    pub fn purpose(self) -> Purpose {
+        if self == Self::Existing { Purpose::Existing } else { Purpose::Run }
     }
 
     /// What is not real on this backend.
@@ -72,6 +87,7 @@ impl Backend {
         match self {
             Self::Local => &["kubelets"],
             Self::Kind => &["hardware", "containers"],
+            Self::Existing => &[],
         }
     }
 
@@ -79,6 +95,7 @@ impl Backend {
         match self {
             Self::Local => &["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"],
             Self::Kind => &["kind", "kubectl"],
+            Self::Existing => &["kubectl"],
         }
     }
 
@@ -87,6 +104,7 @@ impl Backend {
         match self {
             Self::Local => tools.bin_dir.is_some(),
             Self::Kind => node_image.is_some(),
+            Self::Existing => true,
         }
     }
 }

@@ -15,7 +15,18 @@ pub fn account(result: &CaseResult) -> String {
     let mut parts: Vec<String> = result.message.iter().cloned().collect();
     parts.extend(result.log.iter().map(|log| indented(log.trim_end(), "| ")));
     parts.extend(result.failures.iter().map(failure));
-    parts.extend(table::render(&result.picture));
+    parts.extend(
+        result.failures.iter().any(Failure::is_about_placement).then(|| table::render(&result.picture)).flatten(),
+    );
+    printable(&parts.join("\n\n"))
+}
+
+/// The causes with no word of the checks that found them, and where everything landed.
+pub fn overview(result: &CaseResult) -> String {
+    let causes = result.failures.iter().map(|own| explained(&own.findings).trim_start().to_owned());
+    let logs = result.log.iter().map(|log| indented(log.trim_end(), "| "));
+    let parts: Vec<String> =
+        result.message.iter().cloned().chain(logs).chain(causes).chain(table::render(&result.picture)).collect();
     printable(&parts.join("\n\n"))
 }
 
@@ -41,7 +52,16 @@ fn failure(failure: &Failure) -> String {
     if let Some(name) = &failure.name {
         let _ = write!(text, "  ({name})");
     }
-    let causes = causes(&failure.findings);
+    text += &explained(&failure.findings);
+    if let Some(remediation) = &failure.remediation {
+        let _ = write!(text, "\nRemediation: {}", remediation.trim_end());
+    }
+    text
+}
+
+/// Each cause and its fix, on lines that each begin with a line break.
+fn explained(findings: &[Finding]) -> String {
+    let (mut text, causes) = (String::new(), causes(findings));
     for (index, (line, finding)) in causes.iter().enumerate().take(MAX_CAUSES) {
         let _ = write!(text, "\n{}: {line}", finding.reason);
         // A fix that the next cause shares is said once, after both.
@@ -52,9 +72,6 @@ fn failure(failure: &Failure) -> String {
     }
     if causes.len() > MAX_CAUSES {
         let _ = write!(text, "\n… and {} more in report.json", causes.len() - MAX_CAUSES);
-    }
-    if let Some(remediation) = &failure.remediation {
-        let _ = write!(text, "\nRemediation: {}", remediation.trim_end());
     }
     text
 }

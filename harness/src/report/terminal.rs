@@ -6,7 +6,7 @@ use std::time::Duration;
 use anstyle::{AnsiColor, Style};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::account::{account, causes, indented};
+use super::account::{account, causes, indented, overview};
 use crate::load::Problem;
 use crate::provision::Backend;
 use crate::run::{CaseResult, Event, Outcome};
@@ -34,19 +34,29 @@ pub fn complain_of(error: impl std::fmt::Display) {
 pub struct Terminal {
     /// The archive that is being downloaded.
     download: Option<(String, ProgressBar)>,
-    /// Shows what a reproduced bug looks like, in full.
-    pub is_verbose: bool,
+    detail: Detail,
+}
+
+/// What is explained in full.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Detail {
+    #[default]
+    Failures,
+    /// Bugs that were reproduced, too.
+    Reproductions,
+    /// Where everything landed, whatever the outcome, and no line of a scenario that the user has not seen.
+    Placements,
 }
 
 impl Terminal {
-    pub fn new(is_verbose: bool) -> Self {
-        Self { download: None, is_verbose }
+    pub fn new(detail: Detail) -> Self {
+        Self { download: None, detail }
     }
 
     pub fn show(&mut self, event: &Event) {
         match event {
             Event::Tools(progress) => self.download(progress),
-            Event::ClusterStarting(Backend::Local) => {}
+            Event::ClusterStarting(Backend::Local | Backend::Existing) => {}
             Event::ClusterStarting(Backend::Kind) => say(format_args!("{DIM}Starting a kind cluster{DIM:#}")),
             Event::ClusterStarted { took } => say(format_args!("{DIM}Started a cluster in {}{DIM:#}", seconds(*took))),
             Event::ClusterDiscarded { reason } => {
@@ -89,7 +99,8 @@ impl Terminal {
         };
         let (style, title) = (colour.on_default().bold(), printable(&result.title()));
         let place = result.kubernetes.as_ref().map(|version| {
-            let simulated = joined(&result.simulated, " and ");
+            let simulated =
+                if result.simulated.is_empty() { "nothing".into() } else { joined(&result.simulated, " and ") };
             format!(
                 "  {DIM}{}  ({}, Kubernetes {version}, simulated {simulated}){DIM:#}",
                 seconds(result.took),
@@ -107,8 +118,9 @@ impl Terminal {
                 .map(|more| format!("… and {} more in report.json", more + 1)),
         );
         let details = match result.outcome {
+            _ if self.detail == Detail::Placements => Some(format!("{}\n\n", overview(result))),
             Outcome::Passed if !result.reproduced => None,
-            Outcome::Passed if !self.is_verbose => Some(reproduced(result)),
+            Outcome::Passed if self.detail == Detail::Failures => Some(reproduced(result)),
             Outcome::Skipped => Some(account(result)),
             _ => Some(format!("{}\n\n", account(result))),
         };

@@ -7,21 +7,16 @@ use crate::fault::Fault;
 use crate::inspect::{Extent, Reading, Source, Unreadable};
 use crate::judge;
 use crate::kubernetes::objects::Kind;
-use crate::kubernetes::selector::Selector;
 use crate::load::Problem;
 use crate::observe::Observation;
-use crate::plan::{Action, Case, Check};
+use crate::plan::{Case, Foreign};
 use crate::steps::Record;
 
 const PAUSE: Duration = Duration::from_secs(1);
 
 /// A cluster that can't be read gives each case an error.
-pub async fn check(
-    cases: &[Case],
-    source: &Source,
-    gpu_nodes: Option<&Selector>,
-) -> Result<Vec<CaseResult>, Vec<Problem>> {
-    let needs_workloads = cases.iter().flat_map(expects).flatten().any(|check| check.rule.needs_workloads());
+pub async fn check(cases: &[Case], source: &Source, foreign: &Foreign) -> Result<Vec<CaseResult>, Vec<Problem>> {
+    let needs_workloads = cases.iter().flat_map(Case::checks).any(|check| check.rule.needs_workloads());
     let extent = if needs_workloads { Extent::Workloads } else { Extent::Nodes };
     let read = async || match source.read(extent).await {
         Err(Unreadable::BadInput(problems)) => Err(problems),
@@ -33,7 +28,7 @@ pub async fn check(
         let started = Instant::now();
         let observed = loop {
             let observation =
-                reading.as_ref().map(|reading| reading.observe(gpu_nodes, &case.stand_ins)).map_err(Fault::clone);
+                reading.as_ref().map(|reading| reading.observe(foreign, &case.stand_ins)).map_err(Fault::clone);
             match observation.as_ref().ok().and_then(|observation| unseen(observation, case)) {
                 None => break observation,
                 Some(id) if matches!(source, Source::Files(_)) || started.elapsed() >= case.timeout => {
@@ -47,7 +42,8 @@ pub async fn check(
         };
         let mut record = Record::default();
         let fault = observed.map(|observation| record.observation = observation).err();
-        record.failures = expects(case)
+        record.failures = case
+            .expects()
             .map(|checks| judge::failures(&record.observation, checks))
             .find(|failures| !failures.is_empty())
             .unwrap_or_default();
@@ -57,19 +53,12 @@ pub async fn check(
     Ok(results)
 }
 
-fn expects(case: &Case) -> impl Iterator<Item = &[Check]> {
-    case.steps.iter().filter_map(|step| match &step.action {
-        Action::Expect(checks) => Some(checks.as_slice()),
-        _ => None,
-    })
-}
-
 /// A workload that a check is about, and whose pods may still be those of an older version.
 fn unseen(observation: &Observation, case: &Case) -> Option<String> {
     let mut judged = observation
         .workloads
         .iter()
-        .filter(|workload| expects(case).flatten().any(|check| judge::is_judged(observation, &check.rule, workload)));
+        .filter(|workload| case.checks().any(|check| judge::is_judged(observation, &check.rule, workload)));
     let is_unseen = |uid: &str| {
         observation
             .objects

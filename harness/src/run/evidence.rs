@@ -21,7 +21,6 @@ const REDACTED: &str = "[redacted]";
 
 pub async fn attach_and_redact(result: &mut CaseResult, cluster: &Cluster, record: Record) {
     let mut secrets = record.secrets;
-    let api = &cluster.mirror.api;
     if result.outcome == Outcome::Passed
         && result.failures.is_empty()
         && result.warnings.is_empty()
@@ -29,7 +28,7 @@ pub async fn attach_and_redact(result: &mut CaseResult, cluster: &Cluster, recor
     {
         return;
     }
-    let (stored, evidence) = tokio::join!(items(api, "/api/v1/secrets"), async {
+    let (stored, evidence) = tokio::join!(stored_secrets(cluster), async {
         if result.outcome == Outcome::Passed { vec![] } else { gather(cluster).await }
     });
     // A controller's log is kept whatever the outcome.
@@ -37,6 +36,10 @@ pub async fn attach_and_redact(result: &mut CaseResult, cluster: &Cluster, recor
         record.logs.iter().map(|(name, path)| (format!("{name}.log"), crate::workspace::tail(path, 0, MAX_LOG_BYTES)));
     result.evidence = evidence.into_iter().chain(logs).collect();
     secrets.extend(stored.iter().flat_map(secret_values).chain(cluster.credentials()));
+    redact(result, secrets);
+}
+
+pub fn redact(result: &mut CaseResult, secrets: Vec<String>) {
     let redactor = Redactor::new(secrets);
     let findings =
         result.failures.iter_mut().flat_map(|failure| &mut failure.findings).map(|finding| &mut finding.cause);
@@ -49,17 +52,32 @@ pub async fn attach_and_redact(result: &mut CaseResult, cluster: &Cluster, recor
         .for_each(|text| redactor.redact(text));
 }
 
+/// Of an existing cluster's Secrets, only those that the case made are read.
+async fn stored_secrets(cluster: &Cluster) -> Vec<Value> {
+    let api = &cluster.mirror.api;
+    let Some(existing) = cluster.existing() else { return items(api, "/api/v1/secrets").await };
+    let paths = existing.made().into_iter().filter(|path| path.contains("/secrets/"));
+    futures::future::join_all(paths.map(async |path| api.get(&path).await.unwrap_or_default())).await
+}
+
+/// Of an existing cluster, only what the case made is kept.
 async fn gather(cluster: &Cluster) -> Vec<(String, String)> {
     let api = &cluster.mirror.api;
+    let is_own = |meta: Option<&Value>| {
+        let meta = meta.and_then(|meta| serde::Deserialize::deserialize(meta).ok());
+        cluster.existing().is_none_or(|existing| meta.is_some_and(|meta| existing.owns(&meta)))
+    };
     let of_kind = async |kind: Kind| {
         let mut objects = items(api, &kind.collection("")).await;
+        objects.retain(|object| is_own(object.get("metadata")));
         for object in &mut objects {
             (object["apiVersion"], object["kind"]) = (kind.api_version().into(), kind.name().into());
         }
         objects
     };
-    let (objects, events) =
+    let (objects, mut events) =
         tokio::join!(futures::future::join_all(Kind::all().map(of_kind)), items(api, "/api/v1/events"));
+    events.retain(|event| is_own(event.get("involvedObject")));
     let list = |items: Vec<Value>| {
         let mut list = json!({"apiVersion": "v1", "kind": "List", "items": items});
         scrub(&mut list);

@@ -45,7 +45,6 @@ pub struct CaseResult {
     /// The nodes with a bound pod, by workload.
     pub placements: BTreeMap<String, Vec<String>>,
     pub nodes: BTreeMap<String, NodeState>,
-    /// Empty unless something failed.
     pub picture: Picture,
     /// Files to keep, by name.
     pub evidence: Vec<(String, String)>,
@@ -62,6 +61,12 @@ pub struct NodeState {
 impl CaseResult {
     pub fn title(&self) -> String {
         plan::title(&self.scenario, self.variant.as_deref())
+    }
+
+    /// Voids the verdict, and keeps what was found.
+    pub fn add_fault(&mut self, fault: Fault) {
+        self.message = Some(crate::text::joined(self.message.iter().chain([&fault.message]), "; also, "));
+        (self.outcome, self.log) = (Outcome::Error, self.log.take().or(fault.log));
     }
 
     pub fn skipped(case: &Case, backend: &'static str, reason: &str) -> Self {
@@ -107,9 +112,7 @@ impl CaseResult {
             return Self { outcome: Outcome::Error, message: Some(message), log, ..result };
         }
         result.failures = record.failures.clone();
-        if result.failures.iter().any(|failure| failure.is_about_placement()) {
-            result.picture = Picture::of(observation, &result.failures);
-        }
+        result.picture = Picture::of(observation, &result.failures);
         if !case.reproduces.is_empty() {
             let complaints = judge::unreproduced(&case.reproduces, &result.failures, observation);
             result.reproduced = complaints.is_empty();
@@ -135,8 +138,8 @@ fn node_states(observation: &Observation) -> BTreeMap<String, NodeState> {
     let states =
         observation.plugins().into_iter().zip(observation.objects.nodes.values()).map(|((name, plugins), node)| {
             let mut advertisers: BTreeMap<String, Vec<String>> = BTreeMap::new();
-            for offer in plugins.advertisements {
-                advertisers.entry(offer.resource).or_default().push(offer.by);
+            for offer in plugins.all() {
+                advertisers.entry(offer.resource.clone()).or_default().push(offer.by.clone());
             }
             let taints = node.spec.taints.iter().map(ToString::to_string).collect();
             (name.into(), NodeState { labels: node.metadata.labels.clone(), taints, advertisers })

@@ -8,13 +8,15 @@ use tokio_util::sync::CancellationToken;
 use super::{CaseResult, Event, Outcome, Settings, evidence};
 use crate::fault::{Fault, Result};
 use crate::plan::Case;
-use crate::provision::Cluster;
+use crate::provision::{Backend, Cluster};
 use crate::steps::{Record, Stage};
 use crate::tools::Tools;
 
 /// Long enough to pull a node image. Each backend has shorter limits of its own.
 const START_LIMIT: Duration = Duration::from_secs(1800);
 const FURNISH_LIMIT: Duration = Duration::from_secs(120);
+/// An idle control plane costs little but its memory.
+const MOST_PARKED: usize = 3;
 const PULSE: Duration = Duration::from_millis(100);
 
 pub struct Worker {
@@ -22,6 +24,8 @@ pub struct Worker {
     /// A download that failed is not tried again for each case.
     tools: HashMap<(Vec<&'static str>, String), Result<Tools>>,
     cluster: Option<Cluster>,
+    /// Clusters with other settings, which a later case may want. The last used is last.
+    parked: Vec<Cluster>,
     /// Why the latest clusters did not start.
     false_starts: Vec<Fault>,
     /// The case that last ran on the cluster, and whether it left it fit for another.
@@ -30,7 +34,7 @@ pub struct Worker {
 
 impl Worker {
     pub fn new(settings: Settings) -> Self {
-        Self { settings, tools: HashMap::new(), cluster: None, false_starts: vec![], last: None }
+        Self { settings, tools: HashMap::new(), cluster: None, parked: vec![], false_starts: vec![], last: None }
     }
 
     pub async fn run(&mut self, case: &Case, interrupt: &CancellationToken, emit: &dyn Fn(Event)) -> CaseResult {
@@ -65,6 +69,10 @@ impl Worker {
         if let Some(cluster) = &self.cluster {
             result.kubernetes = Some(cluster.kubernetes.clone());
             evidence::attach_and_redact(&mut result, cluster, record).await;
+            if let Err(fault) = cluster.end_case(case).await {
+                result.add_fault(fault);
+                evidence::redact(&mut result, cluster.credentials());
+            }
         }
         result
     }
@@ -81,10 +89,12 @@ impl Worker {
         let tools = self.tools(case, emit).await?;
         *started = Instant::now();
         let is_fit = self.last.take().is_some_and(|(_, is_fit)| is_fit);
-        let mut reused = self
-            .cluster
-            .take()
-            .filter(|cluster| is_fit && cluster.breakage().is_none() && cluster.can_serve(case, &tools));
+        self.parked.extend(self.cluster.take().filter(|_| is_fit));
+        self.parked.retain(|cluster| cluster.breakage().is_none());
+        let mut reused =
+            self.parked.iter().rposition(|own| own.can_serve(case, &tools)).map(|index| self.parked.remove(index));
+        let room = if self.settings.order.backend == Backend::Local { MOST_PARKED } else { 0 };
+        self.parked.drain(..self.parked.len().saturating_sub(room));
         if let Some(cluster) = &mut reused
             && let Err(fault) = cluster.reset().await
         {
@@ -120,7 +130,9 @@ impl Worker {
         let cluster = cluster.unwrap_or_else(|_| Err(Fault::new("the cluster did not start within half an hour")));
         let cluster = cluster.inspect_err(|fault| self.false_starts.push(fault.clone()))?;
         self.false_starts.clear();
-        emit(Event::ClusterStarted { took: started.elapsed() });
+        if cluster.existing().is_none() {
+            emit(Event::ClusterStarted { took: started.elapsed() });
+        }
         Ok(cluster)
     }
 

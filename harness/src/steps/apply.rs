@@ -162,10 +162,18 @@ impl Stage<'_> {
 
     pub(super) async fn ensure_namespace(&self, name: &str) -> Result<Option<Finding>> {
         match self.cluster.mirror.api.create("/api/v1/namespaces", &json!({"metadata": {"name": name}})).await {
-            Err(error) if !error.is_conflict() => match error.refusal() {
-                Some(refusal) => Ok(Some(Finding::new(Reason::ApplyRejected, format!("namespace/{name}: {refusal}")))),
-                None => Err(error.into()),
-            },
+            // An account that may not create namespaces may still use one.
+            Err(error)
+                if !error.is_conflict()
+                    && self.cluster.mirror.api.read(&format!("/api/v1/namespaces/{name}")).await.is_err() =>
+            {
+                match error.refusal() {
+                    Some(refusal) => {
+                        Ok(Some(Finding::new(Reason::ApplyRejected, format!("namespace/{name}: {refusal}"))))
+                    }
+                    None => Err(error.into()),
+                }
+            }
             _ => self.until_usable(name).await.map(|()| None),
         }
     }

@@ -1,6 +1,5 @@
 //! The `delete` step.
 
-use serde::Deserialize;
 use serde_json::json;
 
 use super::Stage;
@@ -8,14 +7,9 @@ use super::prepare::Tier;
 use crate::fault::Result;
 use crate::judge::Finding;
 use crate::kubernetes::api::if_found;
-use crate::kubernetes::objects::{Kind, Meta};
+use crate::kubernetes::objects::{Kind, Object};
 use crate::observe::{Observation, Unmatched};
 use crate::plan::{Deletion, Reason};
-
-#[derive(Deserialize)]
-struct Object {
-    metadata: Meta,
-}
 
 impl Stage<'_> {
     pub(super) async fn delete(&mut self, deletion: &Deletion) -> Result<Vec<Finding>> {

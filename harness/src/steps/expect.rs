@@ -4,11 +4,21 @@ use super::Stage;
 use crate::fault::Result;
 use crate::judge::{self, Finding};
 use crate::observe::{Observation, live};
-use crate::plan::{Action, Check, Rule};
+use crate::plan::{Check, Rule};
 
 impl Stage<'_> {
     /// Returns the findings that keep it from judging at all.
     pub(super) async fn expect(&mut self, checks: &[Check]) -> Result<Vec<Finding>> {
+        let refusals = match self.cluster.existing() {
+            Some(_) => self.expect_of_real_pods(checks).await.map(|()| vec![])?,
+            None => self.expect_of_stand_ins(checks).await?,
+        };
+        self.earlier_workloads.clone_from(&self.record.observation.workloads);
+        self.departures.clear();
+        Ok(refusals)
+    }
+
+    async fn expect_of_stand_ins(&mut self, checks: &[Check]) -> Result<Vec<Finding>> {
         let started = tokio::time::Instant::now();
         loop {
             let observation = self.settle().await?;
@@ -30,7 +40,13 @@ impl Stage<'_> {
         }
     }
 
-    async fn judge(&mut self, checks: &[Check], mut observation: Observation) -> Result<()> {
+    pub(super) async fn judge(&mut self, checks: &[Check], mut observation: Observation) -> Result<()> {
+        if self.case.checks().any(|check| matches!(check.rule, Rule::Undisturbed { .. })) {
+            self.follow_the_scheduler().await?;
+        }
+        self.departures.extend(self.cluster.mirror.take_departures());
+        (observation.departures, observation.earlier_workloads) =
+            (self.departures.clone(), self.earlier_workloads.clone());
         self.probe_allocations(checks, &mut observation).await?;
         if checks.iter().any(|check| matches!(check.rule, Rule::ValuesConsumed { .. })) {
             observation.dropped_values = self.dropped_values().await?;
@@ -38,12 +54,11 @@ impl Stage<'_> {
                 [self.pruned.values().flatten().cloned().collect(), self.fields_pruned_from_releases().await?].concat();
         }
         self.record.failures = judge::failures(&observation, checks);
-        let last_expect = self.case.steps.iter().rev().find_map(|step| match &step.action {
-            Action::Expect(checks) => Some(checks.as_slice()),
-            _ => None,
-        });
+        if checks.iter().any(|check| matches!(check.rule, Rule::NoLikelyMistake)) {
+            self.record.warnings.extend(judge::remarks(&observation, &self.record.failures));
+        }
         self.unused_stand_ins.retain(|stand_in| judge::unused_stand_in(&observation, stand_in).is_some());
-        if last_expect.is_some_and(|last| std::ptr::eq(last, checks)) {
+        if self.case.expects().last().is_some_and(|last| std::ptr::eq(last, checks)) {
             let unused =
                 self.unused_stand_ins.iter().filter_map(|stand_in| judge::unused_stand_in(&observation, stand_in));
             self.record.failures.extend(unused);
@@ -55,12 +70,12 @@ impl Stage<'_> {
     /// The probes come after the observation, so that no check sees them.
     async fn probe_allocations(&mut self, checks: &[Check], observation: &mut Observation) -> Result<()> {
         for check in checks {
-            let Rule::Allocates { resource, nodes } = &check.rule else { continue };
+            let Rule::Allocates { request, nodes } = &check.rule else { continue };
             let names: Vec<String> =
                 observation.nodes_in(nodes).iter().flatten().map(|node| node.metadata.name.clone()).collect();
-            let awaited = format!("the pods that ask for {resource}");
-            let outcomes = self.within(&awaited, live::allocations(&self.cluster.mirror, resource, &names)).await?;
-            observation.allocations.extend(names.into_iter().map(|name| (resource.clone(), name)).zip(outcomes));
+            let awaited = format!("the pods that ask for {request}");
+            let outcomes = self.within(&awaited, live::allocations(&self.cluster.mirror, request, &names)).await?;
+            observation.allocations.extend(names.into_iter().map(|name| (request.clone(), name)).zip(outcomes));
             self.is_stirred = true;
         }
         Ok(())

@@ -5,6 +5,7 @@ mod apply;
 mod controller;
 mod delete;
 mod devices;
+mod existing;
 mod expect;
 mod helm;
 mod nodes;
@@ -22,7 +23,7 @@ use crate::judge::{Failure, Finding};
 use crate::kubernetes::discovery::Discovery;
 use crate::kubernetes::manifest::{Manifest, secret_values};
 use crate::observe::live::{Settler, scheduler_node_count};
-use crate::observe::{Observation, PrunedField};
+use crate::observe::{Departure, Observation, PrunedField, Workload};
 use crate::plan::{Action, Case, Manifests, Reason, StandIn, Step};
 use crate::provision::Cluster;
 use crate::workspace::Workspace;
@@ -56,6 +57,9 @@ pub struct Stage<'a> {
     is_stirred: bool,
     /// The stand-ins that have covered no workload at any `expect` so far.
     unused_stand_ins: Vec<&'a StandIn>,
+    /// The workloads at the last `expect`, and the pods that have left since.
+    earlier_workloads: Vec<Workload>,
+    departures: Vec<Departure>,
     releases: Vec<helm::Installed>,
     /// What the API server dropped from the objects of `apply` steps, by the object's path.
     pruned: std::collections::BTreeMap<String, Vec<PrunedField>>,
@@ -73,6 +77,8 @@ impl<'a> Stage<'a> {
             discovery: Discovery::default(),
             scratch: None,
             is_stirred: false,
+            earlier_workloads: vec![],
+            departures: vec![],
             releases: vec![],
             pruned: Default::default(),
             operator: None,
@@ -92,6 +98,10 @@ impl<'a> Stage<'a> {
     }
 
     async fn steps(&mut self) -> Result<()> {
+        let provided = Manifests { objects: self.case.cluster.profile.objects.clone(), ..Manifests::default() };
+        if let Some(refusal) = self.apply(&provided).await?.first() {
+            return Err(Fault::new(format!("an object of the profile was refused: {}", refusal.message())));
+        }
         for Step { action, location } in &self.case.steps {
             let at_step = |fault: Fault| Fault { message: format!("{location}: {}", fault.message), ..fault };
             let findings = self.act(action).await.map_err(at_step)?;
@@ -149,6 +159,9 @@ impl<'a> Stage<'a> {
     }
 
     async fn settled(&self) -> Result<Observation> {
+        if self.cluster.existing().is_some() {
+            return self.settled_as_far_as_it_matters().await;
+        }
         Settler::new(&self.cluster.mirror, self.case.timeout, self).settle().await
     }
 
@@ -166,10 +179,18 @@ impl<'a> Stage<'a> {
             return;
         }
         let landed = match self.settle().await {
-            Ok(_) => self.within("the scheduler to answer", scheduler_node_count(&self.cluster.mirror)).await.map(drop),
+            Ok(_) => self.follow_the_scheduler().await,
             Err(fault) => Err(fault),
         };
         self.record.warnings.extend(landed.err().map(|fault| format!("went on to the next step, although {fault}")));
+    }
+
+    /// Returns once the scheduler, and the mirror, have seen every change to a pod so far.
+    async fn follow_the_scheduler(&self) -> Result<()> {
+        if self.cluster.existing().is_none() {
+            self.within("the scheduler to answer", scheduler_node_count(&self.cluster.mirror)).await?;
+        }
+        Ok(())
     }
 
     async fn within<T>(&self, awaited: &str, future: impl Future<Output = Result<T>>) -> Result<T> {

@@ -8,7 +8,6 @@ use crate::fault::{Fault, Result};
 use crate::judge::Finding;
 use crate::kubernetes::api::Api;
 use crate::kubernetes::objects::{Kind, Node};
-use crate::kubernetes::taint::Taint;
 use crate::plan::{NodeEdit, TaintEdit};
 
 impl Stage<'_> {
@@ -44,7 +43,7 @@ fn patch(node: &Node, edit: &NodeEdit) -> Value {
     let labels: Value = edit.labels.iter().map(|label| (&label.key, json!(label.value))).collect();
     let mut taints = node.spec.taints.clone();
     for change in &edit.taints {
-        taints.retain(|taint| !displaces(change, taint));
+        taints.retain(|taint| !change.displaces(taint));
         if let TaintEdit::Add(taint) = change {
             taints.push(taint.clone());
         }
@@ -55,20 +54,13 @@ fn patch(node: &Node, edit: &NodeEdit) -> Value {
     })
 }
 
-fn displaces(change: &TaintEdit, taint: &Taint) -> bool {
-    match change {
-        TaintEdit::Add(new) => new.replaces(taint),
-        TaintEdit::Remove { key, effect } => taint.key == *key && effect.is_none_or(|effect| effect == taint.effect),
-    }
-}
-
 /// Removing what no node has is most likely a misspelling.
 fn idle_removals(edit: &NodeEdit, nodes: &[&Node]) -> Vec<String> {
     let labels = edit.labels.iter().filter(|label| label.value.is_none());
     let labels = labels.filter(|label| nodes.iter().all(|node| !node.metadata.labels.contains_key(&label.key)));
     let taints = edit.taints.iter().filter_map(|change| match change {
         TaintEdit::Remove { key, .. }
-            if !nodes.iter().flat_map(|node| &node.spec.taints).any(|taint| displaces(change, taint)) =>
+            if !nodes.iter().flat_map(|node| &node.spec.taints).any(|taint| change.displaces(taint)) =>
         {
             Some(key)
         }

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Stage;
 use crate::fault::{Fault, Result};
 use crate::judge::Finding;
+use crate::kubernetes::api::if_found;
 use crate::kubernetes::objects::Kind;
 use crate::observe::{PrunedField, Workload};
 use crate::operator::{Operator, Release, unknown_fields};
@@ -20,6 +22,13 @@ pub struct RunningOperator {
 impl Stage<'_> {
     /// A second one takes over from the first.
     pub(super) async fn start_operator(&mut self, plan: &OperatorPlan) -> Result<Vec<Finding>> {
+        if plan.is_optional && plan.policy.is_none() {
+            let policies: Option<Value> =
+                if_found(self.cluster.mirror.api.get("/apis/nvidia.com/v1/clusterpolicies").await)?;
+            if policies.is_none_or(|list| list["items"][0].is_null()) {
+                return Ok(vec![]);
+            }
+        }
         if let Some(refusal) = self.ensure_namespace(&plan.namespace).await? {
             return Ok(vec![refusal]);
         }
@@ -74,11 +83,9 @@ impl Stage<'_> {
     }
 
     fn operator_release(&self, plan: &OperatorPlan) -> Result<Release> {
-        Release::choose(
-            plan.version.as_deref(),
-            self.releases.iter().rev().find_map(|release| release.operator_version()),
-        )
-        .map_err(Fault::new)
+        let of_chart = self.releases.iter().rev().find_map(|release| release.operator_version());
+        let newest = (plan.is_optional && of_chart.is_none()).then(Release::newest);
+        Release::choose(plan.version.as_deref().or(newest), of_chart).map_err(Fault::new)
     }
 
     async fn run_model(&mut self, plan: OperatorPlan, release: Release) -> Result<()> {

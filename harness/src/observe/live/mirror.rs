@@ -10,9 +10,10 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::fault::{Context, Fault, Result};
-use crate::kubernetes::api::Api;
-use crate::kubernetes::objects::{Kind, Meta, Objects};
-use crate::observe::Observation;
+use crate::kubernetes::api::{Api, ApiError};
+use crate::kubernetes::objects::{Kind, Object, Objects};
+use crate::kubernetes::pod::Pod;
+use crate::observe::{Departure, Observation};
 use crate::plan::Inventory;
 
 #[derive(Default)]
@@ -20,6 +21,34 @@ struct State {
     objects: Objects,
     inventory: Arc<Inventory>,
     failure: Option<Fault>,
+    departures: Vec<Departure>,
+}
+
+impl State {
+    fn take_in(&mut self, kind: Kind, json: &str, is_gone: bool) -> serde_json::Result<()> {
+        if kind == Kind::Pod {
+            let pod: Arc<Pod> = serde_json::from_str(json)?;
+            self.departures.extend(Departure::of(&self.objects, &pod, is_gone));
+            if is_gone {
+                self.objects.remove(kind, &pod.metadata);
+            } else {
+                self.objects.pods.insert(pod.metadata.uid.clone(), pod);
+            }
+        } else if is_gone {
+            self.objects.remove(kind, &serde_json::from_str::<Object>(json)?.metadata);
+        } else {
+            self.objects.insert(kind, json)?;
+        }
+        Ok(())
+    }
+
+    fn replace(&mut self, kind: Kind, listed: Objects) {
+        for (uid, pod) in self.objects.pods.iter().filter(|_| kind == Kind::Pod) {
+            let now = listed.pods.get(uid);
+            self.departures.extend(Departure::of(&self.objects, now.unwrap_or(pod), now.is_none()));
+        }
+        self.objects.replace(kind, listed);
+    }
 }
 
 #[derive(Clone)]
@@ -33,11 +62,12 @@ impl Mirror {
     pub fn start(api: Api) -> Self {
         let state = watch::Sender::new(State::default());
         let mut watches = JoinSet::new();
-        for kind in Kind::all() {
+        for kind in Kind::all_with_slices() {
             let (api, state) = (api.clone(), state.clone());
             watches.spawn(async move {
-                let Err(fault) = follow(&api, kind, &state).await;
-                state.send_modify(|state| state.failure = Some(fault));
+                if let Err(fault) = follow(&api, kind, &state).await {
+                    state.send_modify(|state| state.failure = Some(fault));
+                }
             });
         }
         Self { api, state, _watches: Arc::new(watches) }
@@ -49,6 +79,16 @@ impl Mirror {
 
     pub fn edit_inventory(&self, edit: impl FnOnce(&mut Inventory)) {
         self.state.send_modify(|state| edit(Arc::make_mut(&mut state.inventory)));
+    }
+
+    /// The pods that have left since the last call.
+    pub fn take_departures(&self) -> Vec<Departure> {
+        let mut departures = vec![];
+        self.state.send_if_modified(|state| {
+            departures = std::mem::take(&mut state.departures);
+            false
+        });
+        departures
     }
 
     /// Ends every wait on this cluster, now and later.
@@ -92,51 +132,45 @@ impl Mirror {
     /// The cluster as the API server has it now, which the copy may lag behind.
     pub async fn read_afresh(&self) -> Result<Observation> {
         let mut objects = Objects::default();
-        let lists = futures::future::try_join_all(Kind::all().map(|kind| list(&self.api, kind))).await?;
-        for (kind, (listed, _)) in Kind::all().zip(lists) {
-            objects.replace(kind, listed);
+        let lists = futures::future::try_join_all(Kind::all_with_slices().map(|kind| list(&self.api, kind))).await?;
+        for (kind, listed) in Kind::all_with_slices().zip(lists) {
+            listed.into_iter().for_each(|(listed, _)| objects.replace(kind, listed));
         }
         Ok(Observation::new(objects, self.inventory()))
     }
 }
 
-/// All objects of a kind, and the version from which to watch them.
-async fn list(api: &Api, kind: Kind) -> Result<(Objects, String)> {
+/// All objects of a kind, and the version from which to watch them. A cluster may lack slices, or hide them.
+async fn list(api: &Api, kind: Kind) -> Result<Option<(Objects, String)>> {
     let mut objects = Objects::default();
-    let version = api.list(&kind.collection(""), |item| objects.insert(kind, item)).await?;
-    Ok((objects, version))
+    match api.list(&kind.collection(""), |item| objects.insert(kind, item)).await {
+        Err(ApiError::Status { code: 403 | 404, .. }) if kind == Kind::ResourceSlice => Ok(None),
+        version => Ok(Some((objects, version?))),
+    }
 }
 
-async fn follow(api: &Api, kind: Kind, state: &watch::Sender<State>) -> Result<std::convert::Infallible> {
+async fn follow(api: &Api, kind: Kind, state: &watch::Sender<State>) -> Result<()> {
     #[derive(Deserialize)]
     struct Event<'a> {
         r#type: &'a str,
         #[serde(borrow)]
         object: &'a RawValue,
     }
-    #[derive(Deserialize)]
-    struct Deleted {
-        metadata: Meta,
-    }
     let reading = format!("reading a change of a {}", kind.name());
     // The server ends a watch when it likes, and listing again misses nothing.
-    loop {
-        let (listed, version) = list(api, kind).await?;
-        state.send_modify(|state| state.objects.replace(kind, listed));
+    while let Some((listed, version)) = list(api, kind).await? {
+        state.send_modify(|state| state.replace(kind, listed));
         let path = format!("{}?watch=true&resourceVersion={version}", kind.collection(""));
         let mut lines = std::pin::pin!(api.watch(&path).await?);
         while let Some(Ok(line)) = lines.next().await {
             let Ok(event) = serde_json::from_str::<Event>(&line) else { break };
-            let (json, mut outcome) = (event.object.get(), Ok(()));
-            match event.r#type {
-                "ADDED" | "MODIFIED" => state.send_modify(|state| outcome = state.objects.insert(kind, json)),
-                "DELETED" => {
-                    let deleted: Deleted = serde_json::from_str(json).context(&reading)?;
-                    state.send_modify(|state| state.objects.remove(kind, &deleted.metadata));
-                }
-                _ => break,
+            if !["ADDED", "MODIFIED", "DELETED"].contains(&event.r#type) {
+                break;
             }
+            let mut outcome = Ok(());
+            state.send_modify(|state| outcome = state.take_in(kind, event.object.get(), event.r#type == "DELETED"));
             outcome.context(&reading)?;
         }
     }
+    Ok(())
 }

@@ -6,13 +6,14 @@ use futures::{StreamExt, TryStreamExt};
 use serde_json::{Value, json};
 
 use super::Mirror;
-use crate::fault::Result;
-use crate::kubernetes::api::{Api, if_found};
+use crate::fault::{Fault, Result};
+use crate::kubernetes::api::{Api, collection_path, if_found};
 use crate::kubernetes::controller::Controller;
-use crate::kubernetes::objects::{Kind, Meta};
+use crate::kubernetes::objects::{Kind, Meta, Object};
 use crate::kubernetes::pod::Pod;
 use crate::observe::progress::{Assessor, State};
 use crate::observe::{Allocation, PROBE_LABEL};
+use crate::plan::Request;
 
 /// It exists on every cluster, and nobody puts workloads or quotas there.
 const NAMESPACE: &str = "kube-public";
@@ -24,14 +25,13 @@ pub struct Probe {
 
 impl Probe {
     /// Makes a pod that even the `restricted` level of Pod Security admits. The inner error is a refusal.
-    pub async fn create(mirror: &Mirror, mut spec: Value, resource: Option<&str>) -> Result<Result<Self, String>> {
-        let limits: Value = resource.into_iter().map(|name| (name, "1")).collect();
+    pub async fn create(mirror: &Mirror, mut spec: Value, resources: Value) -> Result<Result<Self, String>> {
         let security = json!({
             "runAsNonRoot": true, "runAsUser": 65534, "allowPrivilegeEscalation": false,
             "capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"},
         });
         spec["automountServiceAccountToken"] = false.into();
-        spec["containers"] = json!([{"name": "probe", "image": "landfall.invalid/probe:1", "resources": {"limits": limits}, "securityContext": security}]);
+        spec["containers"] = json!([{"name": "probe", "image": "landfall.invalid/probe:1", "resources": resources, "securityContext": security}]);
         let pod = json!({"metadata": {"generateName": "landfall-probe-", "labels": {PROBE_LABEL: ""}}, "spec": spec});
         match mirror.api.create(&Kind::Pod.collection(NAMESPACE), &pod).await {
             Ok(reply) => Ok(Ok(Self { meta: reply.json::<Pod>()?.metadata })),
@@ -45,23 +45,49 @@ impl Probe {
     }
 }
 
-/// Runs a pod that asks for one of `resource` on each of the nodes.
-pub async fn allocations(mirror: &Mirror, resource: &str, nodes: &[String]) -> Result<Vec<Allocation>> {
+/// Runs a pod that asks for one device on each of the nodes.
+pub async fn allocations(mirror: &Mirror, request: &Request, nodes: &[String]) -> Result<Vec<Allocation>> {
     futures::stream::iter(nodes)
-        .map(|node| allocation(mirror, resource, node))
+        .map(|node| allocation(mirror, request, node))
         .buffered(PROBES_AT_ONCE)
         .try_collect()
         .await
 }
 
-async fn allocation(mirror: &Mirror, resource: &str, node: &str) -> Result<Allocation> {
+async fn allocation(mirror: &Mirror, request: &Request, node: &str) -> Result<Allocation> {
+    let class = match request {
+        Request::Resource(name) => return probed(mirror, json!({"limits": {name: "1"}}), json!([]), node).await,
+        Request::DeviceClass(class) => class,
+    };
+    let path = collection_path(Kind::ResourceSlice.api_version(), "resourceclaims", NAMESPACE);
+    let requests = json!([{"name": "device", "exactly": {"deviceClassName": class}}]);
+    let claim = json!({"metadata": {"generateName": "landfall-probe-"}, "spec": {"devices": {"requests": requests}}});
+    let name = match mirror.api.create(&path, &claim).await {
+        Ok(reply) => reply.json::<Object>()?.metadata.name,
+        Err(error) if error.is_not_found() => return Err(Fault::new("`deviceClass` needs DRA, as in Kubernetes 1.34")),
+        Err(error) => return error.refusal().map(|refusal| Allocation::Failed(refusal.into())).ok_or(error.into()),
+    };
+    let claims = json!([{"name": "device", "resourceClaimName": name}]);
+    let (outcome, path) =
+        (probed(mirror, json!({"claims": [{"name": "device"}]}), claims, node).await?, format!("{path}/{name}"));
+    // The device is free again only once the claim is gone.
+    let mut left = if_found(mirror.api.delete(&path, &json!({})).await)?;
+    while left.is_some() {
+        tokio::time::sleep(Duration::from_millis(10)).await;
+        left = if_found(mirror.api.read(&path).await)?;
+    }
+    Ok(outcome)
+}
+
+async fn probed(mirror: &Mirror, resources: Value, claims: Value, node: &str) -> Result<Allocation> {
     let term = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]});
     let spec = json!({
         "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}},
         "tolerations": [{"operator": "Exists"}],
         "restartPolicy": "Never",
+        "resourceClaims": claims,
     });
-    let probe = match Probe::create(mirror, spec, Some(resource)).await? {
+    let probe = match Probe::create(mirror, spec, resources).await? {
         Ok(probe) => probe,
         Err(refusal) => return Ok(Allocation::Failed(format!("the API server refused the probe: {refusal}"))),
     };
@@ -72,7 +98,7 @@ async fn allocation(mirror: &Mirror, resource: &str, node: &str) -> Result<Alloc
         } else if pod.node().is_some() {
             return pod.is_running().then_some(Allocation::Ran);
         }
-        let refusal = pod.condition("PodScheduled")?;
+        let refusal = pod.condition("PodScheduled").filter(|condition| condition.reason == "Unschedulable")?;
         let is_final = !matches!(Assessor::new(objects, Duration::ZERO).pod(pod), State::Waiting(_));
         is_final.then(|| Allocation::Unschedulable(refusal.message.clone()))
     });

@@ -1,7 +1,7 @@
 //! Waits until a cluster has caught up with the last change, and returns it as it then stands.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,8 +14,8 @@ use crate::fault::{Fault, Result};
 use crate::kubernetes::api::if_found;
 use crate::kubernetes::controller::Controller;
 use crate::kubernetes::objects::{Kind, Node, Objects};
-use crate::observe::Observation;
 use crate::observe::progress::{Assessor, Progress};
+use crate::observe::{Observation, Workload};
 
 /// The pause between rounds that wait for what no watch shows.
 const ROUND_PAUSE: Duration = Duration::from_millis(50);
@@ -52,7 +52,55 @@ impl<'a, K: Actors> Settler<'a, K> {
 
     /// A cluster that does not settle in time has no verdict.
     pub async fn settle(&self) -> Result<Observation> {
-        let Ok(observation) = tokio::time::timeout(self.timeout, self.rounds()).await else {
+        self.in_time(self.rounds()).await
+    }
+
+    /// For a cluster that Landfall may not disturb, and of which only some workloads matter.
+    /// Whether their pods start is not waited for.
+    pub async fn settle_untouched(
+        &self,
+        complete: impl Fn(&mut Observation),
+        matters: impl Fn(&Observation, &Workload) -> bool,
+    ) -> Result<Observation> {
+        let assess = |mut observation: Observation| {
+            complete(&mut observation);
+            let workloads = observation.workloads.iter().filter(|workload| matters(&observation, workload));
+            let metas = workloads.flat_map(|own| own.pods.iter().map(|pod| &pod.metadata).chain([&own.meta]));
+            let uids: HashSet<&String> = metas.map(|meta| &meta.uid).collect();
+            let progress =
+                Assessor::new(&observation.objects, self.timeout).giving_up_on(&|_| true).progress_of(|meta| {
+                    uids.contains(&meta.uid) || meta.controller().is_some_and(|owner| uids.contains(&owner.uid))
+                });
+            progress.waiting.map(|what| self.wait_for(what)).is_none().then_some((observation, progress.lacking))
+        };
+        let rounds = async {
+            let mut refused_before = false;
+            loop {
+                self.mirror.until_observed(&assess).await?;
+                if let Some((mut observation, lacking)) = assess(self.mirror.read_afresh().await?) {
+                    let refusals =
+                        try_join_all(lacking.iter().map(|own| probe::refusal(&self.mirror.api, own))).await?;
+                    match (
+                        lacking.iter().zip(&refusals).find(|(_, refusal)| refusal.is_none()),
+                        self.actors.confirm(&mut observation).await?,
+                    ) {
+                        (Some((lacking, _)), _) => self.wait_for(self.missing_pod(lacking).await),
+                        (None, Some(what)) => self.wait_for(what),
+                        (None, None) if lacking.is_empty() || std::mem::replace(&mut refused_before, true) => {
+                            record(&mut observation, lacking.iter().map(|lacking| &**lacking).zip(refusals));
+                            return Ok(observation);
+                        }
+                        (None, None) => {}
+                    }
+                }
+                tokio::time::sleep(ROUND_PAUSE * 4).await;
+            }
+        };
+        self.in_time(rounds).await
+    }
+
+    async fn in_time(&self, rounds: impl Future<Output = Result<Observation>>) -> Result<Observation> {
+        let Ok(observation) = tokio::time::timeout(self.timeout, rounds).await else {
             let (limit, what) = (humantime::format_duration(self.timeout), self.waiting_for.take());
             return Err(Fault::new(format!("the cluster did not settle within {limit}: still waiting for {what}")));
         };
@@ -129,7 +177,9 @@ impl<'a, K: Actors> Settler<'a, K> {
     }
 
     fn assess(&self, observation: &Observation) -> Progress {
-        let mut progress = Assessor::new(&observation.objects, self.timeout).progress();
+        let broken = observation.broken();
+        let mut progress =
+            Assessor::new(&observation.objects, self.timeout).giving_up_on(&|uid| broken.contains(uid)).progress();
         progress.waiting = progress.waiting.or_else(|| self.actors.unfinished(observation));
         if let Some(what) = &progress.waiting {
             self.wait_for(what.clone());

@@ -40,29 +40,52 @@ pub struct Assessor<'a> {
     controllers: Groups<'a, Controller>,
     /// An eviction that is due within this many seconds is waited for.
     patience: i64,
+    /// Tells by its UID a pod that need not start, or a Job that need not replace its failed pods.
+    is_given_up: &'a dyn Fn(&str) -> bool,
 }
 
 impl<'a> Assessor<'a> {
     pub fn new(objects: &'a Objects, patience: std::time::Duration) -> Self {
         let (pods, neighbours) = (objects.pods_by_owner(), objects.pods_by_node());
         let patience = patience.as_secs().try_into().unwrap_or(i64::MAX);
-        Self { objects, pods, neighbours, controllers: objects.controllers_by_owner(), patience }
+        Self {
+            objects,
+            pods,
+            neighbours,
+            controllers: objects.controllers_by_owner(),
+            patience,
+            is_given_up: &|_| false,
+        }
+    }
+
+    pub fn giving_up_on(self, is_given_up: &'a dyn Fn(&str) -> bool) -> Self {
+        Self { is_given_up, ..self }
     }
 
     pub fn progress(&self) -> Progress {
+        self.progress_of(|_| true)
+    }
+
+    /// That of the controllers and pods that matter.
+    pub fn progress_of(&self, matters: impl Fn(&Meta) -> bool) -> Progress {
         let waiting = |what: &str, kind: Kind, meta: &Meta| Progress {
             waiting: Some(format!("{what} {}/{}/{}", meta.namespace, kind.singular(), meta.name)),
             ..Progress::default()
         };
         let mut progress = Progress::default();
-        for controller in self.objects.controllers.values() {
+        for controller in self.objects.controllers.values().filter(|own| matters(&own.metadata)) {
             match self.controller(controller) {
                 State::Waiting(what) => return waiting(what, controller.kind, &controller.metadata),
                 State::Lacking => progress.lacking.push(controller.clone()),
                 _ => {}
             }
         }
-        for pod in self.objects.pods.values().filter(|pod| !pod.metadata.labels.contains_key(PROBE_LABEL)) {
+        for pod in self
+            .objects
+            .pods
+            .values()
+            .filter(|pod| matters(&pod.metadata) && !pod.metadata.labels.contains_key(PROBE_LABEL))
+        {
             match self.pod(pod) {
                 State::Waiting(what) => return waiting(what, Kind::Pod, &pod.metadata),
                 State::Doubtful => progress.doubtful.push(pod.metadata.uid.clone()),
@@ -91,6 +114,12 @@ impl<'a> Assessor<'a> {
             Kind::DaemonSet => self.daemon_set(controller, &active),
             Kind::Deployment => self.deployment(controller),
             Kind::StatefulSet => stateful_set(controller, &active),
+            Kind::Job
+                if (self.is_given_up)(&meta.uid)
+                    && self.pods.of(&meta.uid).iter().any(|pod| pod.status.phase == "Failed") =>
+            {
+                State::Settled
+            }
             _ => replicas(controller, &active),
         }
     }
@@ -167,6 +196,7 @@ impl<'a> Assessor<'a> {
                 State::Waiting("the eviction of")
             }
             Some(Some(_)) if pod.is_running() || pod.stuck_container().is_some() => State::Settled,
+            Some(Some(_)) if (self.is_given_up)(&pod.metadata.uid) => State::Settled,
             Some(Some(_)) => State::Waiting("the kubelet to start"),
             None => self.unbound(pod),
         }

@@ -110,7 +110,7 @@ impl Creation<'_> {
             .map(String::from)
             .collect();
         let api = Api::direct(&kubeconfig).await?;
-        Ok((Access { folder: folder.into(), kubeconfig, secrets, store }, api))
+        Ok((Access { folder: folder.into(), kubeconfig, secrets, store: Some(store) }, api))
     }
 }
 

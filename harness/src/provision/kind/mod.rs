@@ -19,17 +19,18 @@ use tokio_util::task::AbortOnDropHandle;
 pub use limits::reason_to_skip;
 pub use upkeep::{diagnose_docker, remove_abandoned_containers};
 
+use super::chores::{Chore, tend};
 use super::cluster::Access;
-use super::nodes;
+use super::{effects, nodes};
 use crate::agent::{self, Launcher};
 use crate::fault::{Fault, Result};
-use crate::kubernetes::api::{Api, if_found};
+use crate::kubernetes::api::Api;
 use crate::kubernetes::objects::{self, Node, holds};
 use crate::kubernetes::pod::Pod;
 use crate::kubernetes::taint::{Taint, UNSCHEDULABLE};
 use crate::observe::live::Mirror;
 use crate::observe::{Advertisement, Observation};
-use crate::plan::{ApiServerPlan, NodePlan};
+use crate::plan::{ApiServerPlan, Behaviour, NodePlan};
 use crate::tools::Tools;
 use crate::workspace::{Workspace, fresh_path, random_hex};
 use create::{Creation, Names};
@@ -38,7 +39,7 @@ use machine::Machine;
 use plugins::Evidence;
 
 pub struct Kind {
-    _sweeper: AbortOnDropHandle<()>,
+    _chores: AbortOnDropHandle<()>,
     docker: Docker,
     names: Names,
     launcher: Launcher,
@@ -86,9 +87,9 @@ impl Kind {
 
         let mirror = Mirror::start(api);
         create::strip(&mirror).await?;
-        let sweeper = AbortOnDropHandle::new(tokio::spawn(sweep_stranded_pods(mirror.clone())));
+        let chores = AbortOnDropHandle::new(tokio::spawn(tend(mirror.clone(), due)));
         Ok((
-            Self { _sweeper: sweeper, docker, names, launcher, machines, cast: RefCell::default(), workspace },
+            Self { _chores: chores, docker, names, launcher, machines, cast: RefCell::default(), workspace },
             access,
             mirror,
         ))
@@ -102,7 +103,7 @@ impl Kind {
         try_join_all(self.cast.take().into_values().map(|index| self.machines[index].park())).await.map(drop)
     }
 
-    /// Returns when each node is Ready, with exactly the taints of its plan.
+    /// Returns when each node is Ready, with no taint but those of its plan.
     pub async fn add_nodes(&self, mirror: &Mirror, plans: &[NodePlan]) -> Result<()> {
         let inventory = mirror.inventory();
         for image in &inventory.real_images {
@@ -119,7 +120,8 @@ impl Kind {
             nodes::create(mirror, std::slice::from_ref(plan), |_| json!({"spec": {"providerID": provider}})).await?;
             machine.play(plan, &inventory, &self.launcher).await?;
             let is_up = |node: &&std::sync::Arc<Node>| {
-                holds(&node.status.conditions, "Ready") && node.spec.taints == plan.taints
+                holds(&node.status.conditions, "Ready")
+                    && node.spec.taints.iter().all(|taint| plan.taints.contains(taint))
             };
             let node = mirror.until(|objects| objects.nodes.get(&plan.name).filter(is_up).cloned()).await?;
             // A kubelet that registers sets the hostname label anew.
@@ -185,13 +187,21 @@ pub fn unfinished(observation: &Observation) -> Option<String> {
         node.spec.unschedulable == is_marked && !is_ailing
     };
     let unsteady = observation.objects.nodes.values().find(|node| !is_in_order(node));
+    let owners = observation.owners();
     // A stand-in that does not start is the harness's fault, and must not become a finding.
     let is_starting = |pod: &Pod| {
         let has_real_fault =
             pod.stuck_container().is_some_and(|(container, _)| observation.inventory.is_real(&container.image));
-        let is_up = !observation.objects.is_a_hook(pod)
-            && holds(&pod.status.conditions, "ContainersReady")
-            && (pod.is_ready() || !pod.closed_gates().is_empty());
+        let is_up = match observation.behaviour(&pod.spec, owners.get(pod.metadata.uid.as_str()).copied()) {
+            Behaviour::HangsInInit => pod.condition("Initialized").is_some(),
+            Behaviour::Fails => pod.stuck_container().is_some() && pod.spec.restart_policy.as_deref() != Some("Never"),
+            Behaviour::Succeeds if pod.spec.may_end() => false,
+            _ => {
+                !observation.objects.is_a_hook(pod)
+                    && holds(&pod.status.conditions, "ContainersReady")
+                    && (pod.is_ready() || !pod.closed_gates().is_empty())
+            }
+        };
         pod.is_active()
             && pod.node().is_some_and(|node| observation.objects.nodes.contains_key(node))
             && !is_up
@@ -201,29 +211,18 @@ pub fn unfinished(observation: &Observation) -> Option<String> {
         let cause = pod.stuck_container().map(|(_, cause)| format!(" ({cause})")).unwrap_or_default();
         format!("the containers of {}/pod/{} to become ready{cause}", pod.metadata.namespace, pod.metadata.name)
     });
-    starting.or(unsteady
+    let effect = || effects::due(observation).first().map(|chore| format!("a stand-in to update {}", chore.subject.0));
+    starting.or_else(effect).or(unsteady
         .map(|node| format!("the node {} to be healthy, with taints that follow its state", node.metadata.name)))
 }
 
-/// Deletes the pods of nodes that were removed, which Kubernetes itself would do only after a minute.
-async fn sweep_stranded_pods(mirror: Mirror) {
-    let is_stranded = |objects: &objects::Objects, pod: &Pod| {
-        pod.node().is_some_and(|node| !objects.nodes.contains_key(node))
+/// The stand-ins' chores, and the pods of removed nodes, which Kubernetes itself would delete only after a minute.
+fn due(observation: &Observation) -> Vec<Chore> {
+    let is_stranded = |pod: &Pod| {
+        pod.node().is_some_and(|node| !observation.objects.nodes.contains_key(node))
             && pod.metadata.deletion_grace_period_seconds != Some(0)
             && (pod.is_running() || !pod.metadata.names_its_node)
     };
-    while let Ok(pod) =
-        mirror.until(|objects| objects.pods.values().find(|pod| is_stranded(objects, pod)).cloned()).await
-    {
-        if let Err(error) = if_found(
-            mirror.api.delete(&objects::Kind::Pod.path(&pod.metadata), &json!({"gracePeriodSeconds": 0})).await,
-        ) {
-            return mirror.fail(error.into());
-        }
-        let _ = mirror
-            .until(|objects| {
-                objects.pods.get(&pod.metadata.uid).is_none_or(|now| !is_stranded(objects, now)).then_some(())
-            })
-            .await;
-    }
+    let stranded = observation.objects.pods.values().filter(|pod| is_stranded(pod));
+    stranded.map(|pod| Chore::delete(objects::Kind::Pod, &pod.metadata)).chain(effects::due(observation)).collect()
 }

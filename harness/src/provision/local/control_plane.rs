@@ -40,7 +40,7 @@ const CLIENT: &str =
 
 /// The node lifecycle controller is left out: it would want heartbeats from the simulated kubelets.
 const CONTROLLERS: &str = "--controllers=daemonset,deployment,replicaset,statefulset,job,serviceaccount,garbagecollector,\
-    namespace,taint-eviction-controller,resourcequota,ttl,persistentvolume-binder,pv-protection,pvc-protection";
+    namespace,taint-eviction-controller,resourcequota,ttl,persistentvolume-binder,pv-protection,pvc-protection,resourceclaim-controller";
 
 struct Component {
     program: &'static str,
@@ -75,7 +75,7 @@ impl ControlPlane {
         plane.spawn(tools, "kube-controller-manager", &format!("{CLIENT} {CONTROLLERS} {gates}"))?;
         plane.spawn(tools, "kube-scheduler", &format!("{CLIENT} {gates}"))?;
         plane.until_ready("kube-controller-manager", async || has_bootstrapped(&api).await).await?;
-        Ok((plane, Access { folder, kubeconfig, secrets: vec![token], store: Store::over_socket(&socket)? }, api))
+        Ok((plane, Access { folder, kubeconfig, secrets: vec![token], store: Some(Store::over_socket(&socket)?) }, api))
     }
 
     pub fn breakage(&self) -> Option<Fault> {

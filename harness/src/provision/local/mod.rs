@@ -3,14 +3,14 @@
 mod control_plane;
 mod credentials;
 mod kubelets;
+mod pod_status;
 
 use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
 
-pub use kubelets::unfinished;
-
 use super::cluster::Access;
 use crate::fault::Result;
+use crate::observe::Observation;
 use crate::observe::live::Mirror;
 use crate::plan::{ApiServerPlan, NodePlan};
 use crate::tools::Tools;
@@ -25,9 +25,13 @@ impl Local {
     pub async fn start(tools: &Tools, plan: &ApiServerPlan) -> Result<(Self, Access, Mirror)> {
         let (plane, access, api) = ControlPlane::start(tools, plan).await?;
         let mirror = Mirror::start(api);
-        let kubelets = AbortOnDropHandle::new(tokio::spawn(kubelets::simulate(mirror.clone())));
+        let kubelets = AbortOnDropHandle::new(tokio::spawn(super::chores::tend(mirror.clone(), kubelets::due)));
         Ok((Self { _kubelets: kubelets, plane }, access, mirror))
     }
+}
+
+pub fn unfinished(observation: &Observation) -> Option<String> {
+    kubelets::due(observation).first().map(|chore| format!("the simulated kubelet to update {}", chore.subject.0))
 }
 
 /// What a kubelet would report of a healthy node.

@@ -17,7 +17,7 @@ impl Relay {
     /// Returns a kubeconfig that leads through it. It passes on bytes, so TLS stays end to end.
     pub async fn to(kubeconfig: &str) -> Result<(Self, String)> {
         let server: String = kubeconfig
-            .split("https://")
+            .split("://")
             .nth(1)
             .unwrap_or_default()
             .chars()

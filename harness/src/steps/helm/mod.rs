@@ -68,6 +68,13 @@ impl Installed {
 
 impl Stage<'_> {
     pub(super) async fn helm(&mut self, plan: &HelmPlan) -> Result<Vec<Finding>> {
+        if self.is_anothers_release(plan).await? {
+            let cause = format!(
+                "release {} was there before; on an existing cluster, Landfall changes only what the scenario made",
+                plan.release
+            );
+            return Ok(vec![Finding::new(Reason::ApplyRejected, cause)]);
+        }
         let mut layers = vec![];
         for source in &plan.values {
             match source {
@@ -136,6 +143,21 @@ impl Stage<'_> {
         Ok(vec![])
     }
 
+    /// Helm would run such a release's hooks before it met the guard's refusal.
+    async fn is_anothers_release(&self, plan: &HelmPlan) -> Result<bool> {
+        let Some(existing) = self.cluster.existing() else { return Ok(false) };
+        let secrets = format!("/api/v1/namespaces/{}/secrets", plan.namespace);
+        let records: Value = self
+            .cluster
+            .mirror
+            .api
+            .get(&format!("{secrets}?labelSelector=owner%3Dhelm,name%3D{}", plan.release))
+            .await?;
+        let mut names =
+            records["items"].as_array().into_iter().flatten().filter_map(|own| own["metadata"]["name"].as_str());
+        Ok(names.any(|name| !existing.made().contains(&format!("{secrets}/{name}"))))
+    }
+
     /// A remote chart is pulled once for each cluster.
     async fn fetch(&self, chart: &Chart) -> Result<PathBuf> {
         let (reference, repo, version) = match chart {
@@ -180,21 +202,22 @@ impl Stage<'_> {
             is_a_hook
                 && before.workloads.iter().all(|earlier| earlier.meta.uid != workload.meta.uid)
                 && !workload.meta.is_being_deleted()
-                && workload.wanted_pods > 0
-                && workload.standing_pods().all(|pod| pod.node().is_none())
+        };
+        let lacks_a_node = |hook: &Workload| {
+            hook.wanted_pods > 0 && hook.pods.iter().all(|pod| pod.node().is_none() || !pod.status.reason.is_empty())
+        };
+        let causes = |observation: &Observation| -> Vec<Finding> {
+            let hooks = observation.workloads.iter().filter(is_awaited);
+            let each = hooks.flat_map(|hook| match judge::why_unfinished(observation, hook) {
+                None if lacks_a_node(hook) => judge::why_unplaced(observation, hook),
+                cause => cause.into_iter().collect(),
+            });
+            each.collect()
         };
         loop {
-            self.cluster
-                .mirror
-                .until_observed(|observation| observation.workloads.iter().find(is_awaited).map(drop))
-                .await?;
+            self.cluster.mirror.until_observed(|observation| causes(&observation).first().map(drop)).await?;
             let observation = self.settled().await?;
-            let findings: Vec<Finding> = observation
-                .workloads
-                .iter()
-                .filter(is_awaited)
-                .flat_map(|hook| judge::why_unplaced(&observation, hook))
-                .collect();
+            let findings = causes(&observation);
             if !findings.is_empty() {
                 return Ok((observation, findings));
             }

@@ -1,0 +1,136 @@
+//! `landfall try`: writes a scenario for a typical cluster of each provider, and runs them.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+
+use super::arguments::Try;
+use super::exit::Exit;
+use super::run::{Session, run_and_report};
+use crate::fault::{Context, Result};
+use crate::load::{self, Problem};
+use crate::provision::Order;
+use crate::report::ReportFolder;
+use crate::report::terminal::{Detail, complain_of_input, say};
+use crate::run::Settings;
+use crate::text::{printable, shell_word, slug};
+
+pub async fn run(arguments: &Try) -> Result<Exit> {
+    let _unwritable = ReportFolder::clear(&arguments.report_dir);
+    let temporary = tempfile::tempdir().context("making a temporary folder")?;
+    let loaded = write(arguments, temporary.path())?
+        .and_then(|paths| load::cases(&load::Request { paths, ..load::Request::default() }));
+    let saved = match (loaded, &arguments.save) {
+        (Ok(cases), Some(folder)) => write(arguments, folder)?.map(|_| cases),
+        (loaded, _) => loaded,
+    };
+    let cases = match saved {
+        Ok(cases) => cases,
+        Err(problems) => {
+            complain_of_input(&without_own_files(problems, temporary.path()));
+            return Ok(Exit::BadInput);
+        }
+    };
+    let machine = &arguments.machine;
+    let order = Order::new(machine.target.backend, machine.target.node_image.clone(), &cases);
+    let settings = Settings { order, tools: machine.tools(), jobs: 1, ..Settings::default() };
+    let exit =
+        run_and_report(&cases, Session { settings, report_dir: &arguments.report_dir, detail: Detail::Placements })
+            .await?;
+    if let Some(folder) = &arguments.save {
+        say(printable(&format!(
+            "Run the scenarios again with: landfall run {}",
+            shell_word(&folder.to_string_lossy())
+        )));
+    }
+    Ok(exit)
+}
+
+/// The user has never seen the scenarios, so a problem in them is told once and without a place.
+fn without_own_files(mut problems: Vec<Problem>, folder: &Path) -> Vec<Problem> {
+    problems.iter_mut().for_each(|problem| drop(problem.span.take_if(|span| span.source.folder == folder)));
+    let mut seen = std::collections::HashSet::new();
+    problems.retain(|problem| seen.insert(problem.brief()));
+    problems
+}
+
+fn write(arguments: &Try, folder: &Path) -> Result<Result<Vec<PathBuf>, Vec<Problem>>> {
+    let writing = format!("writing to {}", folder.display());
+    std::fs::create_dir_all(folder).context(&writing)?;
+    let all: Vec<String> = load::PROFILES.iter().map(|(name, _)| (*name).into()).collect();
+    let names = if arguments.profile.is_empty() { &all } else { &arguments.profile };
+    let scenarios: Result<Vec<Value>, _> = names.iter().map(|name| scenario(arguments, name, folder)).collect();
+    let mut files = vec![];
+    for scenario in match scenarios {
+        Ok(scenarios) => scenarios,
+        Err(problems) => return Ok(Err(problems)),
+    } {
+        let path = folder.join(format!("{}.yaml", scenario["name"].as_str().unwrap_or_default()));
+        let text = serde_saphyr::to_string(&scenario).context(&writing)?.replace("${{", "$${{");
+        if std::fs::read_to_string(&path).is_ok_and(|earlier| earlier != text) {
+            return Ok(Err(vec![Problem::new(format!(
+                "{} exists; remove it, or name another folder",
+                path.display()
+            ))]));
+        }
+        std::fs::write(&path, text).context(&writing)?;
+        files.push(path);
+    }
+    Ok(Ok(files))
+}
+
+fn scenario(arguments: &Try, profile: &str, folder: &Path) -> Result<Value, Vec<Problem>> {
+    let nodes = Some(load::profile(profile)?.typical).filter(|nodes| !nodes.is_null());
+    let nodes = nodes.unwrap_or(json!([{"name": "system"}, {"name": "gpu-pool", "gpus": 1}]));
+    let is_a_file = profile != "plain" && load::PROFILES.iter().all(|(name, _)| *name != profile);
+    let name = slug(&Path::new(profile).file_stem().unwrap_or_default().to_string_lossy());
+    let mut operator = json!({"optional": true, "namespace": arguments.namespace});
+    crate::json::merge(&mut operator, &json!({"version": arguments.operator_version}));
+    Ok(json!({
+        "apiVersion": load::API_VERSION,
+        "kind": "Scenario",
+        "name": name,
+        "cluster": {"profile": if is_a_file { seen_from(folder, Path::new(profile)) } else { profile.into() }, "nodes": nodes},
+        "steps": [
+            installation(arguments, folder).map_err(|message| vec![Problem::new(message)])?,
+            {"gpuOperator": operator},
+            {"expect": [{"noLikelyMistake": {}}, {"valuesConsumed": {}}]},
+        ],
+    }))
+}
+
+fn installation(arguments: &Try, folder: &Path) -> Result<Value, String> {
+    let (text, namespace) = (&arguments.path, &arguments.namespace);
+    let (path, is_remote) = (Path::new(text), text.contains("://") || arguments.repo.is_some());
+    let own = if is_remote { text.clone() } else { seen_from(folder, path) };
+    if is_remote || path.join("Chart.yaml").is_file() || text.ends_with(".tgz") {
+        let values: Vec<String> = arguments.values.iter().map(|file| seen_from(folder, file)).collect();
+        let mut helm = json!({"chart": own, "namespace": namespace, "values": values, "set": arguments.set});
+        crate::json::merge(&mut helm, &json!({"repo": arguments.repo, "version": arguments.version}));
+        Ok(json!({"helm": helm}))
+    } else if !path.exists() {
+        Err(format!("there is no chart, bundle, kustomization or manifest at {text}"))
+    } else if !arguments.values.is_empty() || !arguments.set.is_empty() || arguments.version.is_some() {
+        Err(format!("--values, --set and --version are for a chart, and {text} is not one"))
+    } else if load::is_a_bundle(path) {
+        Ok(json!({"bundle": own}))
+    } else {
+        let field = if load::KUSTOMIZATIONS.iter().any(|name| path.join(name).is_file() || path.ends_with(name)) {
+            "kustomize"
+        } else {
+            "files"
+        };
+        Ok(json!({"apply": {field: own, "namespace": namespace}}))
+    }
+}
+
+/// A path as a file in `folder` names it: relative, if the two have more than the root in common.
+fn seen_from(folder: &Path, path: &Path) -> String {
+    let [folder, path] =
+        [folder, path].map(|own| own.canonicalize().or_else(|_| std::path::absolute(own)).unwrap_or(own.into()));
+    let shared = folder.ancestors().enumerate().find(|(_, above)| path.starts_with(above) && above.parent().is_some());
+    let relative = shared.and_then(|(steps, above)| {
+        Some(std::iter::repeat_n("..", steps).collect::<PathBuf>().join(path.strip_prefix(above).ok()?))
+    });
+    Some(relative.unwrap_or(path).display().to_string()).filter(|text| !text.is_empty()).unwrap_or(".".into())
+}

@@ -1,0 +1,152 @@
+//! What a case has made on an existing cluster, and its removal.
+
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use serde_json::json;
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
+use tokio_util::task::TaskTracker;
+
+use crate::fault::{Fault, Result};
+use crate::kubernetes::api::{Api, escaped, if_found};
+use crate::kubernetes::objects::{Kind, Meta, Object, Objects};
+use crate::observe::live::Mirror;
+use crate::text::some_of;
+
+const PAUSE: Duration = Duration::from_millis(100);
+
+#[derive(Default)]
+pub struct Ledger {
+    pages: Mutex<Pages>,
+    writes_under_way: TaskTracker,
+}
+
+#[derive(Default)]
+struct Pages {
+    is_open: bool,
+    writes: usize,
+    /// Oldest first.
+    made: Vec<Made>,
+}
+
+#[derive(Clone)]
+struct Made {
+    path: String,
+    uid: String,
+}
+
+impl Ledger {
+    pub fn open(&self) {
+        *self.pages() = Pages { is_open: true, ..Pages::default() };
+        self.writes_under_way.reopen();
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.pages().is_open
+    }
+
+    pub fn see_through<T: Send + 'static>(
+        self: Arc<Self>,
+        write: impl Future<Output = T> + Send + 'static,
+    ) -> JoinHandle<T> {
+        self.writes_under_way.spawn(write)
+    }
+
+    /// Counts a write, and notes the object that it made, if it made one.
+    pub fn record(&self, collection: &str, made: Option<Meta>) {
+        let mut pages = self.pages();
+        pages.writes += usize::from(!collection.ends_with("/leases") && !collection.ends_with("/events"));
+        pages
+            .made
+            .extend(made.map(|meta| Made { path: format!("{collection}/{}", escaped(&meta.name)), uid: meta.uid }));
+    }
+
+    pub fn writes(&self) -> usize {
+        self.pages().writes
+    }
+
+    pub fn paths(&self) -> Vec<String> {
+        self.pages().made.iter().map(|made| made.path.clone()).collect()
+    }
+
+    pub fn has_namespace(&self, name: &str) -> bool {
+        self.pages().made.iter().any(|made| made.path.strip_prefix("/api/v1/namespaces/") == Some(name))
+    }
+
+    /// Whether the case made it, its owner or its namespace.
+    pub fn owns(&self, meta: &Meta) -> bool {
+        let is_it = |made: &Made| made.uid == meta.uid || meta.controller().is_some_and(|owner| owner.uid == made.uid);
+        self.has_namespace(&meta.namespace) || self.pages().made.iter().any(is_it)
+    }
+
+    /// Newest first, so that an operator is still there when its resources go.
+    pub async fn remove_all(&self, api: &Api, mirror: &Mirror, limit: Duration) -> Result<()> {
+        self.pages().is_open = false;
+        self.writes_under_way.close();
+        self.writes_under_way.wait().await;
+        let (mut left, started) = (self.pages().made.clone(), Instant::now());
+        let owners = mirror.read_afresh().await.map(|now| self.owners_in(&now.objects)).unwrap_or_default();
+        let mut complaints = vec![];
+        for made in left.iter().rev() {
+            let options = json!({"propagationPolicy": "Background", "preconditions": {"uid": made.uid}});
+            match api.delete(&made.path, &options).await {
+                Err(error) if !error.is_not_found() && !error.is_conflict() => complaints.push(error.to_string()),
+                Ok(reply) if reply.json::<Object>().is_ok_and(|own| own.metadata.foreign_finalizer().is_some()) => {
+                    while started.elapsed() < limit / 2 && !made.is_gone(api).await {
+                        tokio::time::sleep(PAUSE).await;
+                    }
+                }
+                _ => {}
+            }
+        }
+        loop {
+            let pods = self.hasten_pods(api, mirror, &owners).await;
+            let gone = futures::future::join_all(left.iter().map(|made| made.is_gone(api))).await;
+            left = left.into_iter().zip(gone).filter(|(_, is_gone)| !is_gone).map(|(made, _)| made).collect();
+            if left.is_empty() && pods.is_empty() {
+                return Ok(());
+            } else if started.elapsed() >= limit || !complaints.is_empty() {
+                let paths = some_of(left.iter().map(|made| &made.path).chain(&pods));
+                return Err(Fault::new(format!("what the scenario made is not all gone: {paths}"))
+                    .with_log(complaints.join("\n")));
+            }
+            tokio::time::sleep(PAUSE).await;
+        }
+    }
+
+    /// The UIDs of the workloads that are the case's, and of their ReplicaSets.
+    fn owners_in(&self, objects: &Objects) -> HashSet<String> {
+        let is_own = |meta: &Meta| {
+            let owner = meta.controller().and_then(|owner| objects.controllers.get(&owner.uid));
+            self.owns(meta) || owner.is_some_and(|owner| self.owns(&owner.metadata))
+        };
+        objects.controllers.values().filter(|own| is_own(&own.metadata)).map(|own| own.metadata.uid.clone()).collect()
+    }
+
+    /// Returns the paths of the case's pods that are left. One that never started has nothing to shut down.
+    async fn hasten_pods(&self, api: &Api, mirror: &Mirror, owners: &HashSet<String>) -> Vec<String> {
+        let is_own =
+            |meta: &Meta| self.owns(meta) || meta.controller().is_some_and(|owner| owners.contains(&owner.uid));
+        let pods =
+            mirror.until(|objects| Some(objects.pods.values().filter(|pod| is_own(&pod.metadata)).cloned().collect()));
+        let pods: Vec<_> = pods.await.unwrap_or_default();
+        for pod in pods.iter().filter(|pod| pod.metadata.is_being_deleted() && pod.status.phase == "Pending") {
+            let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": pod.metadata.uid}});
+            let _seen_in_the_next_round = api.delete(&Kind::Pod.path(&pod.metadata), &options).await;
+        }
+        pods.iter().map(|pod| Kind::Pod.path(&pod.metadata)).collect()
+    }
+
+    fn pages(&self) -> MutexGuard<'_, Pages> {
+        self.pages.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Made {
+    async fn is_gone(&self, api: &Api) -> bool {
+        if_found(api.get::<Object>(&self.path).await)
+            .is_ok_and(|now| now.is_none_or(|now| now.metadata.uid != self.uid))
+    }
+}

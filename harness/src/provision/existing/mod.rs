@@ -1,0 +1,105 @@
+//! The `existing` backend: a cluster that the user named, with its own nodes and real pods.
+//!
+//! Every request of a case, be it Landfall's, Helm's or a script's, goes through one guard. That keeps the
+//! ledger of what the case made, and refuses to change anything else.
+
+mod guard;
+mod ledger;
+mod target;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::cluster::Access;
+use crate::fault::{Context, Fault, Result};
+use crate::inspect::Unreadable;
+use crate::kubernetes::api::Api;
+use crate::kubernetes::objects::Meta;
+use crate::observe::live::Mirror;
+use crate::observe::{Observation, foreign_inventory};
+use crate::plan::{Action, Behaviour, Case, Foreign, Inventory};
+use crate::workspace::{Workspace, fresh_path};
+use guard::Guard;
+use ledger::Ledger;
+
+/// Where the cluster is, and what the user has said of it.
+#[derive(Debug, Clone, Default)]
+pub struct Address {
+    pub kubeconfig: Option<std::path::PathBuf>,
+    pub context: String,
+    pub foreign: Foreign,
+}
+
+pub struct Existing {
+    /// It leads past the guard.
+    api: Api,
+    ledger: Arc<Ledger>,
+    foreign: Foreign,
+    _guard: Guard,
+    _workspace: Workspace,
+}
+
+impl Existing {
+    pub async fn connect(address: &Address) -> Result<(Self, Access, Mirror)> {
+        let connected = crate::inspect::connect(address.kubeconfig.as_deref(), Some(address.context.clone())).await;
+        let (api, _) = connected.map_err(|unreadable| match unreadable {
+            Unreadable::Broken(fault) => fault,
+            Unreadable::BadInput(problems) => Fault::new(problems[0].brief()),
+        })?;
+        let (workspace, ledger) = (Workspace::create(fresh_path("cluster"))?, Arc::new(Ledger::default()));
+        let guard = Guard::start(api.clone(), ledger.clone()).await.context("listening on 127.0.0.1")?;
+        let access = Access {
+            folder: workspace.path().into(),
+            kubeconfig: guard.kubeconfig(),
+            secrets: vec![guard.password.clone()],
+            store: None,
+        };
+        let mirror = Mirror::start(Api::direct(&access.kubeconfig).await?);
+        Ok((
+            Self { api, ledger, foreign: address.foreign.clone(), _guard: guard, _workspace: workspace },
+            access,
+            mirror,
+        ))
+    }
+
+    pub fn begin_case(&self) {
+        self.ledger.open();
+    }
+
+    /// Deletes all that the case made, and returns when it is gone.
+    pub async fn end_case(&self, mirror: &Mirror, limit: Duration) -> Result<()> {
+        self.ledger.remove_all(&self.api, mirror, limit).await
+    }
+
+    /// Adds what can be told of the nodes, and which workloads are not the case's.
+    pub fn complete(&self, observation: &mut Observation) {
+        let others = observation.workloads.iter().filter(|workload| !self.ledger.owns(&workload.meta));
+        let provided = others.map(|workload| workload.id.clone()).collect();
+        let inventory = foreign_inventory(&observation.objects, &self.foreign, &observation.inventory.stand_ins);
+        observation.inventory = Arc::new(Inventory { provided, ..inventory });
+    }
+
+    pub fn owns(&self, meta: &Meta) -> bool {
+        self.ledger.owns(meta)
+    }
+
+    /// How many writes the guard has let through.
+    pub fn writes(&self) -> usize {
+        self.ledger.writes()
+    }
+
+    /// The paths of what the case has made.
+    pub fn made(&self) -> Vec<String> {
+        self.ledger.paths()
+    }
+}
+
+pub fn reason_to_skip(case: &Case) -> Option<String> {
+    let acts = case.stand_ins.iter().any(|own| own.changes_nodes() || own.behaves != Behaviour::Runs);
+    let refreshes = case.steps.iter().any(|step| matches!(step.action, Action::RefreshDevices(_)));
+    let reasons = [
+        (acts, "it has stand-ins that act, and an existing cluster runs real pods"),
+        (refreshes, "`refreshDevices` needs the fake plugins of --backend kind"),
+    ];
+    reasons.into_iter().find(|(applies, _)| *applies).map(|(_, reason)| reason.into())
+}
