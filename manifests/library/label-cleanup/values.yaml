@@ -1,0 +1,1 @@
+removeLabels: false

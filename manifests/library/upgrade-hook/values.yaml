@@ -1,0 +1,3 @@
+tag: v1
+hook:
+  nodeSelector: {}
