@@ -31,6 +31,9 @@ pub mod libtest;
 mod capture;
 mod inspect;
 
+// Chainsaw's assertion trees, which checks and Tests share.
+mod tree;
+
 // The model of the GPU Operator, which a step starts.
 mod operator;
 

@@ -87,9 +87,15 @@ impl Workspace {
 
     /// Starts `command` in the group, with its output in `log`. Returns its number among the members.
     pub fn spawn(&mut self, command: &mut Command, log: &Path) -> Result<usize> {
-        let creating = format!("creating {}", log.display());
-        let output = File::create(log).context(&creating)?;
-        command.stdin(Stdio::null()).stdout(output.try_clone().context(&creating)?).stderr(output);
+        self.spawn_apart(command, log, log)
+    }
+
+    /// The same, with its standard error in a file of its own.
+    pub fn spawn_apart(&mut self, command: &mut Command, output: &Path, errors: &Path) -> Result<usize> {
+        let open = |log: &Path| {
+            File::options().create(true).append(true).open(log).context(format_args!("creating {}", log.display()))
+        };
+        command.stdin(Stdio::null()).stdout(open(output)?).stderr(open(errors)?);
         let child = command.process_group(self.group().as_raw()).spawn();
         self.members.push(child.context(format_args!("starting {}", command.get_program().display()))?);
         Ok(self.members.len() - 1)
@@ -107,6 +113,18 @@ impl Workspace {
                 None => tokio::time::sleep(std::time::Duration::from_millis(4)).await,
             }
         }
+    }
+
+    /// Whether anything but its keeper still runs in the group.
+    pub fn has_stragglers(&self) -> bool {
+        let keeper = self.group().to_string();
+        let processes =
+            fs::read_dir("/proc").into_iter().flatten().flatten().filter(|entry| entry.file_name() != *keeper);
+        processes.filter_map(|entry| fs::read_to_string(entry.path().join("stat")).ok()).any(|stat| {
+            // After the name come the state, the parent and the group.
+            let fields: Vec<&str> = stat.rsplit_once(") ").map_or("", |(_, rest)| rest).split(' ').take(3).collect();
+            matches!(fields[..], [state, _, group] if group == keeper && state != "Z")
+        })
     }
 
     /// Lets the folder and the processes outlive Landfall.

@@ -7,6 +7,7 @@ use clap::{Args, Parser, Subcommand};
 
 use crate::provision::Backend;
 
+const CHAINSAW: &str = "Chainsaw Tests";
 const EXIT_CODES: &str = "Exit codes:
   0    everything that ran passed
   1    a check failed
@@ -92,6 +93,30 @@ pub struct Input {
     /// Only the Ith of N even parts, such as 1/4
     #[arg(long, value_name = "I/N")]
     pub shard: Option<Shard>,
+    #[command(flatten)]
+    pub chainsaw: Chainsaw,
+}
+
+#[derive(Args, Clone)]
+pub struct Chainsaw {
+    /// Their cluster: a Cluster file, a kind config or a dump of Nodes. By default one worker
+    #[arg(long, value_name = "FILE", help_heading = CHAINSAW)]
+    pub cluster: Option<PathBuf>,
+    /// A Configuration; by default the nearest .chainsaw.yaml
+    #[arg(long, value_name = "FILE", help_heading = CHAINSAW)]
+    pub config: Option<PathBuf>,
+    /// The name of their files in a folder, in the place of chainsaw-test
+    #[arg(long, value_name = "NAME", help_heading = CHAINSAW)]
+    pub test_file: Option<String>,
+    /// A file of $values; repeat it for more
+    #[arg(long, value_name = "FILE", help_heading = CHAINSAW)]
+    pub values: Vec<PathBuf>,
+    /// One of $values
+    #[arg(long, value_name = "KEY=VALUE", help_heading = CHAINSAW)]
+    pub set: Vec<String>,
+    /// One of $values, as text
+    #[arg(long, value_name = "KEY=VALUE", help_heading = CHAINSAW)]
+    pub set_string: Vec<String>,
 }
 
 #[derive(Args)]
@@ -199,9 +224,12 @@ pub struct Try {
     /// The chart's version in its repository
     #[arg(long)]
     pub version: Option<String>,
-    /// Where it is installed
-    #[arg(long, short, default_value = "default")]
-    pub namespace: String,
+    /// Where it is installed. For a chart and the operator's operands, the default is gpu-operator
+    #[arg(long, short)]
+    pub namespace: Option<String>,
+    /// Manifests to apply first, such as the CRDs or the quota that it needs; repeat it for more
+    #[arg(long, value_name = "PATH")]
+    pub before: Vec<PathBuf>,
     /// Only on these providers, or files of profiles; by default on all that are built in
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     pub profile: Vec<String>,

@@ -32,7 +32,7 @@ impl Origin {
             Ok(foreign) => foreign,
             Err(exit) => return Ok(Err(exit)),
         };
-        let reading = match self.source().read(extent).await {
+        let reading = match self.source().read(extent, &Default::default()).await {
             Ok(reading) => reading,
             Err(Unreadable::Broken(fault)) => return Err(fault),
             Err(Unreadable::BadInput(problems)) => return Ok(Err(bad_input(&problems))),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::arguments::{Hints, Input, Lint, Machine};
+use super::arguments::{Chainsaw, Hints, Input, Lint, Machine};
 use super::exit::Exit;
 use crate::load::{self, Purpose};
 use crate::plan::{Case, Foreign};
@@ -36,7 +36,9 @@ pub fn bad_input(problems: &[load::Problem]) -> Exit {
 impl Input {
     /// The cases that the flags choose. It says what is wrong with bad input, and why there are none.
     pub fn cases(&self, purpose: Purpose, has_own_binaries: bool) -> Result<Vec<Case>, Exit> {
+        let Chainsaw { cluster, config, test_file, values, set, set_string } = self.chainsaw.clone();
         let request = load::Request {
+            chainsaw: load::ChainsawOptions { cluster, config, test_file, values, set, set_string },
             paths: self.paths.clone(),
             vars: self.var.clone(),
             vars_files: self.vars.clone(),
@@ -46,7 +48,11 @@ impl Input {
         let minor =
             self.kubernetes.as_ref().map(|text| crate::tools::kubernetes_minor(text, has_own_binaries)).transpose();
         let minor = minor.map_err(|message| bad_input(&[load::Problem::new(format!("--kubernetes: {message}"))]))?;
-        let mut all = load::cases(&request).map_err(|problems| bad_input(&problems))?;
+        let load::Suite { cases: mut all, warnings } =
+            load::suite(&request).map_err(|problems| bad_input(&problems))?;
+        // A run tells only of what it leaves out.
+        let told = warnings.iter().filter(|warning| purpose == Purpose::Either || warning.span.is_none());
+        told.for_each(|warning| complain(format_args!("{}\n", warning.render(true))));
         all.iter_mut()
             .filter(|case| case.cluster.kubernetes.is_none())
             .for_each(|case| case.cluster.kubernetes.clone_from(&minor));

@@ -84,30 +84,48 @@ fn scenario(arguments: &Try, profile: &str, folder: &Path) -> Result<Value, Vec<
     let nodes = nodes.unwrap_or(json!([{"name": "system"}, {"name": "gpu-pool", "gpus": 1}]));
     let is_a_file = profile != "plain" && load::PROFILES.iter().all(|(name, _)| *name != profile);
     let name = slug(&Path::new(profile).file_stem().unwrap_or_default().to_string_lossy());
-    let mut operator = json!({"optional": true, "namespace": arguments.namespace});
-    crate::json::merge(&mut operator, &json!({"version": arguments.operator_version}));
+    let operator = json!({"optional": true, "namespace": arguments.namespace, "version": arguments.operator_version});
+    let before: Vec<String> = arguments.before.iter().map(|path| seen_from(folder, path)).collect();
+    let before = (!before.is_empty()).then(|| json!({"apply": {"files": before, "namespace": namespace(arguments)}}));
+    let steps = [
+        installation(arguments, folder).map_err(|message| vec![Problem::new(message)])?,
+        json!({"gpuOperator": operator}),
+        json!({"expect": [{"noLikelyMistake": {}}, {"valuesConsumed": {}}]}),
+    ];
     Ok(json!({
         "apiVersion": load::API_VERSION,
         "kind": "Scenario",
         "name": name,
         "cluster": {"profile": if is_a_file { seen_from(folder, Path::new(profile)) } else { profile.into() }, "nodes": nodes},
-        "steps": [
-            installation(arguments, folder).map_err(|message| vec![Problem::new(message)])?,
-            {"gpuOperator": operator},
-            {"expect": [{"noLikelyMistake": {}}, {"valuesConsumed": {}}]},
-        ],
+        "steps": before.into_iter().chain(steps).map(without_nulls).collect::<Value>(),
     }))
 }
 
+fn without_nulls(step: Value) -> Value {
+    let mut tidy = Value::Null;
+    crate::json::merge(&mut tidy, &step);
+    tidy
+}
+
+/// Some charts refuse `default`.
+fn namespace(arguments: &Try) -> Option<&str> {
+    arguments.namespace.as_deref().or(is_a_chart(arguments).then_some("gpu-operator"))
+}
+
+fn is_a_chart(Try { path, repo, .. }: &Try) -> bool {
+    repo.is_some() || path.contains("://") || path.ends_with(".tgz") || Path::new(path).join("Chart.yaml").is_file()
+}
+
 fn installation(arguments: &Try, folder: &Path) -> Result<Value, String> {
-    let (text, namespace) = (&arguments.path, &arguments.namespace);
+    let (text, namespace) = (&arguments.path, namespace(arguments));
     let (path, is_remote) = (Path::new(text), text.contains("://") || arguments.repo.is_some());
     let own = if is_remote { text.clone() } else { seen_from(folder, path) };
-    if is_remote || path.join("Chart.yaml").is_file() || text.ends_with(".tgz") {
+    if is_a_chart(arguments) {
         let values: Vec<String> = arguments.values.iter().map(|file| seen_from(folder, file)).collect();
-        let mut helm = json!({"chart": own, "namespace": namespace, "values": values, "set": arguments.set});
-        crate::json::merge(&mut helm, &json!({"repo": arguments.repo, "version": arguments.version}));
-        Ok(json!({"helm": helm}))
+        let Try { repo, version, set, .. } = arguments;
+        Ok(
+            json!({"helm": {"chart": own, "repo": repo, "version": version, "namespace": namespace, "values": values, "set": set}}),
+        )
     } else if !path.exists() {
         Err(format!("there is no chart, bundle, kustomization or manifest at {text}"))
     } else if !arguments.values.is_empty() || !arguments.set.is_empty() || arguments.version.is_some() {

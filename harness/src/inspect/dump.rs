@@ -1,12 +1,13 @@
 //! Reads the output of `kubectl get -o yaml` or `-o json`, or an AICR snapshot, from files or standard input.
 
+use std::collections::BTreeSet;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Extent, Reading, snapshot};
+use super::{Extent, Lookup, Reading, snapshot};
 use crate::kubernetes::objects::Kind;
 use crate::load::{self, Problem};
 
@@ -29,8 +30,8 @@ struct ListMeta {
     r#continue: Option<String>,
 }
 
-pub fn read(paths: &[PathBuf], extent: Extent) -> Result<Reading, Problem> {
-    let mut reading = Reading { form: "dump", ..Reading::default() };
+pub fn read(paths: &[PathBuf], extent: Extent, lookups: &BTreeSet<Lookup>) -> Result<Reading, Problem> {
+    let mut reading = Reading { form: "dump", lookups: lookups.clone(), ..Reading::default() };
     reading.gaps.may_lack_pods = true;
     let mut files = vec![];
     for path in paths {
@@ -111,6 +112,7 @@ fn take(reading: &mut Reading, json: &str, listed: &str, extent: Extent) -> Resu
             .any(|own| own.name() == kind && !head.api_version.is_empty() && own.api_version() != head.api_version);
         reading
             .add(if is_namesake { "" } else { kind }, json, extent)
+            .and_then(|()| reading.offer(kind, json))
             .map_err(|error| format!("a {kind} can't be read: {error}"))?;
     }
     Ok(())

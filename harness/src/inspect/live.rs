@@ -1,10 +1,11 @@
 //! Lists a live cluster page by page, with kubectl's credentials and proxies.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use kube::config::{KubeConfigOptions, Kubeconfig};
 
-use super::{ADMISSION_KINDS, Extent, Reading, Unreadable};
+use super::{ADMISSION_KINDS, Extent, Lookup, Reading, Unreadable};
 use crate::fault::{Fault, with_causes};
 use crate::kubernetes::api::{Api, ApiError};
 use crate::kubernetes::objects::Kind;
@@ -47,7 +48,12 @@ fn broken(context: &str, cause: &str) -> Unreadable {
     Unreadable::Broken(Fault::new(format!("the context {context}: {cause}")))
 }
 
-pub async fn read(kubeconfig: Option<&Path>, context: Option<String>, extent: Extent) -> Result<Reading, Unreadable> {
+pub async fn read(
+    kubeconfig: Option<&Path>,
+    context: Option<String>,
+    extent: Extent,
+    lookups: &BTreeSet<Lookup>,
+) -> Result<Reading, Unreadable> {
     let (api, name) = connect(kubeconfig, context).await?;
 
     let mut reading = Reading { form: "live", ..Reading::default() };
@@ -63,6 +69,8 @@ pub async fn read(kubeconfig: Option<&Path>, context: Option<String>, extent: Ex
             .map_err(|error| broken(&name, &cause(kind, &error)))?;
         reading.kinds.insert(kind.into());
     }
+    let found = crate::kubernetes::discovery::Discovery::default().gather(&api, lookups).await;
+    reading.found = found.map_err(|error| broken(&name, &cause("object", &error)))?;
     if extent != Extent::Nodes {
         // Where they can't be listed, a DRA driver is known by its pod.
         if api

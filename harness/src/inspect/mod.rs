@@ -15,6 +15,7 @@ use serde_json::Value;
 pub use live::{connect, unknown_context};
 
 use crate::fault::Fault;
+use crate::kubernetes::lookup::Lookup;
 use crate::kubernetes::objects::{Kind, Objects};
 use crate::load::Problem;
 use crate::observe::{Gaps, Observation, foreign_inventory};
@@ -59,6 +60,9 @@ pub struct Reading {
     pub gaps: Gaps,
     /// For [`Extent::Replay`]: workloads and the admission kinds, each with its `kind`.
     pub whole: Vec<Value>,
+    /// What `match` and `each` look for, and what that has found.
+    lookups: BTreeSet<Lookup>,
+    found: Vec<Value>,
     /// The kinds that were listed, or of which an object was seen.
     pub kinds: BTreeSet<String>,
     /// Each workload's last complaint that its pods are refused, by UID.
@@ -66,10 +70,14 @@ pub struct Reading {
 }
 
 impl Source {
-    pub async fn read(&self, extent: Extent) -> Result<Reading, Unreadable> {
+    pub async fn read(&self, extent: Extent, lookups: &BTreeSet<Lookup>) -> Result<Reading, Unreadable> {
         let mut reading = match self {
-            Self::Files(paths) => dump::read(paths, extent).map_err(|problem| Unreadable::BadInput(vec![problem]))?,
-            Self::Live { kubeconfig, context } => live::read(kubeconfig.as_deref(), context.clone(), extent).await?,
+            Self::Files(paths) => {
+                dump::read(paths, extent, lookups).map_err(|problem| Unreadable::BadInput(vec![problem]))?
+            }
+            Self::Live { kubeconfig, context } => {
+                live::read(kubeconfig.as_deref(), context.clone(), extent, lookups).await?
+            }
         };
         reading.gaps.kinds = Kind::all().filter(|kind| !reading.kinds.contains(kind.name())).collect();
         Ok(reading)
@@ -80,7 +88,12 @@ impl Reading {
     pub fn observe(&self, foreign: &Foreign, stand_ins: &[StandIn]) -> Observation {
         let mut observation =
             Observation::new(self.objects.clone(), Arc::new(foreign_inventory(&self.objects, foreign, stand_ins)));
-        observation.gaps = Gaps { gpu_nodes: foreign.gpu_nodes.clone(), ..self.gaps.clone() };
+        observation.gaps = Gaps {
+            gpu_nodes: foreign.gpu_nodes.clone(),
+            has_only_labels: self.form == "snapshot",
+            ..self.gaps.clone()
+        };
+        observation.whole.clone_from(&self.found);
         let owned = self.objects.controllers_by_owner();
         // An event outlives its cause, so it explains only a workload that still lacks a pod.
         for workload in
@@ -105,6 +118,16 @@ impl Reading {
             let mut object: serde_json::Map<String, Value> = serde_json::from_str(json)?;
             object.insert("kind".into(), kind.into());
             self.keep(object.into());
+        }
+        Ok(())
+    }
+
+    /// Keeps a dump's object whole, if a lookup finds it.
+    fn offer(&mut self, kind: &str, json: &str) -> serde_json::Result<()> {
+        if let Some(lookup) = self.lookups.iter().find(|lookup| lookup.kind == kind) {
+            let mut object = serde_json::json!({"apiVersion": lookup.api_version, "kind": kind});
+            crate::json::merge(&mut object, &serde_json::from_str(json)?);
+            self.found.extend(self.lookups.iter().any(|lookup| lookup.finds(&object)).then_some(object));
         }
         Ok(())
     }

@@ -13,7 +13,8 @@ fn reasons(document: &Value, check: &str) -> String {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, document.to_string()).unwrap();
     let runtime = crate::run::runtime().unwrap();
-    let reading = runtime.block_on(Source::Files(vec![file.path().into()]).read(Extent::Workloads)).unwrap();
+    let reading =
+        runtime.block_on(Source::Files(vec![file.path().into()]).read(Extent::Workloads, &Default::default())).unwrap();
     let case = crate::load::case_from(&format!("cluster: {{nodes: {{name: n}}}}\nsteps: {{expect: {{{check}}}}}"));
     let Action::Expect(checks) = &case.steps[0].action else { unreachable!() };
     let failures = crate::judge::failures(&reading.observe(&Default::default(), &[]), checks);

@@ -95,7 +95,16 @@ impl<'a> Subject<'a> {
         let refusal = self.workload.refusal.as_ref()?;
         let finding = Finding::new(Reason::AdmissionRefused, format!("the API server refuses its pods: {refusal}"));
         let namespace = &self.workload.meta.namespace;
+        let classes =
+            "{scopeName: PriorityClass, operator: In, values: [system-node-critical, system-cluster-critical]}";
         let cures = [
+            (
+                "quota to match these scopes",
+                format!(
+                    "Give {namespace} a ResourceQuota with:\n    spec: {{hard: {{pods: 100}}, scopeSelector: {{matchExpressions: [{classes}]}}}}"
+                ),
+            ),
+            ("quota", format!("Give {namespace} a ResourceQuota that covers these pods.")),
             ("serviceaccount", format!("Create that ServiceAccount in {namespace}.")),
             ("RuntimeClass", "Create that RuntimeClass, or drop runtimeClassName.".into()),
             ("PriorityClass", "Create that PriorityClass, or drop priorityClassName.".into()),
@@ -103,7 +112,6 @@ impl<'a> Subject<'a> {
                 "violates PodSecurity",
                 format!("Label the namespace {namespace} pod-security.kubernetes.io/enforce=privileged."),
             ),
-            ("quota", format!("Give {namespace} a ResourceQuota that covers these pods.")),
         ];
         let fix = cures.into_iter().find(|(sign, _)| refusal.contains(sign)).map(|(_, cure)| cure);
         Some(Finding { fix, ..finding })
@@ -201,7 +209,10 @@ impl<'a> Subject<'a> {
 
 /// The scheduler's message, without its account of why preemption would not help either.
 pub fn without_preemption(message: &str) -> &str {
-    let cut = [" no new claims to deallocate", " preemption: "].iter().filter_map(|tail| message.find(tail)).min();
+    let cut = [" no new claims to deallocate", " still not schedulable", " preemption: "]
+        .iter()
+        .filter_map(|tail| message.find(tail))
+        .min();
     &message[..cut.unwrap_or(message.len())]
 }
 

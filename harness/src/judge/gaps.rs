@@ -3,7 +3,7 @@
 use crate::kubernetes::labels::CONTROL_PLANE;
 use crate::kubernetes::objects::Kind;
 use crate::observe::{Observation, Workload, gpu_label_keys};
-use crate::plan::{LabelRule, NodeItem, Rule};
+use crate::plan::{LabelRule, NodeItem, Rule, Subjects};
 
 /// Why the check can't be judged, if it can't.
 pub fn gap(observation: &Observation, rule: &Rule) -> Option<String> {
@@ -40,7 +40,11 @@ pub fn gap(observation: &Observation, rule: &Rule) -> Option<String> {
             .filter(|workload| gaps.may_lack_pods && is_judged(observation, rule, workload))
             .find_map(|workload| missing_pods(observation, workload))
     };
-    gaps.everything.clone().or_else(missing).or_else(label).or_else(nodes).or_else(pods)
+    let whole = || {
+        (gaps.has_only_labels && !rule.lookups().is_empty())
+            .then(|| "the check needs whole objects, and a snapshot has only labels".to_owned())
+    };
+    gaps.everything.clone().or_else(whole).or_else(missing).or_else(label).or_else(nodes).or_else(pods)
 }
 
 fn keys_of<'a>(observation: &'a Observation, item: &'a NodeItem) -> Vec<&'a str> {
@@ -57,6 +61,7 @@ pub fn is_judged(observation: &Observation, rule: &Rule, workload: &Workload) ->
     match rule {
         Rule::Scheduled { workloads, .. }
         | Rule::NotScheduled { workloads, .. }
+        | Rule::Each { subjects: Subjects::Workloads(workloads), .. }
         | Rule::RolledOut { workloads }
         | Rule::Undisturbed { workloads } => workload.is_in(workloads),
         Rule::EverythingScheduled { .. } | Rule::NoLikelyMistake

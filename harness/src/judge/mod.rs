@@ -13,6 +13,7 @@ mod placement;
 mod reproduces;
 #[cfg(test)]
 mod tests;
+mod trees;
 mod values;
 
 pub use causes::reason_of;
@@ -22,6 +23,7 @@ pub use mistakes::remarks;
 pub use picture::{Cell, Picture};
 pub use placement::{why_absent, why_unfinished, why_unplaced};
 pub use reproduces::unreproduced;
+pub use trees::add_cause;
 
 use crate::observe::{Observation, Unmatched};
 use crate::plan::{Check, Reason, Rule, StandIn, StandInTarget};
@@ -55,6 +57,8 @@ fn findings(observation: &Observation, rule: &Rule) -> Result<Vec<Finding>, Vec<
             advertisers::single(observation, resource, nodes, by.as_ref())
         }
         Rule::Allocates { request, nodes } => advertisers::allocates(observation, request, nodes),
+        Rule::Match { lookup, tree } => Ok(trees::any_matches(observation, lookup, tree)),
+        Rule::Each { subjects, tree } => trees::each_matches(observation, subjects, tree),
         Rule::RolledOut { workloads } => history::rolled_out(observation, workloads),
         Rule::Undisturbed { workloads } => history::undisturbed(observation, workloads),
         Rule::NoLikelyMistake => placement::applied(observation, &[]).map(|_| mistakes::likely(observation)),

@@ -156,6 +156,11 @@ impl Api {
         self.send(Method::PATCH, path, "strategic-merge-patch+json", Some(patch)).await
     }
 
+    /// A JSON merge patch.
+    pub async fn merge(&self, path: &str, patch: &Value) -> ApiResult<Reply> {
+        self.send(Method::PATCH, path, "merge-patch+json", Some(patch)).await
+    }
+
     pub async fn delete(&self, path: &str, options: &Value) -> ApiResult<Reply> {
         self.send(Method::DELETE, path, "json", Some(options)).await
     }

@@ -33,6 +33,15 @@ impl Controller {
         }
     }
 
+    /// Whether its controller may act again with time alone.
+    pub fn has_a_timer(&self) -> bool {
+        let has_a_deadline =
+            self.spec.active_deadline_seconds.is_some() || self.spec.ttl_seconds_after_finished.is_some();
+        let is_backing_off = self.status.failed > 0 && !self.has_finished();
+        let may_give_up = self.kind == Kind::Deployment && self.spec.progress_deadline_seconds < 600;
+        has_a_deadline || is_backing_off || may_give_up || self.spec.min_ready_seconds > 0
+    }
+
     pub fn has_finished(&self) -> bool {
         ["Complete", "Failed"].iter().any(|end| holds(&self.status.conditions, end))
     }
@@ -47,6 +56,10 @@ pub struct ControllerSpec {
     pub completions: Option<usize>,
     pub suspend: bool,
     pub paused: bool,
+    pub min_ready_seconds: u64,
+    pub progress_deadline_seconds: u64,
+    pub active_deadline_seconds: Option<u64>,
+    pub ttl_seconds_after_finished: Option<u64>,
     #[serde(alias = "strategy")]
     pub update_strategy: UpdateStrategy,
     pub pod_management_policy: String,
@@ -105,6 +118,11 @@ pub struct ControllerStatus {
     pub replicas: usize,
     pub updated_replicas: usize,
     pub update_revision: String,
+    #[serde(alias = "numberReady")]
+    pub ready_replicas: usize,
+    #[serde(alias = "numberAvailable")]
+    pub available_replicas: usize,
+    pub failed: usize,
     pub active: usize,
     pub succeeded: usize,
     pub start_time: Option<String>,

@@ -1,10 +1,13 @@
 //! Finds where the API server keeps the objects of any kind.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::api::{Api, ApiResult, collection_path, group_path, if_found};
+use super::lookup::Lookup;
+use super::manifest::id_of;
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
@@ -21,6 +24,22 @@ pub struct Resource {
 impl Resource {
     pub fn collection(&self, namespace: &str) -> String {
         collection_path(&self.api_version, &self.plural, if self.namespaced { namespace } else { "" })
+    }
+
+    /// The objects that a lookup finds, each with its type, and the version from which to watch them.
+    pub async fn list(&self, api: &Api, lookup: &Lookup) -> ApiResult<(Vec<Value>, String)> {
+        let mut objects = vec![];
+        let take = |item: &str| {
+            let mut object: serde_json::Map<String, Value> = serde_json::from_str(item)?;
+            object.extend([
+                ("apiVersion".into(), self.api_version.as_str().into()),
+                ("kind".into(), self.kind.as_str().into()),
+            ]);
+            objects.push(object.into());
+            Ok(())
+        };
+        let version = api.list(&format!("{}?{}", self.collection(&lookup.namespace), lookup.query()), take).await?;
+        Ok((objects, version))
     }
 }
 
@@ -42,6 +61,18 @@ pub struct Discovery {
 }
 
 impl Discovery {
+    /// What the lookups find, each object once. A kind that the cluster lacks has none.
+    pub async fn gather(&mut self, api: &Api, lookups: &BTreeSet<Lookup>) -> ApiResult<Vec<Value>> {
+        let mut objects = BTreeMap::new();
+        for lookup in lookups {
+            if let Some(resource) = self.find(api, &lookup.api_version, &lookup.kind).await? {
+                let (found, _) = resource.list(api, lookup).await?;
+                objects.extend(found.into_iter().map(|object| ((id_of(&object), &lookup.api_version), object)));
+            }
+        }
+        Ok(objects.into_values().collect())
+    }
+
     pub async fn find(&mut self, api: &Api, api_version: &str, kind: &str) -> ApiResult<Option<Resource>> {
         let among = |resources: &Vec<Resource>| resources.iter().find(|resource| resource.kind == kind).cloned();
         if let Some(resource) = self.known.get(api_version).and_then(among) {

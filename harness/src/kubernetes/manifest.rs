@@ -43,6 +43,13 @@ impl Manifest {
     }
 }
 
+/// `namespace/kind/name`, as reports call a workload, or `kind/name`.
+pub fn id_of(object: &Value) -> String {
+    let parts = [&object["metadata"]["namespace"], &object["kind"], &object["metadata"]["name"]].map(Value::as_str);
+    let [namespace, kind, name] = parts.map(|part| part.map(String::from));
+    crate::text::joined([namespace, kind.map(|kind| kind.to_lowercase()), name].into_iter().flatten(), "/")
+}
+
 /// Every spelling of the values that a Secret holds.
 pub fn secret_values(secret: &Value) -> Vec<String> {
     let values = |field: &str| secret[field].as_object().into_iter().flatten().filter_map(|(_, value)| value.as_str());

@@ -4,6 +4,7 @@ pub mod api;
 pub mod controller;
 pub mod discovery;
 pub mod labels;
+pub mod lookup;
 pub mod manifest;
 pub mod objects;
 pub mod placement;

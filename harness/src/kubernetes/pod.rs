@@ -67,6 +67,12 @@ impl Pod {
         })
     }
 
+    /// Whether a taint will evict it once its toleration runs out.
+    pub fn is_living_on_borrowed_time(&self, objects: &super::objects::Objects) -> bool {
+        let node = self.node().and_then(|name| objects.nodes.get(name));
+        node.is_some_and(|node| super::placement::Rules::of_pod(&self.spec).is_evicted_from(node, i64::MAX))
+    }
+
     /// Whether a container can't even be made, as when its image can't be pulled.
     pub fn is_waiting_in_vain(&self) -> bool {
         let mut stops = self

@@ -125,7 +125,7 @@ fn numbered_component(
 /// A folder of values and manifests, whose chart the recipe names.
 fn named_component(reader: &mut Reader, folder: &Path, name: &str, reference: &Node) -> Result<Vec<Action>, String> {
     if reference.text_of("type").is_some_and(|kind| kind.eq_ignore_ascii_case("kustomize")) {
-        return Err("a Kustomize component of a bundle is not supported by this version of Landfall".into());
+        return Err("a Kustomize component of a bundle is not supported".into());
     } else if !folder.is_dir() {
         return Err("the recipe names this component, and the bundle has no folder for it".into());
     }

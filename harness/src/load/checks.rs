@@ -2,9 +2,11 @@
 
 use super::reader::{Reader, Shape};
 use super::sets;
+use super::trees::{self, Usage};
 use super::yaml::Node;
 use crate::kubernetes::labels::validate_resource;
-use crate::plan::{Advertiser, Check, NodeItem, NodeSet, Reason, Request, Rule, Set, WorkloadSet};
+use crate::plan::{Advertiser, Check, NodeItem, NodeSet, Reason, Request, Rule, Set, Subjects, WorkloadSet};
+use crate::tree::{Lookup, Scope, Tree};
 
 const DEFAULT_RESOURCE: &str = "nvidia.com/gpu";
 
@@ -22,6 +24,8 @@ const CHECK: Shape = Shape {
         "rolledOut",
         "undisturbed",
         "noLikelyMistake",
+        "match",
+        "each",
     ],
 };
 
@@ -40,19 +44,45 @@ pub fn read(reader: &mut Reader, node: &Node) -> Option<Check> {
         "undisturbed" => (&["workloads", "name", "remediation"], |reader, fields| {
             Some(Rule::Undisturbed { workloads: workloads(reader, fields)? })
         }),
+        "match" => (&[], any_matches),
+        "each" => (&["workloads", "nodes", "match", "name", "remediation"], each),
         "noLikelyMistake" => (&["name", "remediation"], |_, _| Some(Rule::NoLikelyMistake)),
         "allocates" => (&["resource", "deviceClass", "nodes", "name", "remediation"], allocates),
         "nodeCount" => (&["nodes", "min", "max", "name", "remediation"], node_count),
         "valuesConsumed" => (&["except", "name", "remediation"], values_consumed),
         _ => (&["nodes", "rule", "name", "remediation"], node_label),
     };
-    reader.map(fields, &Shape { name: "this check", keys })?;
+    // The keys of `match` are those of its tree.
+    if !keys.is_empty() {
+        reader.map(fields, &Shape { name: "this check", keys })?;
+    }
     Some(Check {
         name: reader.optional_text(fields, "name"),
         remediation: reader.optional_text(fields, "remediation"),
         location: key.span.location(),
         rule: read_rule(reader, fields)?,
     })
+}
+
+fn any_matches(reader: &mut Reader, fields: &Node) -> Option<Rule> {
+    let json = trees::assertion(reader, &fields.without(&["name", "remediation"]), Usage::Check)?;
+    let tree = Tree::parse(&json).ok()?;
+    let lookup = Lookup::of(&json, &Scope::default()).ok().flatten();
+    let lookup = reader.accept(
+        fields,
+        lookup.ok_or("`match` needs `apiVersion` and `kind`, and plain text for what finds its objects".into()),
+    )?;
+    Some(Rule::Match { lookup, tree })
+}
+
+fn each(reader: &mut Reader, fields: &Node) -> Option<Rule> {
+    let json = reader.required(fields, "match").and_then(|tree| trees::assertion(reader, tree, Usage::Check));
+    let subjects = match (fields.get("workloads"), fields.get("nodes")) {
+        (Some(set), None) => Subjects::Workloads(sets::workloads(reader, set)?),
+        (None, Some(set)) => Subjects::Nodes(sets::nodes(reader, set)?),
+        _ => return reader.accept(fields, Err("`each` has either `workloads` or `nodes`".into())),
+    };
+    Some(Rule::Each { subjects, tree: Tree::parse(&json?).ok()? })
 }
 
 fn scheduled(reader: &mut Reader, fields: &Node) -> Option<Rule> {

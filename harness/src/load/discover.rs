@@ -3,36 +3,72 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use super::API_VERSION;
 use super::problem::Problem;
 use super::reader::Reader;
 use super::yaml::Node;
+use super::{API_VERSION, chainsaw};
 use crate::text::{nearest, one_of};
 
-pub fn scenarios(reader: &mut Reader, paths: &[PathBuf]) -> Vec<Node> {
-    let mut seen = HashSet::new();
-    let mut scenarios = vec![];
+#[derive(Default)]
+pub struct Found {
+    pub scenarios: Vec<Node>,
+    pub tests: Vec<TestDocument>,
+}
+
+pub struct TestDocument {
+    pub document: Node,
+    pub file: PathBuf,
+    /// The path that the user named.
+    pub root: PathBuf,
+}
+
+pub fn documents(reader: &mut Reader, paths: &[PathBuf]) -> Found {
+    let (mut seen, mut found) = (HashSet::new(), Found::default());
     for path in paths {
-        let is_folder = path.is_dir();
-        let files = if is_folder {
-            yaml_files(path, |folder| folder.join("Chart.yaml").exists())
-        } else {
-            Ok(vec![path.clone()])
-        };
+        let files = if path.is_dir() { yaml_files(path, is_a_chart) } else { Ok(vec![path.clone()]) };
         for file in files.map_err(|message| reader.report(Problem::new(message))).unwrap_or_default() {
             if !seen.insert(file.canonicalize().unwrap_or_else(|_| file.clone())) {
                 continue;
             }
-            let Some(mut documents) = reader.file(&file, None) else { continue };
-            documents.retain(|document| is_scenario(reader, document));
-            if documents.is_empty() && !is_folder && !reader.has_problems() {
-                let wanted = format!("`apiVersion: {API_VERSION}` and `kind: Scenario`");
+            let Some(documents) = reader.file(&file, None) else { continue };
+            let (tests, mut others): (Vec<Node>, _) = documents.into_iter().partition(chainsaw::is_a_test);
+            if chainsaw::is_a_test_file(&file, None) {
+                others.drain(..).for_each(|document| chainsaw::refuse_stranger(reader, &document));
+            }
+            others.retain(|document| is_scenario(reader, document));
+            if others.is_empty()
+                && tests.is_empty()
+                && (!path.is_dir() || chainsaw::is_a_test_file(&file, None))
+                && !reader.has_problems()
+            {
+                let wanted = format!("`apiVersion: {API_VERSION}` and `kind: Scenario`, or is a Chainsaw Test");
                 reader.report(Problem::new(format!("{} holds no scenario: no document has {wanted}", file.display())));
             }
-            scenarios.extend(documents);
+            tell_of_numbered_steps(reader, &file);
+            found.scenarios.extend(others);
+            found.tests.extend(tests.into_iter().map(|document| TestDocument {
+                document,
+                file: file.clone(),
+                root: path.clone(),
+            }));
         }
     }
-    scenarios
+    found
+}
+
+/// Chainsaw makes a Test of files such as `01-assert.yaml`, in a folder that has none.
+fn tell_of_numbered_steps(reader: &mut Reader, file: &Path) {
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    let is_a_step =
+        name.split_once('-').is_some_and(|(number, rest)| number.parse::<u8>().is_ok() && rest.starts_with("assert"));
+    if is_a_step && ["chainsaw-test.yaml", "chainsaw-test.yml"].iter().all(|name| !file.with_file_name(name).exists()) {
+        let folder = file.parent().unwrap_or(file).display();
+        reader.tell(format!("{folder} has numbered steps as KUTTL writes them, which are not supported; list them in a chainsaw-test.yaml"));
+    }
+}
+
+pub fn is_a_chart(folder: &Path) -> bool {
+    folder.join("Chart.yaml").exists()
 }
 
 /// The YAML and JSON files below a folder, in order, without hidden ones or the folders that `skip` names.
@@ -84,9 +120,6 @@ fn is_scenario(reader: &mut Reader, document: &Node) -> bool {
                 at("kind"),
                 format!("unknown kind `{kind}`; {}", one_of(kind, &["Scenario", "Cluster", "Steps", "Profile"])),
             );
-        }
-        (_, "Test") if version.starts_with("chainsaw.kyverno.io/") => {
-            reader.refuse_unbuilt(at("kind"), "a Chainsaw Test")
         }
         _ if names_landfall || looks_like_one => {
             reader

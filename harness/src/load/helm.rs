@@ -72,13 +72,15 @@ fn nearby(path: &Path, fits: impl Fn(&Path) -> bool) -> String {
     if names.is_empty() { String::new() } else { format!("; that folder has {}", some_of(names)) }
 }
 
-/// The chart's name, as far as its path tells it.
+/// The chart's name, as far as it can be told without Helm.
 fn default_release(chart: &Chart) -> String {
     let path = match chart {
         Chart::Local(path) => path.canonicalize().unwrap_or(path.clone()),
         Chart::Remote { reference, .. } => PathBuf::from(reference),
     };
-    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let described = Reader::default().file(&path.join("Chart.yaml"), None).filter(|_| matches!(chart, Chart::Local(_)));
+    let own = described.and_then(|documents| documents.first()?.text_of("name").map(String::from));
+    let name = own.unwrap_or_else(|| path.file_name().unwrap_or_default().to_string_lossy().into()).to_lowercase();
     let words = name
         .trim_end_matches(".tgz")
         .split(|c: char| !c.is_ascii_alphanumeric() && c != '.')

@@ -156,7 +156,7 @@ fn control_plane_patch(reader: &mut Reader, mention: &Node, patch: &Node, plan: 
         } else if flag.contains("admission")
             || ["config", "controllers", "feature-gates", "runtime-config"].contains(&flag)
         {
-            reader.refuse_unbuilt(mention, &format!("the flag `{flag}` in a kind config"));
+            reader.refuse(mention, format!("the flag `{flag}` in a kind config is not supported"));
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Files to a validated plan. Every problem is found here, before any cluster starts.
 
 mod bundle;
+mod chainsaw;
 mod checks;
 mod cluster;
 mod controller;
@@ -20,6 +21,7 @@ mod steps;
 mod suite;
 #[cfg(test)]
 mod tests;
+mod trees;
 mod vars;
 mod yaml;
 
@@ -27,6 +29,7 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 
 pub use bundle::{is_a_bundle, read_generated_bundle};
+pub use chainsaw::{Options as ChainsawOptions, read_named_file};
 pub use discover::yaml_files;
 pub use helm::read_generated_values;
 pub use manifests::{KUSTOMIZATIONS, read_generated};
@@ -62,12 +65,23 @@ pub struct Request {
     pub vars_files: Vec<PathBuf>,
     /// Whether the user brings the binaries, so that any version of Kubernetes may be named.
     pub has_own_binaries: bool,
+    pub chainsaw: ChainsawOptions,
+}
+
+pub struct Suite {
+    pub cases: Vec<Case>,
+    pub warnings: Vec<Problem>,
 }
 
 pub fn cases(request: &Request) -> Result<Vec<Case>, Vec<Problem>> {
+    suite(request).map(|suite| suite.cases)
+}
+
+pub fn suite(request: &Request) -> Result<Suite, Vec<Problem>> {
     let mut reader = Reader::new(request.has_own_binaries, request.purpose);
     let overrides = Overrides::read(&mut reader, &request.vars, &request.vars_files);
-    let documents = discover::scenarios(&mut reader, &request.paths);
+    reader.chainsaw = chainsaw::Shared::new(&mut reader, &request.chainsaw, &overrides.vars);
+    let discover::Found { scenarios: documents, tests } = discover::documents(&mut reader, &request.paths);
 
     let mut cases = vec![];
     let mut locations: HashMap<String, String> = HashMap::new();
@@ -80,8 +94,21 @@ pub fn cases(request: &Request) -> Result<Vec<Case>, Vec<Problem>> {
         }
         cases.extend(variants);
     }
-    overrides.refuse_unused(&mut reader, &documents);
-    reader.finish(cases)
+    for mut case in chainsaw::cases(&mut reader, &tests) {
+        // Chainsaw lets Tests share a name.
+        if *locations.entry(case.scenario.clone()).or_insert(case.location.clone()) != case.location {
+            case.scenario = format!("{} ({})", case.scenario, case.location);
+        }
+        cases.push(case);
+    }
+    if tests.is_empty() && !reader.chainsaw.has_steps() {
+        overrides.refuse_unused(&mut reader, &documents);
+    }
+    if tests.is_empty() && request.chainsaw.cluster.is_some() {
+        reader.report(Problem::new("--cluster is for Chainsaw Tests, and there are none; a scenario names its own"));
+    }
+    let warnings = std::mem::take(&mut reader.warnings);
+    reader.finish(Suite { cases, warnings })
 }
 
 /// The documents of a text that a tool printed, as kubectl would read them; none if it is not YAML.

@@ -29,8 +29,8 @@ impl Problem {
     }
 
     /// The message with its file, line and snippet, in colour.
-    pub fn render(&self) -> String {
-        let title = Level::ERROR.primary_title(printable(&self.message));
+    pub fn render(&self, is_a_warning: bool) -> String {
+        let title = if is_a_warning { Level::WARNING } else { Level::ERROR }.primary_title(printable(&self.message));
         let group = match &self.span {
             Some(span) => {
                 let (line, part) = span.excerpt();

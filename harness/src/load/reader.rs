@@ -13,10 +13,10 @@ use crate::plan::Replacements;
 use crate::text::one_of;
 
 /// The keys that a map may have.
-pub struct Shape {
+pub struct Shape<'a> {
     /// What messages call it.
-    pub name: &'static str,
-    pub keys: &'static [&'static str],
+    pub name: &'a str,
+    pub keys: &'a [&'a str],
 }
 
 /// A method that returns `None` has recorded why.
@@ -27,6 +27,9 @@ pub struct Reader {
     reported: HashSet<(String, Option<(String, usize)>)>,
     /// The objects of the manifest files that have been read.
     pub manifests: HashMap<PathBuf, Vec<Arc<Manifest>>>,
+    /// What is not wrong enough to refuse.
+    pub warnings: Vec<Problem>,
+    pub chainsaw: super::chainsaw::Shared,
     pub has_own_binaries: bool,
     pub purpose: super::Purpose,
     /// The variables that the included files so far declare or refer to.
@@ -67,8 +70,19 @@ impl Reader {
         }
     }
 
-    pub fn refuse_unbuilt(&mut self, node: &Node, part: &str) {
-        self.refuse(node, format!("{part} is not supported by this version of Landfall"));
+    pub fn warn(&mut self, node: &Node, message: impl Into<String>) {
+        self.note(Problem::at(&node.span, message));
+    }
+
+    /// Says that something the user may expect to run will not.
+    pub fn tell(&mut self, message: String) {
+        self.note(Problem::new(message));
+    }
+
+    fn note(&mut self, warning: Problem) {
+        if self.reported.insert((warning.message.clone(), place(&warning))) {
+            self.warnings.push(warning);
+        }
     }
 
     /// The value, or its error reported at `node`.
@@ -149,6 +163,12 @@ impl Reader {
             self.refuse(map, format!("`{key}` is missing"));
         }
         value
+    }
+
+    pub fn require_all<'a>(&mut self, map: &Node, keys: impl IntoIterator<Item = &'a str>) {
+        for key in keys {
+            self.required(map, key);
+        }
     }
 
     pub fn text<'a>(&mut self, node: &'a Node) -> Option<&'a str> {

@@ -13,6 +13,9 @@ use crate::workspace;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// Definitions are expanded where they are used, and each variant only with its own variables.
+const DEFINITIONS: [&str; 3] = ["vars", "variants", "matrix"];
+
 const SCENARIO: Shape = Shape {
     name: "a scenario",
     keys: &[
@@ -105,8 +108,8 @@ fn refuse_unused_variables(reader: &mut Reader, scenario: &Node) {
 fn case(reader: &mut Reader, scenario: &Node, variant: Option<&Node>, vars: &Vars) -> Option<Case> {
     let scratch = workspace::fresh_path("scratch");
     let mut expander = Expander::new(reader, vars, &scratch);
-    let variant = variant.map(|variant| expander.expand(&without_definitions(variant)));
-    let scenario = &expander.expand(&without_definitions(scenario));
+    let variant = variant.map(|variant| expander.expand(&variant.without(&DEFINITIONS)));
+    let scenario = &expander.expand(&scenario.without(&DEFINITIONS));
 
     let name = name_of(reader, scenario);
     let variant_name = variant.as_ref().map(|variant| name_of(reader, variant).unwrap_or_default());
@@ -145,13 +148,12 @@ fn case(reader: &mut Reader, scenario: &Node, variant: Option<&Node>, vars: &Var
         scenario: name?,
         cluster: cluster?,
         scratch,
+        ..Case::default()
     })
 }
 
-/// Definitions are expanded where they are used, and each variant only with its own variables.
-fn without_definitions(map: &Node) -> Node {
-    let kept = map.entries().iter().filter(|(key, _)| !matches!(key.text(), Some("vars" | "variants" | "matrix")));
-    Node { value: Value::Map(kept.cloned().collect()), span: map.span.clone() }
+pub fn blank_case() -> Case {
+    Case { timeout: DEFAULT_TIMEOUT, scratch: workspace::fresh_path("scratch"), ..Case::default() }
 }
 
 fn name_of(reader: &mut Reader, map: &Node) -> Option<String> {

@@ -25,6 +25,7 @@ const STEP: Shape = Shape {
         "refreshDevices",
         "run",
         "include",
+        "chainsaw",
         "expect",
     ],
 };
@@ -59,6 +60,7 @@ pub fn read(reader: &mut Reader, scenario: &Node, vars: &Vars, scratch: &Path, c
             "node" => node_step(reader, fields, cluster, &mut node_names)?,
             "delete" => delete(reader, fields, folders)?,
             "refreshDevices" => refresh_devices(reader, fields)?,
+            "chainsaw" => super::chainsaw::step(reader, fields, folders.home)?,
             "run" => run(reader, fields, folders)?,
             _ => expect(reader, fields),
         };
@@ -90,13 +92,14 @@ pub fn read(reader: &mut Reader, scenario: &Node, vars: &Vars, scratch: &Path, c
         Some(Step { action, location: key.span.location() })
     });
     if let Some(field) = field.filter(|field| field.items().len() == steps.len() && !reader.has_problems_near(field))
-        && !steps.iter().any(|step| matches!(step.action, Action::Expect(_)))
+        && !steps.iter().any(|step| matches!(step.action, Action::Expect(_) | Action::Chainsaw(_)))
     {
         reader.refuse(field, "the scenario has no check, so it could never fail; add an `expect` step");
     }
     let may_make_a_policy = |action: &Action| {
         !matches!(action, Action::GpuOperator(_))
-            && (sends_objects(action) || matches!(action, Action::Run { .. } | Action::Controller(_)))
+            && (sends_objects(action)
+                || matches!(action, Action::Run { .. } | Action::Controller(_) | Action::Chainsaw(_)))
     };
     if let Some(key) =
         policy_seekers.first().filter(|_| !reader.has_problems() && !earlier.iter().any(may_make_a_policy))

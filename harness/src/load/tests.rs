@@ -84,14 +84,6 @@ fn a_bad_cluster_is_refused() {
 }
 
 #[test]
-fn a_part_that_is_not_built_is_refused_by_name() {
-    assert_refused(
-        &format!("{CLUSTER}steps: [{{chainsaw: x}}, {{expect: {{allocates: {{}}}}}}]"),
-        "`chainsaw` is not supported",
-    );
-}
-
-#[test]
 fn nodes_get_what_a_kubelet_and_their_role_give_and_no_more() {
     let nodes = "[{name: cp, role: control-plane}, {name: open, role: control-plane, taints: []}, {name: w, count: 2, gpus: 1, labels: {a: true, b: 1.30}}]";
     let nodes = case_from(&format!("cluster: {{nodes: {nodes}}}\n{STEPS}")).cluster.nodes;

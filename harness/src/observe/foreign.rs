@@ -106,6 +106,7 @@ pub struct Gaps {
     pub everything: Option<String>,
     /// The kinds of which it holds nothing, not even an empty list.
     pub kinds: BTreeSet<Kind>,
+    pub has_only_labels: bool,
     /// Whether it has only some of the pods that its workloads say they have.
     pub may_lack_pods: bool,
     /// Why the reading of a label can't be trusted, after each key that it may be of.

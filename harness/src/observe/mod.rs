@@ -25,7 +25,7 @@ pub use select::Unmatched;
 pub use values::{DroppedValue, PrunedField};
 pub use workload::Workload;
 
-use crate::kubernetes::objects::Objects;
+use crate::kubernetes::objects::{Kind, Objects};
 use crate::plan::{Inventory, Request};
 
 /// Marks the pods with which Landfall asks the cluster a question. They are not workloads.
@@ -45,6 +45,8 @@ pub struct Observation {
     /// These two are gathered only for a `valuesConsumed` check.
     pub dropped_values: Vec<DroppedValue>,
     pub pruned_fields: Vec<PrunedField>,
+    /// The objects that `match` and `each` are about.
+    pub whole: Vec<serde_json::Value>,
     pub gaps: Gaps,
     /// What real kubelets show of their plugins, by node and resource.
     pub kubelets: BTreeMap<String, BTreeMap<String, KubeletView>>,
@@ -68,6 +70,24 @@ pub enum Allocation {
 impl Observation {
     pub fn new(objects: Objects, inventory: Arc<Inventory>) -> Self {
         Self { workloads: workload::all_in(&objects), objects, inventory, ..Self::default() }
+    }
+
+    /// A workload whose status does not yet count its Ready pods. Only trees read that count.
+    pub fn lagging_status(&self) -> Option<&str> {
+        let lags = |workload: &&Workload| {
+            let Some(own) = self.objects.controllers.get(&workload.meta.uid).filter(|own| own.kind != Kind::Job) else {
+                return false;
+            };
+            let rules = workload.rules();
+            let is_wanted = |node: &str| {
+                own.kind != Kind::DaemonSet || self.objects.nodes.get(node).is_some_and(|node| rules.allows(node))
+            };
+            let ready =
+                workload.standing_pods().filter(|pod| pod.is_ready() && pod.node().is_some_and(is_wanted)).count();
+            own.status.ready_replicas != ready
+                || (own.spec.min_ready_seconds == 0 && own.status.available_replicas != ready)
+        };
+        self.workloads.iter().find(lags).map(|workload| workload.id.as_str())
     }
 
     /// The group that a node was declared in, or else its own name.

@@ -5,6 +5,8 @@ use std::str::FromStr;
 
 use super::{NodeSet, Reason, WorkloadItem, WorkloadSet};
 use crate::kubernetes::labels::{validate_key, validate_value};
+use crate::kubernetes::objects::Kind;
+use crate::tree::{Lookup, Tree};
 
 #[derive(Debug, Clone)]
 pub struct Check {
@@ -25,6 +27,8 @@ pub enum Rule {
     RolledOut { workloads: WorkloadSet },
     Undisturbed { workloads: WorkloadSet },
     NoLikelyMistake,
+    Match { lookup: Lookup, tree: Tree },
+    Each { subjects: Subjects, tree: Tree },
     NodeLabel { nodes: NodeSet, rule: LabelRule },
     NodeCount { nodes: NodeSet, min: u32, max: Option<u32> },
     ValuesConsumed { except: Vec<String> },
@@ -38,13 +42,31 @@ impl Rule {
             | Self::SingleAdvertiser { nodes, .. }
             | Self::Allocates { nodes, .. }
             | Self::NodeLabel { nodes, .. }
+            | Self::Each { subjects: Subjects::Nodes(nodes), .. }
             | Self::NodeCount { nodes, .. } => Some(nodes),
             _ => None,
         }
     }
 
     pub fn needs_workloads(&self) -> bool {
-        !matches!(self, Self::NodeLabel { .. } | Self::NodeCount { .. })
+        !matches!(
+            self,
+            Self::NodeLabel { .. }
+                | Self::NodeCount { .. }
+                | Self::Match { .. }
+                | Self::Each { subjects: Subjects::Nodes(_), .. }
+        )
+    }
+
+    /// The objects that it needs whole.
+    pub fn lookups(&self) -> Vec<Lookup> {
+        let of = |kind: Kind| Lookup::of_kind(kind.api_version(), kind.name());
+        match self {
+            Self::Match { lookup, .. } => vec![lookup.clone()],
+            Self::Each { subjects: Subjects::Nodes(_), .. } => vec![of(Kind::Node)],
+            Self::Each { .. } => Kind::WORKLOADS.map(of).into(),
+            _ => vec![],
+        }
     }
 
     /// The check's key in a scenario.
@@ -58,6 +80,8 @@ impl Rule {
             Self::RolledOut { .. } => "rolledOut",
             Self::Undisturbed { .. } => "undisturbed",
             Self::NoLikelyMistake => "noLikelyMistake",
+            Self::Match { .. } => "match",
+            Self::Each { .. } => "each",
             Self::NodeLabel { .. } => "nodeLabel",
             Self::NodeCount { .. } => "nodeCount",
             Self::ValuesConsumed { .. } => "valuesConsumed",
@@ -74,12 +98,23 @@ impl fmt::Display for Rule {
             }
             Self::SingleAdvertiser { resource, nodes, .. } => write!(f, ": {resource} on {nodes}"),
             Self::Allocates { request, nodes } => write!(f, ": {request} on {nodes}"),
-            Self::RolledOut { workloads } | Self::Undisturbed { workloads } => write!(f, ": {workloads}"),
-            Self::NodeCount { nodes, .. } => write!(f, ": {nodes}"),
+            Self::RolledOut { workloads }
+            | Self::Undisturbed { workloads }
+            | Self::Each { subjects: Subjects::Workloads(workloads), .. } => write!(f, ": {workloads}"),
+            Self::Match { lookup, .. } => write!(f, ": {lookup}"),
+            Self::NodeCount { nodes, .. } | Self::Each { subjects: Subjects::Nodes(nodes), .. } => {
+                write!(f, ": {nodes}")
+            }
             Self::NodeLabel { nodes, rule } => write!(f, ": {rule} on {nodes}"),
             Self::EverythingScheduled { .. } | Self::ValuesConsumed { .. } | Self::NoLikelyMistake => Ok(()),
         }
     }
+}
+
+#[derive(Debug, Clone)]
+pub enum Subjects {
+    Workloads(WorkloadSet),
+    Nodes(NodeSet),
 }
 
 /// How a probe asks for one device.

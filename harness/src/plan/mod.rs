@@ -1,6 +1,7 @@
 //! A validated plan: what loading produces and running consumes. Plain data, with no behaviour.
 
 mod actors;
+pub mod chainsaw;
 mod check;
 mod cluster;
 mod helm;
@@ -14,7 +15,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use actors::{ControllerPlan, OperatorPlan, Program, SelectorMerge};
-pub use check::{Advertiser, Check, LabelRule, Request, Rule};
+pub use check::{Advertiser, Check, LabelRule, Request, Rule, Subjects};
 pub use cluster::{ApiServerPlan, ClusterPlan, Inventory, NodePlan, Vendor};
 pub use helm::{Assignment, Chart, HelmPlan, Values, ValuesSource};
 pub use profile::{Audience, Foreign, HostService, NodeFact, Profile};
@@ -24,7 +25,7 @@ pub use stand_in::{Behaviour, StandIn, StandInTarget};
 pub use step::{Action, Deletion, LabelEdit, Manifests, NodeEdit, Replacements, Step, TaintEdit};
 
 /// One variant of one scenario: the unit that runs on a clean cluster and gets a verdict.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Case {
     pub scenario: String,
     pub variant: Option<String>,
@@ -34,6 +35,10 @@ pub struct Case {
     pub bug: Option<String>,
     pub tags: Vec<String>,
     pub requires_kubelet: bool,
+    /// Why its file says that it must not run.
+    pub skip: Option<String>,
+    /// Whether it is skipped once another has not passed.
+    pub fail_fast: bool,
     /// The limit on each wait.
     pub timeout: Duration,
     pub cluster: ClusterPlan,
@@ -56,7 +61,11 @@ impl Case {
 
     /// Whether a script may want Helm on its `PATH`.
     pub fn mentions_helm(&self) -> bool {
-        self.steps.iter().any(|step| matches!(&step.action, Action::Run { script, .. } if script.contains("helm")))
+        self.steps.iter().any(|step| match &step.action {
+            Action::Run { script, .. } => script.contains("helm"),
+            Action::Chainsaw(tests) => tests.iter().any(|test| test.mentions("helm")),
+            _ => false,
+        })
     }
 
     pub fn checks(&self) -> impl Iterator<Item = &Check> {

@@ -34,6 +34,7 @@ pub enum Action {
         script: String,
         folder: PathBuf,
     },
+    Chainsaw(Vec<super::chainsaw::Test>),
     Expect(Vec<Check>),
 }
 
@@ -50,6 +51,7 @@ impl Action {
             Self::Delete(_) => "delete",
             Self::RefreshDevices(_) => "refreshDevices",
             Self::Run { .. } => "run",
+            Self::Chainsaw(_) => "chainsaw",
             Self::Expect(_) => "expect",
         }
     }

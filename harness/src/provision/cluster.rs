@@ -197,6 +197,21 @@ impl Cluster {
         Ok(entries.filter(|(key, _)| is_steady(key)).map(|(key, entry)| (key, entry.mod_revision)).collect())
     }
 
+    /// Spares the seconds that Kubernetes takes to delete a namespace, if it holds only what Kubernetes put there.
+    pub async fn drop_namespace_if_empty(&self, name: &str) -> Result<bool> {
+        let Some(store) = &self.access.store else { return Ok(false) };
+        let inside: Vec<String> =
+            store.entries(false).await?.into_keys().filter(|key| key.rsplit('/').nth(1) == Some(name)).collect();
+        let given = [format!("serviceaccounts/{name}/default"), format!("configmaps/{name}/kube-root-ca.crt")];
+        if inside.iter().any(|key| !given.contains(key) && !key.starts_with("events/")) {
+            return Ok(false);
+        }
+        for key in [format!("namespaces/{name}")].iter().chain(&inside) {
+            store.delete(key).await?;
+        }
+        Ok(true)
+    }
+
     /// The environment in which a program reaches this cluster and no other.
     pub fn environment(&self) -> Result<Vec<(&'static str, OsString)>> {
         Ok(vec![

@@ -52,6 +52,9 @@ impl Order {
 
     /// Why its clusters can't run a case, if they can't.
     pub fn reason_to_skip(&self, case: &Case) -> Option<String> {
+        if case.skip.is_some() {
+            return case.skip.clone();
+        }
         let version = case
             .cluster
             .kubernetes

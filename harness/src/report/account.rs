@@ -41,7 +41,9 @@ pub fn causes(findings: &[Finding]) -> Vec<(String, &Finding)> {
         });
         groups[place].1.extend(finding.node.as_deref());
     }
-    let line = |(first, nodes): (&Finding, Vec<&str>)| {
+    let line = |(first, mut nodes): (&Finding, Vec<&str>)| {
+        let mut seen = std::collections::HashSet::new();
+        nodes.retain(|node| seen.insert(*node));
         first.message_for((!nodes.is_empty()).then(|| some_of(nodes)).as_deref())
     };
     groups.into_iter().map(|group| (group.0, line(group))).map(|(first, line)| (line, first)).collect()

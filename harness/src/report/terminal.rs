@@ -35,6 +35,8 @@ pub struct Terminal {
     /// The archive that is being downloaded.
     download: Option<(String, ProgressBar)>,
     detail: Detail,
+    /// The first result that was explained in these words.
+    told: std::collections::HashMap<String, String>,
 }
 
 /// What is explained in full.
@@ -50,7 +52,7 @@ pub enum Detail {
 
 impl Terminal {
     pub fn new(detail: Detail) -> Self {
-        Self { download: None, detail }
+        Self { detail, ..Self::default() }
     }
 
     pub fn show(&mut self, event: &Event) {
@@ -90,7 +92,7 @@ impl Terminal {
         bar.set_position(*done);
     }
 
-    fn finished(&self, result: &CaseResult) {
+    fn finished(&mut self, result: &CaseResult) {
         let (word, colour) = match result.outcome {
             Outcome::Passed => ("PASS ", AnsiColor::Green),
             Outcome::Failed => ("FAIL ", AnsiColor::Red),
@@ -118,7 +120,11 @@ impl Terminal {
                 .map(|more| format!("… and {} more in report.json", more + 1)),
         );
         let details = match result.outcome {
-            _ if self.detail == Detail::Placements => Some(format!("{}\n\n", overview(result))),
+            _ if self.detail == Detail::Placements => {
+                let text = overview(result);
+                let first = self.told.entry(text.clone()).or_insert(title.clone());
+                Some(if *first == title { format!("{text}\n\n") } else { format!("The same as on {first}.\n\n") })
+            }
             Outcome::Passed if !result.reproduced => None,
             Outcome::Passed if self.detail == Detail::Failures => Some(reproduced(result)),
             Outcome::Skipped => Some(account(result)),
@@ -160,7 +166,7 @@ fn seconds(duration: Duration) -> String {
 /// Shows bad input, each problem with its file, line and snippet.
 pub fn complain_of_input(problems: &[Problem]) {
     const SHOWN: usize = 100;
-    problems.iter().take(SHOWN).for_each(|problem| complain(format_args!("{}\n", problem.render())));
+    problems.iter().take(SHOWN).for_each(|problem| complain(format_args!("{}\n", problem.render(false))));
     let cut = if problems.len() > SHOWN { format!(", of which the first {SHOWN} are shown") } else { String::new() };
     complain(format_args!("Found {}{cut}. Nothing was started.", counted(problems.len(), "problem")));
 }

@@ -18,7 +18,8 @@ const PAUSE: Duration = Duration::from_secs(1);
 pub async fn check(cases: &[Case], source: &Source, foreign: &Foreign) -> Result<Vec<CaseResult>, Vec<Problem>> {
     let needs_workloads = cases.iter().flat_map(Case::checks).any(|check| check.rule.needs_workloads());
     let extent = if needs_workloads { Extent::Workloads } else { Extent::Nodes };
-    let read = async || match source.read(extent).await {
+    let lookups = cases.iter().flat_map(Case::checks).flat_map(|check| check.rule.lookups()).collect();
+    let read = async || match source.read(extent, &lookups).await {
         Err(Unreadable::BadInput(problems)) => Err(problems),
         Err(Unreadable::Broken(fault)) => Ok(Err(fault)),
         Ok(reading) => Ok(Ok(reading)),

@@ -63,7 +63,7 @@ pub async fn run(cases: &[Case], settings: &Settings, interrupt: &CancellationTo
         while let Some((index, case)) = { queue.borrow_mut().next() } {
             let result = if interrupt.is_cancelled() {
                 CaseResult::skipped(case, settings.order.backend.name(), "the run was interrupted")
-            } else if settings.fail_fast && has_failed.get() {
+            } else if (settings.fail_fast || case.fail_fast) && has_failed.get() {
                 CaseResult::skipped(
                     case,
                     settings.order.backend.name(),

@@ -7,7 +7,10 @@ use crate::observe::live::Actors;
 
 impl Actors for Stage<'_> {
     fn unfinished(&self, observation: &Observation) -> Option<String> {
-        self.cluster.unfinished(observation)
+        let reads_statuses = self.case.checks().any(|check| !check.rule.lookups().is_empty());
+        let lagging =
+            || observation.lagging_status().map(|id| format!("the controller manager to count the Ready pods of {id}"));
+        self.cluster.unfinished(observation).or_else(|| reads_statuses.then(lagging)?)
     }
 
     async fn confirm(&self, observation: &mut Observation) -> Result<Option<String>> {

@@ -178,7 +178,7 @@ impl Stage<'_> {
         }
     }
 
-    async fn until_usable(&self, namespace: &str) -> Result<()> {
+    pub(super) async fn until_usable(&self, namespace: &str) -> Result<()> {
         let (api, path) =
             (&self.cluster.mirror.api, format!("/api/v1/namespaces/{}/serviceaccounts/default", escaped(namespace)));
         let awaited = format!("the controller manager to give the namespace {namespace} its ServiceAccount");

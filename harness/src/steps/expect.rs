@@ -6,6 +6,9 @@ use crate::judge::{self, Finding};
 use crate::observe::{Observation, live};
 use crate::plan::{Check, Rule};
 
+/// `match` may read any kind, and settling follows only the controllers of workloads.
+const OTHER_CONTROLLERS: std::time::Duration = std::time::Duration::from_millis(500);
+
 impl Stage<'_> {
     /// Returns the findings that keep it from judging at all.
     pub(super) async fn expect(&mut self, checks: &[Check]) -> Result<Vec<Finding>> {
@@ -31,6 +34,7 @@ impl Stage<'_> {
             // A controller may only be slow, so a failure has to outlast a longer quiet.
             let longer = self
                 .controllers_quiet()
+                .or(self.record.failures.iter().any(|failure| failure.check == "match").then_some(OTHER_CONTROLLERS))
                 .filter(|_| !self.record.failures.is_empty() && started.elapsed() < self.case.timeout)
                 .map(|quiet| quiet * 2);
             match longer {
@@ -47,6 +51,8 @@ impl Stage<'_> {
         self.departures.extend(self.cluster.mirror.take_departures());
         (observation.departures, observation.earlier_workloads) =
             (self.departures.clone(), self.earlier_workloads.clone());
+        let lookups = checks.iter().flat_map(|check| check.rule.lookups()).collect();
+        observation.whole = self.discovery.gather(&self.cluster.mirror.api, &lookups).await?;
         self.probe_allocations(checks, &mut observation).await?;
         if checks.iter().any(|check| matches!(check.rule, Rule::ValuesConsumed { .. })) {
             observation.dropped_values = self.dropped_values().await?;

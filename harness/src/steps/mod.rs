@@ -2,6 +2,7 @@
 
 mod actors;
 mod apply;
+mod chainsaw;
 mod controller;
 mod delete;
 mod devices;
@@ -103,7 +104,10 @@ impl<'a> Stage<'a> {
             return Err(Fault::new(format!("an object of the profile was refused: {}", refusal.message())));
         }
         for Step { action, location } in &self.case.steps {
-            let at_step = |fault: Fault| Fault { message: format!("{location}: {}", fault.message), ..fault };
+            let at_step = |fault: Fault| match action {
+                Action::Chainsaw(_) => fault,
+                _ => Fault { message: format!("{location}: {}", fault.message), ..fault },
+            };
             let findings = self.act(action).await.map_err(at_step)?;
             self.record
                 .failures
@@ -121,6 +125,10 @@ impl<'a> Stage<'a> {
         }
         let findings = match action {
             Action::Expect(checks) => return self.expect(checks).await,
+            Action::Chainsaw(tests) => {
+                let is_last = self.case.steps.last().is_some_and(|last| std::ptr::eq(&last.action, action));
+                self.run_tests(tests, is_last).await.map(|()| vec![])?
+            }
             Action::Apply(manifests) => self.apply(manifests).await?,
             Action::TryApply(manifests) => self.apply(manifests).await.map(|_applied_again_later| vec![])?,
             Action::Helm(plan) => self.helm(plan).await?,

@@ -1,8 +1,8 @@
 //! The `run` step.
 
-use std::cell::{Cell, RefCell};
-use std::path::Path;
-use std::process::Command;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus};
+use std::time::Duration;
 
 use super::Stage;
 use crate::fault::{Fault, Result};
@@ -10,8 +10,8 @@ use crate::judge::Finding;
 use crate::plan::Reason;
 use crate::workspace::{Workspace, random_hex, tail};
 
-const MAX_OUTPUT_BYTES: u64 = 64 << 20;
-const QUOTED_BYTES: u64 = 4000;
+pub const MAX_OUTPUT_BYTES: u64 = 64 << 20;
+pub const QUOTED_BYTES: u64 = 4000;
 
 impl Stage<'_> {
     pub(super) async fn run_script(&mut self, script: &str, folder: &Path) -> Result<Vec<Finding>> {
@@ -21,25 +21,27 @@ impl Stage<'_> {
         shell.args(["-c", "--", script]).current_dir(folder).envs(self.cluster.environment()?);
         let member = scratch.spawn(&mut shell, &log)?;
 
-        let (scratch, exit) = (RefCell::new(scratch), Cell::new(None));
-        let has_ended = async || {
-            exit.set(scratch.borrow_mut().exit_of(member));
-            if std::fs::metadata(&log).is_ok_and(|file| file.len() > MAX_OUTPUT_BYTES) {
-                return Err(Fault::new(format!(
-                    "the script wrote more than the limit of {} MiB",
-                    MAX_OUTPUT_BYTES >> 20
-                )));
-            }
-            Ok(exit.get().is_some())
-        };
-        let ended = self.poll("the script to end; a longer `timeout` would give it more time", has_ended).await;
+        let ending = until_it_ends(&mut scratch, member, std::slice::from_ref(&log));
+        let ended = self.within("the script to end; a longer `timeout` would give it more time", ending).await;
         let output = tail(&log, 0, QUOTED_BYTES);
-        ended.map_err(|fault| fault.with_log(output.clone()))?;
-        self.scratch = Some(scratch.into_inner());
-        let failure = exit.get().filter(|status| !status.success()).map(|status| match output.trim_end() {
+        let status = ended.map_err(|fault| fault.with_log(output.clone()))?;
+        self.scratch = Some(scratch);
+        let failure = Some(status).filter(|status| !status.success()).map(|status| match output.trim_end() {
             "" => format!("the script failed ({status}) and said nothing"),
             output => format!("the script failed ({status}):\n{output}"),
         });
         Ok(failure.map(|cause| Finding::new(Reason::ScriptFailed, cause)).into_iter().collect())
+    }
+}
+
+/// Stops waiting for one that floods its logs.
+pub async fn until_it_ends(workspace: &mut Workspace, member: usize, logs: &[PathBuf]) -> Result<ExitStatus> {
+    loop {
+        let ended = tokio::time::timeout(Duration::from_millis(20), workspace.wait_for(member)).await;
+        if logs.iter().any(|log| std::fs::metadata(log).is_ok_and(|file| file.len() > MAX_OUTPUT_BYTES)) {
+            return Err(Fault::new(format!("the script wrote more than the limit of {} MiB", MAX_OUTPUT_BYTES >> 20)));
+        } else if let Ok(status) = ended {
+            return Ok(status);
+        }
     }
 }

@@ -1,6 +1,8 @@
 //! The `landfall` command, as a user or a CI job sees it.
 
+mod chainsaw;
 mod controllers;
+mod existing;
 mod faults;
 mod fleet;
 mod helm;
@@ -8,5 +10,6 @@ mod input;
 mod kind;
 mod lane;
 mod project;
+mod providers;
 mod reports;
 mod signals;

@@ -3,7 +3,7 @@
 use serde_json::Value as Json;
 
 use super::scalar;
-use super::source::Span;
+use super::source::{Source, Span};
 use crate::load::problem::Problem;
 
 #[derive(Debug, Clone)]
@@ -68,6 +68,21 @@ impl Node {
 
     pub fn text_of(&self, name: &str) -> Option<&str> {
         self.get(name)?.text()
+    }
+
+    /// A map without these keys. Any other value stays as it is.
+    pub fn without(&self, keys: &[&str]) -> Self {
+        let kept = self.entries().iter().filter(|(key, _)| !key.text().is_some_and(|name| keys.contains(&name)));
+        if self.is_map() {
+            Self { value: Value::Map(kept.cloned().collect()), span: self.span.clone() }
+        } else {
+            self.clone()
+        }
+    }
+
+    /// A flag's value, as if a file had it.
+    pub fn of_flag(flag: &str, text: &str) -> Self {
+        Self { value: Value::Quoted(text.into()), span: Span::whole(&Source::new(flag, "", text)) }
     }
 
     /// This node and every key and value below it.

@@ -44,8 +44,8 @@ impl Stage<'_> {
     pub(super) async fn run_helm(&self, arguments: &[String]) -> Result<Said> {
         let mut workspace = Workspace::create(fresh_path("scratch"))?;
         let (output, errors) = (workspace.path().join("output"), workspace.path().join("errors"));
-        let mut helm = Command::new("/bin/sh");
-        helm.args(["-c", r#"exec "$@" >"$0""#]).arg(&output).arg(self.cluster.tools.path("helm")).args(arguments);
+        let mut helm = Command::new(self.cluster.tools.path("helm"));
+        helm.args(arguments);
         for (name, _) in std::env::vars_os()
             .filter(|(name, _)| OVERRIDING.iter().any(|start| name.to_string_lossy().starts_with(start)))
         {
@@ -53,7 +53,7 @@ impl Stage<'_> {
         }
         helm.envs(self.cluster.environment()?).env("HELM_CACHE_HOME", self.cluster.case_folder().join("helm"));
         helm.env("HELM_QPS", "1000").env("HELM_BURST_LIMIT", "1000");
-        let member = workspace.spawn(&mut helm, &errors)?;
+        let member = workspace.spawn_apart(&mut helm, &output, &errors)?;
         let status = workspace.wait_for(member).await;
         let [output, errors] =
             [output, errors].map(|file| String::from_utf8_lossy(&std::fs::read(file).unwrap_or_default()).into_owned());

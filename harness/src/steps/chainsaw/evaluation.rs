@@ -1,0 +1,103 @@
+//! Evaluates a Test's expressions, and answers those that ask the cluster.
+
+use serde_json::{Value, json};
+
+use super::{Attempt, Setback, TestRun};
+use crate::kubernetes::api::{escaped, if_found};
+use crate::kubernetes::discovery::Discovery;
+use crate::plan::Reason;
+use crate::plan::chainsaw::{Binding, Operation};
+use crate::tree::{Difference, Lookup, Question, Scope, Stop, Tree, fill, fill_text};
+
+impl TestRun<'_, '_> {
+    pub(super) async fn evaluate<T>(&self, scope: &Scope, work: impl Fn(&Scope) -> Result<T, Stop>) -> Attempt<T> {
+        let mut scope = std::borrow::Cow::Borrowed(scope);
+        loop {
+            match work(&scope) {
+                Ok(value) => return Ok(value),
+                Err(Stop::Invalid(cause)) => return Err(Setback::of(Reason::Mismatch, cause)),
+                Err(Stop::Asks(question)) => scope.to_mut().answer(&question, self.answer(&question).await?),
+            }
+        }
+    }
+
+    pub(super) async fn differences(&self, tree: &Value, value: &Value, scope: &Scope) -> Attempt<Vec<Difference>> {
+        let tree = Tree::parse(tree).map_err(|cause| Setback::of(Reason::Mismatch, cause))?;
+        self.evaluate(scope, |scope| tree.differences(value, scope).map_err(Stop::Asks)).await
+    }
+
+    pub(super) async fn bind(&self, bindings: &[Binding], data: &Value, scope: &mut Scope) -> Attempt {
+        for binding in bindings {
+            self.binding(binding, data, scope).await?.into_iter().for_each(|(name, value)| scope.bind(&name, value));
+        }
+        Ok(())
+    }
+
+    pub(super) async fn binding(
+        &self,
+        binding: &Binding,
+        data: &Value,
+        scope: &Scope,
+    ) -> Attempt<Option<(String, Value)>> {
+        if !self.is_for(binding.only_for.as_ref(), data, scope).await? {
+            return Ok(None);
+        }
+        self.evaluate(scope, |scope| Ok(Some((fill_text(&binding.name, scope)?, fill(&binding.value, data, scope)?))))
+            .await
+    }
+
+    /// What the operation's checks find wrong. `None` if none of them is for this object.
+    pub(super) async fn unmet(
+        &self,
+        operation: &Operation,
+        object: &Value,
+        scope: &Scope,
+    ) -> Attempt<Option<Vec<Difference>>> {
+        let mut unmet: Option<Vec<Difference>> = None;
+        for expectation in &operation.expectations {
+            if self.is_for(expectation.only_for.as_ref(), object, scope).await? {
+                unmet.get_or_insert_default().extend(self.differences(&expectation.check, object, scope).await?);
+            }
+        }
+        Ok(unmet)
+    }
+
+    async fn is_for(&self, tree: Option<&Value>, object: &Value, scope: &Scope) -> Attempt<bool> {
+        let Some(tree) = tree else { return Ok(true) };
+        match self.differences(tree, object, scope).await? {
+            all if !all.is_empty() && all.iter().all(|own| own.is_undecided) => {
+                Err(Setback::of(Reason::Mismatch, format!("`match` can't be decided:{}", Difference::list(&all))))
+            }
+            differences => Ok(differences.is_empty()),
+        }
+    }
+
+    async fn answer(&self, Question { function, arguments }: &Question) -> Attempt<Value> {
+        let api = &self.stage.cluster.mirror.api;
+        if function == "x_k8s_server_version" {
+            return Ok(api.get("/version").await?);
+        }
+        let [api_version, kind, namespace, name] =
+            [0, 1, 2, 3].map(|index| arguments.get(index).map_or("", String::as_str));
+        let resource = Discovery::default().find(api, api_version, kind).await?;
+        let lacks = |what: String| Setback::of(Reason::Mismatch, format!("{function}(): the cluster has no {what}"));
+        match (function.as_str(), resource) {
+            ("x_k8s_resource_exists", resource) => Ok(resource.is_some().into()),
+            (_, None) => Err(lacks(format!("kind {kind} in {api_version}"))),
+            ("x_k8s_list", Some(resource)) => {
+                let (items, _) =
+                    resource.list(api, &Lookup { namespace: namespace.into(), ..Lookup::default() }).await?;
+                Ok(json!({"apiVersion": api_version, "kind": format!("{kind}List"), "items": items}))
+            }
+            (_, Some(resource)) => {
+                let path = format!("{}/{}", resource.collection(namespace), escaped(name));
+                let found: Option<Value> = if_found(api.get(&path).await)?.filter(|_| !name.is_empty());
+                if function == "x_k8s_exists" {
+                    Ok(found.is_some().into())
+                } else {
+                    found.ok_or_else(|| lacks(format!("{kind} {name}")))
+                }
+            }
+        }
+    }
+}

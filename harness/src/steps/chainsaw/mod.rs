@@ -1,0 +1,257 @@
+//! Runs Chainsaw Tests: their namespace, their steps with `catch` and `finally`, and their cleanup.
+
+mod assertions;
+mod commands;
+mod evaluation;
+mod objects;
+
+use std::fmt::Write;
+
+use serde_json::{Value, json};
+
+use super::Stage;
+use crate::fault::{Context, Fault, Result};
+use crate::judge::{Failure, Finding};
+use crate::plan::Reason;
+use crate::plan::chainsaw::{Documents, Operation, Settings, Test, TestStep, Verb};
+use crate::tree::{Scope, fill, fill_text};
+use crate::workspace::{Workspace, random_hex};
+
+/// Why an operation did not succeed.
+enum Setback {
+    Failed(Box<Finding>),
+    Broke(Fault),
+}
+
+type Attempt<T = ()> = std::result::Result<T, Setback>;
+
+impl Setback {
+    fn of(reason: Reason, cause: impl Into<String>) -> Self {
+        Self::Failed(Finding::new(reason, cause).into())
+    }
+}
+
+impl<E: Into<Fault>> From<E> for Setback {
+    fn from(error: E) -> Self {
+        Self::Broke(error.into())
+    }
+}
+
+/// One Test on a stage.
+struct TestRun<'s, 'a> {
+    stage: &'s mut Stage<'a>,
+    test: &'s Test,
+    namespace: String,
+    /// The paths of the objects that the current step has created, oldest first.
+    created: Vec<String>,
+    /// What its scripts have left running.
+    leftovers: Vec<Workspace>,
+    log: String,
+    /// The first thing that broke. Cleanup still runs after it.
+    fault: Option<Fault>,
+}
+
+impl Stage<'_> {
+    /// Records its own failures, because each has a place in a Test's file.
+    pub(super) async fn run_tests(&mut self, tests: &[Test], is_last_step: bool) -> Result<()> {
+        for (index, test) in tests.iter().enumerate() {
+            if test.settings.fail_fast && !self.record.failures.is_empty() {
+                self.record.warnings.push(format!("{} was not run, because of failFast", test.name));
+                continue;
+            }
+            let before = self.record.failures.len();
+            let namespace = test.namespace.clone().unwrap_or_else(|| format!("chainsaw-{}", random_hex::<4>()));
+            let mut run = TestRun {
+                stage: self,
+                test,
+                namespace,
+                created: vec![],
+                leftovers: vec![],
+                log: String::new(),
+                fault: None,
+            };
+            run.play(is_last_step && index + 1 == tests.len()).await;
+            let TestRun { log, fault, .. } = run;
+            if self.record.failures.len() > before || fault.is_some() {
+                let name = format!("chainsaw-{}", self.record.logs.len() + 1);
+                let path = self.cluster.case_folder().join(format!("{name}.log"));
+                std::fs::write(&path, log).context("writing the Test's log")?;
+                self.record.logs.push((name, path));
+            }
+            fault.map_or(Ok(()), Err)?;
+        }
+        Ok(())
+    }
+}
+
+impl TestRun<'_, '_> {
+    async fn play(&mut self, is_last: bool) {
+        let (test, mut scope, mut done) = (self.test, Scope::default(), vec![]);
+        let prepared = self.prepare(&mut scope).await;
+        let namespace = self.created.pop();
+        if self.note("test", "", &test.location, prepared) {
+            for (step, id) in test.steps.iter().zip(1..) {
+                let mut scope = scope.with("step", json!({"id": id}));
+                let holds = self.step(step, &mut scope).await;
+                done.push((step, scope, std::mem::take(&mut self.created)));
+                if !holds {
+                    break;
+                }
+            }
+        }
+        if self.stage.record.failures.is_empty() && self.stage.case.expects().next().is_none() {
+            self.observe().await;
+        }
+        tokio::time::sleep(test.delay_before_cleanup).await;
+        for (step, mut scope, created) in done.into_iter().rev().filter(|(step, ..)| !step.settings.skip_delete) {
+            for path in created.iter().rev() {
+                let removed = self.remove(path, &step.settings, step.settings.timeouts.cleanup).await;
+                self.note("cleanup", &step.name, &step.location, removed);
+            }
+            self.operations(&step.cleanup, &format!("{}, cleanup", step.name), &mut scope, false).await;
+        }
+        // The cluster's reset is far quicker than Kubernetes is to delete a namespace.
+        let is_reset_next = is_last && self.stage.cluster.existing().is_none();
+        if let Some(path) = namespace.filter(|_| !test.settings.skip_delete && !is_reset_next) {
+            let removed = self.remove_namespace(&path).await;
+            self.note("cleanup", "", &test.location, removed);
+        }
+    }
+
+    async fn prepare(&mut self, scope: &mut Scope) -> Attempt {
+        let test = self.test;
+        for (name, value) in
+            [("test", test.info.clone()), ("values", test.values.clone()), ("client", json!({})), ("config", json!({}))]
+        {
+            scope.bind(name, value);
+        }
+        self.bind(&test.early_bindings, &Value::Null, scope).await?;
+        let mut object = json!({"metadata": {"name": self.namespace}});
+        scope.bind("namespace", self.namespace.as_str());
+        if let Some(template) = &test.namespace_template {
+            let own = self.evaluate(scope, |scope| fill(template, &object, scope)).await?;
+            crate::json::merge(&mut object, &own);
+        }
+        self.namespace = object["metadata"]["name"].as_str().unwrap_or_default().into();
+        scope.bind("namespace", self.namespace.as_str());
+        self.create_namespace(&object).await?;
+        self.bind(&test.bindings, &Value::Null, scope).await
+    }
+
+    async fn step(&mut self, step: &TestStep, scope: &mut Scope) -> bool {
+        let bound = self.bind(&step.bindings, &Value::Null, scope).await;
+        let holds = self.note("bindings", &step.name, &step.location, bound)
+            && self.operations(&step.tries, &step.name, scope, true).await;
+        if !holds {
+            self.operations(&step.catch, &format!("{}, catch", step.name), scope, false).await;
+        }
+        self.operations(&step.finally, &format!("{}, finally", step.name), scope, false).await && holds
+    }
+
+    /// Returns whether all succeeded.
+    async fn operations(&mut self, operations: &[Operation], part: &str, scope: &mut Scope, stops: bool) -> bool {
+        let mut all_hold = true;
+        for (operation, id) in operations.iter().zip(1..) {
+            let outcome = self.operation(operation, id, scope).await;
+            let holds = self.note(operation.keyword, part, &operation.location, outcome);
+            all_hold &= holds;
+            if !holds && stops && (!operation.continues_on_error || self.fault.is_some()) {
+                break;
+            }
+        }
+        all_hold
+    }
+
+    /// Its outputs are bound in `outer`.
+    async fn operation(&mut self, operation: &Operation, id: usize, outer: &mut Scope) -> Attempt {
+        let documents = match &operation.verb {
+            Verb::Write { objects: own, .. } | Verb::Delete(own) | Verb::Assert { trees: own, .. } => {
+                self.documents(own, operation, &self.scope_of(operation, id, 0, outer).await?).await?
+            }
+            _ => vec![Value::Null],
+        };
+        for (document, number) in documents.iter().zip(1..) {
+            let scope = &mut self.scope_of(operation, id, number, outer).await?;
+            let result = match &operation.verb {
+                Verb::Write { is_dry_run, subresource, .. } => {
+                    self.write(operation, document, *is_dry_run, subresource.as_deref(), scope).await?
+                }
+                Verb::Delete(_) => self.delete(operation, document, scope).await?.into(),
+                Verb::Assert { must_match, .. } => self.assert(operation, document, *must_match, scope).await?.into(),
+                Verb::Run(invocation) => self.run(operation, invocation, scope).await?.into(),
+                Verb::Kubectl(fields) => self.kubectl(operation, fields, scope).await?.into(),
+                Verb::Sleep(duration) => tokio::time::sleep(*duration).await.into(),
+            };
+            for output in &operation.outputs {
+                if let Some((name, value)) = self.binding(output, &result, scope).await? {
+                    scope.bind(&name, value.clone());
+                    outer.bind(&name, value);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn scope_of(&self, operation: &Operation, id: usize, number: usize, outer: &Scope) -> Attempt<Scope> {
+        let Settings { timeouts: limits, cluster, .. } = &operation.settings;
+        let named = [
+            ("apply", limits.apply),
+            ("assert", limits.assert),
+            ("cleanup", limits.cleanup),
+            ("delete", limits.delete),
+            ("error", limits.error),
+            ("exec", limits.exec),
+        ];
+        let mut scope = outer.with("operation", json!({"id": id, "resourceId": number}));
+        scope.bind(
+            "timeouts",
+            named.map(|(name, limit)| (name, format!("{}s", limit.as_secs_f64()))).into_iter().collect::<Value>(),
+        );
+        self.bind(&operation.bindings, &Value::Null, &mut scope).await?;
+        match self.evaluate(&scope, |scope| fill_text(cluster, scope)).await?.as_str() {
+            "" => Ok(scope),
+            name => {
+                Err(Fault::new(format!("the Test names the cluster {name}, and several clusters are not supported"))
+                    .into())
+            }
+        }
+    }
+
+    async fn documents(&self, documents: &Documents, operation: &Operation, scope: &Scope) -> Attempt<Vec<Value>> {
+        match documents {
+            Documents::Read(read) => Ok(read.clone()),
+            Documents::Named(expression) => {
+                let name = self.evaluate(scope, |scope| fill_text(expression, scope)).await?;
+                crate::load::read_named_file(&self.test.folder, &name, operation)
+                    .map_err(|problems| Fault::new(problems[0].brief()).into())
+            }
+        }
+    }
+
+    /// Returns whether it succeeded.
+    fn note(&mut self, keyword: &'static str, part: &str, location: &str, outcome: Attempt) -> bool {
+        let title = format!("{keyword} in {}{}{part}", self.test.name, if part.is_empty() { "" } else { ", " });
+        let _ = writeln!(self.log, "{location}  {title}: {}", if outcome.is_ok() { "done" } else { "failed" });
+        match outcome {
+            Ok(()) => return true,
+            Err(Setback::Failed(finding)) => {
+                self.stage
+                    .record
+                    .failures
+                    .push(Failure { title, ..Failure::of_step(keyword, location, vec![*finding]) });
+            }
+            Err(Setback::Broke(fault)) => {
+                self.fault.get_or_insert(Fault { message: format!("{location}: {fault}"), ..fault });
+            }
+        }
+        false
+    }
+
+    /// Keeps the cluster as it is now for the report, because the cleanup is still to come.
+    async fn observe(&mut self) {
+        if let Ok(mut observation) = self.stage.cluster.mirror.read_afresh().await {
+            self.stage.cluster.complete(&mut observation);
+            self.stage.record.observation = observation;
+        }
+    }
+}
