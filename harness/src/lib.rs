@@ -47,3 +47,6 @@ mod kubernetes;
 mod text;
 mod tools;
 mod workspace;
+
+#[cfg(test)]
+mod fuzz;

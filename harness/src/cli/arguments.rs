@@ -45,10 +45,28 @@ pub enum Command {
     Lint(Lint),
     /// Print the name of each scenario and variant that would run
     List(Lint),
+    /// Write a starter suite that passes
+    Init(Init),
+    /// Print the JSON Schema of scenarios, for an editor
+    Schema,
+    /// Print a shell's completions of this command
+    Completions(Completions),
     /// Say what each backend lacks on this machine, and how to get it
     Doctor(Machine),
     /// Remove the clusters that Landfall kept, or that outlived a killed run
     Clean,
+}
+
+#[derive(Args)]
+pub struct Init {
+    /// Where it goes. No file is overwritten
+    #[arg(default_value = ".", value_name = "DIR")]
+    pub folder: PathBuf,
+}
+
+#[derive(Args)]
+pub struct Completions {
+    pub shell: clap_complete::Shell,
 }
 
 #[derive(Args)]
@@ -142,12 +160,15 @@ pub struct Run {
     /// Leave one cluster running: that of the first scenario that does not pass, or else of the last
     #[arg(long)]
     pub keep: bool,
-    /// Where junit.xml, report.json and the evidence go
+    /// Where the reports and the evidence go
     #[arg(long, value_name = "DIR", default_value = "reports/latest")]
     pub report_dir: PathBuf,
-    /// How many clusters run scenarios at once
-    #[arg(long, short, value_name = "N", default_value = "1")]
-    pub jobs: NonZeroUsize,
+    /// How many clusters run scenarios at once; by default one for every two cores, if the suite is large enough
+    #[arg(long, short, value_name = "N")]
+    pub jobs: Option<NonZeroUsize>,
+    /// Keep the cluster, and whenever a file is saved run again what it affects
+    #[arg(long, short, conflicts_with_all = ["keep", "fail_fast"])]
+    pub watch: bool,
     /// Explain reproduced bugs as fully as failures
     #[arg(long, short)]
     pub verbose: bool,
@@ -252,7 +273,7 @@ pub struct Check {
     pub input: Input,
     #[command(flatten)]
     pub origin: Origin,
-    /// Where junit.xml and report.json go
+    /// Where the reports go
     #[arg(long, value_name = "DIR", default_value = "reports/latest")]
     pub report_dir: PathBuf,
 }

@@ -55,7 +55,7 @@ impl Origin {
 
 pub async fn check(arguments: &Check) -> Result<Exit> {
     let started = Instant::now();
-    let _unwritable = ReportFolder::clear(&arguments.report_dir);
+    let _unwritable = ReportFolder::clear(&arguments.report_dir).map(drop);
     let (cases, foreign) = match arguments
         .origin
         .hints

@@ -36,22 +36,28 @@ pub fn bad_input(problems: &[load::Problem]) -> Exit {
 impl Input {
     /// The cases that the flags choose. It says what is wrong with bad input, and why there are none.
     pub fn cases(&self, purpose: Purpose, has_own_binaries: bool) -> Result<Vec<Case>, Exit> {
+        self.choose(load::suite(&self.request(purpose, has_own_binaries)), purpose, has_own_binaries)
+    }
+
+    pub fn request(&self, purpose: Purpose, has_own_binaries: bool) -> load::Request {
         let Chainsaw { cluster, config, test_file, values, set, set_string } = self.chainsaw.clone();
-        let request = load::Request {
+        load::Request {
             chainsaw: load::ChainsawOptions { cluster, config, test_file, values, set, set_string },
             paths: self.paths.clone(),
             vars: self.var.clone(),
             vars_files: self.vars.clone(),
             purpose,
             has_own_binaries,
-        };
+        }
+    }
+
+    pub fn choose(&self, suite: load::Suite, purpose: Purpose, has_own_binaries: bool) -> Result<Vec<Case>, Exit> {
         let minor =
             self.kubernetes.as_ref().map(|text| crate::tools::kubernetes_minor(text, has_own_binaries)).transpose();
         let minor = minor.map_err(|message| bad_input(&[load::Problem::new(format!("--kubernetes: {message}"))]))?;
-        let load::Suite { cases: mut all, warnings } =
-            load::suite(&request).map_err(|problems| bad_input(&problems))?;
+        let mut all = suite.cases.map_err(|problems| bad_input(&problems))?;
         // A run tells only of what it leaves out.
-        let told = warnings.iter().filter(|warning| purpose == Purpose::Either || warning.span.is_none());
+        let told = suite.warnings.iter().filter(|warning| purpose == Purpose::Either || warning.span.is_none());
         told.for_each(|warning| complain(format_args!("{}\n", warning.render(true))));
         all.iter_mut()
             .filter(|case| case.cluster.kubernetes.is_none())

@@ -6,8 +6,10 @@ mod fleet;
 mod input;
 mod merge;
 mod run;
+mod setup;
 mod trial;
 mod upkeep;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -24,7 +26,7 @@ pub fn main() -> ExitCode {
         return exit;
     }
     let exit = match Arguments::parse().command {
-        Command::Run(arguments) => run::run(&arguments),
+        Command::Run(arguments) => finish(run::run(&arguments)),
         Command::Try(arguments) => finish(trial::run(&arguments)),
         Command::Check(arguments) => finish(fleet::check(&arguments)),
         Command::Explain(arguments) => finish(fleet::explain(&arguments)),
@@ -32,6 +34,9 @@ pub fn main() -> ExitCode {
         Command::Merge(arguments) => finish(async { merge::merge(&arguments) }),
         Command::Lint(arguments) => input::lint(&arguments),
         Command::List(arguments) => input::list(&arguments),
+        Command::Init(arguments) => finish(async { setup::init(&arguments.folder) }),
+        Command::Schema => setup::schema(),
+        Command::Completions(arguments) => setup::completions(arguments.shell),
         Command::Doctor(arguments) => finish(upkeep::doctor(&arguments)),
         Command::Clean => finish(upkeep::clean()),
     };

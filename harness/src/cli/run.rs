@@ -16,39 +16,29 @@ use crate::plan::Case;
 use crate::provision::{Address, Backend, Order};
 use crate::report::ReportFolder;
 use crate::report::terminal::{Detail, Terminal, complain_of, say, summary};
-use crate::run::{self, Event, Settings};
+use crate::run::{self, CaseResult, Event, Runner, Settings};
 use crate::text::printable;
 
-/// How to run some cases, and where to tell of them.
+/// What runs cases, and where to tell of them.
 pub struct Session<'a> {
-    pub settings: Settings,
+    pub runner: Runner,
     pub report_dir: &'a Path,
     pub detail: Detail,
 }
 
-pub fn run(arguments: &Run) -> Exit {
-    match plan(arguments) {
-        Ok((cases, session)) => super::finish(run_and_report(&cases, session)),
-        Err(exit) => {
-            let _unwritable = ReportFolder::clear(&arguments.report_dir);
-            exit
-        }
-    }
-}
-
-fn plan(arguments: &Run) -> Result<(Vec<Case>, Session<'_>), Exit> {
-    let (target, address) = (&arguments.machine.target, address(arguments)?);
-    let cases = arguments.input.cases(target.backend.purpose(), arguments.machine.has_own_binaries())?;
-    let settings = Settings {
-        order: Order { address, ..Order::new(target.backend, target.node_image.clone(), &cases) },
-        tools: arguments.machine.tools(),
-        fail_fast: arguments.fail_fast,
-        deny_skips: arguments.deny_skips,
-        keep: arguments.keep,
-        jobs: if target.backend == Backend::Existing { 1 } else { arguments.jobs.get() },
+pub async fn run(arguments: &Run) -> Result<Exit> {
+    let _unwritable = ReportFolder::clear(&arguments.report_dir).map(drop);
+    let address = match address(arguments) {
+        Ok(address) => address,
+        Err(exit) => return Ok(exit),
     };
-    let detail = if arguments.verbose { Detail::Reproductions } else { Detail::Failures };
-    Ok((cases, Session { settings, report_dir: &arguments.report_dir, detail }))
+    if arguments.watch {
+        return until_signal(async |stop| super::watch::watch(arguments, &address, stop).await).await;
+    }
+    match arguments.input.cases(arguments.machine.target.backend.purpose(), arguments.machine.has_own_binaries()) {
+        Ok(cases) => Session::new(arguments, &address, &cases).run_once(&cases).await,
+        Err(exit) => Ok(exit),
+    }
 }
 
 fn address(arguments: &Run) -> Result<Address, Exit> {
@@ -71,47 +61,85 @@ fn address(arguments: &Run) -> Result<Address, Exit> {
     Err(bad_input(&[Problem::new(problem)]))
 }
 
-pub async fn run_and_report(cases: &[Case], Session { settings, report_dir, detail }: Session<'_>) -> Result<Exit> {
-    let started = Instant::now();
+/// A signal asks the work to stop, and then decides the exit code.
+async fn until_signal(work: impl AsyncFnOnce(&CancellationToken) -> Result<Exit>) -> Result<Exit> {
     let [interrupt, terminate] =
         [SignalKind::interrupt(), SignalKind::terminate()].map(|kind| signal(kind).context("listening for signals"));
     let (mut interrupt, mut terminate) = (interrupt?, terminate?);
-    let reporters = RefCell::new((Terminal::new(detail), ReportFolder::open(report_dir)?));
-    let overriding_exit = Cell::new(None);
-    let emit = |event: Event| {
-        let (terminal, folder) = &mut *reporters.borrow_mut();
-        terminal.show(&event);
-        let Event::Finished(result) = event else { return };
-        match folder.add(*result) {
-            Ok(Some(evidence)) => say(printable(&format!("  Evidence: {}\n", evidence.display()))),
-            Ok(None) => {}
-            Err(fault) => {
-                complain_of(fault);
-                overriding_exit.set(overriding_exit.get().or(Some(Exit::NoVerdict)));
-            }
-        }
-    };
-    let stop = CancellationToken::new();
+    let (stop, caught) = (CancellationToken::new(), Cell::new(None));
     let stop_on_signal = async {
-        overriding_exit.set(Some(tokio::select! {
+        caught.set(Some(tokio::select! {
             _ = interrupt.recv() => Exit::Interrupted,
             _ = terminate.recv() => Exit::Terminated,
         }));
         stop.cancel();
         std::future::pending().await
     };
-    tokio::select! {
+    let exit = tokio::select! {
         biased;
-        () = stop_on_signal => {}
-        () = run::run(cases, &settings, &stop, &emit) => {}
+        never = stop_on_signal => never,
+        exit = work(&stop) => exit?,
+    };
+    Ok(caught.get().unwrap_or(exit))
+}
+
+impl<'a> Session<'a> {
+    pub fn new(arguments: &'a Run, address: &Address, cases: &[Case]) -> Self {
+        let target = &arguments.machine.target;
+        let jobs = arguments.jobs.filter(|_| target.backend != Backend::Existing);
+        let settings = Settings {
+            order: Order { address: address.clone(), ..Order::new(target.backend, target.node_image.clone(), cases) },
+            tools: arguments.machine.tools(),
+            fail_fast: arguments.fail_fast,
+            deny_skips: arguments.deny_skips,
+            keep: arguments.keep,
+            jobs: jobs.map_or_else(|| run::suitable_jobs(target.backend, cases.len()), usize::from),
+        };
+        let detail = if arguments.verbose { Detail::Reproductions } else { Detail::Failures };
+        Self { runner: Runner::new(settings), report_dir: &arguments.report_dir, detail }
     }
 
-    let (_, folder) = reporters.into_inner();
-    folder.write()?;
-    say(printable(&format!(
-        "{}. Reports are in {}",
-        summary(folder.results(), started.elapsed()),
-        report_dir.display()
-    )));
-    Ok(overriding_exit.get().unwrap_or(Exit::of(folder.results())))
+    pub async fn run_once(mut self, cases: &[Case]) -> Result<Exit> {
+        until_signal(async |stop| self.round(cases, vec![None; cases.len()], stop, &|_| {}).await).await
+    }
+
+    /// Runs the cases whose result is not `known`, and writes reports of all. `remember` sees every result, in order.
+    pub async fn round(
+        &mut self,
+        cases: &[Case],
+        known: Vec<Option<CaseResult>>,
+        stop: &CancellationToken,
+        remember: &dyn Fn(&CaseResult),
+    ) -> Result<Exit> {
+        let (started, has_lost_evidence) = (Instant::now(), Cell::new(false));
+        let due: Vec<&Case> =
+            cases.iter().zip(&known).filter(|(_, known)| known.is_none()).map(|(case, _)| case).collect();
+        let (terminal, folder) =
+            (RefCell::new(Terminal::new(self.detail)), RefCell::new(ReportFolder::open(self.report_dir)?));
+        let file = |result: CaseResult| {
+            remember(&result);
+            folder.borrow_mut().add(result).unwrap_or_else(|fault| {
+                complain_of(fault);
+                has_lost_evidence.set(true);
+                None
+            })
+        };
+        let known = RefCell::new(known.into_iter());
+        let file_known_up_to_the_next_due =
+            || known.borrow_mut().by_ref().map_while(|own| own).map(file).for_each(drop);
+        let emit = |event: Event| {
+            terminal.borrow_mut().show(&event);
+            let Event::Finished(result) = event else { return };
+            file_known_up_to_the_next_due();
+            file(*result).inspect(|evidence| say(printable(&format!("  Evidence: {}\n", evidence.display()))));
+        };
+        self.runner.run(&due, stop, &emit).await;
+        file_known_up_to_the_next_due();
+
+        let folder = folder.into_inner();
+        folder.write()?;
+        let summary = summary(folder.results(), started.elapsed());
+        say(printable(&format!("{summary}. Reports are in {}", self.report_dir.display())));
+        Ok(if has_lost_evidence.get() { Exit::NoVerdict } else { Exit::of(folder.results()) })
+    }
 }

@@ -6,17 +6,18 @@ use serde_json::{Value, json};
 
 use super::arguments::Try;
 use super::exit::Exit;
-use super::run::{Session, run_and_report};
+use super::run::Session;
 use crate::fault::{Context, Result};
 use crate::load::{self, Problem};
+use crate::plan::{Action, Case};
 use crate::provision::Order;
 use crate::report::ReportFolder;
 use crate::report::terminal::{Detail, complain_of_input, say};
-use crate::run::Settings;
+use crate::run::{Runner, Settings};
 use crate::text::{printable, shell_word, slug};
 
 pub async fn run(arguments: &Try) -> Result<Exit> {
-    let _unwritable = ReportFolder::clear(&arguments.report_dir);
+    let _unwritable = ReportFolder::clear(&arguments.report_dir).map(drop);
     let temporary = tempfile::tempdir().context("making a temporary folder")?;
     let loaded = write(arguments, temporary.path())?
         .and_then(|paths| load::cases(&load::Request { paths, ..load::Request::default() }));
@@ -25,7 +26,7 @@ pub async fn run(arguments: &Try) -> Result<Exit> {
         (loaded, _) => loaded,
     };
     let cases = match saved {
-        Ok(cases) => cases,
+        Ok(cases) => with_flags_for_places(cases),
         Err(problems) => {
             complain_of_input(&without_own_files(problems, temporary.path()));
             return Ok(Exit::BadInput);
@@ -34,9 +35,9 @@ pub async fn run(arguments: &Try) -> Result<Exit> {
     let machine = &arguments.machine;
     let order = Order::new(machine.target.backend, machine.target.node_image.clone(), &cases);
     let settings = Settings { order, tools: machine.tools(), jobs: 1, ..Settings::default() };
-    let exit =
-        run_and_report(&cases, Session { settings, report_dir: &arguments.report_dir, detail: Detail::Placements })
-            .await?;
+    let exit = Session { runner: Runner::new(settings), report_dir: &arguments.report_dir, detail: Detail::Placements }
+        .run_once(&cases)
+        .await?;
     if let Some(folder) = &arguments.save {
         say(printable(&format!(
             "Run the scenarios again with: landfall run {}",
@@ -44,6 +45,15 @@ pub async fn run(arguments: &Try) -> Result<Exit> {
         )));
     }
     Ok(exit)
+}
+
+fn with_flags_for_places(mut cases: Vec<Case>) -> Vec<Case> {
+    for step in cases.iter_mut().flat_map(|case| &mut case.steps) {
+        if let Action::Helm(plan) = &mut step.action {
+            plan.set.iter_mut().for_each(|own| own.location = own.flag.into());
+        }
+    }
+    cases
 }
 
 /// The user has never seen the scenarios, so a problem in them is told once and without a place.

@@ -4,13 +4,15 @@ use crate::kubernetes::labels::CONTROL_PLANE;
 use crate::kubernetes::objects::{Groups, Kind, Node};
 use crate::kubernetes::placement::{Blocker, Rules};
 use crate::kubernetes::pod::Pod;
-use crate::kubernetes::room::{immovable, shortage};
+use crate::kubernetes::room::{Shortage, immovable, shortage};
 use crate::kubernetes::taint::{Effect, Taint, Toleration, UNSCHEDULABLE};
 use crate::observe::{Observation, Workload};
 use crate::plan::Reason;
 use crate::text::{counted, joined, nearest};
 
 use super::Finding;
+
+const OS: &str = "kubernetes.io/os";
 
 /// One workload, indexed for questions about nodes.
 pub struct Subject<'a> {
@@ -134,6 +136,9 @@ impl<'a> Subject<'a> {
                 .with_fix("Delete the pod, or use a NoExecute taint.")
         } else if self.workload.template.node_name.is_some() {
             Finding::new(reason, "its nodeName names the node")
+        } else if node.metadata.labels.get(OS).is_some_and(|os| os != "linux") && !selector.contains(OS) {
+            Finding::new(reason, format!("{selects}, and nothing keeps it to Linux"))
+                .with_fix(format!("Add:\n    nodeSelector: {{{OS}: linux}}"))
         } else if passes.is_empty() {
             Finding::new(reason, format!("{selects}, and no taint keeps it away"))
                 .with_fix("Taint the node, or select a label that it lacks.")
@@ -198,13 +203,23 @@ impl<'a> Subject<'a> {
         } else if let Some(scheduler) = pod.spec.foreign_scheduler() {
             format!("it names the scheduler {scheduler}, which has not placed it")
         } else if let Some(shortage) = shortage(&pod.spec, node, &neighbours) {
-            format!("the scheduler refuses it: {shortage}")
+            format!("the scheduler refuses it: {shortage}{}", renamed(&shortage, node).unwrap_or_default())
         } else {
             let message = pod.condition("PodScheduled").map_or("", |condition| &condition.message);
             format!("the scheduler refuses it: {}", without_preemption(message))
         };
         Finding::new(Reason::Unschedulable, cause)
     }
+}
+
+/// Time-slicing and MIG offer the GPUs under another name.
+fn renamed(shortage: &Shortage, node: &Node) -> Option<String> {
+    let Shortage::Resource { name, .. } = shortage else { return None };
+    let offered =
+        || node.status.allocatable.iter().filter(|(_, amount)| **amount > Default::default()).map(|(own, _)| own);
+    let (vendor, _) = name.split_once('/').filter(|_| offered().all(|own| own != name))?;
+    let others = joined(offered().filter(|own| own.split_once('/').is_some_and(|(own, _)| own == vendor)), ", ");
+    (!others.is_empty()).then(|| format!("; it offers {others}"))
 }
 
 /// The scheduler's message, without its account of why preemption would not help either.

@@ -4,12 +4,11 @@ use super::Finding;
 use super::causes::Subject;
 use crate::kubernetes::objects::Node;
 use crate::kubernetes::placement::Blocker;
-use crate::observe::{Conduct, Workload};
+use crate::observe::{Conduct, NFD_LABEL, Workload};
 use crate::plan::Behaviour;
 
 /// The labels that the GPU Operator puts on a node once NFD has found a GPU there.
 const OPERATOR_LABELS: [&str; 2] = ["nvidia.com/gpu.deploy.", "nvidia.com/gpu.present"];
-const NFD_LABEL: &str = "feature.node.kubernetes.io/pci-10de.present";
 const MAX_LINKS: usize = 4;
 
 impl Subject<'_> {
@@ -25,7 +24,7 @@ impl Subject<'_> {
             Some(Finding {
                 cause: format!("{}; {who} would {role}, but {why}", finding.cause),
                 fix: first.as_ref().and_then(|first| match &first.involved[..] {
-                    [] => first.fix.as_ref().map(|fix| format!("In {}: {fix}", other.id)),
+                    [] => first.fix.as_ref().map(|fix| format!("The fix belongs in {}. {fix}", other.id)),
                     _ => first.fix.clone(),
                 }),
                 involved: [other.id.clone()]

@@ -28,6 +28,8 @@ pub struct Cell {
 impl Picture {
     pub fn of(observation: &Observation, failures: &[Failure]) -> Self {
         let findings = failures.iter().flat_map(|failure| &failure.findings);
+        let stalls = findings.clone().filter(|finding| finding.reason == Reason::RolloutStalled);
+        let stalled: Vec<&str> = stalls.filter_map(|finding| finding.workload.as_deref()).collect();
         let faults: HashSet<(&str, Option<&str>)> = findings
             .flat_map(|finding| {
                 finding.workload.iter().chain(&finding.involved).map(|id| (id.as_str(), finding.node.as_deref()))
@@ -40,7 +42,12 @@ impl Picture {
             let (has_pod, id) = (subject.is_on(node), subject.workload.id.as_str());
             let reasons: BTreeSet<Reason> = if has_pod { BTreeSet::new() } else { subject.reasons_away(node) };
             let is_refused = faults.contains(&(id, None)) && reasons.contains(&Reason::AdmissionRefused);
-            Cell { has_pod, reasons, is_at_fault: is_refused || faults.contains(&(id, Some(&node.metadata.name))) }
+            let is_stalled = has_pod && stalled.contains(&id);
+            Cell {
+                has_pod,
+                reasons,
+                is_at_fault: is_refused || is_stalled || faults.contains(&(id, Some(&node.metadata.name))),
+            }
         };
 
         // Nodes share a column if they are of one group and every workload fares alike on them.

@@ -91,6 +91,7 @@ fn numbered_component(
     name: &str,
     reference: Option<&Node>,
 ) -> Result<Action, String> {
+    reader.files.extend(["upstream.env", "install.sh"].map(|file| folder.join(file)));
     let words = |file: &str| -> Result<Vec<String>, String> {
         let source = Source::read(&folder.join(file))?;
         let code = source.text.lines().filter(|line| !line.trim_start().starts_with('#'));

@@ -1,6 +1,6 @@
 //! Reads the `helm` step, and Helm values with the place of each.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::problem::Problem;
@@ -112,7 +112,7 @@ pub fn values_file(reader: &mut Reader, path: &Path, mention: Option<&Node>) -> 
 }
 
 fn values(reader: &mut Reader, node: &Node) -> Option<Values> {
-    fn note_places(node: &Node, path: &mut Vec<Key>, places: &mut HashMap<Vec<Key>, String>) {
+    fn note_places(node: &Node, path: &mut Vec<Key>, places: &mut BTreeMap<Vec<Key>, String>) {
         let children: Vec<(Key, &Node, &Node)> = match &node.value {
             Value::List(items) => {
                 items.iter().enumerate().map(|(index, item)| (Key::Index(index), item, item)).collect()
@@ -133,7 +133,7 @@ fn values(reader: &mut Reader, node: &Node) -> Option<Values> {
     if !node.is_map() {
         return reader.accept(node, Err("Helm values are a map".into()));
     }
-    let mut places = HashMap::new();
+    let mut places = BTreeMap::new();
     note_places(node, &mut vec![], &mut places);
     Some(Values { tree: node.to_json().map_err(|problem| reader.report(problem)).ok()?, places })
 }

@@ -15,6 +15,7 @@ mod problem;
 mod profile;
 mod reader;
 mod scenario;
+mod schema;
 mod sets;
 mod stand_in;
 mod steps;
@@ -25,7 +26,7 @@ mod trees;
 mod vars;
 mod yaml;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 
 pub use bundle::{is_a_bundle, read_generated_bundle};
@@ -35,6 +36,8 @@ pub use helm::read_generated_values;
 pub use manifests::{KUSTOMIZATIONS, read_generated};
 pub use problem::Problem;
 pub use profile::{BUILT_IN as PROFILES, named as profile};
+
+pub use schema::schema;
 
 use crate::plan::Case;
 use reader::Reader;
@@ -69,15 +72,17 @@ pub struct Request {
 }
 
 pub struct Suite {
-    pub cases: Vec<Case>,
+    pub cases: Result<Vec<Case>, Vec<Problem>>,
     pub warnings: Vec<Problem>,
+    /// Every file that was read, or that was looked for in vain.
+    pub files: BTreeSet<PathBuf>,
 }
 
 pub fn cases(request: &Request) -> Result<Vec<Case>, Vec<Problem>> {
-    suite(request).map(|suite| suite.cases)
+    suite(request).cases
 }
 
-pub fn suite(request: &Request) -> Result<Suite, Vec<Problem>> {
+pub fn suite(request: &Request) -> Suite {
     let mut reader = Reader::new(request.has_own_binaries, request.purpose);
     let overrides = Overrides::read(&mut reader, &request.vars, &request.vars_files);
     reader.chainsaw = chainsaw::Shared::new(&mut reader, &request.chainsaw, &overrides.vars);
@@ -107,8 +112,8 @@ pub fn suite(request: &Request) -> Result<Suite, Vec<Problem>> {
     if tests.is_empty() && request.chainsaw.cluster.is_some() {
         reader.report(Problem::new("--cluster is for Chainsaw Tests, and there are none; a scenario names its own"));
     }
-    let warnings = std::mem::take(&mut reader.warnings);
-    reader.finish(Suite { cases, warnings })
+    let (warnings, files) = (std::mem::take(&mut reader.warnings), std::mem::take(&mut reader.files));
+    Suite { cases: reader.finish(cases), warnings, files }
 }
 
 /// The documents of a text that a tool printed, as kubectl would read them; none if it is not YAML.

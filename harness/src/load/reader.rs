@@ -1,6 +1,6 @@
 //! Reads typed values out of a tree, collecting problems rather than stopping at the first.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -27,6 +27,10 @@ pub struct Reader {
     reported: HashSet<(String, Option<(String, usize)>)>,
     /// The objects of the manifest files that have been read.
     pub manifests: HashMap<PathBuf, Vec<Arc<Manifest>>>,
+    pub files: BTreeSet<PathBuf>,
+    /// The name and keys of each shape that has been asked for.
+    #[cfg(test)]
+    pub shapes: BTreeSet<(String, BTreeSet<String>)>,
     /// What is not wrong enough to refuse.
     pub warnings: Vec<Problem>,
     pub chainsaw: super::chainsaw::Shared,
@@ -101,6 +105,7 @@ impl Reader {
         mention: Option<&Node>,
         replacements: &mut Replacements,
     ) -> Option<Vec<Node>> {
+        self.files.insert(path.into());
         let unreadable = |message| Problem { message, span: mention.map(|node| node.span.clone()) };
         let edited = |source: Arc<Source>| {
             if replacements.is_empty() {
@@ -128,6 +133,8 @@ impl Reader {
 
     /// The node, if it is a map. Keys that `shape` lacks are problems, but don't stop the reading.
     pub fn map<'a>(&mut self, node: &'a Node, shape: &Shape) -> Option<&'a Node> {
+        #[cfg(test)]
+        self.shapes.insert((shape.name.into(), shape.keys.iter().map(|key| (*key).into()).collect()));
         if !node.is_map() && !node.is_null() {
             self.refuse(node, format!("{} must be a map, with keys among: {}", shape.name, shape.keys.join(", ")));
             return None;

@@ -13,6 +13,9 @@ use crate::kubernetes::pod::{Container, Mount, Pod, PodSpec};
 use crate::plan::{Behaviour, NodePlan, StandIn, StandInTarget, TaintEdit};
 use crate::text::fits_glob;
 
+/// What the GPU Operator waits for.
+pub const NFD_LABEL: &str = "feature.node.kubernetes.io/pci-10de.present";
+
 #[derive(Debug, Default)]
 pub struct Conduct<'a> {
     pub behaviour: Behaviour,
@@ -75,6 +78,17 @@ impl Observation {
             }
         }
         conduct
+    }
+
+    /// The labels that NFD would add to a node, unless some workload is there to find its GPUs.
+    pub fn labels_of_absent_nfd(&self, node: &NodePlan) -> Labels {
+        let is_nfd = |own: &Workload| self.conduct(&own.template, Some(own), node).labels.contains_key(NFD_LABEL);
+        let entries = CATALOGUE.labellers.iter().filter(|own| own.suits(node) && own.labels.contains_key(NFD_LABEL));
+        let labels = entries.filter(|_| !self.workloads.iter().any(is_nfd)).flat_map(|own| &own.labels);
+        labels
+            .filter(|(key, _)| !node.labels.contains_key(*key))
+            .map(|(key, value)| (key.clone(), node.fill(value)))
+            .collect()
     }
 
     /// How a pod's containers behave, which does not depend on its node.

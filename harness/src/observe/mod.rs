@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 pub use advertisers::{Advertisement, Plugins};
 pub use catalogue::{catalogue_resources, device_id_style};
-pub use conduct::{Acting, Conduct};
+pub use conduct::{Acting, Conduct, NFD_LABEL};
 pub use departure::Departure;
 pub use foreign::{Gaps, gpu_label_keys, gpus_of, inventory as foreign_inventory, is_a_gpu_resource};
 pub use select::Unmatched;

@@ -30,9 +30,15 @@ pub struct Test {
 impl Test {
     /// Whether a script or a command has this word.
     pub fn mentions(&self, word: &str) -> bool {
-        let mut operations =
+        self.command_lines().any(|text| text.contains(word))
+    }
+
+    /// The programs and arguments of its scripts and commands.
+    pub fn command_lines(&self) -> impl Iterator<Item = &String> {
+        let operations =
             self.steps.iter().flat_map(|step| [&step.tries, &step.catch, &step.finally, &step.cleanup]).flatten();
-        operations.any(|own| matches!(&own.verb, Verb::Run(run) if run.arguments.iter().chain([&run.program]).any(|text| text.contains(word))))
+        let runs = operations.filter_map(|own| if let Verb::Run(run) = &own.verb { Some(run) } else { None });
+        runs.flat_map(|run| run.arguments.iter().chain([&run.program]))
     }
 }
 

@@ -37,7 +37,7 @@ pub enum ValuesSource {
 pub struct Values {
     pub tree: Value,
     /// The `file:line` of every key and item in it.
-    pub places: std::collections::HashMap<Vec<Key>, String>,
+    pub places: std::collections::BTreeMap<Vec<Key>, String>,
 }
 
 /// One `--set` or `--set-json`.

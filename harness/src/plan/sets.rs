@@ -93,6 +93,7 @@ impl FromStr for WorkloadName {
             ref parts if parts.contains(&"") => return Err(format!("`{text}` has an empty part")),
             [kind, name] => (None, kind, name),
             [namespace, kind, name] => (Some(namespace.into()), kind, name),
+            ["operands"] => return Err("this names one workload, as KIND/NAME; `*` may stand for any part".into()),
             _ => {
                 return Err(format!(
                     "`{text}` names no workload; write KIND/NAME, NAMESPACE/KIND/NAME, `operands` or {{selector: …}}"

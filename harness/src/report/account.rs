@@ -49,7 +49,7 @@ pub fn causes(findings: &[Finding]) -> Vec<(String, &Finding)> {
     groups.into_iter().map(|group| (group.0, line(group))).map(|(first, line)| (line, first)).collect()
 }
 
-fn failure(failure: &Failure) -> String {
+pub(super) fn failure(failure: &Failure) -> String {
     let mut text = format!("{}  {}", failure.location, failure.title);
     if let Some(name) = &failure.name {
         let _ = write!(text, "  ({name})");
@@ -62,7 +62,7 @@ fn failure(failure: &Failure) -> String {
 }
 
 /// Each cause and its fix, on lines that each begin with a line break.
-fn explained(findings: &[Finding]) -> String {
+pub(super) fn explained(findings: &[Finding]) -> String {
     let (mut text, causes) = (String::new(), causes(findings));
     for (index, (line, finding)) in causes.iter().enumerate().take(MAX_CAUSES) {
         let _ = write!(text, "\n{}: {line}", finding.reason);

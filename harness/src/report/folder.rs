@@ -1,15 +1,15 @@
 //! The report folder: emptied of the last run's reports first, and written whole or not at all.
 
 use std::collections::BTreeMap;
-use std::fs;
+use std::fs::{self, File, TryLockError};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use super::{json, junit};
+use super::{html, json, junit};
 use crate::fault::{Context, Result};
 use crate::run::CaseResult;
 
-const REPORTS: [&str; 2] = ["report.json", "junit.xml"];
+const REPORTS: [&str; 3] = ["report.html", "junit.xml", "report.json"];
 const EVIDENCE: &str = "evidence";
 /// Marks a folder of evidence as Landfall's own, and so safe to remove.
 const MARKER: &str = ".landfall";
@@ -17,8 +17,15 @@ const MARKER: &str = ".landfall";
 pub struct ReportFolder {
     path: PathBuf,
     results: Vec<CaseResult>,
-    /// The folders of evidence, by the index of their result.
-    evidence: BTreeMap<usize, String>,
+    /// By the index of their result.
+    evidence: BTreeMap<usize, Evidence>,
+    _lock: File,
+}
+
+pub struct Evidence {
+    /// From the report folder.
+    pub folder: String,
+    pub files: Vec<String>,
 }
 
 impl ReportFolder {
@@ -27,12 +34,17 @@ impl ReportFolder {
         let writing = format!("writing to the report folder {}", path.display());
         fs::create_dir_all(path).context(&writing)?;
         tempfile::tempfile_in(path).context(&writing)?;
-        Self::clear(path).context(&writing)?;
-        Ok(Self { path: path.into(), results: vec![], evidence: BTreeMap::new() })
+        let lock = Self::clear(path).context(&writing)?;
+        Ok(Self { path: path.into(), results: vec![], evidence: BTreeMap::new(), _lock: lock })
     }
 
     /// Removes an earlier run's reports, so that none can be mistaken for this one's.
-    pub fn clear(path: &Path) -> std::io::Result<()> {
+    /// No other run gets the folder while the returned file is open.
+    pub fn clear(path: &Path) -> std::io::Result<File> {
+        let lock = File::open(path)?;
+        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
+            return Err(std::io::Error::other("another run is using it; give this one its own --report-dir"));
+        }
         for name in REPORTS {
             fs::remove_file(path.join(name))
                 .or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })?;
@@ -41,7 +53,7 @@ impl ReportFolder {
         folders
             .try_for_each(|folder| if folder.join(MARKER).exists() { fs::remove_dir_all(folder) } else { Ok(()) })?;
         let _still_in_use = fs::remove_dir(path.join(EVIDENCE));
-        Ok(())
+        Ok(lock)
     }
 
     pub fn results(&self) -> &[CaseResult] {
@@ -60,17 +72,25 @@ impl ReportFolder {
         let folder = self.path.join(&name);
         let writing = format!("writing to {}", folder.display());
         fs::create_dir_all(&folder).context(&writing)?;
+        let names = files.iter().map(|(name, _)| name.clone()).collect();
         for (file, content) in std::iter::once((MARKER.into(), String::new())).chain(files) {
             fs::write(folder.join(file), content).context(&writing)?;
         }
-        self.evidence.insert(self.results.len() - 1, name);
+        self.evidence.insert(self.results.len() - 1, Evidence { folder: name, files: names });
         Ok(Some(folder))
     }
 
+    /// Writes all the reports or none.
     pub fn write(&self) -> Result<()> {
-        let contents =
-            [json::render(&self.results, |index| self.evidence.get(&index).cloned()), junit::render(&self.results)?];
-        REPORTS.iter().zip(contents).try_for_each(|(name, content)| write_whole(&self.path, name, &content))
+        let evidence = |index| self.evidence.get(&index);
+        let contents = [
+            html::render(&self.results, evidence),
+            junit::render(&self.results)?,
+            json::render(&self.results, |index| evidence(index).map(|own| own.folder.clone())),
+        ];
+        let written =
+            REPORTS.iter().zip(contents).try_for_each(|(name, content)| write_whole(&self.path, name, &content));
+        written.inspect_err(|_| REPORTS.iter().for_each(|name| drop(fs::remove_file(self.path.join(name)))))
     }
 }
 

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::judge::{Failure, Finding};
-use crate::run::CaseResult;
+use crate::run::{CaseResult, Lap};
 
 const VERSION: u32 = 1;
 
@@ -26,7 +26,7 @@ fn entry(result: &CaseResult, evidence: Option<String>) -> Value {
         "kubernetes": result.kubernetes,
         "outcome": result.outcome,
         "reproduced": result.reproduced,
-        "seconds": (result.took.as_secs_f64() * 1000.0).round() / 1000.0,
+        "seconds": seconds(result.took),
         "message": result.message,
         "log": result.log,
         "findings": findings.collect::<Value>(),
@@ -34,8 +34,17 @@ fn entry(result: &CaseResult, evidence: Option<String>) -> Value {
         "placements": result.placements,
         "nodes": result.nodes,
         "simulated": result.simulated,
+        "timeline": result.timeline.iter().map(lap).collect::<Value>(),
         "evidence": evidence,
     })
+}
+
+fn lap(Lap { step, location, began, took }: &Lap) -> Value {
+    json!({"step": step, "location": location, "began": seconds(*began), "seconds": seconds(*took)})
+}
+
+fn seconds(duration: std::time::Duration) -> f64 {
+    (duration.as_secs_f64() * 1000.0).round() / 1000.0
 }
 
 fn finding(failure: &Failure, finding: &Finding) -> Value {

@@ -3,6 +3,8 @@
 mod account;
 pub mod explanation;
 mod folder;
+mod github;
+mod html;
 mod json;
 mod junit;
 pub mod lane;

@@ -7,36 +7,56 @@ use crate::text::{counted, joined};
 const MAX_ROWS: usize = 30;
 const MAX_COLUMNS: usize = 8;
 
-/// A picture that is too large keeps the rows and columns that findings point at.
-pub fn render(picture: &Picture) -> Option<String> {
-    if picture.rows.is_empty() || picture.columns.is_empty() {
-        return None;
+/// The part of a picture that is shown.
+pub struct Excerpt<'a> {
+    pub headings: Vec<String>,
+    /// Each workload's short name, and its cells with their words.
+    pub rows: Vec<(&'a str, Vec<(&'a Cell, String)>)>,
+    /// What was left out.
+    pub footnotes: Vec<String>,
+}
+
+impl<'a> Excerpt<'a> {
+    /// A picture that is too large keeps the rows and columns that findings point at.
+    pub fn of(picture: &'a Picture, most_rows: usize, most_columns: usize) -> Option<Self> {
+        let rows =
+            most_telling(picture.rows.len(), most_rows, |row| picture.rows[row].1.iter().any(|cell| cell.is_at_fault));
+        let columns = most_telling(picture.columns.len(), most_columns, |column| {
+            picture.rows.iter().any(|(_, cells)| cells[column].is_at_fault)
+        });
+        let heading = |column: &usize| match &picture.columns[*column] {
+            (name, 1) => name.clone(),
+            (name, count) => format!("{name} ({count})"),
+        };
+        let row = |(id, cells): &'a (String, Vec<Cell>)| {
+            let cells =
+                columns.iter().map(|column| (&cells[*column], cell(&cells[*column], picture.columns[*column].1)));
+            (short_name(id, picture), cells.collect())
+        };
+        let hidden = [
+            (picture.rows.len() - rows.len(), "more workload"),
+            (picture.columns.len() - columns.len(), "more column"),
+        ];
+        let footnotes = hidden.iter().filter(|(count, _)| *count > 0);
+        (!rows.is_empty() && !columns.is_empty()).then(|| Self {
+            headings: columns.iter().map(heading).collect(),
+            rows: rows.iter().map(|index| row(&picture.rows[*index])).collect(),
+            footnotes: footnotes.map(|(count, noun)| format!("… and {}", counted(*count, noun))).collect(),
+        })
     }
-    let rows =
-        most_telling(picture.rows.len(), MAX_ROWS, |row| picture.rows[row].1.iter().any(|cell| cell.is_at_fault));
-    let columns = most_telling(picture.columns.len(), MAX_COLUMNS, |column| {
-        picture.rows.iter().any(|(_, cells)| cells[column].is_at_fault)
-    });
-    let heading = |column: &usize| match &picture.columns[*column] {
-        (name, 1) => name.clone(),
-        (name, count) => format!("{name} ({count})"),
-    };
-    let mut lines: Vec<Vec<String>> = vec![std::iter::once(String::new()).chain(columns.iter().map(heading)).collect()];
-    for (id, cells) in rows.iter().map(|row| &picture.rows[*row]) {
-        let cells = columns.iter().map(|column| cell(&cells[*column], picture.columns[*column].1));
-        lines.push(std::iter::once(short_name(id, picture).into()).chain(cells).collect());
+}
+
+pub fn render(picture: &Picture) -> Option<String> {
+    let Excerpt { headings, rows, footnotes } = Excerpt::of(picture, MAX_ROWS, MAX_COLUMNS)?;
+    let mut lines: Vec<Vec<String>> = vec![std::iter::once(String::new()).chain(headings).collect()];
+    for (name, cells) in rows {
+        lines.push(std::iter::once(name.into()).chain(cells.into_iter().map(|(_, words)| words)).collect());
     }
     let width = |column: usize| lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0);
-    let widths: Vec<usize> = (0..=columns.len()).map(width).collect();
+    let widths: Vec<usize> = (0..lines[0].len()).map(width).collect();
     let padded =
         |line: &Vec<String>| joined(line.iter().zip(&widths).map(|(text, width)| format!("{text:width$}")), "   ");
-    let mut text = joined(lines.iter().map(|line| padded(line).trim_end().to_owned()), "\n");
-    for (hidden, noun) in
-        [(picture.rows.len() - rows.len(), "more workload"), (picture.columns.len() - columns.len(), "more column")]
-    {
-        text.extend((hidden > 0).then(|| format!("\n… and {}", counted(hidden, noun))));
-    }
-    Some(text)
+    Some(joined(lines.iter().map(|line| padded(line).trim_end().to_owned()).chain(footnotes), "\n"))
 }
 
 fn most_telling(count: usize, most: usize, is_at_fault: impl Fn(usize) -> bool) -> Vec<usize> {

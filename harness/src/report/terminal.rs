@@ -7,6 +7,7 @@ use anstyle::{AnsiColor, Style};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::account::{account, causes, indented, overview};
+use super::github;
 use crate::load::Problem;
 use crate::provision::Backend;
 use crate::run::{CaseResult, Event, Outcome};
@@ -18,11 +19,11 @@ const MAX_WARNINGS: usize = 10;
 
 /// Prints a line. A closed pipe must not stop a run before it has written its reports.
 pub fn say(text: impl std::fmt::Display) {
-    let _ = writeln!(anstream::stdout(), "{text}");
+    let _ = writeln!(anstream::stdout(), "{}", github::defused(text.to_string()));
 }
 
 pub fn complain(text: impl std::fmt::Display) {
-    let _ = writeln!(anstream::stderr(), "{text}");
+    let _ = writeln!(anstream::stderr(), "{}", github::defused(text.to_string()));
 }
 
 pub fn complain_of(error: impl std::fmt::Display) {
@@ -34,6 +35,8 @@ pub fn complain_of(error: impl std::fmt::Display) {
 pub struct Terminal {
     /// The archive that is being downloaded.
     download: Option<(String, ProgressBar)>,
+    /// The case that the line of progress is about.
+    progress: Option<(String, ProgressBar)>,
     detail: Detail,
     /// The first result that was explained in these words.
     told: std::collections::HashMap<String, String>,
@@ -56,10 +59,18 @@ impl Terminal {
     }
 
     pub fn show(&mut self, event: &Event) {
+        if let Some((_, line)) = self.progress.take_if(|_| !matches!(event, Event::Waiting { .. })) {
+            line.finish_and_clear();
+        }
         match event {
+            Event::Waiting { case, awaited } => self.waiting(case, awaited),
             Event::Tools(progress) => self.download(progress),
-            Event::ClusterStarting(Backend::Local | Backend::Existing) => {}
-            Event::ClusterStarting(Backend::Kind) => say(format_args!("{DIM}Starting a kind cluster{DIM:#}")),
+            Event::ClusterStarting(backend) => {
+                if *backend == Backend::Kind {
+                    say(format_args!("{DIM}Starting a kind cluster{DIM:#}"));
+                }
+                self.waiting("", "a cluster to start");
+            }
             Event::ClusterStarted { took } => say(format_args!("{DIM}Started a cluster in {}{DIM:#}", seconds(*took))),
             Event::ClusterDiscarded { reason } => {
                 say(format_args!("{DIM}Replacing the cluster: {}{DIM:#}", printable(reason)))
@@ -73,6 +84,24 @@ impl Terminal {
                      Look:  {kubectl} --kubeconfig {kubeconfig} get pods -A -o wide\n  Stop:  rm -r {folder}"
                 )));
             }
+        }
+    }
+
+    /// Draws only on a terminal. Of several cases at once, it follows one.
+    fn waiting(&mut self, case: &str, awaited: &str) {
+        if !std::io::stderr().is_terminal() || self.download.is_some() {
+            return;
+        }
+        let (followed, line) = self.progress.get_or_insert_with(|| {
+            let style = ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}");
+            let line =
+                ProgressBar::new_spinner().with_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()));
+            line.enable_steady_tick(Duration::from_millis(100));
+            (case.into(), line)
+        });
+        if followed == case {
+            let whose = if case.is_empty() { String::new() } else { format!("  ({case})") };
+            line.set_message(printable(&format!("Waiting for {awaited}{whose}")).replace('\n', " "));
         }
     }
 
@@ -93,12 +122,7 @@ impl Terminal {
     }
 
     fn finished(&mut self, result: &CaseResult) {
-        let (word, colour) = match result.outcome {
-            Outcome::Passed => ("PASS ", AnsiColor::Green),
-            Outcome::Failed => ("FAIL ", AnsiColor::Red),
-            Outcome::Error => ("ERROR", AnsiColor::Magenta),
-            Outcome::Skipped => ("SKIP ", AnsiColor::Yellow),
-        };
+        let (word, colour) = badge(result.outcome);
         let (style, title) = (colour.on_default().bold(), printable(&result.title()));
         let place = result.kubernetes.as_ref().map(|version| {
             let simulated =
@@ -109,7 +133,7 @@ impl Terminal {
                 result.backend
             )
         });
-        say(format_args!("{style}{word}{style:#} {title}{}", place.unwrap_or_default()));
+        say(format_args!("{style}{word:5}{style:#} {title}{}", place.unwrap_or_default()));
         let mut warnings: Vec<String> =
             result.warnings.iter().take(MAX_WARNINGS).map(|warning| format!("warning: {warning}")).collect();
         warnings.extend(
@@ -133,6 +157,16 @@ impl Terminal {
         for text in warnings.iter().chain(&details) {
             say(indented(&printable(text), "  "));
         }
+        github::annotate_result(result);
+    }
+}
+
+pub(super) fn badge(outcome: Outcome) -> (&'static str, AnsiColor) {
+    match outcome {
+        Outcome::Passed => ("PASS", AnsiColor::Green),
+        Outcome::Failed => ("FAIL", AnsiColor::Red),
+        Outcome::Error => ("ERROR", AnsiColor::Magenta),
+        Outcome::Skipped => ("SKIP", AnsiColor::Yellow),
     }
 }
 
@@ -159,7 +193,7 @@ pub fn summary(results: &[CaseResult], took: Duration) -> String {
     format!("{} in {}", if counts.is_empty() { "Nothing ran" } else { &counts }, seconds(took))
 }
 
-fn seconds(duration: Duration) -> String {
+pub(super) fn seconds(duration: Duration) -> String {
     format!("{:.2}s", duration.as_secs_f64())
 }
 
@@ -167,6 +201,7 @@ fn seconds(duration: Duration) -> String {
 pub fn complain_of_input(problems: &[Problem]) {
     const SHOWN: usize = 100;
     problems.iter().take(SHOWN).for_each(|problem| complain(format_args!("{}\n", problem.render(false))));
+    problems.iter().take(SHOWN).for_each(github::annotate_problem);
     let cut = if problems.len() > SHOWN { format!(", of which the first {SHOWN} are shown") } else { String::new() };
     complain(format_args!("Found {}{cut}. Nothing was started.", counted(problems.len(), "problem")));
 }

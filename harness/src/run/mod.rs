@@ -13,7 +13,7 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 pub use check::check;
-pub use result::{CaseResult, Outcome};
+pub use result::{CaseResult, Lap, Outcome};
 pub use worker::Worker;
 
 use crate::fault::{Context, Result};
@@ -42,6 +42,10 @@ pub enum Event {
     ClusterDiscarded {
         reason: String,
     },
+    Waiting {
+        case: String,
+        awaited: String,
+    },
     /// These come in the order of the cases.
     Finished(Box<CaseResult>),
     /// A cluster has been left running after this case.
@@ -53,42 +57,57 @@ pub enum Event {
     },
 }
 
-/// Gives every case exactly one [`Event::Finished`], also after `interrupt`.
-pub async fn run(cases: &[Case], settings: &Settings, interrupt: &CancellationToken, emit: &dyn Fn(Event)) {
-    let queue = RefCell::new(cases.iter().enumerate());
-    let (has_failed, has_kept) = (Cell::new(false), Cell::new(!settings.keep));
-    let (unreported, next) = (RefCell::new(BTreeMap::new()), Cell::new(0));
-    let work = async || {
-        let mut worker = Worker::new(settings.clone());
-        while let Some((index, case)) = { queue.borrow_mut().next() } {
-            let result = if interrupt.is_cancelled() {
-                CaseResult::skipped(case, settings.order.backend.name(), "the run was interrupted")
-            } else if (settings.fail_fast || case.fail_fast) && has_failed.get() {
-                CaseResult::skipped(
-                    case,
-                    settings.order.backend.name(),
-                    "an earlier scenario did not pass (--fail-fast)",
-                )
-            } else {
-                worker.run(case, interrupt, emit).await
-            };
-            let went_wrong = matches!(result.outcome, Outcome::Failed | Outcome::Error);
-            has_failed.set(has_failed.get() || went_wrong);
-            unreported.borrow_mut().insert(index, result);
-            while let Some(result) = { unreported.borrow_mut().remove(&next.get()) } {
-                next.set(next.get() + 1);
-                emit(Event::Finished(Box::new(result)));
-            }
-            if went_wrong && !has_kept.get() && !interrupt.is_cancelled() {
-                has_kept.set(worker.keep(emit));
-            }
-        }
-        worker
-    };
-    let workers = futures::future::join_all((0..settings.jobs.clamp(1, cases.len().max(1))).map(|_| work())).await;
-    if !has_kept.get() && !interrupt.is_cancelled() {
-        workers.into_iter().any(|mut worker| worker.keep(emit));
+/// Keeps its clusters from one run to the next.
+pub struct Runner {
+    settings: Settings,
+    workers: Vec<Worker>,
+}
+
+impl Runner {
+    pub fn new(settings: Settings) -> Self {
+        Self { settings, workers: vec![] }
     }
+
+    /// Gives every case exactly one [`Event::Finished`], also after `interrupt`.
+    pub async fn run(&mut self, cases: &[&Case], interrupt: &CancellationToken, emit: &dyn Fn(Event)) {
+        let Self { settings, workers } = self;
+        let (queue, backend) = (RefCell::new(cases.iter().enumerate()), settings.order.backend.name());
+        let (has_failed, has_kept) = (Cell::new(false), Cell::new(!settings.keep));
+        let (unreported, next) = (RefCell::new(BTreeMap::new()), Cell::new(0));
+        let work = async |worker: &mut Worker| {
+            while let Some((index, case)) = { queue.borrow_mut().next() } {
+                let result = if interrupt.is_cancelled() {
+                    CaseResult::skipped(case, backend, "the run was interrupted")
+                } else if (settings.fail_fast || case.fail_fast) && has_failed.get() {
+                    CaseResult::skipped(case, backend, "an earlier scenario did not pass (--fail-fast)")
+                } else {
+                    worker.run(case, interrupt, emit).await
+                };
+                let went_wrong = matches!(result.outcome, Outcome::Failed | Outcome::Error);
+                has_failed.set(has_failed.get() || went_wrong);
+                unreported.borrow_mut().insert(index, result);
+                while let Some(result) = { unreported.borrow_mut().remove(&next.get()) } {
+                    next.set(next.get() + 1);
+                    emit(Event::Finished(Box::new(result)));
+                }
+                if went_wrong && !has_kept.get() && !interrupt.is_cancelled() {
+                    has_kept.set(worker.keep(emit));
+                }
+            }
+        };
+        let wanted = settings.jobs.clamp(1, cases.len().max(1));
+        workers.resize_with(wanted.max(workers.len()), || Worker::new(settings.clone()));
+        futures::future::join_all(workers.iter_mut().map(work)).await;
+        if !has_kept.get() && !interrupt.is_cancelled() {
+            workers.iter_mut().any(|worker| worker.keep(emit));
+        }
+    }
+}
+
+/// A control plane keeps two cores busy, and takes as long to start as a dozen cases take to run.
+pub fn suitable_jobs(backend: Backend, cases: usize) -> usize {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    if backend == Backend::Local { (cores / 2).min(cases / 12).clamp(1, 8) } else { 1 }
 }
 
 /// One thread is enough: the work is the control plane's, and it needs the other cores.

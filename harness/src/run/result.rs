@@ -1,7 +1,7 @@
 //! The verdict on one case, with all that reports say about it.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
@@ -10,7 +10,7 @@ use crate::judge::{self, Failure, Picture};
 use crate::kubernetes::labels::Labels;
 use crate::observe::{Observation, Workload};
 use crate::plan::{self, Case};
-use crate::steps::Record;
+use crate::steps::{Moment, Record};
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -46,6 +46,7 @@ pub struct CaseResult {
     pub placements: BTreeMap<String, Vec<String>>,
     pub nodes: BTreeMap<String, NodeState>,
     pub picture: Picture,
+    pub timeline: Vec<Lap>,
     /// Files to keep, by name.
     pub evidence: Vec<(String, String)>,
 }
@@ -56,6 +57,30 @@ pub struct NodeState {
     pub taints: Vec<String>,
     /// By resource.
     pub advertisers: BTreeMap<String, Vec<String>>,
+}
+
+/// The time that one step took.
+#[derive(Debug, Clone)]
+pub struct Lap {
+    pub step: &'static str,
+    pub location: String,
+    /// From the start of the case.
+    pub began: Duration,
+    pub took: Duration,
+}
+
+impl Lap {
+    /// Each step lasts until the next begins, or the case ends.
+    pub fn all(moments: &[Moment], started: Instant, took: Duration) -> Vec<Self> {
+        let ends = moments.iter().skip(1).map(|next| next.began).chain([started + took]);
+        let lap = |(Moment { step, location, began }, end): (&Moment, Instant)| Self {
+            step,
+            location: location.clone(),
+            began: *began - started,
+            took: end - *began,
+        };
+        moments.iter().zip(ends).map(lap).collect()
+    }
 }
 
 impl CaseResult {
@@ -89,6 +114,7 @@ impl CaseResult {
             placements: BTreeMap::new(),
             nodes: BTreeMap::new(),
             picture: Picture::default(),
+            timeline: vec![],
             evidence: vec![],
         }
     }

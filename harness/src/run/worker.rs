@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
 
-use super::{CaseResult, Event, Outcome, Settings, evidence};
+use super::{CaseResult, Event, Lap, Outcome, Settings, evidence};
 use crate::fault::{Fault, Result};
 use crate::plan::Case;
 use crate::provision::{Backend, Cluster};
@@ -51,10 +51,13 @@ impl Worker {
         let mut record =
             Record { simulated: backend.simulated().iter().map(|part| (*part).into()).collect(), ..Record::default() };
         let mut started = Instant::now();
+        let title = case.title();
+        let listener = |awaited: &str| emit(Event::Waiting { case: title.clone(), awaited: awaited.into() });
         let playing = async {
+            listener("a clean cluster with its nodes");
             let cluster = self.clean_cluster(case, &mut started, emit).await?;
             tokio::select! {
-                played = Stage::new(case, cluster, &mut record).play() => played,
+                played = Stage::new(case, cluster, &mut record, &listener).play() => played,
                 fault = broken(cluster) => Err(fault),
             }
         };
@@ -66,6 +69,7 @@ impl Worker {
         self.last = Some((case.title(), fault.is_none()));
 
         let mut result = CaseResult::judged(case, backend.name(), &record, fault, took);
+        result.timeline = Lap::all(&record.timeline, started, took);
         if let Some(cluster) = &self.cluster {
             result.kubernetes = Some(cluster.kubernetes.clone());
             evidence::attach_and_redact(&mut result, cluster, record).await;

@@ -13,6 +13,10 @@ impl Actors for Stage<'_> {
         self.cluster.unfinished(observation).or_else(|| reads_statuses.then(lagging)?)
     }
 
+    fn hear(&self, awaited: &str) {
+        (self.listener)(awaited);
+    }
+
     async fn confirm(&self, observation: &mut Observation) -> Result<Option<String>> {
         if let Some(operator) = &self.operator {
             let (api, objects) = (&self.cluster.mirror.api, &observation.objects);

@@ -44,6 +44,15 @@ pub struct Record {
     pub simulated: Vec<String>,
     /// The name and file of each controller's log.
     pub logs: Vec<(String, std::path::PathBuf)>,
+    /// The steps that were begun.
+    pub timeline: Vec<Moment>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Moment {
+    pub step: &'static str,
+    pub location: String,
+    pub began: std::time::Instant,
 }
 
 /// One case on its cluster.
@@ -51,6 +60,8 @@ pub struct Stage<'a> {
     case: &'a Case,
     cluster: &'a Cluster,
     record: &'a mut Record,
+    /// Hears what is being waited for.
+    listener: &'a dyn Fn(&str),
     discovery: Discovery,
     /// Holds the scratch folder and whatever scripts leave running.
     scratch: Option<Workspace>,
@@ -69,12 +80,13 @@ pub struct Stage<'a> {
 }
 
 impl<'a> Stage<'a> {
-    pub fn new(case: &'a Case, cluster: &'a Cluster, record: &'a mut Record) -> Self {
+    pub fn new(case: &'a Case, cluster: &'a Cluster, record: &'a mut Record, listener: &'a dyn Fn(&str)) -> Self {
         let unused_stand_ins = case.stand_ins.iter().collect();
         Self {
             case,
             cluster,
             record,
+            listener,
             discovery: Discovery::default(),
             scratch: None,
             is_stirred: false,
@@ -104,6 +116,9 @@ impl<'a> Stage<'a> {
             return Err(Fault::new(format!("an object of the profile was refused: {}", refusal.message())));
         }
         for Step { action, location } in &self.case.steps {
+            let (step, began) = (action.keyword(), std::time::Instant::now());
+            self.record.timeline.push(Moment { step, location: location.clone(), began });
+            (self.listener)(&format!("the {step} step at {location}"));
             let at_step = |fault: Fault| match action {
                 Action::Chainsaw(_) => fault,
                 _ => Fault { message: format!("{location}: {}", fault.message), ..fault },
@@ -202,6 +217,7 @@ impl<'a> Stage<'a> {
     }
 
     async fn within<T>(&self, awaited: &str, future: impl Future<Output = Result<T>>) -> Result<T> {
+        (self.listener)(awaited);
         let late =
             |_| Fault::new(format!("waited {} in vain for {awaited}", humantime::format_duration(self.case.timeout)));
         tokio::time::timeout(self.case.timeout, future).await.map_err(late)?

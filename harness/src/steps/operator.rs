@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Stage;
@@ -28,6 +28,7 @@ impl Stage<'_> {
             if policies.is_none_or(|list| list["items"][0].is_null()) {
                 return Ok(vec![]);
             }
+            self.stand_in_for_nfd().await?;
         }
         if let Some(refusal) = self.ensure_namespace(&plan.namespace).await? {
             return Ok(vec![refusal]);
@@ -44,6 +45,19 @@ impl Stage<'_> {
         }
         self.run_model(plan.clone(), self.operator_release(plan)?).await?;
         Ok(vec![])
+    }
+
+    /// A chart that brings no NFD counts on the cluster's own, and without it would have no operand to judge.
+    async fn stand_in_for_nfd(&mut self) -> Result<()> {
+        let (mirror, remark) = (&self.cluster.mirror, "NFD's labels".to_owned());
+        let observation = mirror.read_afresh().await?;
+        for (name, node) in &observation.objects.nodes {
+            let labels = observation.inventory.nodes.get(name).map(|plan| observation.labels_of_absent_nfd(plan));
+            let Some(labels) = labels.filter(|labels| !labels.is_empty()) else { continue };
+            mirror.api.patch(&Kind::Node.path(&node.metadata), &json!({"metadata": {"labels": labels}})).await?;
+            self.record.simulated.extend((!self.record.simulated.contains(&remark)).then(|| remark.clone()));
+        }
+        Ok(())
     }
 
     /// An upgrade of the chart is an upgrade of the operator, unless the scenario fixed its version.

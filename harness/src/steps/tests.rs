@@ -103,7 +103,10 @@ async fn the_model_agrees_with_the_controller_in_every_cell() {
         cluster.reset().await.unwrap();
         cluster.furnish(&case).await.unwrap();
         // A model that disagrees about a count makes the wait end with this error.
-        Stage::new(&case, cluster, &mut record).play().await.unwrap_or_else(|fault| panic!("seed {seed}: {fault}"));
+        Stage::new(&case, cluster, &mut record, &|_| {})
+            .play()
+            .await
+            .unwrap_or_else(|fault| panic!("seed {seed}: {fault}"));
         assert_eq!(record.observation.workloads.len(), DAEMON_SETS, "seed {seed}: {:?}", record.failures);
         for workload in &record.observation.workloads {
             let rules = Rules::of_template(Kind::DaemonSet, &workload.template);

@@ -131,8 +131,18 @@ impl Comparison {
         let inner = match (&key.text, &computed) {
             (_, Some(computed)) => computed,
             (Text::Literal(name), None) if let Some(field) = value.get(name) => field,
-            _ if value.is_object() || value.is_null() => return Ok(self.differ(&path, "is missing")),
-            _ => return Ok(self.give_up(&path, format!("can't be a field of {}", self.shown(value)))),
+            _ if value.is_object() || value.is_null() => {
+                return {
+                    self.differ(&path, "is missing");
+                    Ok(())
+                };
+            }
+            _ => {
+                return {
+                    self.give_up(&path, format!("can't be a field of {}", self.shown(value)));
+                    Ok(())
+                };
+            }
         };
         let bound = key.binds.as_ref().map(|name| scope.with(name, inner.clone()));
         let (scope, before) = (bound.as_ref().unwrap_or(scope), self.differences.len());
@@ -156,7 +166,12 @@ impl Comparison {
         let elements: Vec<(Value, &Value)> = match value {
             Value::Array(items) => items.iter().enumerate().map(|(index, item)| (index.into(), item)).collect(),
             Value::Object(fields) => fields.iter().map(|(key, field)| (key.as_str().into(), field)).collect(),
-            _ => return Ok(self.give_up(path, format!("is {}, which has no elements", self.shown(value)))),
+            _ => {
+                return {
+                    self.give_up(path, format!("is {}, which has no elements", self.shown(value)));
+                    Ok(())
+                };
+            }
         };
         elements.into_iter().try_for_each(|(index, element)| {
             self.compare(tree, element, &format!("{path}[{index}]"), &scope.with(name, index))

@@ -22,14 +22,71 @@ fn no_placement_check_passes_while_the_controller_manager_is_frozen() {
 
 #[test]
 fn a_component_that_dies_is_an_error_with_its_log() {
+    let (project, components) =
+        (Project::new(), ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"]);
+    for program in components {
+        project.scenario(program, "timeout: 1h", &[APPLY, &signal_step("KILL", program), "{run: sleep 9999}", HOLDS]);
+    }
+    project.scenario("next", "", &[APPLY, FAILS]).run("run").expect(3, &[]);
+    assert_eq!(project.outcomes(), ["error", "error", "error", "error", "failed"]);
+    for (program, result) in components.iter().zip(project.results()) {
+        assert!(result["message"].as_str().unwrap().starts_with(&format!("{program} stopped")), "{result}");
+        assert!(result["log"].as_str().unwrap().lines().count() > 1, "{result}");
+    }
+}
+
+#[test]
+fn a_second_run_leaves_the_first_ones_report_folder_alone() {
     let project = Project::new();
-    project.scenario("killed", "", &[&signal_step("KILL", "kube-scheduler"), APPLY, HOLDS]).scenario(
-        "next",
-        "",
-        &[APPLY, FAILS],
-    );
-    project.run("run").expect(3, &["kube-scheduler stopped", "Starting Kubernetes Scheduler"]);
-    assert_eq!(project.outcomes(), ["error", "failed"]);
+    let waits = "{run: 'touch ../waiting; until test -e ../done; do sleep 0.1; done'}";
+    project.scenario("first", "", &[APPLY, FAILS]).scenario("second", "timeout: 1h", &[APPLY, waits, HOLDS]);
+    std::thread::scope(|scope| {
+        scope.spawn(|| project.run("run").expect(1, &[]));
+        eventually("the script to start", || project.path("waiting").exists());
+        let runs = [project.run("run"), project.run("run absent"), project.run("run --filter first --report-dir own")];
+        project.write("done", "");
+        let [same_folder, bad_input, own_folder] = runs;
+        same_folder.expect(3, &["another run is using it"]);
+        bad_input.expect(2, &[]);
+        own_folder.expect(1, &["UntoleratedTaint"]);
+    });
+    assert_eq!(project.outcomes(), ["failed", "passed"]);
+    assert!(project.path("reports/latest/evidence/1-first/objects.json").exists());
+}
+
+#[test]
+#[ignore = "needs root, to mount a small disk"]
+fn a_full_disk_is_named_and_leaves_no_part_of_a_report() {
+    let project = Project::new();
+    project.scenario("one", "", &[APPLY, HOLDS]).write("small/.keep", "");
+    project
+        .run_after("unshare --mount", "mount -t tmpfs -o size=1m none tmp", "run")
+        .expect(3, &["o space left on device"]);
+    assert_eq!(project.outcomes(), ["error"]);
+    // The page fits, and the next report does not.
+    let setup = r#"mount -t tmpfs -o size=8k none small; "$0" "$@" || echo "exit $? with [$(ls -A small)]"; exit"#;
+    project
+        .run_after("unshare --mount", setup, "run --report-dir small")
+        .expect(0, &["No space left", "exit 3 with []"]);
+}
+
+#[test]
+fn only_the_owner_can_reach_a_cluster() {
+    let project = Project::new();
+    let script = r#"set -e; folder=$(dirname "$(dirname "$KUBECONFIG")")
+        test "$(stat -c %a "$folder")" = 700; test -S "$folder/etcd:0"
+        kubectl --token wrong get nodes 2>&1 | grep -i -e unauthorized -e 'logged in'
+        for p in /proc/[0-9]*; do
+            if [ "$p/cwd" -ef "$folder" ]; then readlink "$p"/fd/* || true; tr '\0' ' ' < "$p/cmdline" >> ../flags; fi
+        done | sed -n 's/^socket:.\([0-9]*\).$/\1/p' > ../sockets
+        cat /proc/net/tcp* > ../tcp; kubectl config view --raw -o 'jsonpath={..token}' > ../token"#;
+    project.scenario("one", "", &[APPLY, &serde_json::json!({"run": script}).to_string(), HOLDS]);
+    project.run("run").expect(0, &[]);
+    let (sockets, table) = (project.read("sockets"), project.read("tcp"));
+    let rows = table.lines().map(|row| row.split_whitespace().collect::<Vec<_>>());
+    let listening = rows.filter(|row| row[3] == "0A" && sockets.lines().any(|inode| inode == row[9]));
+    assert_eq!(listening.map(|row| row[1].split(':').next().unwrap()).collect::<Vec<_>>(), ["0100007F"]);
+    assert!(!project.read("flags").contains(&project.read("token")));
 }
 
 #[test]

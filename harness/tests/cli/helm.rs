@@ -98,12 +98,12 @@ fn a_value_that_goes_nowhere_is_named_with_its_place_and_cause() {
         )
         .scenario("broken", "", &[&helm("set: pool=null"), HOLDS]);
     let phrases = [
-        "affinity, given at scenarios/values.yaml:4: the chart of release chart never reads it",
+        "affinity, given at scenarios/values.yaml:4: the chart of release sample never reads it",
         "exporter.port, given at scenarios/values.yaml:3: unused only because its feature is off: exporter.enabled is false",
         "sub.color, given at scenarios/all.yaml:7",
         "Did you mean sub.colour?",
-        "warning: release chart: unknown field \"spec.template.spec.hostPid\"",
-        "no field spec.template.spec.hostPid in daemonset/chart",
+        "warning: release sample: unknown field \"spec.template.spec.hostPid\"",
+        "no field spec.template.spec.hostPid in daemonset/sample",
         "a pool is needed",
     ];
     project.run("run").expect(1, &phrases);

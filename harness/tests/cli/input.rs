@@ -13,6 +13,25 @@ fn bad_input_shows_its_line_starts_nothing_and_leaves_no_old_report() {
 }
 
 #[test]
+fn input_past_a_limit_is_refused_within_two_gigabytes() {
+    let doubling = |line: fn(usize) -> String| (1..40).map(line).collect::<String>();
+    let aliases = doubling(|level| format!("  v{level}: &v{level} [*v{0}, *v{0}]\n", level - 1));
+    let tenfold = (1..8).map(|level| format!("  v{level}: \"{}\"\n", format!("${{{{ v{} }}}}", level - 1).repeat(50)));
+    let nodes = "{node: {add: [{name: c, count: 5000}, {name: d, count: 5000}]}}";
+    for (more, step, phrase) in [
+        (format!("vars:\n  v0: &v0 [a]\n{aliases}"), APPLY, "limit"),
+        (format!("vars:\n  v0: a\n{}description: ${{{{ v7 }}}}", tenfold.collect::<String>()), APPLY, "limit"),
+        (format!("description: {}", "[".repeat(100_000)), APPLY, "limit"),
+        (String::new(), nodes, "limit of 5000 nodes"),
+        (String::new(), "{apply: {files: /dev/zero}}", "limit of 64 MiB"),
+    ] {
+        let project = Project::new();
+        project.scenario("one", &more, &[step, HOLDS]);
+        project.run_after("", "ulimit -v 2000000", "run").expect(2, &[phrase]);
+    }
+}
+
+#[test]
 fn filters_and_tags_choose_variants() {
     let project = Project::new();
     project.scenario("one", "tags: [quick]\nvariants: [{name: broken}, {name: fixed}]", &[HOLDS]).scenario(

@@ -54,11 +54,21 @@ impl Project {
         let mut command = Command::new(assert_cmd::cargo::cargo_bin!("landfall"));
         command.args(arguments.split_whitespace()).current_dir(self.path("."));
         command.env("TMPDIR", self.path("tmp")).env("NO_COLOR", "1").env_remove("LANDFALL_BACKEND");
+        command.env_remove("GITHUB_ACTIONS");
         command
     }
 
     pub fn run(&self, arguments: &str) -> Run {
         Run::of(self.command(arguments))
+    }
+
+    /// Runs the command from a shell, after that has run `setup`. `wrapper` starts the shell.
+    pub fn run_after(&self, wrapper: &str, setup: &str, arguments: &str) -> Run {
+        let (own, mut command) = (self.command(arguments), Command::new("env"));
+        command.args(wrapper.split_whitespace()).args(["sh", "-ec", &format!("{setup}; exec \"$0\" \"$@\"")]);
+        command.arg(own.get_program()).args(own.get_args()).current_dir(self.path("."));
+        command.env_remove("LANDFALL_BACKEND").envs(own.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        Run::of(command)
     }
 
     pub fn results(&self) -> Vec<Value> {

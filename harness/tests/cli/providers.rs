@@ -56,7 +56,15 @@ fn try_starts_the_operator_model_and_names_a_dropped_value() {
     let project = Project::new();
     let mut command = project.command("try --profile aks --set daemonsets.tolerationz=x");
     command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/manifests/charts/gpu-operator"));
-    Run::of(command).expect(1, &["daemonsets.tolerationz", "nvidia-device-plugin-daemonset", "sku=gpu:NoSchedule"]);
+    Run::of(command).expect(
+        1,
+        &[
+            "daemonsets.tolerationz, given at --set",
+            "NFD's labels",
+            "nvidia-device-plugin-daemonset",
+            "sku=gpu:NoSchedule",
+        ],
+    );
 }
 
 #[test]

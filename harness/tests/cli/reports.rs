@@ -41,7 +41,12 @@ fn a_failure_names_its_cause_everywhere() {
     assert!(project.path(&format!("{evidence}/kube-scheduler.log")).exists());
 
     let schema: serde_json::Value = serde_json::from_str(include_str!("../../../reports/report.schema.json")).unwrap();
-    for (object, name) in [(failed, "result"), (&failed["findings"][0], "finding"), (&failed["nodes"]["b"], "node")] {
+    for (object, name) in [
+        (failed, "result"),
+        (&failed["findings"][0], "finding"),
+        (&failed["nodes"]["b"], "node"),
+        (&failed["timeline"][1], "lap"),
+    ] {
         let fields = |object: &serde_json::Value| {
             object.as_object().unwrap().keys().cloned().collect::<std::collections::BTreeSet<_>>()
         };
@@ -50,6 +55,30 @@ fn a_failure_names_its_cause_everywhere() {
     project.assert_nothing_is_left();
     project.run("run --filter nothing").expect(4, &[]);
     assert!(!project.path(&evidence).exists());
+}
+
+#[test]
+fn github_gets_an_annotation_on_the_failing_line_and_no_command_from_a_user() {
+    let project = Project::new();
+    let script = r#"{run: 'echo "::warning::50%"; echo "a ##[warning]b"; exit 1'}"#;
+    project.scenario("'a, b'", "", &[APPLY, FAILS]).scenario("loud", "", &[script, HOLDS]);
+    let commands = |arguments: &str, code| {
+        let mut command = project.command(arguments);
+        command
+            .current_dir(project.path("scenarios"))
+            .env("GITHUB_ACTIONS", "true")
+            .env("GITHUB_WORKSPACE", project.path("."));
+        let said = Run::of(command).expect(code, &[]).said;
+        said.lines()
+            .filter(|line| line.trim().starts_with("::") || line.contains("##["))
+            .map(String::from)
+            .collect::<Vec<_>>()
+    };
+    let [first, second] = &commands("run all.yaml", 1)[..] else { panic!("not two annotations") };
+    assert!(first.starts_with("::error file=scenarios/all.yaml,line=7,title=a%2C b%3A scheduled"), "{first}");
+    assert!(first.contains("::UntoleratedTaint: ") && second.contains("::warning::50%25%0A"), "{first}\n{second}");
+    project.scenario("typo", "", &["{aply: {}}", HOLDS]);
+    assert!(commands("lint all.yaml", 2)[0].starts_with("::error file=scenarios/all.yaml,line=21,title=Bad input::"));
 }
 
 #[test]

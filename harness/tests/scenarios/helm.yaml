@@ -41,7 +41,7 @@ variants:
   - {name: dropped, vars: {values: {tolerations: []}}, reproduces: DroppedValue}
   - {name: dropped-by-a-subchart, vars: {values: {sub: {color: red}}}, reproduces: DroppedValue}
   - {name: excepted, vars: {values: {sub: {color: red}}, except: sub}}
-  - {name: pruned, vars: {values: {extra: {nodeSelektor: {a: b}}}}, reproduces: {reason: PrunedField, workload: ds/chart}}
+  - {name: pruned, vars: {values: {extra: {nodeSelektor: {a: b}}}}, reproduces: {reason: PrunedField, workload: ds/sample}}
 ---
 apiVersion: landfall/v1
 kind: Scenario

@@ -29,6 +29,8 @@ pub trait Actors {
 
     /// Checks a settled observation against the actors themselves, and adds what they show.
     async fn confirm(&self, observation: &mut Observation) -> Result<Option<String>>;
+    /// Is told what settling waits for.
+    fn hear(&self, awaited: &str);
 }
 
 pub struct Settler<'a, K> {
@@ -216,7 +218,7 @@ impl<'a, K: Actors> Settler<'a, K> {
     /// Blames a round trip only if it is slow, so that a timeout that happens to fall in one names the real cause.
     async fn with_patience<T>(&self, what: &str, round_trip: impl Future<Output = T>) -> T {
         if self.waiting_for.borrow().is_empty() {
-            self.wait_for(what.into());
+            self.waiting_for.replace(what.into());
         }
         let mut round_trip = std::pin::pin!(round_trip);
         if let Ok(answer) = tokio::time::timeout(STANDSTILL, &mut round_trip).await {
@@ -227,6 +229,7 @@ impl<'a, K: Actors> Settler<'a, K> {
     }
 
     fn wait_for(&self, what: String) {
+        self.actors.hear(&what);
         self.waiting_for.replace(what);
     }
 }

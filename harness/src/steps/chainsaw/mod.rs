@@ -152,6 +152,7 @@ impl TestRun<'_, '_> {
     async fn operations(&mut self, operations: &[Operation], part: &str, scope: &mut Scope, stops: bool) -> bool {
         let mut all_hold = true;
         for (operation, id) in operations.iter().zip(1..) {
+            (self.stage.listener)(&format!("the {} at {}", operation.keyword, operation.location));
             let outcome = self.operation(operation, id, scope).await;
             let holds = self.note(operation.keyword, part, &operation.location, outcome);
             all_hold &= holds;
@@ -180,7 +181,10 @@ impl TestRun<'_, '_> {
                 Verb::Assert { must_match, .. } => self.assert(operation, document, *must_match, scope).await?.into(),
                 Verb::Run(invocation) => self.run(operation, invocation, scope).await?.into(),
                 Verb::Kubectl(fields) => self.kubectl(operation, fields, scope).await?.into(),
-                Verb::Sleep(duration) => tokio::time::sleep(*duration).await.into(),
+                Verb::Sleep(duration) => {
+                    tokio::time::sleep(*duration).await;
+                    Value::Null
+                }
             };
             for output in &operation.outputs {
                 if let Some((name, value)) = self.binding(output, &result, scope).await? {
