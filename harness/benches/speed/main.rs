@@ -1,83 +1,28 @@
-//! Times Landfall beside a bare control plane that does the same placing, and prints the ratios.
+//! Times Landfall beside a baseline in the same run, and prints the table of docs/speed.md.
+//! Arguments choose among the parts.
 
+mod explain;
+mod features;
 mod floor;
+mod landfall;
 mod plain_kind;
 
-use std::process::Command;
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use serde_json::{Value, json};
-
 use floor::Floor;
+use landfall::{MEMORY, PROGRAM, Run, daemon_set, scenario};
 
-const REPEATS: usize = 5;
-const FURTHER: usize = 50;
+const USUAL_PARTS: [&str; 7] = ["start", "watch", "library", "scale", "operator", "assert", "explain"];
+const REPEATS: usize = 3;
+const FURTHER: usize = 100;
 const NODES: usize = 3;
 const SETS: usize = 3;
 
-fn daemon_set(pool: &str, index: usize) -> Value {
-    let labels = json!({"app": format!("{pool}-{index}")});
-    let pod = json!({
-        "nodeSelector": {"pool": pool},
-        "tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists"}],
-        "containers": [{"name": "operand", "image": "example.com/operand:1"}],
-    });
-    json!({
-        "apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": labels["app"]},
-        "spec": {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}},
-    })
-}
-
-fn scenario(name: &str, nodes: usize, sets: usize, script: Option<&str>) -> String {
-    let pool = json!({"name": "pool", "count": nodes, "gpus": 1, "labels": {"pool": "gpu"}, "taints": ["nvidia.com/gpu=present:NoSchedule"]});
-    let apply = json!({"apply": {"objects": (0..sets).map(|index| daemon_set("gpu", index)).collect::<Value>()}});
-    let expect = json!({"expect": {"scheduled": {"workloads": "ds/*", "nodes": "gpu"}}});
-    let steps: Value = [apply, expect].into_iter().chain(script.map(|script| json!({"run": script}))).collect();
-    let scenario = json!({"apiVersion": "landfall/v1", "kind": "Scenario", "name": name, "timeout": "10m", "cluster": {"nodes": pool}, "steps": steps});
-    format!("---\n{scenario}\n")
-}
-
-struct Run {
-    seconds: f64,
-    /// What the last script wrote to the file `note`.
-    note: String,
-    /// The seconds of each scenario.
-    each: Vec<f64>,
-}
-
-fn landfall(scenarios: &str) -> Run {
-    landfall_on("local", scenarios)
-}
-
-fn landfall_on(backend: &str, scenarios: &str) -> Run {
-    let folder = tempfile::tempdir().unwrap();
-    std::fs::write(folder.path().join("s.yaml"), scenarios).unwrap();
-    let started = Instant::now();
-    let output = Command::new(env!("CARGO_BIN_EXE_landfall"))
-        .args(["run", "s.yaml", "--report-dir", ".", "--backend", backend])
-        .current_dir(&folder)
-        .output()
-        .unwrap();
-    let seconds = started.elapsed().as_secs_f64();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
-    let read = |name| std::fs::read_to_string(folder.path().join(name)).unwrap_or_default();
-    let report: Value = serde_json::from_str(&read("report.json")).unwrap();
-    let each = report["results"].as_array().unwrap().iter().map(|result| result["seconds"].as_f64().unwrap());
-    Run { seconds, note: read("note").trim().into(), each: each.collect() }
-}
-
-/// The seconds to a first bound pod, and the mean seconds to clear the cluster and place it all again.
-async fn floor(search_path: &str) -> (f64, f64) {
-    let started = Instant::now();
-    let floor = Floor::start(search_path).await;
-    floor.place("first", 1, 1).await;
-    let cold = started.elapsed().as_secs_f64();
-    let started = Instant::now();
-    for round in 0..FURTHER {
-        floor.clear().await;
-        floor.place(&format!("round{round}"), NODES, SETS).await;
-    }
-    (cold, started.elapsed().as_secs_f64() / FURTHER as f64)
+fn row(work: &str, own: f64, baseline: &str, other: f64, unit: &str) {
+    let figure = |value: f64| format!("{value:.0$} {unit}", (2 - value.log10().floor() as i32).max(0) as usize);
+    println!("| {work} | {} | {baseline}: {} | {:.2} |", figure(own), figure(other), own / other);
 }
 
 fn median(values: impl Iterator<Item = f64>) -> f64 {
@@ -86,94 +31,119 @@ fn median(values: impl Iterator<Item = f64>) -> f64 {
     values[values.len() / 2]
 }
 
-/// Each figure is a whole run, with the cluster's creation and removal.
-fn compare_with_kind() {
-    let script = r#"node=$(kubectl get nodes -o 'jsonpath={.items[0].spec.providerID}')
-        { echo "$PATH"; docker inspect --format '{{.Config.Image}}' "${node##*/}"; } > note"#;
-    let note = landfall_on("kind", &scenario("install", 1, 1, Some(script))).note;
-    let (search_path, image) = note.split_once('\n').unwrap();
-    let one = scenario("one", NODES, SETS, None);
-    let round =
-        |_| [plain_kind::seconds(search_path, image), landfall_on("kind", &one).seconds, landfall(&one).seconds];
-    let rounds: Vec<[f64; 3]> = (0..3).map(round).collect();
-    let column = |index: usize| median(rounds.iter().map(|round| round[index]));
-    println!("| The same scenario by | Time | Ratio |\n|---|---|---|");
-    for (index, way) in ["kind and kubectl", "`--backend kind`", "`--backend local`"].iter().enumerate() {
-        println!("| {way} | {:.1} s | {:.2} |", column(index), column(index) / column(0));
-    }
+/// A bare control plane that has bound one pod, and the seconds that took.
+async fn cold_floor(search_path: &str) -> (Floor, f64) {
+    let (started, floor) = (Instant::now(), Floor::start(search_path).await);
+    floor.place("first", 1, 1).await;
+    (floor, started.elapsed().as_secs_f64())
 }
 
-/// The operator model, beside applying the DaemonSets that it makes, with what they need, to nodes that have its labels.
-fn compare_operator() -> (f64, f64) {
-    let kept = tempfile::tempdir().unwrap();
-    let dump = kept.path().join("operands.yaml");
-    let scenario = |name: &str, deploy: &[&str], step: Value, script: &str| {
-        let deploy = deploy.iter().map(|operand| format!("nvidia.com/gpu.deploy.{operand}"));
-        let labels: Value =
-            deploy.chain(["feature.node.kubernetes.io/pci-10de.present".into()]).map(|key| (key, "true")).collect();
-        let expect = json!({"expect": {"scheduled": {"workloads": "operands", "nodes": "selected"}}});
-        let steps: Value =
-            [step, expect].into_iter().chain((!script.is_empty()).then(|| json!({"run": script}))).collect();
-        let cluster = json!({"nodes": {"name": "pool", "count": NODES, "gpus": 1, "labels": labels}});
-        format!(
-            "---\n{}\n",
-            json!({"apiVersion": "landfall/v1", "kind": "Scenario", "name": name, "cluster": cluster, "steps": steps})
-        )
+async fn cold_seconds(search_path: &str) -> f64 {
+    let mut times = vec![];
+    for _ in 0..REPEATS {
+        times.push(cold_floor(search_path).await.1);
+    }
+    median(times.into_iter())
+}
+
+async fn start(search_path: &str) {
+    let many: String = (0..=FURTHER).map(|index| scenario(&format!("s{index}"), NODES, SETS, None)).collect();
+    let mut rounds = vec![];
+    for _ in 0..REPEATS {
+        let ((floor, cold), started) = (cold_floor(search_path).await, Instant::now());
+        for round in 0..FURTHER {
+            floor.clear().await;
+            floor.place(&format!("round{round}"), NODES, SETS).await;
+        }
+        let warm = started.elapsed().as_secs_f64() / FURTHER as f64;
+        drop(floor);
+        let one = Run::of(&scenario("one", NODES, SETS, None)).seconds;
+        rounds.push([one, cold, Run::of(&many).each().skip(1).sum::<f64>() / FURTHER as f64, warm]);
+    }
+    let [one, cold, further, warm] = [0, 1, 2, 3].map(|column| median(rounds.iter().map(|round| round[column])));
+    row("One scenario from cold, as a whole process", one, "`cold`", cold, "s");
+    row("Each of 100 further scenarios, with its reset", further, "`warm`", warm, "s");
+}
+
+async fn watch(search_path: &str) {
+    let folder = tempfile::tempdir().unwrap();
+    let save = |edit: usize| {
+        std::fs::write(folder.path().join("s.yaml"), scenario(&format!("s{edit}"), NODES, SETS, None)).unwrap()
     };
-    let model = json!({"gpuOperator": {"version": "v26.3.3", "clusterPolicy": {}}});
-    let script = format!(
-        "kubectl get -n gpu-operator ds,runtimeclass,sa --field-selector metadata.name!=default -o yaml > '{}'",
-        dump.display()
+    save(0);
+    let mut command = Command::new(PROGRAM);
+    let mut child =
+        command.args(["run", "s.yaml", "--watch"]).current_dir(&folder).stdout(Stdio::piped()).spawn().unwrap();
+    let mut rounds = BufReader::new(child.stdout.take().unwrap())
+        .lines()
+        .map(Result::unwrap)
+        .filter(|line| line.contains("Reports are in"));
+    rounds.next();
+    let own = median((1..=21).map(|edit| {
+        let started = Instant::now();
+        save(edit);
+        assert!(rounds.next().unwrap().starts_with("1 passed"));
+        started.elapsed().as_secs_f64()
+    }));
+    child.kill().and_then(|()| child.wait()).unwrap();
+    row("`--watch`, from a save to its verdict and reports", own, "`cold`", cold_seconds(search_path).await, "s");
+}
+
+async fn library(search_path: &str) {
+    let run = Run::with(&[], &[concat!(env!("CARGO_MANIFEST_DIR"), "/scenarios/library")]);
+    let each = run.seconds / run.results.iter().filter(|result| result["outcome"] == "passed").count() as f64;
+    row("A variant of the library, with all clusters' starts", each, "`cold`", cold_seconds(search_path).await, "s");
+}
+
+async fn scale(search_path: &str, nodes: usize) {
+    let (started, floor) = (Instant::now(), Floor::start(search_path).await);
+    floor.place("gpu", nodes, 6).await;
+    let bare = started.elapsed().as_secs_f64();
+    drop(floor);
+    let [tenth, whole] = [nodes / 10, nodes].map(|nodes| Run::of(&scenario("large", nodes, 6, Some(MEMORY))));
+    row(
+        &format!("6 DaemonSets on {nodes} nodes, as a whole process"),
+        whole.seconds,
+        "the bare control plane",
+        bare,
+        "s",
     );
-    landfall(&scenario("dump", &[], model.clone(), &script));
-    let operands = [
-        "driver",
-        "container-toolkit",
-        "device-plugin",
-        "gpu-feature-discovery",
-        "dcgm",
-        "dcgm-exporter",
-        "operator-validator",
-    ];
-    let apply = json!({"apply": {"files": dump, "namespace": "gpu-operator"}});
-    let pair = |index| {
-        scenario(&format!("model{index}"), &[], model.clone(), "")
-            + &scenario(&format!("apply{index}"), &operands, apply.clone(), "")
-    };
-    let each = landfall(&(0..20).map(pair).collect::<String>()).each;
-    (median(each.iter().copied().step_by(2)), median(each.iter().copied().skip(1).step_by(2)))
+    row("The same", whole.seconds, &format!("{} nodes", nodes / 10), tenth.seconds, "s");
+    row("Landfall's own memory", whole.megabytes(), &format!("{} nodes", nodes / 10), tenth.megabytes(), "MB");
+}
+
+/// Each figure is a whole run, with the cluster's creation and removal.
+fn kind() {
+    let on_kind = |scenarios: &str| Run::with(&[("s.yaml", scenarios)], &["s.yaml", "--backend", "kind"]);
+    let script = r#"node=$(kubectl get nodes -o 'jsonpath={.items[0].spec.providerID}')
+        { echo "$PATH"; docker inspect --format '{{.Config.Image}}' "${node##*/}"; } > note"#;
+    let note = on_kind(&scenario("install", 1, 1, Some(script))).note;
+    let ((search_path, image), one) = (note.split_once('\n').unwrap(), scenario("one", NODES, SETS, None));
+    let round = |_| [plain_kind::seconds(search_path, image), on_kind(&one).seconds, Run::of(&one).seconds];
+    let rounds: Vec<[f64; 3]> = (0..REPEATS).map(round).collect();
+    let [plain, kind, local] = [0, 1, 2].map(|column| median(rounds.iter().map(|round| round[column])));
+    row("One scenario on `--backend kind`", kind, "kind and kubectl", plain, "s");
+    row("The same on `local`", local, "kind and kubectl", plain, "s");
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     #[allow(deprecated, reason = "it is the only provider that is built")]
     rustls::crypto::ring::default_provider().install_default().unwrap();
-    if std::env::args().any(|argument| argument == "kind") {
-        return compare_with_kind();
+    let named: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let search_path = &Run::of(&scenario("install", 1, 1, Some("echo \"$PATH\" > note"))).note;
+    println!("| Work | Landfall | Baseline | Ratio |\n|---|---|---|---|");
+    for part in if named.is_empty() { USUAL_PARTS.map(String::from).into() } else { named } {
+        match part.as_str() {
+            "start" => start(search_path).await,
+            "watch" => watch(search_path).await,
+            "library" => library(search_path).await,
+            "scale" => scale(search_path, 1000).await,
+            "operator" => features::operator(),
+            "assert" => features::assertion(),
+            "explain" => explain::explain(),
+            "kind" => kind(),
+            other => panic!("there is no part {other}, only kind and {USUAL_PARTS:?}"),
+        }
     }
-    let search_path = landfall(&scenario("install", 1, 1, Some("echo \"$PATH\" > note"))).note;
-    let mut many: String = (0..=FURTHER).map(|index| scenario(&format!("s{index}"), NODES, SETS, None)).collect();
-    many += &scenario("memory", 1, 1, Some("awk '/VmHWM/ {print $2}' /proc/$PPID/status > note"));
-
-    let (mut cold, mut warm, mut peak_kilobytes) = (vec![], vec![], 0);
-    for _ in 0..REPEATS {
-        let (floor_cold, floor_warm) = floor(&search_path).await;
-        cold.push((landfall(&scenario("one", NODES, SETS, None)).seconds, floor_cold));
-        let run = landfall(&many);
-        warm.push((run.each[1..=FURTHER].iter().sum::<f64>() / FURTHER as f64, floor_warm));
-        peak_kilobytes = peak_kilobytes.max(run.note.parse().unwrap());
-    }
-    println!("| Work | Landfall | Bare control plane | Ratio |\n|---|---|---|---|");
-    for (work, pairs) in
-        [("One scenario from cold, as a whole process", cold), ("Each further scenario, with its reset", warm)]
-    {
-        let (own, bare) = (median(pairs.iter().map(|pair| pair.0)), median(pairs.iter().map(|pair| pair.1)));
-        println!("| {work} | {own:.3} s | {bare:.3} s | {:.2} |", own / bare);
-    }
-    let (model, direct) = compare_operator();
-    println!(
-        "\nA `gpuOperator` scenario: {model:.3} s; applying its DaemonSets: {direct:.3} s; ratio {:.2}",
-        model / direct
-    );
-    println!("\nLandfall's own peak memory: {} MB", peak_kilobytes / 1000);
 }

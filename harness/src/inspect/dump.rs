@@ -10,6 +10,7 @@ use serde_json::value::RawValue;
 use super::{Extent, Lookup, Reading, snapshot};
 use crate::kubernetes::objects::Kind;
 use crate::load::{self, Problem};
+use crate::text::nearest;
 
 const MAX_BYTES: u64 = 1 << 30;
 
@@ -21,13 +22,14 @@ struct Head<'a> {
     kind: String,
     #[serde(borrow)]
     items: Option<Vec<&'a RawValue>>,
-    metadata: Option<ListMeta>,
+    metadata: Option<Meta>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct ListMeta {
+struct Meta {
     r#continue: Option<String>,
+    name: Option<serde::de::IgnoredAny>,
 }
 
 pub fn read(paths: &[PathBuf], extent: Extent, lookups: &BTreeSet<Lookup>) -> Result<Reading, Problem> {
@@ -106,6 +108,8 @@ fn take(reading: &mut Reading, json: &str, listed: &str, extent: Extent) -> Resu
         items.iter().try_for_each(|item| take(reading, item.get(), of, extent))?;
     } else if kind.is_empty() && head.items.is_some() {
         return Err("this list has no `kind`, which kubectl writes last, so it may be cut short".into());
+    } else if let Some(damage) = damage(kind, &head) {
+        return Err(damage);
     } else if !kind.is_empty() && !head.api_version.starts_with("landfall/") {
         // Another group may have a kind of the same name.
         let is_namesake = Kind::all()
@@ -116,4 +120,21 @@ fn take(reading: &mut Reading, json: &str, listed: &str, extent: Extent) -> Resu
             .map_err(|error| format!("a {kind} can't be read: {error}"))?;
     }
     Ok(())
+}
+
+/// Passing over an object that is nearly a Node, say, would let a check of all nodes hold without it.
+fn damage(kind: &str, head: &Head) -> Option<String> {
+    let (version, is_named) = (&head.api_version, head.metadata.as_ref().is_some_and(|own| own.name.is_some()));
+    let is_built_in = !version.contains('.') && !version.starts_with("landfall/");
+    let meant = nearest(kind, Kind::all().map(Kind::name)).and_then(|name| Kind::all().find(|own| own.name() == name));
+    match meant.filter(|_| is_built_in) {
+        Some(own) if own.name() != kind => Some(format!("there is no kind `{kind}`; did you mean `{}`?", own.name())),
+        Some(own) if !version.is_empty() && version != own.api_version() => {
+            Some(format!("a {kind} has `apiVersion: {version}`, not {}", own.api_version()))
+        }
+        Some(_) if !is_named => Some(format!("a {kind} has no name")),
+        None if is_named && kind.is_empty() => Some("an object has no `kind`".into()),
+        None if is_named && is_built_in && !kind.is_ascii() => Some(format!("there is no kind `{kind}`")),
+        _ => None,
+    }
 }

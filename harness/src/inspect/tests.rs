@@ -124,3 +124,25 @@ fn a_dump_needs_the_pods_that_its_check_rests_on() {
     let paged = json!({"kind": "List", "metadata": {"continue": "more"}, "items": [node("4")]});
     assert_eq!(reasons(&paged, "nodeCount: {nodes: gpu, min: 1}"), UNREADABLE[0]);
 }
+
+#[test]
+fn an_object_that_is_nearly_a_node_is_not_passed_over() {
+    for (item, wanted) in [
+        ("{apiVersion: v1, kind: node, metadata: {name: b}}", Some("did you mean `Node`?")),
+        ("{apiVersion: V1, kind: Node, metadata: {name: b}}", Some("`apiVersion: V1`")),
+        ("{apiVersion: v1, kind: Ｎｏｄｅ, metadata: {name: b}}", Some("there is no kind")),
+        ("{apiVersion: v1, metadata: {name: b}}", Some("has no `kind`")),
+        ("{apiVersion: v1, kind: Node, metadata: {}}", Some("has no name")),
+        ("{apiVersion: longhorn.io/v1, kind: Node, metadata: {name: b}}", None),
+        ("{apiVersion: v1, kind: Service, metadata: {name: b}}", None),
+    ] {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, format!("kind: List\nitems: [{{kind: Node, metadata: {{name: a}}}}, {item}]")).unwrap();
+        let refusal = super::dump::read(&[file.path().into()], Extent::Nodes, &Default::default()).err();
+        assert_eq!(
+            refusal.map(|own| wanted.is_some_and(|text| own.message.contains(text))),
+            wanted.map(|_| true),
+            "{item}"
+        );
+    }
+}

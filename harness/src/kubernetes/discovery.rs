@@ -1,5 +1,6 @@
 //! Finds where the API server keeps the objects of any kind.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde::Deserialize;
@@ -57,12 +58,12 @@ pub async fn resources(api: &Api, api_version: &str) -> ApiResult<Vec<Resource>>
 /// Remembers what it has found, and asks again about what it has not.
 #[derive(Default)]
 pub struct Discovery {
-    known: HashMap<String, Vec<Resource>>,
+    known: RefCell<HashMap<String, Vec<Resource>>>,
 }
 
 impl Discovery {
     /// What the lookups find, each object once. A kind that the cluster lacks has none.
-    pub async fn gather(&mut self, api: &Api, lookups: &BTreeSet<Lookup>) -> ApiResult<Vec<Value>> {
+    pub async fn gather(&self, api: &Api, lookups: &BTreeSet<Lookup>) -> ApiResult<Vec<Value>> {
         let mut objects = BTreeMap::new();
         for lookup in lookups {
             if let Some(resource) = self.find(api, &lookup.api_version, &lookup.kind).await? {
@@ -73,14 +74,14 @@ impl Discovery {
         Ok(objects.into_values().collect())
     }
 
-    pub async fn find(&mut self, api: &Api, api_version: &str, kind: &str) -> ApiResult<Option<Resource>> {
+    pub async fn find(&self, api: &Api, api_version: &str, kind: &str) -> ApiResult<Option<Resource>> {
         let among = |resources: &Vec<Resource>| resources.iter().find(|resource| resource.kind == kind).cloned();
-        if let Some(resource) = self.known.get(api_version).and_then(among) {
+        if let Some(resource) = self.known.borrow().get(api_version).and_then(among) {
             return Ok(Some(resource));
         }
         let fresh = resources(api, api_version).await?;
         let found = among(&fresh);
-        self.known.insert(api_version.into(), fresh);
+        self.known.borrow_mut().insert(api_version.into(), fresh);
         Ok(found)
     }
 }

@@ -101,6 +101,8 @@ impl Terminal {
         });
         if followed == case {
             let whose = if case.is_empty() { String::new() } else { format!("  ({case})") };
+            // What follows is advice for a wait that has run out.
+            let awaited = awaited.split("; ").next().unwrap_or_default();
             line.set_message(printable(&format!("Waiting for {awaited}{whose}")).replace('\n', " "));
         }
     }

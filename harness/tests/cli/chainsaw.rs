@@ -48,6 +48,7 @@ fn operations_pass_and_fail_for_their_own_reasons() {
         ("g-unknown-field", "ApplyRejected", "{apply: {timeout: 1s, resource: {MAP, dta: {}}}}".into()),
         ("h-script", "ScriptFailed", "{command: {entrypoint: 'false'}}".into()),
         ("i-check", "Mismatch", "{script: {content: echo a, check: {($stdout): b}}}".into()),
+        ("j-no-such-kind", "Mismatch", "{assert: {timeout: 1h, resource: {apiVersion: a.io/v1, kind: Absent}}}".into()),
     ];
     tests.iter().for_each(|(name, _, tries)| test(&project, name, &format!("steps: [{{try: [{tries}]}}]")));
     project.run("run --set b=given").expect(1, &["d-differs/chainsaw-test.yaml:6", "data.a"]);

@@ -42,36 +42,40 @@ impl TestRun<'_, '_> {
         if !must_match {
             self.stage.let_earlier_changes_land().await;
         }
-        let mut lookup = self.evaluate(scope, |scope| Lookup::of(tree, scope)).await?;
+        let lookup = self.evaluate(scope, |scope| Lookup::of(tree, scope)).await?;
         let tree = Tree::parse(tree).map_err(|cause| Setback::of(Reason::Mismatch, cause))?;
-        let asks = tree.expressions().iter().any(|expression| expression.asks_the_cluster());
-        let (mut assertion, deadline) =
-            (Assertion { tree, must_match, scope, complaint: None }, Instant::now() + operation.timeout);
-        let mut has_stood_still = false;
+        let mut assertion = Assertion { tree, must_match, scope, complaint: None };
+        let (holds, has_stood_still) = tokio::select! {
+            holds = self.until_it_holds(lookup, &mut assertion, Instant::now() + operation.timeout) => (holds, false),
+            () = self.until_nothing_can_change() => (false, true),
+        };
+        if holds { Ok(()) } else { Err(self.explained(assertion.complaint, has_stood_still).await) }
+    }
+
+    async fn until_it_holds(
+        &self,
+        mut lookup: Option<Lookup>,
+        assertion: &mut Assertion<'_>,
+        deadline: Instant,
+    ) -> bool {
+        let asks = assertion.tree.expressions().iter().any(|expression| expression.asks_the_cluster());
         loop {
             let round = match &mut lookup {
                 Some(lookup) => match self.resource(lookup).await {
                     Ok(resource) => {
-                        self.follow(
-                            &resource,
-                            lookup,
-                            &mut assertion,
-                            if asks { Instant::now() } else { deadline },
-                            &mut has_stood_still,
-                        )
-                        .await
+                        self.follow(&resource, lookup, assertion, if asks { Instant::now() } else { deadline }).await
                     }
                     Err(error) => Err(setback(error)),
                 },
-                None => self.holds(&[Value::Null], None, &mut assertion).await,
+                None => self.holds(&[Value::Null], None, assertion).await,
             };
             match round {
-                Ok(true) => return Ok(()),
+                Ok(true) => return true,
                 Ok(false) => {}
                 Err(setback) => assertion.complaint = Some((setback, None)),
             }
-            if Instant::now() >= deadline || has_stood_still || (lookup.is_none() && !asks) {
-                return Err(self.explained(assertion.complaint, has_stood_still).await);
+            if Instant::now() >= deadline || (lookup.is_none() && !asks) {
+                return false;
             }
             tokio::time::sleep(PAUSE).await;
         }
@@ -84,7 +88,6 @@ impl TestRun<'_, '_> {
         lookup: &Lookup,
         assertion: &mut Assertion<'_>,
         deadline: Instant,
-        has_stood_still: &mut bool,
     ) -> Attempt<bool> {
         let api = &self.stage.cluster.mirror.api;
         let (mut candidates, version) = resource.list(api, lookup).await.map_err(setback)?;
@@ -98,15 +101,9 @@ impl TestRun<'_, '_> {
             lookup.query()
         );
         let Ok(Ok(lines)) = timeout_at(deadline, api.watch(&path)).await else { return Ok(false) };
-        let (mut lines, mut stillness) = (std::pin::pin!(lines), std::pin::pin!(self.until_nothing_can_change()));
+        let mut lines = std::pin::pin!(lines);
         loop {
-            let line = tokio::select! {
-                line = timeout_at(deadline, lines.next()) => line.ok().flatten().and_then(Result::ok),
-                () = &mut stillness => {
-                    *has_stood_still = true;
-                    None
-                }
-            };
+            let line = timeout_at(deadline, lines.next()).await.ok().flatten().and_then(Result::ok);
             let mut event: Value = line.and_then(|line| serde_json::from_str(&line).ok()).unwrap_or_default();
             if !matches!(event["type"].as_str(), Some("ADDED" | "MODIFIED" | "DELETED")) {
                 return Ok(false);

@@ -93,7 +93,7 @@ impl TestRun<'_, '_> {
     }
 
     /// Gives the lookup the Test's namespace, if its kind has namespaces and it names none.
-    pub(super) async fn resource(&mut self, lookup: &mut Lookup) -> ApiResult<Resource> {
+    pub(super) async fn resource(&self, lookup: &mut Lookup) -> ApiResult<Resource> {
         let found =
             self.stage.discovery.find(&self.stage.cluster.mirror.api, &lookup.api_version, &lookup.kind).await?;
         let message = format!("no matches for kind \"{}\" in version \"{}\"", lookup.kind, lookup.api_version);
