@@ -88,7 +88,7 @@ fn snapshots_and_dumps() {
   - {subtype: taint, data: {k: 'NoSchedule|v|n1'}}";
     let dump = r#"{"kind": "List", "apiVersion": "v1", "items": [{"apiVersion": "v1", "kind": "Node",
         "metadata": {"name": "n", "labels": {"a": "b"}}, "status": {"allocatable": {"nvidia.com/gpu": "8"}}}]}"#;
-    let (file, runtime) = (tempfile::NamedTempFile::new().unwrap(), crate::run::runtime().unwrap());
+    let (file, runtime) = (tempfile::NamedTempFile::new().unwrap(), crate::workspace::runtime().unwrap());
     fuzz(&[snapshot, dump], 10, |text| {
         std::fs::write(&file, text).unwrap();
         let reading =

@@ -6,18 +6,19 @@
 
 #![deny(missing_docs, unsafe_code)]
 
-// Data flows through these in this order.
+// Files become a plan. Steps carry it out on a provisioned cluster, which is observed and judged.
+// Each of these uses only those above it.
+mod plan;
+
+mod observe;
+
 mod load;
 
-mod plan;
+mod judge;
 
 mod provision;
 
 mod steps;
-
-mod observe;
-
-mod judge;
 
 mod run;
 
@@ -47,6 +48,7 @@ mod kubernetes;
 mod text;
 mod tools;
 mod workspace;
+mod yaml;
 
 #[cfg(test)]
 mod fuzz;

@@ -9,14 +9,14 @@ use libtest_mimic::{Arguments, Failed, Trial};
 use tokio_util::sync::CancellationToken;
 
 use crate::fault::{Fault, Result};
+use crate::load;
 use crate::plan::Case;
 use crate::provision::{Address, Backend, Order};
 use crate::report::terminal::{Terminal, complain, complain_of, complain_of_input};
-use crate::report::{ReportFolder, account};
+use crate::report::{ReportFolder, account, github};
 use crate::run::{Event, Outcome, Settings, Worker};
 use crate::text::printable;
 use crate::tools::ToolSource;
-use crate::{load, run};
 
 const REPORT_FOLDER: &str = "reports/e2e";
 
@@ -59,7 +59,11 @@ fn trials(path: &Path) -> Result<ExitCode> {
         has_own_binaries: backend.has_own_binaries(&tools, node_image.as_deref()),
         ..load::Request::default()
     };
-    let cases = match load::cases(&request) {
+    let loaded = load::cases(&request);
+    if !arguments.list && !loaded.as_ref().is_ok_and(|cases| !cases.is_empty()) {
+        let _unwritable = ReportFolder::clear(REPORT_FOLDER.as_ref()).map(drop);
+    }
+    let cases = match loaded {
         Ok(cases) if cases.is_empty() => return Err(Fault::new(format!("there is no scenario in {}", path.display()))),
         Ok(cases) => cases,
         Err(problems) => {
@@ -71,17 +75,17 @@ fn trials(path: &Path) -> Result<ExitCode> {
     let order = Order { address: address(backend)?, ..Order::new(backend, node_image, cases.iter().filter(is_chosen)) };
     // nextest shows a skip at run time as a pass, so a test that is run in spite of being ignored fails.
     let worker = Worker::new(Settings { order: order.clone(), tools, deny_skips: true, ..Settings::default() });
-    let bench = Arc::new(Mutex::new(Bench { worker, runtime: run::runtime()?, folder: None }));
-    let trial = |case: Case| {
+    let bench = Arc::new(Mutex::new(Bench { worker, runtime: crate::workspace::runtime()?, folder: None }));
+    let trial = |(case, number): (Case, usize)| {
         let (name, skip, bench) = (printable(&case.title()), order.reason_to_skip(&case), bench.clone());
-        let trial = Trial::test(&name, move || bench.lock().unwrap_or_else(PoisonError::into_inner).run(&case))
+        let trial = Trial::test(&name, move || bench.lock().unwrap_or_else(PoisonError::into_inner).run(&case, number))
             .with_ignored_flag(skip.is_some());
         if let Some(reason) = skip.filter(|_| !arguments.list && !arguments.is_filtered_out(&trial)) {
             complain(format_args!("{name} is ignored: {reason}"));
         }
         trial
     };
-    Ok(libtest_mimic::run(&arguments, cases.into_iter().map(trial).collect()).exit_code())
+    Ok(libtest_mimic::run(&arguments, cases.into_iter().zip(1..).map(trial).collect()).exit_code())
 }
 
 fn address(backend: Backend) -> Result<Address> {
@@ -103,10 +107,10 @@ fn backend() -> Result<Backend> {
 }
 
 impl Bench {
-    fn run(&mut self, case: &Case) -> Result<(), Failed> {
+    fn run(&mut self, case: &Case, number: usize) -> Result<(), Failed> {
         let folder = match &mut self.folder {
             Some(folder) => folder,
-            unopened => unopened.insert(ReportFolder::open(&report_folder(case))?),
+            unopened => unopened.insert(ReportFolder::open(&report_folder(case, number))?),
         };
         let terminal = std::cell::RefCell::new(Terminal::default());
         let show_downloads = |event| {
@@ -116,7 +120,8 @@ impl Bench {
         };
         let result = self.runtime.block_on(self.worker.run(case, &CancellationToken::new(), &show_downloads));
         result.warnings.iter().for_each(|warning| complain(printable(&format!("warning: {warning}"))));
-        let (outcome, account) = (result.outcome, account(&result));
+        let (outcome, account) = (result.outcome, github::defused(account(&result)));
+        github::annotate_result(&result);
         let evidence = folder.add(result)?.map(|path| format!("\n\nEvidence: {}", path.display())).unwrap_or_default();
         folder.write()?;
         match outcome {
@@ -128,7 +133,7 @@ impl Bench {
 }
 
 /// nextest gives each test a process of its own, and they must not overwrite each other's reports.
-fn report_folder(case: &Case) -> PathBuf {
-    let own = std::env::var_os("NEXTEST").map(|_| crate::text::slug(&case.title()));
+fn report_folder(case: &Case, number: usize) -> PathBuf {
+    let own = std::env::var_os("NEXTEST").map(|_| format!("{number}-{}", crate::text::slug(&case.title())));
     Path::new(REPORT_FOLDER).join(own.unwrap_or_default())
 }

@@ -177,6 +177,11 @@ pub fn tail(log: &Path, start: u64, bytes: u64) -> String {
     read().unwrap_or_default()
 }
 
+/// One thread is enough: the work is the control plane's, and it needs the other cores.
+pub fn runtime() -> Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().context("starting the runtime")
+}
+
 /// Runs a short command without holding up other tasks, and captures what it says.
 pub async fn output(command: duct::Expression) -> std::io::Result<std::process::Output> {
     // A Ctrl-C at the terminal is for Landfall to act on.

@@ -36,7 +36,7 @@ pub fn take_over() -> Option<ExitCode> {
     let mut arguments = std::env::args_os().skip(1).map(|argument| argument.to_string_lossy().into_owned());
     arguments.next().filter(|first| first == MARKER)?;
     let (role, detail) = (arguments.next().unwrap_or_default(), arguments.next().unwrap_or_default());
-    let outcome = crate::run::runtime().and_then(|runtime| runtime.block_on(play(&role, &detail)));
+    let outcome = crate::workspace::runtime().and_then(|runtime| runtime.block_on(play(&role, &detail)));
     Some(outcome.map_or_else(
         |fault| {
             eprintln!("{fault}");

@@ -9,13 +9,14 @@ use super::input::bad_input;
 use crate::fault::{Context, Fault, Result};
 use crate::inspect::{Extent, Reading, Source, Unreadable};
 use crate::kubernetes::objects::Kind;
-use crate::load::{Problem, Purpose};
+use crate::load::Purpose;
 use crate::observe::Observation;
 use crate::plan::Set;
-use crate::report::terminal::{Terminal, complain, say, summary};
+use crate::report::terminal::{Terminal, complain, say};
 use crate::report::{ReportFolder, explanation};
 use crate::run::{self, Event};
 use crate::text::{printable, shell_word};
+use crate::yaml::Problem;
 
 impl Origin {
     fn source(&self) -> Source {
@@ -74,13 +75,7 @@ pub async fn check(arguments: &Check) -> Result<Exit> {
         terminal.show(&Event::Finished(result.clone().into()));
         folder.add(result)?;
     }
-    folder.write()?;
-    say(printable(&format!(
-        "{}. Reports are in {}",
-        summary(folder.results(), started.elapsed()),
-        arguments.report_dir.display()
-    )));
-    Ok(Exit::of(folder.results()))
+    super::session::conclude(&folder, &arguments.report_dir, started)
 }
 
 pub async fn explain(arguments: &Explain) -> Result<Exit> {

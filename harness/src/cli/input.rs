@@ -9,6 +9,7 @@ use crate::plan::{Case, Foreign};
 use crate::report::terminal::{complain, complain_of_input, say};
 use crate::text::{counted, joined, printable, some_of};
 use crate::tools::ToolSource;
+use crate::yaml::Problem;
 
 impl Machine {
     pub fn tools(&self) -> ToolSource {
@@ -28,15 +29,29 @@ impl Hints {
     }
 }
 
-pub fn bad_input(problems: &[load::Problem]) -> Exit {
+pub fn bad_input(problems: &[Problem]) -> Exit {
     complain_of_input(problems);
     Exit::BadInput
+}
+
+pub struct Choice {
+    pub cases: Vec<Case>,
+    remarks: Vec<String>,
+}
+
+impl Choice {
+    /// The cases, once the user has been told what was left out.
+    pub fn told(self) -> Vec<Case> {
+        self.remarks.iter().for_each(complain);
+        self.cases
+    }
 }
 
 impl Input {
     /// The cases that the flags choose. It says what is wrong with bad input, and why there are none.
     pub fn cases(&self, purpose: Purpose, has_own_binaries: bool) -> Result<Vec<Case>, Exit> {
-        self.choose(load::suite(&self.request(purpose, has_own_binaries)), purpose, has_own_binaries)
+        let choice = self.choose(load::suite(&self.request(purpose, has_own_binaries)), purpose, has_own_binaries);
+        choice.map(Choice::told).map_err(|problems| bad_input(&problems))
     }
 
     pub fn request(&self, purpose: Purpose, has_own_binaries: bool) -> load::Request {
@@ -51,23 +66,22 @@ impl Input {
         }
     }
 
-    pub fn choose(&self, suite: load::Suite, purpose: Purpose, has_own_binaries: bool) -> Result<Vec<Case>, Exit> {
+    pub fn choose(&self, suite: load::Suite, purpose: Purpose, has_own_binaries: bool) -> Result<Choice, Vec<Problem>> {
         let minor =
             self.kubernetes.as_ref().map(|text| crate::tools::kubernetes_minor(text, has_own_binaries)).transpose();
-        let minor = minor.map_err(|message| bad_input(&[load::Problem::new(format!("--kubernetes: {message}"))]))?;
-        let mut all = suite.cases.map_err(|problems| bad_input(&problems))?;
+        let minor = minor.map_err(|message| vec![Problem::new(format!("--kubernetes: {message}"))])?;
+        let mut all = suite.cases?;
         // A run tells only of what it leaves out.
         let told = suite.warnings.iter().filter(|warning| purpose == Purpose::Either || warning.span.is_none());
-        told.for_each(|warning| complain(format_args!("{}\n", warning.render(true))));
+        let mut remarks: Vec<String> = told.map(|warning| format!("{}\n", warning.render(true))).collect();
         all.iter_mut()
             .filter(|case| case.cluster.kubernetes.is_none())
             .for_each(|case| case.cluster.kubernetes.clone_from(&minor));
         let (chosen, others): (Vec<Case>, Vec<Case>) = all.into_iter().partition(|case| self.chooses(case));
-        if chosen.is_empty() {
-            complain(printable(&self.why_none(&others)));
-        }
+        remarks.extend(chosen.is_empty().then(|| printable(&self.why_none(&others))));
         let is_in_shard = |index: usize| self.shard.is_none_or(|shard| index % shard.of + 1 == shard.number);
-        Ok(chosen.into_iter().enumerate().filter(|(index, _)| is_in_shard(*index)).map(|(_, case)| case).collect())
+        let cases = chosen.into_iter().enumerate().filter(|(index, _)| is_in_shard(*index)).map(|(_, case)| case);
+        Ok(Choice { cases: cases.collect(), remarks })
     }
 
     fn chooses(&self, case: &Case) -> bool {

@@ -6,6 +6,7 @@ mod fleet;
 mod input;
 mod merge;
 mod run;
+mod session;
 mod setup;
 mod trial;
 mod upkeep;
@@ -44,7 +45,7 @@ pub fn main() -> ExitCode {
 }
 
 fn finish(command: impl Future<Output = Result<Exit>>) -> Exit {
-    let outcome = crate::run::runtime().and_then(|runtime| {
+    let outcome = crate::workspace::runtime().and_then(|runtime| {
         let exit = runtime.block_on(command);
         runtime.shutdown_background();
         exit

@@ -1,30 +1,13 @@
-//! `landfall run`: connects the runner's events to the reporters, and signals to the runner.
-
-use std::cell::{Cell, RefCell};
-use std::path::Path;
-use std::time::Instant;
-
-use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
+//! `landfall run`.
 
 use super::arguments::Run;
 use super::exit::Exit;
 use super::input::bad_input;
-use crate::fault::{Context, Result};
-use crate::load::Problem;
-use crate::plan::Case;
-use crate::provision::{Address, Backend, Order};
+use super::session::{Session, until_signal};
+use crate::fault::Result;
+use crate::provision::{Address, Backend};
 use crate::report::ReportFolder;
-use crate::report::terminal::{Detail, Terminal, complain_of, say, summary};
-use crate::run::{self, CaseResult, Event, Runner, Settings};
-use crate::text::printable;
-
-/// What runs cases, and where to tell of them.
-pub struct Session<'a> {
-    pub runner: Runner,
-    pub report_dir: &'a Path,
-    pub detail: Detail,
-}
+use crate::yaml::Problem;
 
 pub async fn run(arguments: &Run) -> Result<Exit> {
     let _unwritable = ReportFolder::clear(&arguments.report_dir).map(drop);
@@ -59,87 +42,4 @@ fn address(arguments: &Run) -> Result<Address, Exit> {
         _ => return Ok(Address::default()),
     };
     Err(bad_input(&[Problem::new(problem)]))
-}
-
-/// A signal asks the work to stop, and then decides the exit code.
-async fn until_signal(work: impl AsyncFnOnce(&CancellationToken) -> Result<Exit>) -> Result<Exit> {
-    let [interrupt, terminate] =
-        [SignalKind::interrupt(), SignalKind::terminate()].map(|kind| signal(kind).context("listening for signals"));
-    let (mut interrupt, mut terminate) = (interrupt?, terminate?);
-    let (stop, caught) = (CancellationToken::new(), Cell::new(None));
-    let stop_on_signal = async {
-        caught.set(Some(tokio::select! {
-            _ = interrupt.recv() => Exit::Interrupted,
-            _ = terminate.recv() => Exit::Terminated,
-        }));
-        stop.cancel();
-        std::future::pending().await
-    };
-    let exit = tokio::select! {
-        biased;
-        never = stop_on_signal => never,
-        exit = work(&stop) => exit?,
-    };
-    Ok(caught.get().unwrap_or(exit))
-}
-
-impl<'a> Session<'a> {
-    pub fn new(arguments: &'a Run, address: &Address, cases: &[Case]) -> Self {
-        let target = &arguments.machine.target;
-        let jobs = arguments.jobs.filter(|_| target.backend != Backend::Existing);
-        let settings = Settings {
-            order: Order { address: address.clone(), ..Order::new(target.backend, target.node_image.clone(), cases) },
-            tools: arguments.machine.tools(),
-            fail_fast: arguments.fail_fast,
-            deny_skips: arguments.deny_skips,
-            keep: arguments.keep,
-            jobs: jobs.map_or_else(|| run::suitable_jobs(target.backend, cases.len()), usize::from),
-        };
-        let detail = if arguments.verbose { Detail::Reproductions } else { Detail::Failures };
-        Self { runner: Runner::new(settings), report_dir: &arguments.report_dir, detail }
-    }
-
-    pub async fn run_once(mut self, cases: &[Case]) -> Result<Exit> {
-        until_signal(async |stop| self.round(cases, vec![None; cases.len()], stop, &|_| {}).await).await
-    }
-
-    /// Runs the cases whose result is not `known`, and writes reports of all. `remember` sees every result, in order.
-    pub async fn round(
-        &mut self,
-        cases: &[Case],
-        known: Vec<Option<CaseResult>>,
-        stop: &CancellationToken,
-        remember: &dyn Fn(&CaseResult),
-    ) -> Result<Exit> {
-        let (started, has_lost_evidence) = (Instant::now(), Cell::new(false));
-        let due: Vec<&Case> =
-            cases.iter().zip(&known).filter(|(_, known)| known.is_none()).map(|(case, _)| case).collect();
-        let (terminal, folder) =
-            (RefCell::new(Terminal::new(self.detail)), RefCell::new(ReportFolder::open(self.report_dir)?));
-        let file = |result: CaseResult| {
-            remember(&result);
-            folder.borrow_mut().add(result).unwrap_or_else(|fault| {
-                complain_of(fault);
-                has_lost_evidence.set(true);
-                None
-            })
-        };
-        let known = RefCell::new(known.into_iter());
-        let file_known_up_to_the_next_due =
-            || known.borrow_mut().by_ref().map_while(|own| own).map(file).for_each(drop);
-        let emit = |event: Event| {
-            terminal.borrow_mut().show(&event);
-            let Event::Finished(result) = event else { return };
-            file_known_up_to_the_next_due();
-            file(*result).inspect(|evidence| say(printable(&format!("  Evidence: {}\n", evidence.display()))));
-        };
-        self.runner.run(&due, stop, &emit).await;
-        file_known_up_to_the_next_due();
-
-        let folder = folder.into_inner();
-        folder.write()?;
-        let summary = summary(folder.results(), started.elapsed());
-        say(printable(&format!("{summary}. Reports are in {}", self.report_dir.display())));
-        Ok(if has_lost_evidence.get() { Exit::NoVerdict } else { Exit::of(folder.results()) })
-    }
 }

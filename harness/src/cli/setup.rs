@@ -8,9 +8,10 @@ use super::arguments::Arguments;
 use super::exit::Exit;
 use super::input::bad_input;
 use crate::fault::{Context, Result};
-use crate::load::{self, Problem};
+use crate::load;
 use crate::report::terminal::say;
 use crate::text::{printable, shell_word};
+use crate::yaml::Problem;
 
 pub fn init(folder: &Path) -> Result<Exit> {
     let schema = format!("{:#}\n", load::schema());

@@ -6,15 +6,16 @@ use serde_json::{Value, json};
 
 use super::arguments::Try;
 use super::exit::Exit;
-use super::run::Session;
+use super::session::Session;
 use crate::fault::{Context, Result};
-use crate::load::{self, Problem};
+use crate::load;
 use crate::plan::{Action, Case};
 use crate::provision::Order;
 use crate::report::ReportFolder;
 use crate::report::terminal::{Detail, complain_of_input, say};
 use crate::run::{Runner, Settings};
 use crate::text::{printable, shell_word, slug};
+use crate::yaml::Problem;
 
 pub async fn run(arguments: &Try) -> Result<Exit> {
     let _unwritable = ReportFolder::clear(&arguments.report_dir).map(drop);

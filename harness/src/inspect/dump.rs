@@ -9,8 +9,9 @@ use serde_json::value::RawValue;
 
 use super::{Extent, Lookup, Reading, snapshot};
 use crate::kubernetes::objects::Kind;
-use crate::load::{self, Problem};
+use crate::load;
 use crate::text::nearest;
+use crate::yaml::Problem;
 
 const MAX_BYTES: u64 = 1 << 30;
 
@@ -61,7 +62,7 @@ pub fn read(paths: &[PathBuf], extent: Extent, lookups: &BTreeSet<Lookup>) -> Re
             Err(error) if text.trim_start().starts_with('{') && error.is_eof() => {
                 return Err(in_file(format!("it is cut short: {error}")));
             }
-            Err(_) => load::documents_of(&name, &text)?
+            Err(_) => crate::yaml::documents_of(&name, &text)?
                 .iter()
                 .try_for_each(|document| take(&mut reading, &document.to_string(), "", extent))
                 .map_err(in_file)?,

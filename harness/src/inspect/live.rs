@@ -9,7 +9,7 @@ use super::{ADMISSION_KINDS, Extent, Lookup, Reading, Unreadable};
 use crate::fault::{Fault, with_causes};
 use crate::kubernetes::api::{Api, ApiError};
 use crate::kubernetes::objects::Kind;
-use crate::load::Problem;
+use crate::yaml::Problem;
 
 const REFUSALS: &str = "/api/v1/events?fieldSelector=reason%3DFailedCreate";
 

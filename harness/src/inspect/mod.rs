@@ -17,9 +17,9 @@ pub use live::{connect, unknown_context};
 use crate::fault::Fault;
 use crate::kubernetes::lookup::Lookup;
 use crate::kubernetes::objects::{Kind, Objects};
-use crate::load::Problem;
 use crate::observe::{Gaps, Observation, foreign_inventory};
 use crate::plan::{Foreign, StandIn};
+use crate::yaml::Problem;
 
 /// The kinds besides workloads that decide whether a pod is admitted, each with the path of its list.
 pub const ADMISSION_KINDS: [(&str, &str); 5] = [

@@ -12,7 +12,7 @@ const UNREADABLE: [&str; 2] = ["UnreadableSnapshot"; 2];
 fn reasons(document: &Value, check: &str) -> String {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, document.to_string()).unwrap();
-    let runtime = crate::run::runtime().unwrap();
+    let runtime = crate::workspace::runtime().unwrap();
     let reading =
         runtime.block_on(Source::Files(vec![file.path().into()]).read(Extent::Workloads, &Default::default())).unwrap();
     let case = crate::load::case_from(&format!("cluster: {{nodes: {{name: n}}}}\nsteps: {{expect: {{{check}}}}}"));

@@ -4,12 +4,11 @@ use std::path::Path;
 
 use super::helm::{chart, validate_release, values_file};
 use super::manifests::in_files;
-use super::problem::Problem;
 use super::reader::Reader;
 use super::scenario::Folders;
-use super::yaml::{Node, Source};
 use crate::kubernetes::labels::validate_namespace;
 use crate::plan::{Action, Chart, HelmPlan, Manifests, ValuesSource};
+use crate::yaml::{Node, Problem, Source};
 
 pub fn read(reader: &mut Reader, node: &Node, folders: &Folders) -> Option<Action> {
     let folder = folders.home.join(reader.text(node)?);

@@ -3,10 +3,10 @@
 use super::reader::{Reader, Shape};
 use super::sets;
 use super::trees::{self, Usage};
-use super::yaml::Node;
 use crate::kubernetes::labels::validate_resource;
 use crate::plan::{Advertiser, Check, NodeItem, NodeSet, Reason, Request, Rule, Set, Subjects, WorkloadSet};
 use crate::tree::{Lookup, Scope, Tree};
+use crate::yaml::Node;
 
 const DEFAULT_RESOURCE: &str = "nvidia.com/gpu";
 

@@ -5,13 +5,13 @@ use std::path::Path;
 
 use super::API_VERSION;
 use super::reader::{Reader, Shape};
-use super::yaml::Node;
 use crate::kubernetes::labels::{self, CONTROL_PLANE, Labels};
 use crate::kubernetes::quantity::Quantity;
 use crate::kubernetes::taint::Taint;
 use crate::plan::{ApiServerPlan, ClusterPlan, HostService, NodePlan, Vendor};
 use crate::text::one_of;
 use crate::tools;
+use crate::yaml::Node;
 
 pub const MAX_NODES: u32 = 5000;
 pub const MAX_DEVICES: u32 = 1024;

@@ -4,9 +4,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::reader::{Reader, Shape};
-use super::yaml::Node;
 use crate::plan::{ControllerPlan, Program};
 use crate::text::{joined, shell_word};
+use crate::yaml::Node;
 
 const DEFAULT_QUIET: Duration = Duration::from_secs(2);
 const CONTROLLER: Shape = Shape { name: "`controller`", keys: &["command", "image", "args", "env", "quiet"] };

@@ -3,11 +3,10 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use super::problem::Problem;
 use super::reader::Reader;
-use super::yaml::Node;
 use super::{API_VERSION, chainsaw};
 use crate::text::{nearest, one_of};
+use crate::yaml::{Node, Problem};
 
 #[derive(Default)]
 pub struct Found {

@@ -3,14 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::problem::Problem;
 use super::reader::{Reader, Shape};
 use super::scenario::Folders;
-use super::yaml::{Node, Value};
 use crate::json::Key;
 use crate::kubernetes::labels::validate_namespace;
 use crate::plan::{Assignment, Chart, HelmPlan, Values, ValuesSource};
 use crate::text::some_of;
+use crate::yaml::{Node, Problem, Value};
 
 const HELM: Shape =
     Shape { name: "`helm`", keys: &["chart", "repo", "version", "release", "namespace", "values", "set", "uninstall"] };

@@ -2,9 +2,9 @@
 
 use super::cluster::{is_control_plane, make_control_plane, member, plain, taints, text_map};
 use super::reader::{Reader, Shape};
-use super::yaml::{self, Node, Source};
 use crate::kubernetes::labels::{validate_node_name, validate_value};
 use crate::plan::{ApiServerPlan, ClusterPlan, LabelEdit, NodePlan};
+use crate::yaml::{self, Node, Source};
 
 /// nvkind hands a node its GPUs by mounting something here.
 const GPU_MOUNTS: &str = "/var/run/nvidia-container-devices/";

@@ -4,13 +4,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::discover::yaml_files;
-use super::problem::Problem;
 use super::reader::Reader;
 use super::scenario::Folders;
-use super::yaml::Node;
 use crate::kubernetes::labels::validate_namespace;
 use crate::kubernetes::manifest::Manifest;
 use crate::plan::{Manifests, Replacements};
+use crate::yaml::{Node, Problem};
 
 pub const KUSTOMIZATIONS: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 

@@ -11,7 +11,6 @@ mod kind_config;
 mod manifests;
 mod node_dump;
 mod operator;
-mod problem;
 mod profile;
 mod reader;
 mod scenario;
@@ -24,7 +23,6 @@ mod suite;
 mod tests;
 mod trees;
 mod vars;
-mod yaml;
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
@@ -34,12 +32,12 @@ pub use chainsaw::{Options as ChainsawOptions, read_named_file};
 pub use discover::yaml_files;
 pub use helm::read_generated_values;
 pub use manifests::{KUSTOMIZATIONS, read_generated};
-pub use problem::Problem;
 pub use profile::{BUILT_IN as PROFILES, named as profile};
 
 pub use schema::schema;
 
 use crate::plan::Case;
+use crate::yaml::Problem;
 use reader::Reader;
 use vars::Overrides;
 
@@ -114,20 +112,6 @@ pub fn suite(request: &Request) -> Suite {
     }
     let (warnings, files) = (std::mem::take(&mut reader.warnings), std::mem::take(&mut reader.files));
     Suite { cases: reader.finish(cases), warnings, files }
-}
-
-/// The documents of a text that a tool printed, as kubectl would read them; none if it is not YAML.
-pub fn json_documents(text: &str) -> Vec<serde_json::Value> {
-    documents_of("", text).unwrap_or_default()
-}
-
-/// The documents of a user's text, as kubectl would read them.
-pub fn documents_of(name: &str, text: &str) -> Result<Vec<serde_json::Value>, Problem> {
-    // The line could be part of a Secret.
-    let without_snippet = |problem: Problem| Problem::new(problem.brief());
-    yaml::documents(&yaml::Source::new(name, "", text))
-        .and_then(|documents| documents.iter().map(yaml::Node::to_json).collect())
-        .map_err(without_snippet)
 }
 
 /// The only case of a scenario that is written out in a test, without its header.

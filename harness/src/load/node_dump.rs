@@ -2,11 +2,11 @@
 
 use super::cluster::{MAX_DEVICES, MAX_NODES, plain, taints, text_map};
 use super::reader::Reader;
-use super::yaml::Node;
 use crate::kubernetes::labels::{validate_node_name, validate_value};
 use crate::kubernetes::objects::Resources;
 use crate::observe::{gpus_of, is_a_gpu_resource};
 use crate::plan::NodePlan;
+use crate::yaml::Node;
 
 /// The Nodes among the documents and their Lists. Other objects are passed over.
 pub fn read(reader: &mut Reader, mention: &Node, documents: &[Node]) -> Option<Vec<NodePlan>> {

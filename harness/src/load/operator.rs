@@ -8,10 +8,10 @@ use serde_json::Value;
 use super::discover::yaml_files;
 use super::helm::{OperatorChart, operator_version};
 use super::reader::{Reader, Shape};
-use super::yaml::Node;
 use crate::kubernetes::labels::validate_namespace;
 use crate::operator::{OPENSHIFT_LABEL, Release, SECTIONS, unmodelled_setting};
 use crate::plan::{Action, ClusterPlan, OperatorPlan, SelectorMerge};
+use crate::yaml::Node;
 
 const OPERATOR: Shape = Shape {
     name: "`gpuOperator`",

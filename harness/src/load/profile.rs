@@ -2,13 +2,12 @@
 
 use std::path::Path;
 
-use super::problem::Problem;
 use super::reader::{Reader, Shape};
-use super::yaml::{self, Node, Source};
 use super::{API_VERSION, cluster, manifests};
 use crate::kubernetes::labels::{validate_key, validate_resource, validate_value};
 use crate::plan::{Audience, HostService, NodeFact, NodePlan, Profile};
 use crate::text::{joined, nearest};
+use crate::yaml::{self, Node, Problem, Source};
 
 pub const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/profiles.rs"));
 

@@ -6,11 +6,10 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
 
-use super::problem::Problem;
-use super::yaml::{self, Node, Source};
 use crate::kubernetes::manifest::Manifest;
 use crate::plan::Replacements;
 use crate::text::one_of;
+use crate::yaml::{self, Node, Problem, Source};
 
 /// The keys that a map may have.
 pub struct Shape<'a> {

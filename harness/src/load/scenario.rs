@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use super::reader::{Reader, Shape};
 use super::vars::{self, Expander, Overrides, Vars};
-use super::yaml::{Node, Value};
 use super::{Purpose, cluster, stand_in, steps, suite};
 use crate::plan::{Action, Case, Expected};
 use crate::workspace;
+use crate::yaml::{Node, Value};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 

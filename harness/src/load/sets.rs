@@ -1,9 +1,9 @@
 //! Reads the ways of naming nodes and workloads.
 
 use super::reader::{Reader, Shape};
-use super::yaml::Node;
 use crate::kubernetes::selector::Selector;
 use crate::plan::{NodeItem, NodeSet, Set, WorkloadItem, WorkloadSet};
+use crate::yaml::Node;
 
 const DIFFERENCE: Shape = Shape { name: "a set", keys: &["of", "except"] };
 const SELECTION: Shape = Shape { name: "a selection", keys: &["selector"] };

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use super::cluster::{MAX_DEVICES, text_map};
 use super::reader::{Reader, Shape};
 use super::sets;
-use super::yaml::Node;
 use crate::kubernetes::labels::{validate_key, validate_node_name, validate_resource, validate_value};
 use crate::plan::{Behaviour, StandIn, StandInTarget};
+use crate::yaml::Node;
 
 const STAND_IN: Shape = Shape {
     name: "a stand-in",

@@ -8,9 +8,9 @@ use super::reader::{Reader, Shape};
 use super::scenario::Folders;
 use super::suite::Unfolder;
 use super::vars::Vars;
-use super::yaml::{Node, Value};
 use super::{bundle, checks, cluster, controller, helm, manifests, operator, sets};
 use crate::plan::{Action, ClusterPlan, Deletion, NodeEdit, Rule, Step};
+use crate::yaml::{Node, Value};
 
 const STEP: Shape = Shape {
     name: "a step",

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::API_VERSION;
 use super::reader::{Reader, Shape};
 use super::vars::{self, Expander, Vars};
-use super::yaml::{Node, Value};
+use crate::yaml::{Node, Value};
 
 const MAX_COMBINATIONS: usize = 10_000;
 const MAX_STEPS: usize = 10_000;

@@ -3,8 +3,8 @@
 use serde_json::Value as Json;
 
 use super::reader::Reader;
-use super::yaml::{Node, Value};
 use crate::tree::{Expression, Key, Text};
+use crate::yaml::{Node, Value};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Usage {

@@ -3,10 +3,9 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use super::problem::Problem;
 use super::reader::Reader;
-use super::yaml::{self, Node, Source, Span, Value};
 use crate::text::one_of;
+use crate::yaml::{self, Node, Problem, Source, Span, Value};
 
 const SCRATCH: &str = "scratch";
 const MAX_EXPANDED_BYTES: usize = 16 << 20;

@@ -1,11 +1,12 @@
 //! The words in which a result is explained, alike in the terminal, in JUnit and under `cargo test`.
 
 use std::fmt::Write;
+use std::time::Duration;
 
 use super::table;
 use crate::judge::{Failure, Finding};
-use crate::run::CaseResult;
-use crate::text::{printable, some_of};
+use crate::run::{CaseResult, Outcome};
+use crate::text::{joined, printable, some_of};
 
 /// Past this many lines for one check, the rest are only counted.
 const MAX_CAUSES: usize = 20;
@@ -79,5 +80,32 @@ pub(super) fn explained(findings: &[Finding]) -> String {
 }
 
 pub fn indented(text: &str, margin: &str) -> String {
-    crate::text::joined(text.lines().map(|line| format!("{margin}{line}").trim_end().to_owned()), "\n")
+    joined(text.lines().map(|line| format!("{margin}{line}").trim_end().to_owned()), "\n")
+}
+
+/// `3 passed, 1 failed in 4.20s`.
+pub fn summary(results: &[CaseResult], took: Duration) -> String {
+    let words = [
+        (Outcome::Passed, "passed"),
+        (Outcome::Failed, "failed"),
+        (Outcome::Error, "with no verdict"),
+        (Outcome::Skipped, "skipped"),
+    ];
+    let counts =
+        words.iter().map(|(outcome, word)| (results.iter().filter(|result| result.outcome == *outcome).count(), word));
+    let counts = joined(counts.filter(|(count, _)| *count > 0).map(|(count, word)| format!("{count} {word}")), ", ");
+    format!("{} in {}", if counts.is_empty() { "Nothing ran" } else { &counts }, seconds(took))
+}
+
+pub(super) fn seconds(duration: Duration) -> String {
+    format!("{:.2}s", duration.as_secs_f64())
+}
+
+pub(super) fn verdict(outcome: Outcome) -> &'static str {
+    match outcome {
+        Outcome::Passed => "PASS",
+        Outcome::Failed => "FAIL",
+        Outcome::Error => "ERROR",
+        Outcome::Skipped => "SKIP",
+    }
 }

@@ -4,9 +4,9 @@ use std::io::Write;
 use std::path::Path;
 
 use super::account::explained;
-use crate::load::Problem;
 use crate::run::{CaseResult, Outcome};
 use crate::text::{joined, printable};
+use crate::yaml::Problem;
 
 fn is_running() -> bool {
     std::env::var_os("GITHUB_ACTIONS").is_some_and(|value| value == "true")
@@ -49,7 +49,8 @@ fn annotate(location: Option<&str>, title: &str, message: &str) {
     let place = place.map(|(file, line)| format!("file={},line={},", property(&in_checkout(file)), property(line)));
     let _closed_pipe = writeln!(
         std::io::stdout(),
-        "::error {}title={}::{}",
+        // libtest may have begun a line, and a command must start one.
+        "\n::error {}title={}::{}",
         place.unwrap_or_default(),
         property(title),
         data(message)

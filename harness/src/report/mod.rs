@@ -3,7 +3,7 @@
 mod account;
 pub mod explanation;
 mod folder;
-mod github;
+pub mod github;
 mod html;
 mod json;
 mod junit;
@@ -11,5 +11,5 @@ pub mod lane;
 mod table;
 pub mod terminal;
 
-pub use account::account;
+pub use account::{account, summary};
 pub use folder::{ReportFolder, write_whole};

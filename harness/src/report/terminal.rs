@@ -6,13 +6,13 @@ use std::time::Duration;
 use anstyle::{AnsiColor, Style};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::account::{account, causes, indented, overview};
+use super::account::{account, causes, indented, overview, seconds, verdict};
 use super::github;
-use crate::load::Problem;
 use crate::provision::Backend;
 use crate::run::{CaseResult, Event, Outcome};
 use crate::text::{counted, joined, printable, shell_word};
 use crate::tools::Progress;
+use crate::yaml::Problem;
 
 const DIM: Style = Style::new().dimmed();
 const MAX_WARNINGS: usize = 10;
@@ -124,7 +124,15 @@ impl Terminal {
     }
 
     fn finished(&mut self, result: &CaseResult) {
-        let (word, colour) = badge(result.outcome);
+        let (word, colour) = (
+            verdict(result.outcome),
+            match result.outcome {
+                Outcome::Passed => AnsiColor::Green,
+                Outcome::Failed => AnsiColor::Red,
+                Outcome::Error => AnsiColor::Magenta,
+                Outcome::Skipped => AnsiColor::Yellow,
+            },
+        );
         let (style, title) = (colour.on_default().bold(), printable(&result.title()));
         let place = result.kubernetes.as_ref().map(|version| {
             let simulated =
@@ -163,15 +171,6 @@ impl Terminal {
     }
 }
 
-pub(super) fn badge(outcome: Outcome) -> (&'static str, AnsiColor) {
-    match outcome {
-        Outcome::Passed => ("PASS", AnsiColor::Green),
-        Outcome::Failed => ("FAIL", AnsiColor::Red),
-        Outcome::Error => ("ERROR", AnsiColor::Magenta),
-        Outcome::Skipped => ("SKIP", AnsiColor::Yellow),
-    }
-}
-
 fn reproduced(result: &CaseResult) -> String {
     let causes: Vec<_> = result.failures.iter().flat_map(|failure| causes(&failure.findings)).collect();
     let first = causes
@@ -179,24 +178,6 @@ fn reproduced(result: &CaseResult) -> String {
         .map(|(line, finding)| format!("{}: {}", finding.reason, line.lines().next().unwrap_or_default()));
     let more = if causes.len() > 1 { format!(" (and {} more)", causes.len() - 1) } else { String::new() };
     format!("reproduces {}{more}", first.unwrap_or_default())
-}
-
-/// `3 passed, 1 failed in 4.20s`.
-pub fn summary(results: &[CaseResult], took: Duration) -> String {
-    let words = [
-        (Outcome::Passed, "passed"),
-        (Outcome::Failed, "failed"),
-        (Outcome::Error, "with no verdict"),
-        (Outcome::Skipped, "skipped"),
-    ];
-    let counts =
-        words.iter().map(|(outcome, word)| (results.iter().filter(|result| result.outcome == *outcome).count(), word));
-    let counts = joined(counts.filter(|(count, _)| *count > 0).map(|(count, word)| format!("{count} {word}")), ", ");
-    format!("{} in {}", if counts.is_empty() { "Nothing ran" } else { &counts }, seconds(took))
-}
-
-pub(super) fn seconds(duration: Duration) -> String {
-    format!("{:.2}s", duration.as_secs_f64())
 }
 
 /// Shows bad input, each problem with its file, line and snippet.

@@ -7,10 +7,10 @@ use crate::fault::Fault;
 use crate::inspect::{Extent, Reading, Source, Unreadable};
 use crate::judge;
 use crate::kubernetes::objects::Kind;
-use crate::load::Problem;
 use crate::observe::Observation;
 use crate::plan::{Case, Foreign};
 use crate::steps::Record;
+use crate::yaml::Problem;
 
 const PAUSE: Duration = Duration::from_secs(1);
 

@@ -16,7 +16,6 @@ pub use check::check;
 pub use result::{CaseResult, Lap, Outcome};
 pub use worker::Worker;
 
-use crate::fault::{Context, Result};
 use crate::plan::Case;
 use crate::provision::{Backend, Order};
 use crate::tools::{Progress, ToolSource};
@@ -97,6 +96,7 @@ impl Runner {
         };
         let wanted = settings.jobs.clamp(1, cases.len().max(1));
         workers.resize_with(wanted.max(workers.len()), || Worker::new(settings.clone()));
+        workers.iter_mut().for_each(Worker::forget_faults);
         futures::future::join_all(workers.iter_mut().map(work)).await;
         if !has_kept.get() && !interrupt.is_cancelled() {
             workers.iter_mut().any(|worker| worker.keep(emit));
@@ -108,9 +108,4 @@ impl Runner {
 pub fn suitable_jobs(backend: Backend, cases: usize) -> usize {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     if backend == Backend::Local { (cores / 2).min(cases / 12).clamp(1, 8) } else { 1 }
-}
-
-/// One thread is enough: the work is the control plane's, and it needs the other cores.
-pub fn runtime() -> Result<tokio::runtime::Runtime> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build().context("starting the runtime")
 }

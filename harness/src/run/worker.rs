@@ -81,6 +81,12 @@ impl Worker {
         result
     }
 
+    /// Lets a download or a start that failed be tried again.
+    pub fn forget_faults(&mut self) {
+        self.tools.retain(|_, tools| tools.is_ok());
+        self.false_starts.clear();
+    }
+
     /// Leaves the cluster running, if there is one. The next case gets a new one.
     pub fn keep(&mut self, emit: &dyn Fn(Event)) -> bool {
         let Some((cluster, (case, _))) = self.cluster.take().zip(self.last.take()) else { return false };

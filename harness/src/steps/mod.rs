@@ -264,6 +264,6 @@ impl<'a> Stage<'a> {
 }
 
 /// Bad input that could be found only once the case was under way.
-fn rejections(problems: &[crate::load::Problem]) -> Vec<Finding> {
+fn rejections(problems: &[crate::yaml::Problem]) -> Vec<Finding> {
     problems.iter().map(|problem| Finding::new(Reason::ApplyRejected, problem.brief())).collect()
 }

@@ -58,7 +58,7 @@ const FUNCTIONS: &[(&[&str], usize, Body)] = &[
     (&["base64_decode"], 1, |it| Ok(String::from_utf8_lossy(&BASE64.decode(it.text(0)?).map_err(said)?).into())),
     (&["json_parse", "parse_json"], 1, |it| serde_json::from_str(it.text(0)?).map_err(said)),
     (&["parse_yaml"], 1, |it| {
-        Ok(crate::load::documents_of("the text", it.text(0)?)
+        Ok(crate::yaml::documents_of("the text", it.text(0)?)
             .map_err(|problem| problem.brief())?
             .into_iter()
             .next()

@@ -15,15 +15,18 @@ fn a_save_reruns_what_it_affects_on_the_same_cluster() {
     let kept_off = agent.replace("      containers:", "      nodeSelector: {pool: none}\n      containers:");
     project.write("base/agent.yaml", &agent);
     project.write("base/kustomization.yaml", "resources: [agent.yaml]");
-    project.write("overlay/kustomization.yaml", "resources: [../base]");
-    project.write("scenarios/check.sh", "true");
+    project.write("overlay/kustomization.yaml", "{resources: [../base]}");
+    project.write("checks/one.sh", "true");
     project
         .scenario("plain", "", &[APPLY, HOLDS])
         .scenario("built", "", &["{apply: {kustomize: ../overlay}}", HOLDS])
         .scenario(
             "script",
             "",
-            &["{run: 'date +%N >> log.txt; sh check.sh'}", "{expect: {nodeCount: {nodes: a, min: 1}}}"],
+            &[
+                "{run: 'date +%N >> log.txt; cat $(find ../checks -type f) | sh'}",
+                "{expect: {nodeCount: {nodes: a, min: 1}}}",
+            ],
         );
     let mut landfall = project.command("run --watch").stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     let mut lines = BufReader::new(landfall.stdout.take().unwrap()).lines().map(Result::unwrap);
@@ -38,11 +41,13 @@ fn a_save_reruns_what_it_affects_on_the_same_cluster() {
         std::fs::rename(project.path("next"), project.path(name)).unwrap();
     };
     assert_eq!(round(), ["Started a", "PASS plain", "PASS built", "PASS script"]);
+    // Its log has changed meanwhile, which only a second round shows to be its own doing.
+    assert_eq!(round(), ["PASS script"]);
 
     save("base/agent.yaml", &kept_off);
     assert_eq!(round(), ["FAIL built"]);
-    save("scenarios/check.sh", "false");
-    assert_eq!(round(), ["FAIL script"]);
+    save("checks/one.sh", "false");
+    assert_eq!([round(), round()], [["FAIL script"]; 2]);
     assert_eq!(project.outcomes(), ["passed", "failed", "failed"]);
     assert!(project.path("reports/latest/evidence/2-built/objects.json").exists());
 

@@ -13,8 +13,6 @@ pub struct Inputs {
     files: Stamps,
     /// A change to one only says to look for new files.
     folders: Stamps,
-    /// These need not exist, or be files at all.
-    pub named_in_scripts: Vec<PathBuf>,
 }
 
 impl PartialEq for Inputs {
@@ -24,19 +22,18 @@ impl PartialEq for Inputs {
 }
 
 impl Inputs {
-    pub fn of(case: &Case) -> Self {
-        let mut found = Found::default();
+    pub fn of(case: &Case, report_dir: &Path) -> Self {
+        let (mut found, reports) = (Found::default(), report_dir.canonicalize().ok());
         case.steps.iter().for_each(|step| found.add(&step.action));
-        let named_files = found.named_in_scripts.iter().filter(|path| path.is_file()).cloned();
-        let (folders, files): (Vec<_>, Vec<_>) =
-            found.read.into_iter().chain(named_files).partition(|path| path.is_dir());
+        let paths = found.0.iter().filter_map(|path| path.canonicalize().ok());
+        let paths = paths.filter(|path| reports.as_ref().is_none_or(|reports| !path.starts_with(reports)));
+        let (folders, files): (Vec<_>, Vec<_>) = paths.partition(|path| path.is_dir());
         // A plan holds all that was read for it. Only the name of its scratch folder differs each time.
         let plan = format!("{case:?}").replace(&*case.scratch.file_name().unwrap_or_default().to_string_lossy(), "");
         Self {
             plan: BuildHasherDefault::<DefaultHasher>::new().hash_one(plan),
             files: Stamps::of(files),
             folders: Stamps::of(folders),
-            named_in_scripts: found.named_in_scripts,
         }
     }
 
@@ -45,55 +42,57 @@ impl Inputs {
         all.extend(self.folders.clone());
         all
     }
-
-    /// Takes these files as they are now for what the verdict came from.
-    pub fn accept_changes(&mut self, case: &Case, paths: &[PathBuf]) {
-        if self.named_in_scripts.iter().any(|own| paths.contains(own)) {
-            self.files.0.retain(|path, _| !paths.contains(path));
-            self.files.0.extend(Self::of(case).files.0.into_iter().filter(|(path, _)| paths.contains(path)));
-        }
-    }
 }
 
 #[derive(Default)]
-struct Found {
-    read: BTreeSet<PathBuf>,
-    named_in_scripts: Vec<PathBuf>,
-}
+struct Found(BTreeSet<PathBuf>);
 
 impl Found {
     fn add(&mut self, action: &Action) {
         match action {
             Action::Bundle(actions) => actions.iter().for_each(|action| self.add(action)),
-            Action::Helm(HelmPlan { chart: Some(Chart::Local(chart)), .. }) => self.read.extend(tree(chart)),
+            Action::Helm(HelmPlan { chart: Some(Chart::Local(chart)), .. }) => self.0.extend(tree(chart)),
             Action::Apply(manifests) => manifests.kustomizations.iter().for_each(|own| self.add_kustomized(own)),
-            Action::Run { script, folder } => self.named_in_scripts.extend(named_in(script, folder)),
+            Action::Run { script, folder } => self.add_named(script, folder),
             Action::Controller(plan) => {
                 let (Program::Command(program) | Program::Image(program)) = &plan.program;
-                let texts = plan.arguments.iter().chain([program]);
-                self.named_in_scripts.extend(texts.flat_map(|text| named_in(text, &plan.folder)));
+                plan.arguments.iter().chain([program]).for_each(|text| self.add_named(text, &plan.folder));
             }
             Action::Chainsaw(tests) => {
-                let named =
-                    tests.iter().flat_map(|own| own.command_lines().flat_map(|text| named_in(text, &own.folder)));
-                self.named_in_scripts.extend(named);
+                tests.iter().for_each(|own| own.command_lines().for_each(|text| self.add_named(text, &own.folder)));
             }
             _ => {}
         }
     }
 
+    /// Takes each word of a script for a file, a glob or a folder. Its own folder, and those above, are too much.
+    fn add_named(&mut self, script: &str, folder: &Path) {
+        let home = folder.canonicalize().unwrap_or_default();
+        for word in words(script) {
+            let path = folder.join(word);
+            if word.starts_with('/') {
+                self.0.extend(
+                    Some(path).filter(|path| path.is_file() && !path.starts_with("/proc") && !path.starts_with("/dev")),
+                );
+            } else if word.contains('*') && word.contains('.') {
+                let pattern = Path::new(&glob::Pattern::escape(&folder.to_string_lossy())).join(word);
+                self.0.extend(glob::glob(&pattern.to_string_lossy()).into_iter().flatten().flatten());
+            } else if path.canonicalize().is_ok_and(|path| !home.starts_with(path)) {
+                self.0.extend(tree(&path));
+            }
+        }
+    }
+
     /// A kustomization names the files and the other kustomizations that it is made of.
     fn add_kustomized(&mut self, path: &Path) {
-        let Some(path) = path.canonicalize().ok().filter(|path| self.read.insert(path.clone())) else { return };
+        let Some(path) = path.canonicalize().ok().filter(|path| self.0.insert(path.clone())) else { return };
         for file in KUSTOMIZATIONS.iter().map(|name| path.join(name)) {
             let Ok(text) = std::fs::read_to_string(&file) else { continue };
-            named_in(&text, &path).chain([file]).for_each(|part| self.add_kustomized(&part));
+            words(&text).map(|word| path.join(word)).chain([file]).for_each(|part| self.add_kustomized(&part));
         }
     }
 }
 
-/// Each word of a text, taken for a path.
-fn named_in<'a>(text: &'a str, folder: &'a Path) -> impl Iterator<Item = PathBuf> + 'a {
-    let words = text.split(|c: char| c.is_whitespace() || "\"'=;|&<>()[],".contains(c));
-    words.filter(|word| !word.is_empty()).map(|word| folder.join(word))
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| c.is_whitespace() || "\"'`=;|&<>()[]{},".contains(c)).filter(|word| !word.is_empty())
 }

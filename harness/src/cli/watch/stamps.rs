@@ -12,7 +12,7 @@ const MOST_IN_A_TREE: usize = 10_000;
 type Stamp = Option<(u64, u64, i64, i64)>;
 
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Stamps(pub BTreeMap<PathBuf, Stamp>);
+pub struct Stamps(BTreeMap<PathBuf, Stamp>);
 
 impl Stamps {
     pub fn of(paths: impl IntoIterator<Item = PathBuf>) -> Self {

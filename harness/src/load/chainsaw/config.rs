@@ -9,8 +9,8 @@ use serde_json::Value as Json;
 use super::{GROUP, operation};
 use crate::load::reader::{Reader, Shape};
 use crate::load::trees::{self, Usage};
-use crate::load::yaml::{Node, Value};
 use crate::plan::chainsaw::{Settings, Timeouts};
+use crate::yaml::{Node, Value};
 
 /// Each field of v1alpha2's sections, and what v1alpha1 calls it.
 const SECTIONS: [(&str, &[&str], &[&str]); 8] = [

@@ -10,13 +10,12 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value as Json;
 
-use super::problem::Problem;
 use super::reader::{Reader, Shape};
 use super::trees::Usage;
-use super::yaml::Node;
 use super::{Purpose, cluster, discover};
 use crate::plan::chainsaw::{Operation, Verb};
 use crate::plan::{Action, Case, ClusterPlan, Step};
+use crate::yaml::{Node, Problem};
 use config::Config;
 use test::Found;
 

@@ -5,11 +5,10 @@ use std::path::Path;
 use serde_json::{Value as Json, json};
 
 use super::config::{self, duration};
-use crate::load::problem::Problem;
 use crate::load::reader::{Reader, Shape};
 use crate::load::trees::{self, Usage};
-use crate::load::yaml::Node;
 use crate::plan::chainsaw::{Binding, Documents, Expectation, Invocation, Operation, Settings, Verb};
+use crate::yaml::{Node, Problem};
 
 const WRITE: &str = "file resource template dryRun expect outputs bindings";
 const RUN: &str = "check env outputs bindings workDir skipLogOutput skipCommandOutput";

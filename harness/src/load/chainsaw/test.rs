@@ -7,8 +7,8 @@ use serde_json::{Value as Json, json};
 use super::config::{self, Config};
 use super::operation::{self, bindings};
 use crate::load::reader::{Reader, Shape};
-use crate::load::yaml::Node;
 use crate::plan::chainsaw::{Settings, Test, TestStep};
+use crate::yaml::Node;
 
 const SPEC: Shape = Shape {
     name: "a Test's spec",

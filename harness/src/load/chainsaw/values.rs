@@ -6,10 +6,9 @@ use serde_json::{Value as Json, json};
 
 use super::Options;
 use crate::json::merge;
-use crate::load::problem::Problem;
 use crate::load::reader::Reader;
 use crate::load::vars::Vars;
-use crate::load::yaml::Node;
+use crate::yaml::{Node, Problem};
 
 /// Later ones win: the files, Landfall's own variables, `--set` and `--set-string`.
 pub fn read(reader: &mut Reader, options: &Options, vars: &Vars) -> Json {

@@ -2,8 +2,9 @@
 
 use serde_json::Value;
 
-use super::{PROFILES, json_documents};
+use super::PROFILES;
 use crate::plan::Reason;
+use crate::yaml::json_documents;
 
 pub fn schema() -> Value {
     let mut schema = json_documents(include_str!("schema.yaml")).pop().unwrap_or_default();

@@ -150,7 +150,7 @@ impl Door {
             "daemonsets" | "statefulsets" | "replicasets" | "jobs" => Kind::Pod,
             _ => return Ok(None),
         };
-        let object = crate::load::json_documents(&String::from_utf8_lossy(body)).pop().unwrap_or_default();
+        let object = crate::yaml::json_documents(&String::from_utf8_lossy(body)).pop().unwrap_or_default();
         let Some(selector) = selector_text(&object["spec"]["selector"]) else { return Ok(None) };
         let path = format!(
             "{}?labelSelector={}",

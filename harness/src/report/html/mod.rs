@@ -2,10 +2,9 @@
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::account::{causes, failure};
+use super::account::{causes, failure, seconds, summary, verdict};
 use super::folder::Evidence;
 use super::table::Excerpt;
-use super::terminal::{badge, seconds, summary};
 use crate::judge::{Cell, Picture};
 use crate::run::{CaseResult, Outcome};
 use crate::text::{joined, printable};
@@ -45,7 +44,7 @@ pub fn render<'a>(results: &[CaseResult], evidence: impl Fn(usize) -> Option<&'a
 }
 
 fn case(result: &CaseResult, evidence: Option<&Evidence>, may_open: bool) -> Markup {
-    let (word, _) = badge(result.outcome);
+    let word = verdict(result.outcome);
     let is_open = may_open && matches!(result.outcome, Outcome::Failed | Outcome::Error);
     html! {
         details class=(word.to_lowercase()) open[is_open] {

@@ -238,6 +238,6 @@ fn credentials_in(url: &str) -> Vec<String> {
 /// The objects of a release, with its hooks.
 fn objects_of(record: &Value, release: &str) -> Vec<Manifest> {
     let hooks = record["hooks"].as_array().into_iter().flatten().map(|hook| &hook["manifest"]);
-    let documents = hooks.chain([&record["manifest"]]).filter_map(Value::as_str).flat_map(crate::load::json_documents);
+    let documents = hooks.chain([&record["manifest"]]).filter_map(Value::as_str).flat_map(crate::yaml::json_documents);
     documents.map(|body| Manifest { body, origin: format!("release {release}") }).collect()
 }

@@ -14,7 +14,7 @@ impl Facts {
         for document in render.split("---\n# Source: ").skip(1) {
             let (template, text) = document.split_once('\n').unwrap_or_default();
             let number = *counts.entry(template).and_modify(|count| *count += 1).or_default();
-            for (path, leaf) in crate::load::json_documents(text).iter().flat_map(leaves) {
+            for (path, leaf) in crate::yaml::json_documents(text).iter().flat_map(leaves) {
                 let (field, text) = (spelled(&path), leaf.as_str().map_or_else(|| leaf.to_string(), String::from));
                 // A checksum of the values changes with any of them, whether or not it is used.
                 let is_a_checksum =

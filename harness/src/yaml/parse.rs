@@ -6,9 +6,9 @@ use std::sync::Arc;
 use base64::Engine;
 use serde_saphyr::granit_parser::{self as granit, Event, Parser, ScalarStyle, StrInput};
 
+use super::Problem;
 use super::node::{Node, Value};
 use super::source::{Source, Span};
-use crate::load::problem::Problem;
 
 const MAX_DEPTH: usize = 100;
 const MAX_VALUES: usize = 5_000_000;

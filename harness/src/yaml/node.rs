@@ -2,9 +2,9 @@
 
 use serde_json::Value as Json;
 
+use super::Problem;
 use super::scalar;
 use super::source::{Source, Span};
-use crate::load::problem::Problem;
 
 #[derive(Debug, Clone)]
 pub struct Node {

@@ -2,7 +2,7 @@
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
-use super::yaml::Span;
+use super::Span;
 use crate::text::printable;
 
 #[derive(Debug, Clone)]
