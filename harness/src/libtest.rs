@@ -6,7 +6,6 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use clap::ValueEnum;
 use libtest_mimic::{Arguments, Failed, Trial};
-use tokio_util::sync::CancellationToken;
 
 use crate::fault::{Fault, Result};
 use crate::load;
@@ -14,7 +13,7 @@ use crate::plan::Case;
 use crate::provision::{Address, Backend, Order};
 use crate::report::terminal::{Terminal, complain, complain_of, complain_of_input};
 use crate::report::{ReportFolder, account, github};
-use crate::run::{Event, Outcome, Settings, Worker};
+use crate::run::{Event, Outcome, Settings, Worker, heeding_signals};
 use crate::text::printable;
 use crate::tools::ToolSource;
 
@@ -118,12 +117,15 @@ impl Bench {
                 terminal.borrow_mut().download(&progress);
             }
         };
-        let result = self.runtime.block_on(self.worker.run(case, &CancellationToken::new(), &show_downloads));
+        let running = heeding_signals(async |stop| self.worker.run(case, stop, &show_downloads).await);
+        let (result, signal) = self.runtime.block_on(running)?;
         result.warnings.iter().for_each(|warning| complain(printable(&format!("warning: {warning}"))));
         let (outcome, account) = (result.outcome, github::defused(account(&result)));
         github::annotate_result(&result);
         let evidence = folder.add(result)?.map(|path| format!("\n\nEvidence: {}", path.display())).unwrap_or_default();
         folder.write()?;
+        // libtest has no way to leave out the remaining tests.
+        signal.inspect(|signal| std::process::exit(128 + *signal as i32));
         match outcome {
             Outcome::Passed => Ok(()),
             Outcome::Error => Err(format!("no verdict: {account}{evidence}").into()),

@@ -9,6 +9,7 @@ pub enum Exit {
     BadInput = 2,
     NoVerdict = 3,
     NothingRan = 4,
+    HungUp = 129,
     Interrupted = 130,
     Terminated = 143,
 }

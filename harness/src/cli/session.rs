@@ -4,12 +4,12 @@ use std::cell::{Cell, RefCell};
 use std::path::Path;
 use std::time::Instant;
 
-use tokio::signal::unix::{SignalKind, signal};
+use nix::sys::signal::Signal;
 use tokio_util::sync::CancellationToken;
 
 use super::arguments::Run;
 use super::exit::Exit;
-use crate::fault::{Context, Result};
+use crate::fault::Result;
 use crate::plan::Case;
 use crate::provision::{Address, Backend, Order};
 use crate::report::terminal::{Detail, Terminal, complain_of, say};
@@ -24,26 +24,15 @@ pub struct Session<'a> {
     pub detail: Detail,
 }
 
-/// A signal asks the work to stop, and then decides the exit code.
+/// A signal decides the exit code.
 pub async fn until_signal(work: impl AsyncFnOnce(&CancellationToken) -> Result<Exit>) -> Result<Exit> {
-    let [interrupt, terminate] =
-        [SignalKind::interrupt(), SignalKind::terminate()].map(|kind| signal(kind).context("listening for signals"));
-    let (mut interrupt, mut terminate) = (interrupt?, terminate?);
-    let (stop, caught) = (CancellationToken::new(), Cell::new(None));
-    let stop_on_signal = async {
-        caught.set(Some(tokio::select! {
-            _ = interrupt.recv() => Exit::Interrupted,
-            _ = terminate.recv() => Exit::Terminated,
-        }));
-        stop.cancel();
-        std::future::pending().await
-    };
-    let exit = tokio::select! {
-        biased;
-        never = stop_on_signal => never,
-        exit = work(&stop) => exit?,
-    };
-    Ok(caught.get().unwrap_or(exit))
+    let (exit, signal) = run::heeding_signals(work).await?;
+    Ok(match signal {
+        None => exit?,
+        Some(Signal::SIGINT) => Exit::Interrupted,
+        Some(Signal::SIGHUP) => Exit::HungUp,
+        Some(_) => Exit::Terminated,
+    })
 }
 
 impl<'a> Session<'a> {

@@ -10,7 +10,7 @@ use super::session::Session;
 use crate::fault::{Context, Result};
 use crate::load;
 use crate::plan::{Action, Case};
-use crate::provision::Order;
+use crate::provision::{Backend, Order};
 use crate::report::ReportFolder;
 use crate::report::terminal::{Detail, complain_of_input, say};
 use crate::run::{Runner, Settings};
@@ -19,6 +19,11 @@ use crate::yaml::Problem;
 
 pub async fn run(arguments: &Try) -> Result<Exit> {
     let _unwritable = ReportFolder::clear(&arguments.report_dir).map(drop);
+    if arguments.machine.target.backend == Backend::Existing {
+        return Ok(super::input::bad_input(&[Problem::new(
+            "`try` makes its own clusters; use --backend local or kind",
+        )]));
+    }
     let temporary = tempfile::tempdir().context("making a temporary folder")?;
     let loaded = write(arguments, temporary.path())?
         .and_then(|paths| load::cases(&load::Request { paths, ..load::Request::default() }));

@@ -5,7 +5,7 @@ use super::causes::Subject;
 use super::placement::unready;
 use crate::kubernetes::objects::{Kind, Node};
 use crate::kubernetes::placement::Rules;
-use crate::kubernetes::pod::Pod;
+use crate::kubernetes::pod::{Container, Pod};
 use crate::observe::{Departure, Observation, Unmatched, Workload};
 use crate::plan::{Reason, WorkloadSet};
 use crate::text::{counted, joined};
@@ -53,7 +53,22 @@ fn outdated(observation: &Observation, workload: &Workload) -> usize {
     let Some(status) = controllers.get(&workload.meta.uid).map(|own| &own.status) else { return 0 };
     let count = |is_old: &dyn Fn(&Pod) -> bool| workload.standing_pods().filter(|pod| is_old(pod)).count();
     match workload.kind {
-        Kind::DaemonSet => status.current_number_scheduled.saturating_sub(status.updated_number_scheduled),
+        Kind::DaemonSet => {
+            // Its status leaves out the pods on nodes that it would no longer go to.
+            let (rules, nodes) = (workload.rules(), &observation.objects.nodes);
+            let is_uncounted =
+                |pod: &Pod| pod.node().and_then(|name| nodes.get(name)).is_some_and(|own| !rules.allows(own));
+            let generation = workload.meta.annotations.template_generation.as_ref();
+            status.current_number_scheduled.saturating_sub(status.updated_number_scheduled)
+                + count(&|pod| is_uncounted(pod) && pod.metadata.labels.get("pod-template-generation") != generation)
+        }
+        // It never replaces a pod, and its pods bear no mark of their template.
+        Kind::ReplicaSet => count(&|pod| {
+            let has = |wanted: &Container| {
+                pod.spec.containers.iter().any(|own| (&own.image, &own.command) == (&wanted.image, &wanted.command))
+            };
+            !workload.template.containers.iter().all(has)
+        }),
         Kind::StatefulSet => {
             count(&|pod| pod.metadata.labels.get("controller-revision-hash") != Some(&status.update_revision))
         }

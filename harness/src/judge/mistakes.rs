@@ -5,8 +5,8 @@ use super::{Failure, Finding, advertisers};
 use crate::kubernetes::labels::CONTROL_PLANE;
 use crate::kubernetes::objects::{Kind, Node};
 use crate::kubernetes::placement::Blocker;
-use crate::observe::{Observation, Workload, gpu_label_keys, is_a_gpu_resource};
-use crate::plan::{NodeItem, NodePlan, Reason, Set};
+use crate::observe::{Observation, Workload, is_a_gpu_resource};
+use crate::plan::{NodeItem, NodePlan, Reason, Set, Vendor};
 
 /// Labels that NFD, GFD or the operator would set, had they been installed.
 const DISCOVERED: [&str; 2] = ["nvidia.com/", "feature.node.kubernetes.io/"];
@@ -48,7 +48,14 @@ pub fn remarks(observation: &Observation, failures: &[Failure]) -> Vec<String> {
         };
         Some(format!("{} has no pod: {}", workload.id, causes.iter().find(is_on_gpus).or(causes.first())?.cause))
     };
-    idle.filter_map(remark).collect()
+    let plugins = observation.plugins();
+    let unknown: std::collections::BTreeSet<&String> = plugins.values().flat_map(|own| &own.unknown).collect();
+    let unjudged = unknown.iter().map(|id| {
+        format!(
+            "{id} looks like a device plugin, but not a known one, so a clash with another goes unseen; add a stand-in"
+        )
+    });
+    idle.filter_map(remark).chain(unjudged).collect()
 }
 
 fn kept_from_gpus(subject: &Subject) -> Vec<Finding> {
@@ -63,14 +70,22 @@ fn kept_from_gpus(subject: &Subject) -> Vec<Finding> {
 /// Whether the workload is meant for this GPU node.
 fn wants(subject: &Subject, node: &Node, plan: &NodePlan) -> bool {
     let (observation, workload) = (subject.observation, subject.workload);
+    // The node as it would be once its GPUs were found. Finer labels could have any value.
+    let mut node = node.clone();
+    let present = (plan.vendor == Vendor::Nvidia).then(|| ("nvidia.com/gpu.present".to_owned(), "true".to_owned()));
+    for (key, value) in observation.labels_of_absent_nfd(plan).into_iter().chain(present) {
+        node.metadata.labels.entry(key).or_insert(value);
+    }
     let is_discovered = |key: &str| {
-        let is_of_a_gpu =
-            key.starts_with(DISCOVERED[0]) || key.contains("10de") || gpu_label_keys().any(|own| own == key);
-        is_of_a_gpu && DISCOVERED.iter().any(|start| key.starts_with(start)) && !node.metadata.labels.contains_key(key)
+        let is_of_its_vendor =
+            key.contains(plan.vendor.name()) || (plan.vendor == Vendor::Nvidia && key.contains("10de"));
+        is_of_its_vendor
+            && DISCOVERED.iter().any(|start| key.starts_with(start))
+            && !node.metadata.labels.contains_key(key)
     };
     let awaits_a_label = |blocker: &Blocker| match blocker {
         Blocker::Taint(_) => true,
-        Blocker::Selector { key, .. } => is_discovered(key),
+        Blocker::Selector { key, wanted, .. } => is_discovered(key) && wanted != "false",
         Blocker::Affinity(_) => workload.template.node_terms().unwrap_or_default().iter().any(|term| {
             let mut required = term.match_expressions.iter();
             term.match_fields.is_empty()
@@ -88,7 +103,7 @@ fn wants(subject: &Subject, node: &Node, plan: &NodePlan) -> bool {
     let is_for_gpus = !selects_others
         || asks_for_gpus
         || (workload.kind == Kind::DaemonSet && is_about_gpus(observation, workload, plan));
-    is_for_gpus && subject.rules.blockers(node).iter().all(awaits_a_label)
+    is_for_gpus && subject.rules.blockers(&node).iter().all(awaits_a_label)
 }
 
 fn is_about_gpus(observation: &Observation, workload: &Workload, plan: &NodePlan) -> bool {

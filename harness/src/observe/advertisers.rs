@@ -32,7 +32,7 @@ impl Advertisement {
 pub struct Plugins {
     /// Those that go through the kubelet.
     pub advertisements: Vec<Advertisement>,
-    /// By driver, each under the resource that has the same devices.
+    /// By driver, and a rival by its workload too. Each is under the resource that has the same devices.
     pub through_dra: BTreeMap<String, Advertisement>,
     /// The workloads whose pods could register with the kubelet, and of which nothing is known.
     pub unknown: Vec<String>,
@@ -48,8 +48,18 @@ impl Plugins {
         self.advertisements.iter().filter(move |offer| offer.resource == resource).map(|offer| offer.by.as_str())
     }
 
+    /// The DRA drivers of a resource's devices, and beside one, the plugins that offer them under their time-sliced name.
     pub fn drivers_of<'a>(&'a self, resource: &'a str) -> impl Iterator<Item = &'a str> {
-        self.through_dra.values().filter(move |offer| offer.resource == resource).map(|offer| offer.by.as_str())
+        let unsliced = resource.trim_end_matches(".shared");
+        let drivers = self.through_dra.values().filter(move |offer| offer.resource == unsliced);
+        let is_contested = drivers.clone().next().is_some();
+        let is_renamed =
+            move |offer: &&Advertisement| is_contested && offer.resource.strip_suffix(".shared") == Some(resource);
+        let has_the_name = unsliced == resource || self.plugins_of(resource).next().is_some();
+        drivers
+            .filter(move |_| has_the_name)
+            .chain(self.advertisements.iter().filter(is_renamed))
+            .map(|offer| offer.by.as_str())
     }
 
     fn add(&mut self, Acting { pod, workload, conduct, .. }: Acting) {
@@ -65,8 +75,11 @@ impl Plugins {
         };
         self.unknown.extend(conduct.is_unknown.then(by));
         self.advertisements.extend(conduct.offers.iter().map(|(resource, devices)| offer(resource, *devices)));
-        let driver = conduct.dra_driver.and_then(|driver| Some((driver, CATALOGUE.resource_of_driver(driver)?)));
-        self.through_dra.extend(driver.map(|(driver, resource)| (driver.into(), offer(resource, 0))));
+        if let Some((driver, resource)) = conduct.dra_driver.zip(conduct.dra_resource) {
+            let is_a_rival = self.through_dra.get(driver).is_some_and(|first| first.by != by());
+            self.through_dra
+                .insert(if is_a_rival { format!("{driver} {}", by()) } else { driver.into() }, offer(resource, 0));
+        }
     }
 
     /// On a real node, what is not allocatable is not advertised, and what no pod explains comes from the host.
@@ -94,14 +107,18 @@ impl Observation {
             by_node.entry(acting.node).or_default().add(acting);
         }
         for slice in self.objects.slices.iter().flat_map(BTreeMap::values).map(|slice| &slice.spec) {
-            let resource = CATALOGUE.resource_of_driver(&slice.driver).filter(|_| !slice.devices.is_empty());
-            let Some((plugins, resource)) = by_node.get_mut(slice.node_name.as_str()).zip(resource) else { continue };
-            let unattributed = || Advertisement {
-                by: format!("{}{}", Advertisement::DRA, slice.driver),
-                ..Advertisement::of_host(resource, 0)
+            let Some(plugins) = by_node.get_mut(slice.node_name.as_str()).filter(|_| !slice.devices.is_empty()) else {
+                continue;
             };
-            plugins.through_dra.entry(slice.driver.clone()).or_insert_with(unattributed).devices +=
-                slice.devices.len() as u32;
+            if let Some(resource) = CATALOGUE.resource_of_driver(&slice.driver) {
+                let by = format!("{}{}", Advertisement::DRA, slice.driver);
+                plugins
+                    .through_dra
+                    .entry(slice.driver.clone())
+                    .or_insert(Advertisement { by, ..Advertisement::of_host(resource, 0) });
+            }
+            let own = plugins.through_dra.iter_mut().filter(|(key, _)| key.split(' ').next() == Some(&slice.driver));
+            own.for_each(|(_, offer)| offer.devices += slice.devices.len() as u32);
         }
         for (plugins, node) in by_node.values_mut().zip(self.objects.nodes.values()) {
             if self.inventory.is_foreign {

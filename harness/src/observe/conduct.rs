@@ -24,6 +24,8 @@ pub struct Conduct<'a> {
     /// Whether it looks like a device plugin that nobody has described.
     pub is_unknown: bool,
     pub dra_driver: Option<&'a str>,
+    /// The resource that has the same devices as that driver.
+    pub dra_resource: Option<&'a str>,
     pub labels: Labels,
     /// The catalogue's name for it, if the labels are the catalogue's. Those never replace a node's own.
     pub labeller: Option<&'a str>,
@@ -55,6 +57,9 @@ impl Observation {
             removes_taints: stand_ins.iter().flat_map(|own| &own.removes_taints).collect(),
             ..Conduct::default()
         };
+        let of_the_vendor = || CATALOGUE.dra_drivers.iter().find(|own| own.suits(node))?.resource.as_deref();
+        conduct.dra_resource =
+            conduct.dra_driver.and_then(|own| CATALOGUE.resource_of_driver(own).or_else(of_the_vendor));
         if is_described {
             let listed = stand_ins.iter().flat_map(|own| own.advertises.iter().flatten());
             conduct.offers = listed.map(|(resource, count)| (resource.as_str(), count.unwrap_or(node.gpus))).collect();

@@ -3,6 +3,7 @@
 mod check;
 mod evidence;
 mod result;
+mod signals;
 mod worker;
 
 use std::cell::{Cell, RefCell};
@@ -14,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use check::check;
 pub use result::{CaseResult, Lap, Outcome};
+pub use signals::heeding_signals;
 pub use worker::Worker;
 
 use crate::plan::Case;
@@ -70,7 +72,7 @@ impl Runner {
     /// Gives every case exactly one [`Event::Finished`], also after `interrupt`.
     pub async fn run(&mut self, cases: &[&Case], interrupt: &CancellationToken, emit: &dyn Fn(Event)) {
         let Self { settings, workers } = self;
-        let (queue, backend) = (RefCell::new(cases.iter().enumerate()), settings.order.backend.name());
+        let (queue, backend) = (RefCell::new(in_turn(cases, settings).into_iter()), settings.order.backend.name());
         let (has_failed, has_kept) = (Cell::new(false), Cell::new(!settings.keep));
         let (unreported, next) = (RefCell::new(BTreeMap::new()), Cell::new(0));
         let work = async |worker: &mut Worker| {
@@ -102,6 +104,17 @@ impl Runner {
             workers.iter_mut().any(|worker| worker.keep(emit));
         }
     }
+}
+
+/// The cases with their numbers. A kind cluster is slow to start and is not parked, so those that can share one go together.
+fn in_turn<'a>(cases: &[&'a Case], settings: &Settings) -> Vec<(usize, &'a Case)> {
+    let mut turns: Vec<(usize, &Case)> = cases.iter().copied().enumerate().collect();
+    if settings.order.backend == Backend::Kind && !settings.fail_fast && !settings.keep {
+        turns.sort_by_cached_key(|(_, case)| {
+            cases.iter().position(|first| first.cluster.api_server == case.cluster.api_server)
+        });
+    }
+    turns
 }
 
 /// A control plane keeps two cores busy, and takes as long to start as a dozen cases take to run.

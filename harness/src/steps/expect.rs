@@ -9,6 +9,8 @@ use crate::plan::{Check, Rule};
 /// `match` may read any kind, and settling follows only the controllers of workloads.
 const OTHER_CONTROLLERS: std::time::Duration = std::time::Duration::from_millis(500);
 
+const PAUSE_IMAGE: &str = "registry.k8s.io/pause:3.10";
+
 impl Stage<'_> {
     /// Returns the findings that keep it from judging at all.
     pub(super) async fn expect(&mut self, checks: &[Check]) -> Result<Vec<Finding>> {
@@ -75,12 +77,15 @@ impl Stage<'_> {
 
     /// The probes come after the observation, so that no check sees them.
     async fn probe_allocations(&mut self, checks: &[Check], observation: &mut Observation) -> Result<()> {
+        let real = || std::env::var("LANDFALL_PROBE_IMAGE").unwrap_or(PAUSE_IMAGE.into());
+        let image = self.cluster.existing().map_or(live::NO_IMAGE.into(), |_| real());
         for check in checks {
             let Rule::Allocates { request, nodes } = &check.rule else { continue };
             let names: Vec<String> =
                 observation.nodes_in(nodes).iter().flatten().map(|node| node.metadata.name.clone()).collect();
             let awaited = format!("the pods that ask for {request}");
-            let outcomes = self.within(&awaited, live::allocations(&self.cluster.mirror, request, &names)).await?;
+            let outcomes =
+                self.within(&awaited, live::allocations(&self.cluster.mirror, &image, request, &names)).await?;
             observation.allocations.extend(names.into_iter().map(|name| (request.clone(), name)).zip(outcomes));
             self.is_stirred = true;
         }

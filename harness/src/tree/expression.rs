@@ -152,6 +152,14 @@ impl Survey {
                 self.traps.insert("Chainsaw reads a bare true or false as the name of a field; Landfall reads the boolean. Put it in backticks");
                 *node = Ast::Literal { offset: *offset, value: (name == "true").into() };
             }
+            // The library slices only lists.
+            Ast::Projection { lhs, rhs, offset }
+                if let (Ast::Slice { start, stop, step, .. }, Ast::Identity { .. }) = (&**lhs, &**rhs) =>
+            {
+                let bounds = [*start, *stop, Some(*step)].map(|own| Ast::Literal { offset: 0, value: own.into() });
+                let args = [Ast::Identity { offset: 0 }].into_iter().chain(bounds).collect();
+                *node = Ast::Function { offset: *offset, name: "slice_of".into(), args };
+            }
             // The library makes no list or map of a null, which is what bindings are evaluated against.
             Ast::MultiList { elements, offset } if !follows_a_dot => {
                 *node = Ast::Function { offset: *offset, name: "list_of".into(), args: std::mem::take(elements) };

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use jpx_core::functions::Function;
-use jpx_core::{Context, ErrorReason, JmespathError, Runtime, SearchResult};
+use jpx_core::{Context, ErrorReason, JmespathError, Runtime, SearchResult, ValueExt};
 use regex::Regex;
 use serde_json::{Map, Value, json};
 
@@ -24,6 +24,11 @@ const ON_THE_CLUSTER: [&str; 5] =
 const FUNCTIONS: &[(&[&str], usize, Body)] = &[
     (&["list_of"], usize::MAX, |it| Ok(it.0.into())),
     (&["map_of"], usize::MAX, |it| object(it.0.chunks(2))),
+    (&["slice_of"], 4, slice),
+    (&["to_string"], 1, |it| match it.any(0)? {
+        Value::Number(own) if own.is_f64() => Ok(it.spelled(0)?.into()),
+        other => Ok(other.as_str().map_or_else(|| other.to_string(), String::from).into()),
+    }),
     (&["add"], 2, |it| number(it.number(0)? + it.number(1)?)),
     (&["subtract"], 2, |it| number(it.number(0)? - it.number(1)?)),
     (&["multiply"], 2, |it| number(it.number(0)? * it.number(1)?)),
@@ -209,6 +214,19 @@ fn items(it: Arguments) -> Outcome {
         _ => Ok(json!({it.text(1)?: key, it.text(2)?: value})),
     };
     it.map(0)?.iter().map(item).collect()
+}
+
+fn slice(it: Arguments) -> Outcome {
+    let [start, stop, step] = [1, 2, 3].map(|index| it.number(index).ok().map(|bound| bound as i32));
+    let step = step.filter(|step| *step != 0).ok_or("the step can't be 0")?;
+    let part = |list: &Value| list.slice(start, stop, step).map(Vec::into_iter);
+    Ok(match it.any(0)? {
+        Value::String(text) => {
+            let characters = part(&text.chars().map(String::from).collect()).into_iter().flatten();
+            characters.filter_map(|own| own.as_str().map(String::from)).collect::<String>().into()
+        }
+        other => part(other).map(|items| items.filter(|own| !own.is_null()).collect::<Value>()).into(),
+    })
 }
 
 fn split(it: Arguments) -> Outcome {

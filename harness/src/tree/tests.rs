@@ -55,7 +55,8 @@ fn expressions_have_their_values() {
         ("($n + `1`) * `2` == `8` && $n % `2` != `0`", json!(true)),
         ("[$list[-1], $list[*] | length(@) + `1`, `7` // `2`, 'a+b']", json!([2, 3, 3, "a+b"])),
         ("let $m = $n - `1` in {double: $m * `2`}", json!({"double": 4})),
-        ("to_string($n / `2`)", json!("1.5")),
+        ("[to_string($n / `2`), to_string(sum([`1`, `2`])), to_string([`1`])]", json!(["1.5", "3", "[1]"])),
+        ("['héllo'[0:2], 'abc'[::-1], 'a'[1:], `[1, 2, 3]`[1:], $n[1:]]", json!(["hé", "cba", "", [2, 3], null])),
         (
             "[trim_space(' a '), to_upper('a'), trim('xax', 'x'), trim_prefix('ab', 'a'), concat('a', 'b')]",
             json!(["a", "A", "a", "b", "ab"]),

@@ -17,6 +17,7 @@ fn test(project: &Project, name: &str, spec: &str) {
 fn operations_pass_and_fail_for_their_own_reasons() {
     let project = Project::new();
     let create = "{create: {resource: {MAP, data: {a: one}}}}";
+    let denied = "expect: [{check: {($error != null): true}}]";
     let tests = [
         (
             "a-writes",
@@ -49,9 +50,29 @@ fn operations_pass_and_fail_for_their_own_reasons() {
         ("h-script", "ScriptFailed", "{command: {entrypoint: 'false'}}".into()),
         ("i-check", "Mismatch", "{script: {content: echo a, check: {($stdout): b}}}".into()),
         ("j-no-such-kind", "Mismatch", "{assert: {timeout: 1h, resource: {apiVersion: a.io/v1, kind: Absent}}}".into()),
+        ("k-not-denied", "Mismatch", format!("{{create: {{resource: {{MAP}}, {denied}}}}}")),
+        ("l-nothing-to-deny", "ApplyRejected", format!("{{patch: {{timeout: 1s, resource: {{MAP}}, {denied}}}}}")),
+        ("m-denied", "", format!("{{create: {{resource: {{MAP, data: {{'a b': c}}}}, {denied}}}}}")),
+        ("n-no-name", "ApplyRejected", "{delete: {ref: {apiVersion: v1, kind: ConfigMap, name: ($values.no)}}}".into()),
+        ("o-no-label", "ApplyRejected", "{delete: {ref: {apiVersion: v1, kind: ConfigMap, labels: {a: true}}}}".into()),
+        ("p-no-pod", "ScriptFailed", "{podLogs: {name: absent}}".into()),
+        (
+            "q-stand-in",
+            "",
+            "{apply: {resource: {apiVersion: v1, kind: Pod, metadata: {name: p}, spec: {containers: [{name: c, image: i}]}}}},
+    {wait: {apiVersion: v1, kind: Pod, name: p, for: {condition: {name: Ready}}}}, {podLogs: {name: p}}".into(),
+        ),
+        ("r-never-ran", "ScriptFailed", "{command: {entrypoint: absent, check: {($stdout): ''}}}".into()),
+        (
+            "s-secret",
+            "Mismatch",
+            r#"{script: {content: 'kubectl -n $NAMESPACE create secret generic s --from-literal k=hunter2; echo hunter2'}},
+    {delete: {ref: {apiVersion: v1, kind: Secret, name: s}}}, {assert: {resource: {('a'): b}}}"#.into(),
+        ),
     ];
     tests.iter().for_each(|(name, _, tries)| test(&project, name, &format!("steps: [{{try: [{tries}]}}]")));
     project.run("run --set b=given").expect(1, &["d-differs/chainsaw-test.yaml:6", "data.a"]);
+    assert!(project.read("reports/latest/evidence/19-s-secret/chainsaw-1.log").contains("[redacted]"));
     for ((name, reason, _), result) in tests.iter().zip(project.results()) {
         let outcome = if reason.is_empty() { "passed" } else { "failed" };
         let found = result["findings"][0]["reason"].as_str().unwrap_or_default();
@@ -71,11 +92,14 @@ fn steps_unwind_in_order_and_a_failed_finally_or_cleanup_fails_the_case() {
         format!("{{try: {tried}, catch: {catch}, finally: {finally}, cleanup: {cleanup}}}")
     };
     test(&project, "a", &format!("steps: [{}, {}, {}]", step("1", [0; 3]), step("2", [1, 0, 0]), step("3", [0; 3])));
-    test(&project, "b", &format!("steps: [{}]", step("4", [0, 1, 0])));
-    test(&project, "c", &format!("steps: [{}]", step("5", [0, 0, 1])));
+    test(&project, "b", &format!("steps: [{}, {}]", step("4", [0, 1, 0]), step("5", [0; 3])));
+    test(&project, "c", &format!("skipDelete: true\n  steps: [{}]", step("6", [0, 0, 1])));
+    let goes_on = step("7", [1, 0, 0]).replacen("{script", "{continueOnError: true, script", 1);
+    test(&project, "d", &format!("steps: [{goes_on}, {}]", step("8", [0; 3])));
     project.run("run --jobs 1").expect(1, &["step 1, finally", "step 1, cleanup"]);
-    assert_eq!(project.outcomes(), ["failed"; 3]);
-    let order = "try1 finally1 try2 catch2 finally2 cleanup2 cleanup1 try4 finally4 cleanup4 try5 finally5 cleanup5 ";
+    assert_eq!(project.outcomes(), ["failed"; 4]);
+    let order = "try1 finally1 try2 catch2 finally2 cleanup2 cleanup1 try4 finally4 try5 finally5 cleanup5 cleanup4 \
+                 try6 finally6 cleanup6 try7 catch7 finally7 try8 finally8 cleanup8 cleanup7 ";
     assert_eq!(project.read("order").replace('\n', " "), order);
 }
 
@@ -102,6 +126,7 @@ fn what_is_not_supported_is_refused_by_name_and_traps_are_pointed_out() {
         (format!("concurent: true\n  {sleep}"), 2, "did you mean `concurrent`?"),
         ("steps: [{try: [{proxy: {}}]}]".into(), 2, "`proxy` operation is not supported"),
         ("steps: [{try: [{apply: {file: 'https://example.com/a'}}]}]".into(), 2, "a URL as `file`"),
+        ("steps: [{try: [{error: {resource: {metadata: {name: m}}}}]}]".into(), 2, "compared with nothing"),
         (tree("(cel;true)"), 2, "CEL"),
         (tree("(lenght(data))"), 2, "did you mean `length`?"),
         (tree("(count == `0`)"), 0, "never equals a literal"),

@@ -6,9 +6,14 @@ use crate::project::*;
 
 const THEIRS: &str = "{apply: {files: agent.yaml, replace: {agent: theirs}, objects: [
     {apiVersion: v1, kind: ConfigMap, metadata: {name: theirs}, data: {key: old}},
+    {apiVersion: v1, kind: Endpoints, metadata: {name: theirs}},
+    {apiVersion: v1, kind: PersistentVolume, metadata: {name: free},
+     spec: {storageClassName: disk, accessModes: [ReadWriteOnce], capacity: {storage: 1Gi}, hostPath: {path: /absent}}},
+    {apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data-theirs-0},
+     spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}},
     {apiVersion: v1, kind: Pod, metadata: {name: orphan, labels: {app: adopter}}, spec: {containers: [{name: c, image: c}]}}]}}";
 /// Prints all that a run could leave changed.
-const STATE: &str = "state() { kubectl get nodes,ns,ds,pods,cm,secrets,clusterroles -A \
+const STATE: &str = "state() { kubectl get nodes,ns,ds,pods,cm,secrets,clusterroles,pvc,pv,endpoints -A \
     -o custom-columns=NAME:.metadata.name,VERSION:.metadata.resourceVersion; }";
 
 fn scenario(name: &str, steps: &[&str]) -> String {
@@ -37,13 +42,43 @@ fn it_removes_what_it_made_and_touches_nothing_else() {
     let own = "{run: 'kubectl create clusterrole mine --verb get --resource pods && kubectl delete pods -l app=agent'}";
     let takes_over =
         "{apply: {objects: {apiVersion: v1, kind: ConfigMap, metadata: {name: theirs}, data: {key: new}}}}";
+    let database = |name: &str, class: &str| {
+        let (labels, claim) = (
+            json!({"db": name}),
+            json!({"storageClassName": class, "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}),
+        );
+        let pod = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "c", "image": "c"}]}});
+        let spec = json!({"selector": {"matchLabels": labels}, "template": pod, "volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": claim}]});
+        json!({"apply": {"objects": {"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": name}, "spec": spec}}}).to_string()
+    };
     let scenarios = [
-        scenario("holds", &[APPLY, &helm, own, HOLDS, "{expect: {everythingScheduled: {}}}"]),
+        scenario(
+            "holds",
+            &[
+                APPLY,
+                &helm,
+                own,
+                HOLDS,
+                "{expect: {everythingScheduled: {}}}",
+                &database("own", "other"),
+                "{run: kubectl wait --for create pvc/data-own-0}",
+            ],
+        ),
         scenario("fails", &[APPLY, FAILS]),
         scenario("takes-over", &[takes_over, HOLDS]),
         scenario("adopts", &["{apply: {files: agent.yaml, replace: {agent: adopter}}}", HOLDS]),
         scenario("deletes", &["{delete: {podsOf: ds/theirs}}", HOLDS]),
         scenario("labels", &["{run: kubectl label node a x=y}", HOLDS]),
+        scenario("claim", &[&database("theirs", "other"), HOLDS]),
+        scenario("volume", &[&database("own", "disk"), HOLDS]),
+        scenario(
+            "endpoints",
+            &[
+                "{apply: {objects: {apiVersion: v1, kind: Service, metadata: {name: theirs}, spec: {clusterIP: None}}}}",
+                HOLDS,
+            ],
+        ),
+        scenario("orphans", &[APPLY, "{run: kubectl delete ds agent --cascade=orphan}", HOLDS]),
     ];
     project.write("scenarios/real.yaml", &scenarios.concat());
     beside_a_cluster(
@@ -51,13 +86,17 @@ fn it_removes_what_it_made_and_touches_nothing_else() {
         r#""$LANDFALL" run scenarios/real.yaml --backend existing --context landfall > said || test $? = 1"#,
     );
     let said = project.read("said");
-    assert_eq!(project.outcomes(), ["passed", "failed", "failed", "failed", "failed", "failed"], "{said}");
+    assert_eq!(project.outcomes(), [&["passed"][..], &["failed"; 9]].concat(), "{said}");
     let causes = [
         "dedicated=ml",
         "configmaps/theirs was there before",
         "would adopt pod/orphan",
         "was there before",
         "never changes a node",
+        "would adopt persistentvolumeclaim/data-theirs-0",
+        "would adopt persistentvolume/free",
+        "would adopt endpoints/theirs",
+        "what it orphans",
     ];
     for (result, cause) in project.results()[1..].iter().zip(causes) {
         assert!(result["findings"][0]["message"].as_str().unwrap().contains(cause), "{said}");

@@ -26,11 +26,15 @@ fn try_fails_only_on_likely_mistakes_and_saves_its_scenarios() {
     let anywhere = "tolerations: [{operator: Exists}]";
     let plugin = daemon_set("plugin", "nvidia/k8s-device-plugin, volumeMounts: [{name: s, mountPath: /s}]", anywhere)
         + "      volumes: [{name: s, hostPath: {path: /var/lib/kubelet/device-plugins}}]\n";
-    let harmless = daemon_set("logs", "logs", "") + &daemon_set("idle", "idle", "nodeSelector: {other: x}");
-    project.write("good.yaml", &harmless);
-    project
-        .run("try good.yaml --profile eks")
-        .expect(0, &["- taint", "default/daemonset/idle has no pod: it selects other=x"]);
+    let harmless = daemon_set("logs", "logs", "")
+        + &daemon_set("idle", "idle", "nodeSelector: {other: x}")
+        + &daemon_set("elsewhere", "nvidia", "nodeSelector: {nvidia.com/gpu.present: 'false'}")
+        + &daemon_set("amd", "gpu", "nodeSelector: {feature.node.kubernetes.io/amd-gpu: 'true'}");
+    project.write("good.yaml", &(plugin.replace("nvidia/k8s-device-plugin", "own") + &harmless));
+    project.run("try good.yaml --profile eks").expect(
+        0,
+        &["- taint", "plugin looks like a device plugin", "default/daemonset/idle has no pod: it selects other=x"],
+    );
 
     let mistaken = [
         daemon_set("exporter", "dcgm-exporter", ""),

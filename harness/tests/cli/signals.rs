@@ -15,7 +15,15 @@ fn stop_with(project: &Project, signal: Signal) -> Option<i32> {
         "",
         &[APPLY, HOLDS],
     );
-    let mut landfall = project.command("run").stdout(Stdio::null()).spawn().unwrap();
+    // The tests themselves may run under nohup.
+    let (own, mut command) = (project.command("run"), std::process::Command::new("env"));
+    command.arg("--default-signal").arg(own.get_program()).arg("run").current_dir(project.path("."));
+    let mut landfall = command
+        .env("TMPDIR", project.path("tmp"))
+        .env_remove("LANDFALL_BACKEND")
+        .stdout(Stdio::null())
+        .spawn()
+        .unwrap();
     eventually("the script to start", || project.path("waiting").exists());
     assert!(project.processes().len() >= 7, "Landfall, four components and a script with its child");
     kill(Pid::from_raw(landfall.id().cast_signed()), signal).unwrap();
@@ -26,7 +34,7 @@ fn stop_with(project: &Project, signal: Signal) -> Option<i32> {
 
 #[test]
 fn an_interrupted_run_still_writes_its_reports() {
-    for (signal, code) in [(Signal::SIGINT, 130), (Signal::SIGTERM, 143)] {
+    for (signal, code) in [(Signal::SIGHUP, 129), (Signal::SIGINT, 130), (Signal::SIGTERM, 143)] {
         let project = Project::new();
         assert_eq!(stop_with(&project, signal), Some(code));
         assert_eq!(project.outcomes(), ["passed", "error", "skipped"]);

@@ -70,3 +70,19 @@ steps:
   - include: files/workload.yaml
   - expect: {notScheduled: {workloads: "*/w", nodes: full}}
 variants: {name: open, reproduces: {reason: Eligible, node: full}}
+---
+apiVersion: landfall/v1
+kind: Scenario
+name: old-pods-that-no-status-counts
+cluster: {nodes: [{name: a}]}
+steps:
+  - {include: {file: files/workload.yaml, vars: {kind: ReplicaSet, version: 1}}, when: "${{ kind }} == ReplicaSet"}
+  - {include: {file: files/daemon-set.yaml, vars: {name: w, image: "w:1", strategy: OnDelete}}, when: "${{ kind }} == DaemonSet"}
+  - node: {nodes: a, taint: "x:NoSchedule"}
+  - expect: {rolledOut: {workloads: "*/w"}}
+  - {include: {file: files/workload.yaml, vars: {kind: ReplicaSet, version: 2}}, when: "${{ kind }} == ReplicaSet"}
+  - {include: {file: files/daemon-set.yaml, vars: {name: w, image: "w:2", strategy: OnDelete}}, when: "${{ kind }} == DaemonSet"}
+  - expect: {rolledOut: {workloads: "*/w"}}
+variants:
+  - {name: replica-set, vars: {kind: ReplicaSet}, reproduces: RolloutStalled}
+  - {name: daemon-set, vars: {kind: DaemonSet}, reproduces: RolloutStalled}

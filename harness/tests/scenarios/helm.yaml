@@ -71,3 +71,12 @@ steps:
   - bundle: "${{ scratch }}"
   - expect:
       - scheduled: {workloads: own/ds/w, nodes: b, only: true}
+---
+apiVersion: landfall/v1
+kind: Scenario
+name: a-hook-acts-and-is-gone
+cluster: files/two-workers.yaml
+standIns: {workloads: own/job/hook, labels: {prepared: "true"}}
+steps:
+  - helm: {chart: files/chart, namespace: own, set: hook.enabled=true}
+  - expect: {nodeLabel: {nodes: a, rule: prepared=true}}

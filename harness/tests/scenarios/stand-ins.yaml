@@ -124,3 +124,18 @@ variants:
   - {name: beside-a-plugin, vars: {plugin: true}, reproduces: {reason: MultipleAdvertisers, workload: ds/driver}}
   - {name: compute-domains-only, vars: {plugin: true, container: compute-domains}, reproduces: Unschedulable}
   - {name: removed, vars: {removed: true}, reproduces: [NoAdvertiser, Unschedulable]}
+---
+apiVersion: landfall/v1
+kind: Scenario
+name: rivals-of-a-dra-driver
+cluster: {nodes: [{name: a, gpus: 1}]}
+standIns: "${{ rival }}"
+steps:
+  - include: {file: files/daemon-set.yaml, vars: {name: driver, image: k8s-dra-driver-gpu}}
+  - include: {file: files/daemon-set.yaml, vars: {name: rival, image: rival}}
+  - expect: {singleAdvertiser: {}}
+variants:
+  - {name: the-same-driver, vars: {rival: {image: rival, draDriver: gpu.nvidia.com}}, reproduces: MultipleAdvertisers}
+  - {name: another-driver, vars: {rival: {image: rival, draDriver: gpu.example.com}}, reproduces: MultipleAdvertisers}
+  - {name: time-sliced, vars: {rival: {image: rival, advertises: nvidia.com/gpu.shared}}, reproduces: MultipleAdvertisers}
+  - {name: other-devices, vars: {rival: {image: rival, advertises: example.com/nic}}}

@@ -185,6 +185,17 @@ fn in_document(reader: &mut Reader, document: &Node, usage: Usage) -> Vec<Json> 
                     "a tree needs both `apiVersion` and `kind`; with one it would be compared with nothing",
                 );
             }
+            let plain = document.entries().iter().find(|(key, _)| key.text().is_some_and(|key| !key.contains('(')));
+            if let Some((key, _)) =
+                plain.filter(|_| document.get("kind").is_none() && document.get("apiVersion").is_none())
+            {
+                reader.refuse(key, "without `apiVersion` and `kind`, this field would be compared with nothing");
+            }
+            if let Some(all) =
+                document.get("metadata").and_then(|own| own.get("namespace")).filter(|own| own.text() == Some("*"))
+            {
+                reader.refuse(all, "a tree's namespace is a name, and `*` would find nothing");
+            }
             trees::assertion(reader, document, usage).into_iter().collect()
         }
         None => {

@@ -48,7 +48,9 @@ pub async fn controller_manager_has_seen_nodes(mirror: &Mirror) -> Result<Seen> 
 /// Has the scheduler refuse a pod, which it does after those queued before it, and returns how
 /// many nodes it knew of. `None` if a policy of the user's forbids the pod.
 pub async fn scheduler_node_count(mirror: &Mirror) -> Result<Option<usize>> {
-    let Ok(probe) = Probe::create(mirror, json!({"nodeSelector": {"landfall/probe": "nowhere"}}), json!({})).await?
+    let Ok(probe) =
+        Probe::create(mirror, super::NO_IMAGE, json!({"nodeSelector": {"landfall/probe": "nowhere"}}), json!({}))
+            .await?
     else {
         return Ok(None);
     };

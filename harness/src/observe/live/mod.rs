@@ -7,5 +7,5 @@ mod settle;
 
 pub use fence::{controller_manager_has_seen_nodes, scheduler_node_count};
 pub use mirror::Mirror;
-pub use probe::allocations;
+pub use probe::{NO_IMAGE, allocations};
 pub use settle::{Actors, Settler};

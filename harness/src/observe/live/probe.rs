@@ -19,19 +19,28 @@ use crate::plan::Request;
 const NAMESPACE: &str = "kube-public";
 const PROBES_AT_ONCE: usize = 64;
 
+/// For a probe that a stand-in runs, or that never runs.
+pub const NO_IMAGE: &str = "landfall.invalid/probe:1";
+
 pub struct Probe {
     pub meta: Meta,
 }
 
 impl Probe {
     /// Makes a pod that even the `restricted` level of Pod Security admits. The inner error is a refusal.
-    pub async fn create(mirror: &Mirror, mut spec: Value, resources: Value) -> Result<Result<Self, String>> {
+    pub async fn create(
+        mirror: &Mirror,
+        image: &str,
+        mut spec: Value,
+        resources: Value,
+    ) -> Result<Result<Self, String>> {
         let security = json!({
             "runAsNonRoot": true, "runAsUser": 65534, "allowPrivilegeEscalation": false,
             "capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"},
         });
         spec["automountServiceAccountToken"] = false.into();
-        spec["containers"] = json!([{"name": "probe", "image": "landfall.invalid/probe:1", "resources": resources, "securityContext": security}]);
+        spec["containers"] =
+            json!([{"name": "probe", "image": image, "resources": resources, "securityContext": security}]);
         let pod = json!({"metadata": {"generateName": "landfall-probe-", "labels": {PROBE_LABEL: ""}}, "spec": spec});
         match mirror.api.create(&Kind::Pod.collection(NAMESPACE), &pod).await {
             Ok(reply) => Ok(Ok(Self { meta: reply.json::<Pod>()?.metadata })),
@@ -46,17 +55,17 @@ impl Probe {
 }
 
 /// Runs a pod that asks for one device on each of the nodes.
-pub async fn allocations(mirror: &Mirror, request: &Request, nodes: &[String]) -> Result<Vec<Allocation>> {
+pub async fn allocations(mirror: &Mirror, image: &str, request: &Request, nodes: &[String]) -> Result<Vec<Allocation>> {
     futures::stream::iter(nodes)
-        .map(|node| allocation(mirror, request, node))
+        .map(|node| allocation(mirror, image, request, node))
         .buffered(PROBES_AT_ONCE)
         .try_collect()
         .await
 }
 
-async fn allocation(mirror: &Mirror, request: &Request, node: &str) -> Result<Allocation> {
+async fn allocation(mirror: &Mirror, image: &str, request: &Request, node: &str) -> Result<Allocation> {
     let class = match request {
-        Request::Resource(name) => return probed(mirror, json!({"limits": {name: "1"}}), json!([]), node).await,
+        Request::Resource(name) => return probed(mirror, image, json!({"limits": {name: "1"}}), json!([]), node).await,
         Request::DeviceClass(class) => class,
     };
     let path = collection_path(Kind::ResourceSlice.api_version(), "resourceclaims", NAMESPACE);
@@ -69,7 +78,7 @@ async fn allocation(mirror: &Mirror, request: &Request, node: &str) -> Result<Al
     };
     let claims = json!([{"name": "device", "resourceClaimName": name}]);
     let (outcome, path) =
-        (probed(mirror, json!({"claims": [{"name": "device"}]}), claims, node).await?, format!("{path}/{name}"));
+        (probed(mirror, image, json!({"claims": [{"name": "device"}]}), claims, node).await?, format!("{path}/{name}"));
     // The device is free again only once the claim is gone.
     let mut left = if_found(mirror.api.delete(&path, &json!({})).await)?;
     while left.is_some() {
@@ -79,7 +88,7 @@ async fn allocation(mirror: &Mirror, request: &Request, node: &str) -> Result<Al
     Ok(outcome)
 }
 
-async fn probed(mirror: &Mirror, resources: Value, claims: Value, node: &str) -> Result<Allocation> {
+async fn probed(mirror: &Mirror, image: &str, resources: Value, claims: Value, node: &str) -> Result<Allocation> {
     let term = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]});
     let spec = json!({
         "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}},
@@ -87,7 +96,7 @@ async fn probed(mirror: &Mirror, resources: Value, claims: Value, node: &str) ->
         "restartPolicy": "Never",
         "resourceClaims": claims,
     });
-    let probe = match Probe::create(mirror, spec, resources).await? {
+    let probe = match Probe::create(mirror, image, spec, resources).await? {
         Ok(probe) => probe,
         Err(refusal) => return Ok(Allocation::Failed(format!("the API server refused the probe: {refusal}"))),
     };
@@ -95,6 +104,8 @@ async fn probed(mirror: &Mirror, resources: Value, claims: Value, node: &str) ->
         let pod = objects.pods.get(&probe.meta.uid)?;
         if pod.has_ended() {
             return Some(Allocation::Failed(format!("{}: {}", pod.status.reason, pod.status.message)));
+        } else if let Some((_, cause)) = pod.stuck_container() {
+            return Some(Allocation::Failed(cause));
         } else if pod.node().is_some() {
             return pod.is_running().then_some(Allocation::Ran);
         }

@@ -13,11 +13,11 @@ use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::ledger::Ledger;
+use super::neighbours::{Neighbours, claim_prefixes};
 use super::target::Target;
 use crate::fault::{Context, Result};
-use crate::kubernetes::api::{Api, ApiResult, escaped, if_found};
+use crate::kubernetes::api::{Api, ApiResult, if_found};
 use crate::kubernetes::objects::{Kind, Meta, Object};
-use crate::text::joined;
 
 pub struct Guard {
     address: SocketAddr,
@@ -102,6 +102,9 @@ impl Door {
         let body = body.collect().await.context("reading the API server's answer")?.to_bytes();
         let is_new = head.status == StatusCode::CREATED && target.subresource.is_none();
         let made = serde_json::from_slice::<Object>(&body).ok().filter(|made| is_new && !made.metadata.uid.is_empty());
+        if let Some(namespace) = target.namespace.filter(|_| is_new && target.plural == "statefulsets") {
+            self.ledger.expect_claims(namespace, claim_prefixes(&serde_json::from_slice(&body).unwrap_or_default()));
+        }
         self.ledger.record(&target.collection, made.map(|made| made.metadata));
         Ok(Response::from_parts(head, body.into()))
     }
@@ -112,8 +115,18 @@ impl Door {
             return Ok(Some("on an existing cluster, Landfall never changes a node".into()));
         } else if !self.ledger.is_open() {
             return Ok(Some("the scenario has ended".into()));
-        } else if target.namespace.is_some_and(|name| self.ledger.has_namespace(name)) {
-            return Ok(None);
+        }
+        let neighbours = Neighbours { api: &self.api, ledger: &self.ledger };
+        let adoption = async || {
+            let taken = neighbours.taken_over_by(target, &object_of(request)).await?;
+            Ok(taken.map(|name| format!("it would adopt {name}; {RULE}")))
+        };
+        if target.namespace.is_some_and(|name| self.ledger.has_namespace(name)) {
+            return if request.method() == Method::POST { adoption().await } else { Ok(None) };
+        } else if request.method() == Method::DELETE && orphans(request) {
+            return Ok(Some(
+                "what it orphans would outlast the scenario; do that in a namespace that the scenario makes".into(),
+            ));
         }
         let found = match target.path() {
             Some(path) => if_found(self.api.get::<Object>(&path).await)?,
@@ -125,7 +138,7 @@ impl Door {
                 Ok(Some(format!("{}/{} was there before; {RULE}", target.plural, metadata.name)))
             }
             Some(_) => Ok(None),
-            None => Ok(self.orphan(target, request.body()).await?.map(|name| format!("it would adopt {name}; {RULE}"))),
+            None => adoption().await,
         }
     }
 
@@ -142,49 +155,16 @@ impl Door {
             _ => Ok(self.ledger.owns(meta)),
         }
     }
-
-    /// Somebody else's object that the controller of a new workload would take for its own.
-    async fn orphan(&self, target: &Target<'_>, body: &[u8]) -> ApiResult<Option<String>> {
-        let adopted = match target.plural {
-            "deployments" => Kind::ReplicaSet,
-            "daemonsets" | "statefulsets" | "replicasets" | "jobs" => Kind::Pod,
-            _ => return Ok(None),
-        };
-        let object = crate::yaml::json_documents(&String::from_utf8_lossy(body)).pop().unwrap_or_default();
-        let Some(selector) = selector_text(&object["spec"]["selector"]) else { return Ok(None) };
-        let path = format!(
-            "{}?labelSelector={}",
-            adopted.collection(target.namespace.unwrap_or_default()),
-            escaped(&selector)
-        );
-        let mut orphan = None;
-        let take = |item: &str| {
-            let Object { metadata } = serde_json::from_str(item)?;
-            if metadata.controller().is_none() && !self.ledger.owns(&metadata) {
-                orphan = Some(format!("{}/{}", adopted.singular(), metadata.name));
-            }
-            Ok(())
-        };
-        self.api.list(&path, take).await?;
-        Ok(orphan)
-    }
 }
 
-/// A workload's selector as a query spells it.
-fn selector_text(selector: &Value) -> Option<String> {
-    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-    let labels = selector["matchLabels"].as_object().into_iter().flatten();
-    let expressions = selector["matchExpressions"].as_array().into_iter().flatten().map(|own| {
-        let (key, values) = (text(&own["key"]), joined(own["values"].as_array().into_iter().flatten().map(text), ","));
-        match own["operator"].as_str() {
-            Some("In") => format!("{key} in ({values})"),
-            Some("NotIn") => format!("{key} notin ({values})"),
-            Some("DoesNotExist") => format!("!{key}"),
-            _ => key,
-        }
-    });
-    let all = joined(labels.map(|(key, value)| format!("{key}={}", text(value))).chain(expressions), ",");
-    Some(all).filter(|all| !all.is_empty())
+fn object_of(request: &Request<Bytes>) -> Value {
+    crate::yaml::json_documents(&String::from_utf8_lossy(request.body())).pop().unwrap_or_default()
+}
+
+/// The options of a deletion may be in its query, or in a body of JSON or protobuf.
+fn orphans(request: &Request<Bytes>) -> bool {
+    let options = format!("{} {}", request.uri().query().unwrap_or_default(), String::from_utf8_lossy(request.body()));
+    ["Orphan", "orphanDependents=true", "orphanDependents\":true"].iter().any(|sign| options.contains(sign))
 }
 
 /// Joins the two connections if the answer turns them into a stream, as for `kubectl exec`.

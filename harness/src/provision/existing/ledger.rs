@@ -9,8 +9,9 @@ use tokio::task::JoinHandle;
 use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
+use super::neighbours::is_numbered;
 use crate::fault::{Fault, Result};
-use crate::kubernetes::api::{Api, escaped, if_found};
+use crate::kubernetes::api::{Api, collection_path, escaped, if_found};
 use crate::kubernetes::objects::{Kind, Meta, Object, Objects};
 use crate::observe::live::Mirror;
 use crate::text::some_of;
@@ -29,6 +30,8 @@ struct Pages {
     writes: usize,
     /// Oldest first.
     made: Vec<Made>,
+    /// The collections in which its StatefulSets get claims, with how their names begin.
+    claims: Vec<(String, Vec<String>)>,
 }
 
 #[derive(Clone)]
@@ -61,6 +64,11 @@ impl Ledger {
         pages
             .made
             .extend(made.map(|meta| Made { path: format!("{collection}/{}", escaped(&meta.name)), uid: meta.uid }));
+    }
+
+    pub fn expect_claims(&self, namespace: &str, prefixes: Vec<String>) {
+        let collection = collection_path("v1", "persistentvolumeclaims", namespace);
+        self.pages().claims.extend((!prefixes.is_empty()).then_some((collection, prefixes)));
     }
 
     pub fn writes(&self) -> usize {
@@ -103,17 +111,35 @@ impl Ledger {
         }
         loop {
             let pods = self.hasten_pods(api, mirror, &owners).await;
+            let claims = self.remove_claims(api).await?;
             let gone = futures::future::join_all(left.iter().map(|made| made.is_gone(api))).await;
             left = left.into_iter().zip(gone).filter(|(_, is_gone)| !is_gone).map(|(made, _)| made).collect();
-            if left.is_empty() && pods.is_empty() {
+            if left.is_empty() && pods.is_empty() && claims.is_empty() {
                 return Ok(());
             } else if started.elapsed() >= limit || !complaints.is_empty() {
-                let paths = some_of(left.iter().map(|made| &made.path).chain(&pods));
+                let paths = some_of(left.iter().map(|made| &made.path).chain(&pods).chain(&claims));
                 return Err(Fault::new(format!("what the scenario made is not all gone: {paths}"))
                     .with_log(complaints.join("\n")));
             }
             tokio::time::sleep(PAUSE).await;
         }
+    }
+
+    /// Returns the paths of those that were still there. The guard has made sure that none is older than its StatefulSet.
+    async fn remove_claims(&self, api: &Api) -> Result<Vec<String>> {
+        let (expected, mut paths) = (self.pages().claims.clone(), vec![]);
+        for (collection, prefixes) in expected {
+            let take = |item: &str| {
+                let Object { metadata } = serde_json::from_str(item)?;
+                paths.extend(is_numbered(&metadata.name, &prefixes).then(|| format!("{collection}/{}", metadata.name)));
+                Ok(())
+            };
+            api.list(&collection, take).await?;
+        }
+        for path in &paths {
+            if_found(api.delete(path, &json!({})).await)?;
+        }
+        Ok(paths)
     }
 
     /// The UIDs of the workloads that are the case's, and of their ReplicaSets.

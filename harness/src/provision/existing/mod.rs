@@ -5,6 +5,7 @@
 
 mod guard;
 mod ledger;
+mod neighbours;
 mod target;
 
 use std::sync::Arc;

@@ -20,6 +20,8 @@ use crate::workspace::{Workspace, fresh_path, tail};
 struct Ended {
     /// In Go's words, which tests compare with.
     error: Option<String>,
+    /// Whether it never started, or was stopped at its limit.
+    is_unfinished: bool,
     output: String,
     errors: String,
     /// The end of both, for a message.
@@ -43,7 +45,11 @@ impl TestRun<'_, '_> {
         scope.bind("stdout", ended.output);
         scope.bind("stderr", ended.errors);
         scope.bind("error", ended.error.clone());
-        match (self.unmet(operation, &Value::Null, scope).await?, ended.error) {
+        self.keep_secrets_in(&self.namespace).await;
+        // What it did not print proves nothing, if it never got to its end.
+        let reads_error = operation.expectations.iter().any(|own| own.check.to_string().contains("$error"));
+        let unmet = self.unmet(operation, &Value::Null, scope).await?.filter(|_| reads_error || !ended.is_unfinished);
+        match (unmet, ended.error) {
             (Some(unmet), _) if !unmet.is_empty() => {
                 let shown = if invocation.hides_output {
                     unmet.iter().map(|own| format!(" {}", own.path)).collect()
@@ -110,8 +116,16 @@ impl TestRun<'_, '_> {
         };
         // kubectl's own limit comes first, because it says what it waited for.
         let ended = self.execute(&invocation, &BTreeMap::new(), operation.timeout + Duration::from_secs(5)).await?;
+        if kind == "Secret" {
+            self.keep_secrets_in(lookup.namespace.trim_matches('*')).await;
+        }
         match ended.error {
-            Some(_) if verb == "logs" && self.stage.cluster.existing().is_none() => {
+            // A simulated kubelet has no address.
+            Some(_)
+                if verb == "logs"
+                    && self.stage.cluster.existing().is_none()
+                    && ended.errors.contains("no preferred addresses") =>
+            {
                 self.stage.record.warnings.push(format!("{}: a stand-in has no log", operation.location))
             }
             Some(_) if verb == "wait" => {
@@ -129,6 +143,13 @@ impl TestRun<'_, '_> {
             None => {}
         }
         Ok(())
+    }
+
+    /// An account that can't list them has not printed them.
+    async fn keep_secrets_in(&self, namespace: &str) {
+        let path = crate::kubernetes::api::collection_path("v1", "secrets", namespace);
+        let list: Value = self.stage.cluster.mirror.api.get(&path).await.unwrap_or_default();
+        self.keep_secret("Secret", list["items"].as_array().map_or(&[], Vec::as_slice));
     }
 
     async fn execute(
@@ -157,13 +178,17 @@ impl TestRun<'_, '_> {
         command.args(arguments).current_dir(self.test.folder.join(invocation.folder.as_deref().unwrap_or(".")));
         command.envs(self.stage.cluster.environment()?).envs(environment).env("KUBECONFIG", kubeconfig);
         let files = ["output", "errors"].map(|name| workspace.path().join(name));
+        let mut is_unfinished = true;
         let error = match workspace.spawn_apart(&mut command, &files[0], &files[1]) {
             Err(fault) => Some(fault.message),
             Ok(member) => match tokio::time::timeout(limit, until_it_ends(&mut workspace, member, &files)).await {
-                Ok(status) => Some(status?).filter(|own| !own.success()).map(|own| {
-                    own.code()
-                        .map_or(format!("signal: {}", own.signal().unwrap_or(0)), |code| format!("exit status {code}"))
-                }),
+                Ok(status) => {
+                    Some(status?).inspect(|_| is_unfinished = false).filter(|own| !own.success()).map(|own| {
+                        own.code().map_or(format!("signal: {}", own.signal().unwrap_or(0)), |code| {
+                            format!("exit status {code}")
+                        })
+                    })
+                }
                 Err(_) => Some(format!("signal: killed, at the limit of {}", humantime::format_duration(limit))),
             },
         };
@@ -178,7 +203,7 @@ impl TestRun<'_, '_> {
             format!("\n{}", quoted.trim_end())
         };
         self.leftovers.extend(Some(workspace).filter(|own| error.is_none() && own.has_stragglers()));
-        Ok(Ended { error, output, errors, quoted })
+        Ok(Ended { error, is_unfinished, output, errors, quoted })
     }
 }
 

@@ -72,6 +72,11 @@ impl TestRun<'_, '_> {
         }
     }
 
+    pub(super) fn keep_secret(&self, kind: &str, objects: &[Value]) {
+        let values = objects.iter().filter(|_| kind == "Secret").flat_map(crate::kubernetes::manifest::secret_values);
+        self.secrets.borrow_mut().extend(values);
+    }
+
     async fn answer(&self, Question { function, arguments }: &Question) -> Attempt<Value> {
         let api = &self.stage.cluster.mirror.api;
         if function == "x_k8s_server_version" {
@@ -87,11 +92,13 @@ impl TestRun<'_, '_> {
             ("x_k8s_list", Some(resource)) => {
                 let (items, _) =
                     resource.list(api, &Lookup { namespace: namespace.into(), ..Lookup::default() }).await?;
+                self.keep_secret(kind, &items);
                 Ok(json!({"apiVersion": api_version, "kind": format!("{kind}List"), "items": items}))
             }
             (_, Some(resource)) => {
                 let path = format!("{}/{}", resource.collection(namespace), escaped(name));
                 let found: Option<Value> = if_found(api.get(&path).await)?.filter(|_| !name.is_empty());
+                self.keep_secret(kind, found.as_slice());
                 if function == "x_k8s_exists" {
                     Ok(found.is_some().into())
                 } else {

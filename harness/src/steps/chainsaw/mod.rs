@@ -5,6 +5,7 @@ mod commands;
 mod evaluation;
 mod objects;
 
+use std::cell::RefCell;
 use std::fmt::Write;
 
 use serde_json::{Value, json};
@@ -37,6 +38,15 @@ impl<E: Into<Fault>> From<E> for Setback {
     }
 }
 
+/// How a list of operations ended.
+#[derive(PartialEq)]
+enum Flow {
+    Held,
+    /// One failed, and the rest ran.
+    WentOn,
+    Stopped,
+}
+
 /// One Test on a stage.
 struct TestRun<'s, 'a> {
     stage: &'s mut Stage<'a>,
@@ -47,6 +57,8 @@ struct TestRun<'s, 'a> {
     /// What its scripts have left running.
     leftovers: Vec<Workspace>,
     log: String,
+    /// The values of the Secrets that it may have shown, and may delete before its end.
+    secrets: RefCell<Vec<String>>,
     /// The first thing that broke. Cleanup still runs after it.
     fault: Option<Fault>,
 }
@@ -68,10 +80,12 @@ impl Stage<'_> {
                 created: vec![],
                 leftovers: vec![],
                 log: String::new(),
+                secrets: RefCell::default(),
                 fault: None,
             };
             run.play(is_last_step && index + 1 == tests.len()).await;
-            let TestRun { log, fault, .. } = run;
+            let TestRun { log, secrets, fault, .. } = run;
+            self.record.secrets.extend(secrets.take());
             if self.record.failures.len() > before || fault.is_some() {
                 let name = format!("chainsaw-{}", self.record.logs.len() + 1);
                 let path = self.cluster.case_folder().join(format!("{name}.log"));
@@ -92,9 +106,9 @@ impl TestRun<'_, '_> {
         if self.note("test", "", &test.location, prepared) {
             for (step, id) in test.steps.iter().zip(1..) {
                 let mut scope = scope.with("step", json!({"id": id}));
-                let holds = self.step(step, &mut scope).await;
+                let flow = self.step(step, &mut scope).await;
                 done.push((step, scope, std::mem::take(&mut self.created)));
-                if !holds {
+                if flow == Flow::Stopped || self.fault.is_some() {
                     break;
                 }
             }
@@ -103,8 +117,8 @@ impl TestRun<'_, '_> {
             self.observe().await;
         }
         tokio::time::sleep(test.delay_before_cleanup).await;
-        for (step, mut scope, created) in done.into_iter().rev().filter(|(step, ..)| !step.settings.skip_delete) {
-            for path in created.iter().rev() {
+        for (step, mut scope, created) in done.into_iter().rev() {
+            for path in created.iter().rev().filter(|_| !step.settings.skip_delete) {
                 let removed = self.remove(path, &step.settings, step.settings.timeouts.cleanup).await;
                 self.note("cleanup", &step.name, &step.location, removed);
             }
@@ -138,29 +152,32 @@ impl TestRun<'_, '_> {
         self.bind(&test.bindings, &Value::Null, scope).await
     }
 
-    async fn step(&mut self, step: &TestStep, scope: &mut Scope) -> bool {
+    async fn step(&mut self, step: &TestStep, scope: &mut Scope) -> Flow {
         let bound = self.bind(&step.bindings, &Value::Null, scope).await;
-        let holds = self.note("bindings", &step.name, &step.location, bound)
-            && self.operations(&step.tries, &step.name, scope, true).await;
-        if !holds {
+        let flow = match self.note("bindings", &step.name, &step.location, bound) {
+            true => self.operations(&step.tries, &step.name, scope, true).await,
+            false => Flow::Stopped,
+        };
+        if flow != Flow::Held {
             self.operations(&step.catch, &format!("{}, catch", step.name), scope, false).await;
         }
-        self.operations(&step.finally, &format!("{}, finally", step.name), scope, false).await && holds
+        self.operations(&step.finally, &format!("{}, finally", step.name), scope, false).await;
+        flow
     }
 
-    /// Returns whether all succeeded.
-    async fn operations(&mut self, operations: &[Operation], part: &str, scope: &mut Scope, stops: bool) -> bool {
-        let mut all_hold = true;
+    async fn operations(&mut self, operations: &[Operation], part: &str, scope: &mut Scope, stops: bool) -> Flow {
+        let mut flow = Flow::Held;
         for (operation, id) in operations.iter().zip(1..) {
             (self.stage.listener)(&format!("the {} at {}", operation.keyword, operation.location));
             let outcome = self.operation(operation, id, scope).await;
-            let holds = self.note(operation.keyword, part, &operation.location, outcome);
-            all_hold &= holds;
-            if !holds && stops && (!operation.continues_on_error || self.fault.is_some()) {
-                break;
+            if !self.note(operation.keyword, part, &operation.location, outcome) {
+                if stops && (!operation.continues_on_error || self.fault.is_some()) {
+                    return Flow::Stopped;
+                }
+                flow = Flow::WentOn;
             }
         }
-        all_hold
+        flow
     }
 
     /// Its outputs are bound in `outer`.

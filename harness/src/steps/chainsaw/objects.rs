@@ -45,18 +45,26 @@ impl TestRun<'_, '_> {
         let deadline = Instant::now() + operation.timeout;
         self.stage.is_stirred = true;
         loop {
-            let outcome =
-                self.send(&Write { keyword: operation.keyword, object: &object, query, subresource }, is_dry_run).await;
-            let is_firm = matches!(outcome, Err(ApiError::Status { code: 400 | 422, .. }));
-            let stored = outcome.as_ref().unwrap_or(&object).clone();
-            match self.verdict(operation, &stored, outcome.err(), scope).await {
-                Err(_) if !is_firm && Instant::now() < deadline => tokio::time::sleep(RETRY_PAUSE).await,
-                verdict => return verdict.map(|()| stored),
+            let write = Write { keyword: operation.keyword, object: &object, query, subresource };
+            let (is_firm, verdict) = match self.send(&write, is_dry_run).await {
+                // What kept the write from being sent is not the refusal that `expect` is about.
+                Err(error) => (error.is_conflict(), Err(rejection(&object, error))),
+                Ok(outcome) => {
+                    let is_made = outcome.is_ok() && operation.keyword == "create";
+                    let is_firm = is_made || matches!(outcome, Err(ApiError::Status { code: 400 | 422, .. }));
+                    let stored = outcome.as_ref().unwrap_or(&object).clone();
+                    (is_firm, self.verdict(operation, &stored, outcome.err(), scope).await.map(|()| stored))
+                }
+            };
+            if verdict.is_ok() || is_firm || Instant::now() >= deadline {
+                return verdict;
             }
+            tokio::time::sleep(RETRY_PAUSE).await;
         }
     }
 
-    async fn send(&mut self, write: &Write<'_>, is_dry_run: bool) -> ApiResult<Value> {
+    /// The inner result is the server's answer to the write itself.
+    async fn send(&mut self, write: &Write<'_>, is_dry_run: bool) -> ApiResult<ApiResult<Value>> {
         let (api, mut object) = (&self.stage.cluster.mirror.api, write.object.clone());
         let text = |pointer| write.object.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
         let mut lookup = Lookup {
@@ -76,10 +84,14 @@ impl TestRun<'_, '_> {
             _ => Some(api.get::<Object>(&path).await?),
         };
         let Some(Object { metadata }) = existing else {
-            let made: Value = api.create(&format!("{collection}?{query}"), &object).await?.json()?;
+            let made: Value = match api.create(&format!("{collection}?{query}"), &object).await {
+                Err(error) if error.is_conflict() && write.keyword == "create" => return Err(error),
+                Err(error) => return Ok(Err(error)),
+                Ok(reply) => reply.json()?,
+            };
             let name = made["metadata"]["name"].as_str().filter(|_| !is_dry_run && made["metadata"]["uid"].is_string());
             self.created.extend(name.map(|name| format!("{collection}/{}", escaped(name))));
-            return Ok(made);
+            return Ok(Ok(made));
         };
         let path = format!(
             "{path}{}?{query}",
@@ -87,9 +99,9 @@ impl TestRun<'_, '_> {
         );
         if write.keyword == "update" {
             set(&mut object, &field("metadata.resourceVersion"), metadata.resource_version.into());
-            return api.replace(&path, &object).await?.json();
+            return Ok(api.replace(&path, &object).await.and_then(|reply| reply.json()));
         }
-        api.merge(&path, &object).await?.json()
+        Ok(api.merge(&path, &object).await.and_then(|reply| reply.json()))
     }
 
     /// Gives the lookup the Test's namespace, if its kind has namespaces and it names none.
@@ -136,10 +148,11 @@ impl TestRun<'_, '_> {
         let Some(mut lookup) = self.evaluate(scope, |scope| Lookup::of(&named, scope)).await? else {
             return Err(Setback::of(Reason::ApplyRejected, "what is to be deleted needs `apiVersion` and `kind`"));
         };
-        let resource = match self.resource(&mut lookup).await {
-            Ok(resource) => resource,
-            Err(error) => return self.verdict(operation, &named, Some(error), scope).await,
-        };
+        if let Some(part) = lost_part(&template["metadata"], &lookup) {
+            let cause = format!("the {part} of what is to be deleted must come to text; without it, more would go");
+            return Err(Setback::of(Reason::ApplyRejected, cause));
+        }
+        let resource = self.resource(&mut lookup).await.map_err(|error| rejection(&named, error))?;
         let (api, mut doomed) = (&self.stage.cluster.mirror.api, vec![]);
         self.stage.is_stirred = true;
         for object in resource.list(api, &lookup).await?.0 {
@@ -165,13 +178,9 @@ impl TestRun<'_, '_> {
         let api = &self.stage.cluster.mirror.api;
         let Some(object) = if_found(api.get::<Value>(path).await)? else { return Ok(()) };
         self.stage.is_stirred = true;
-        match if_found(api.delete(path, &json!({"propagationPolicy": settings.propagation})).await) {
-            Err(ref error) if let Some(refusal) = error.refusal() => {
-                Err(Setback::of(Reason::ApplyRejected, format!("{}: {refusal}", id_of(&object))))
-            }
-            Err(error) => Err(error.into()),
-            Ok(_) => self.until_gone(path, &object["metadata"]["uid"], Instant::now() + limit).await,
-        }
+        let deleted = if_found(api.delete(path, &json!({"propagationPolicy": settings.propagation})).await);
+        deleted.map_err(|error| rejection(&object, error))?;
+        self.until_gone(path, &object["metadata"]["uid"], Instant::now() + limit).await
     }
 
     async fn until_gone(&self, path: &str, uid: &Value, deadline: Instant) -> Attempt {
@@ -225,4 +234,17 @@ fn force_grace_period(object: &mut Value, grace: Duration) {
         _ => return,
     };
     set(object, &field(&format!("{spec}.terminationGracePeriodSeconds")), grace.as_secs().into());
+}
+
+fn rejection(object: &Value, error: ApiError) -> Setback {
+    let refusal = error.refusal().map(|refusal| format!("{}: {refusal}", id_of(object)));
+    refusal.map_or_else(|| error.into(), |cause| Setback::of(Reason::ApplyRejected, cause))
+}
+
+/// What the user wrote to narrow a lookup, and the lookup lacks.
+fn lost_part(written: &Value, lookup: &Lookup) -> Option<&'static str> {
+    let labels = written["labels"].as_object().map_or(usize::from(!written["labels"].is_null()), |own| own.len());
+    let parts = [("name", &lookup.name), ("namespace", &lookup.namespace)];
+    let lost = parts.into_iter().find(|(key, found)| found.is_empty() && !written[key].is_null() && written[key] != "");
+    lost.map(|(key, _)| key).or((lookup.labels.len() < labels).then_some("labels"))
 }

@@ -14,6 +14,7 @@ use crate::json::{Key, spelled};
 use crate::judge::{self, Finding};
 use crate::kubernetes::manifest::{Manifest, secret_values};
 use crate::kubernetes::objects::Kind;
+use crate::kubernetes::objects::Objects;
 use crate::observe::{Observation, Workload};
 use crate::plan::{Assignment, Chart, HelmPlan, Reason, Values, ValuesSource};
 use crate::workspace::random_hex;
@@ -137,6 +138,15 @@ impl Stage<'_> {
                     .flat_map(|secret| secret_values(&secret.body)),
             );
             let (name, namespace) = (plan.release.clone(), plan.namespace.clone());
+            // A hook may be gone before any check looks.
+            let mut rendered = Objects::default();
+            for (kind, object) in objects.iter().filter_map(|own| Some((own.workload_kind()?, own))) {
+                let mut body = object.body.clone();
+                body["metadata"]["namespace"] = object.namespace().unwrap_or(&namespace).into();
+                let _the_server_took_it = rendered.insert(kind, &body.to_string());
+            }
+            let rendered = Observation::new(rendered, Default::default());
+            self.unused_stand_ins.retain(|own| judge::unused_stand_in(&rendered, own).is_some());
             self.releases.push(Installed { name, namespace, chart, layers, set: plan.set.clone(), record, objects });
         }
         self.follow_the_chart().await?;

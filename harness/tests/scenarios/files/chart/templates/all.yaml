@@ -35,7 +35,7 @@ apiVersion: batch/v1
 kind: Job
 metadata:
   name: hook
-  annotations: {helm.sh/hook: {{ .Values.hook.phase }}}
+  annotations: {helm.sh/hook: {{ .Values.hook.phase }}, helm.sh/hook-delete-policy: hook-succeeded}
 spec:
   template:
     spec:
