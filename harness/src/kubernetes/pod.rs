@@ -58,12 +58,16 @@ impl Pod {
         self.status.init_container_statuses.iter().chain(&self.status.container_statuses).find_map(|status| {
             let is_passing =
                 |waiting: &&Stop| ["ContainerCreating", "PodInitializing", ""].contains(&waiting.reason.as_str());
-            let ended = status.state.terminated.as_ref().filter(|ended| ended.exit_code != 0);
-            let waiting = status.state.waiting.as_ref().filter(|waiting| !is_passing(waiting)).or(ended)?;
+            // After a first crash the kubelet starts it again at once, and it may then run.
+            let is_final = status.restart_count > 0 || self.spec.restart_policy.as_deref() == Some("Never");
+            let ended = status.state.terminated.as_ref().filter(|ended| ended.exit_code != 0 && is_final);
+            let stop = status.state.waiting.as_ref().filter(|waiting| !is_passing(waiting)).or(ended)?;
             let container =
                 self.spec.containers.iter().chain(&self.spec.init_containers).find(|own| own.name == status.name)?;
-            let cause = format!("container {}: {}: {}", status.name, waiting.reason, waiting.message);
-            Some((container, cause.trim_end_matches(": ").into()))
+            let cause = format!("container {}: {}: {}", status.name, stop.reason, stop.message);
+            let exit = ended.or(status.last_state.terminated.as_ref());
+            let exit = exit.map(|exit| format!("; it exited with code {}", exit.exit_code)).unwrap_or_default();
+            Some((container, format!("{}{exit}", cause.trim_end_matches(": "))))
         })
     }
 
@@ -107,10 +111,12 @@ pub struct PodStatus {
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct ContainerStatus {
     pub name: String,
     pub state: ContainerState,
+    pub last_state: ContainerState,
+    pub restart_count: u32,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -275,4 +281,30 @@ pub struct Volume {
 #[serde(default)]
 pub struct HostPath {
     pub path: String,
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn cause(policy: &str, mut status: Value) -> Option<String> {
+        status["name"] = "c".into();
+        let spec = json!({"restartPolicy": policy, "containers": [{"name": "c"}]});
+        let pod: Pod =
+            serde_json::from_value(json!({"spec": spec, "status": {"containerStatuses": [status]}})).unwrap();
+        pod.stuck_container().map(|(_, cause)| cause)
+    }
+
+    #[test]
+    fn a_crash_is_final_once_it_repeats_and_names_its_exit_code() {
+        let crashed = json!({"terminated": {"exitCode": 7, "reason": "Error"}});
+        let named = Some("container c: Error; it exited with code 7".to_owned());
+        assert_eq!(cause("Always", json!({"state": crashed})), None);
+        assert_eq!(cause("Always", json!({"state": crashed, "restartCount": 1})), named);
+        assert_eq!(cause("Never", json!({"state": crashed})), named);
+        let backing_off = json!({"state": {"waiting": {"reason": "CrashLoopBackOff"}}, "lastState": crashed});
+        assert_eq!(cause("Always", backing_off).unwrap(), "container c: CrashLoopBackOff; it exited with code 7");
+    }
 }

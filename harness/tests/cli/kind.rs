@@ -93,7 +93,7 @@ fn real_kubelets_behave_as_the_scenarios_say_and_the_host_stays_as_it_was() {
     command.arg(format!("{SOURCE}/harness/tests/kubelet")).env("KUBECONFIG", project.path("own-kubeconfig"));
     let run = Run::of(command);
     shell("docker image rm landfall-test/shell");
-    run.expect(0, &["the kubelet is connected to 2 plugins", "CrashLoopBackOff"]);
+    run.expect(0, &["the kubelet is connected to 2 plugins", "it exited with code 7"]);
     assert_eq!((project.read("own-kubeconfig"), shell(settings)), ("untouched".into(), before));
 }
 

@@ -111,4 +111,4 @@ steps:
       - scheduled: {workloads: pod/p, nodes: a, ready: true}
 variants:
   - {name: runs}
-  - {name: crashes, vars: {script: exit 1}, reproduces: NotReady}
+  - {name: crashes, vars: {script: exit 7}, reproduces: NotReady}
