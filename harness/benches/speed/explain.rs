@@ -6,8 +6,9 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::landfall::{PROGRAM, daemon_set};
-use crate::{REPEATS, median, row};
+use crate::{median, row};
 
+const REPEATS: usize = 9;
 /// Runs its arguments, and prints the seconds and kilobytes that they took.
 const MEASURE: &str = "import resource, subprocess, sys, time
 started = time.perf_counter()

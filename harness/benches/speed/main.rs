@@ -95,21 +95,21 @@ async fn library(search_path: &str) {
     row("A variant of the library, with all clusters' starts", each, "`cold`", cold_seconds(search_path).await, "s");
 }
 
-async fn scale(search_path: &str, nodes: usize) {
-    let (started, floor) = (Instant::now(), Floor::start(search_path).await);
-    floor.place("gpu", nodes, 6).await;
-    let bare = started.elapsed().as_secs_f64();
-    drop(floor);
-    let [tenth, whole] = [nodes / 10, nodes].map(|nodes| Run::of(&scenario("large", nodes, 6, Some(MEMORY))));
-    row(
-        &format!("6 DaemonSets on {nodes} nodes, as a whole process"),
-        whole.seconds,
-        "the bare control plane",
-        bare,
-        "s",
-    );
-    row("The same", whole.seconds, &format!("{} nodes", nodes / 10), tenth.seconds, "s");
-    row("Landfall's own memory", whole.megabytes(), &format!("{} nodes", nodes / 10), tenth.megabytes(), "MB");
+async fn scale(search_path: &str) {
+    let mut rounds = vec![];
+    for _ in 0..REPEATS {
+        let (started, floor) = (Instant::now(), Floor::start(search_path).await);
+        floor.place("gpu", 1000, 6).await;
+        let bare = started.elapsed().as_secs_f64();
+        drop(floor);
+        let [tenth, whole] = [100, 1000].map(|nodes| Run::of(&scenario("large", nodes, 6, Some(MEMORY))));
+        rounds.push([bare, tenth.seconds, whole.seconds, tenth.megabytes(), whole.megabytes()]);
+    }
+    let [bare, tenth, whole, less, more] =
+        [0, 1, 2, 3, 4].map(|column| median(rounds.iter().map(|round| round[column])));
+    row("6 DaemonSets on 1,000 nodes, as a whole process", whole, "the bare control plane", bare, "s");
+    row("The same", whole, "100 nodes", tenth, "s");
+    row("Landfall's own memory", more, "100 nodes", less, "MB");
 }
 
 /// Each figure is a whole run, with the cluster's creation and removal.
@@ -138,7 +138,7 @@ async fn main() {
             "start" => start(search_path).await,
             "watch" => watch(search_path).await,
             "library" => library(search_path).await,
-            "scale" => scale(search_path, 1000).await,
+            "scale" => scale(search_path).await,
             "operator" => features::operator(),
             "assert" => features::assertion(),
             "explain" => explain::explain(),

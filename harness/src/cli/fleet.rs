@@ -106,6 +106,8 @@ pub async fn explain(arguments: &Explain) -> Result<Exit> {
     } else {
         say(explanation::text(&observation, arguments.workload.is_some()));
     }
+    // The process ends here, and freeing each label of a large cluster would take a tenth of its time.
+    std::mem::forget(observation);
     Ok(Exit::Passed)
 }
 

@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use super::account::{causes, indented};
 use super::table;
 use crate::judge::{self, Failure, Picture};
 use crate::kubernetes::objects::Kind;
+use crate::kubernetes::placement::Rules;
 use crate::observe::{Observation, Workload};
 use crate::plan::Reason;
 use crate::text::{counted, printable, some_of};
@@ -17,22 +18,27 @@ const MAX_CAUSES: usize = 12;
 #[derive(Default, Serialize)]
 struct Eligibility<'a> {
     eligible: Vec<&'a str>,
-    excluded: BTreeMap<&'a str, BTreeSet<Reason>>,
+    #[serde(serialize_with = "as_map")]
+    excluded: Vec<(&'a str, Vec<Reason>)>,
+}
+
+fn as_map<S: Serializer>(pairs: &[(&str, Vec<Reason>)], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(pairs.iter().map(|(node, reasons)| (node, reasons)))
 }
 
 pub fn write_json(observation: &Observation, output: impl std::io::Write) -> serde_json::Result<()> {
-    let of = |workload: &Workload| {
-        let (rules, mut own) = (workload.rules(), Eligibility::default());
-        for (name, node) in &observation.objects.nodes {
+    let mut rows: Vec<(&str, Rules, Eligibility)> =
+        observation.workloads.iter().map(|own| (own.id.as_str(), own.rules(), Eligibility::default())).collect();
+    // Node by node, because the labels of thousands of nodes don't fit the processor's cache.
+    for (name, node) in &observation.objects.nodes {
+        for (_, rules, own) in &mut rows {
             match rules.blockers(node).iter().map(judge::reason_of).collect::<BTreeSet<Reason>>() {
                 reasons if reasons.is_empty() => own.eligible.push(name),
-                reasons => drop(own.excluded.insert(name, reasons)),
+                reasons => own.excluded.push((name, Vec::from_iter(reasons))),
             }
         }
-        own
-    };
-    let workloads: BTreeMap<&str, Eligibility> =
-        observation.workloads.iter().map(|workload| (workload.id.as_str(), of(workload))).collect();
+    }
+    let workloads: BTreeMap<&str, Eligibility> = rows.into_iter().map(|(id, _, own)| (id, own)).collect();
     serde_json::to_writer(output, &BTreeMap::from([("workloads", workloads)]))
 }
 
