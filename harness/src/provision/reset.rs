@@ -12,6 +12,7 @@ use serde_json::Value;
 use super::store::{Entry, Store};
 use crate::fault::{Fault, Result};
 use crate::kubernetes::api::if_found;
+use crate::kubernetes::objects::Objects;
 use crate::observe::live::{Mirror, controller_manager_has_seen_nodes, scheduler_node_count};
 
 /// A reset that takes longer than this is given up for a new cluster.
@@ -23,8 +24,8 @@ const DEFINITIONS: &str = "apiextensions.k8s.io/customresourcedefinitions/";
 const API_SERVICES: &str = "apiregistration.k8s.io/apiservices/";
 
 /// Deleted in this order before the rest, so that no controller replaces what is gone.
-const OWNERS: [&[&str]; 2] =
-    [&["deployments/", "daemonsets/", "statefulsets/", "jobs/", "namespaces/"], &["replicasets/"]];
+const OWNERS: [&[&str]; 3] =
+    [&["deployments/", "daemonsets/", "statefulsets/", "jobs/"], &["replicasets/"], &["namespaces/"]];
 
 /// What is still there of the nodes that a backend removed before the baseline was taken.
 const OF_NODES: [&str; 2] = ["leases/kube-node-lease/", "csinodes/"];
@@ -69,7 +70,7 @@ impl Baseline {
         let custom: BTreeSet<String> =
             added.iter().filter_map(|key| key.strip_prefix(API_SERVICES)).map(String::from).collect();
         loop {
-            self.undo(&now).await?;
+            self.undo(&now, mirror).await?;
             mirror.until(|objects| objects.is_empty().then_some(())).await?;
             let is_forgotten = scheduler_node_count(mirror).await? == Some(0) && !serves_any(mirror, &custom).await?;
             now = self.store.entries(false).await?;
@@ -80,13 +81,15 @@ impl Baseline {
         }
     }
 
-    async fn undo(&mut self, now: &BTreeMap<String, Entry>) -> Result<()> {
-        let mut added = self.added(now);
-        for owners in OWNERS {
-            self.delete(added.extract_if(.., |key| owners.iter().any(|prefix| key.starts_with(prefix))).collect())
-                .await?;
+    async fn undo(&mut self, now: &BTreeMap<String, Entry>, mirror: &Mirror) -> Result<()> {
+        let (mut added, before) = (self.added(now), mirror.until(|objects| Some(objects.clone())).await?);
+        for prefixes in OWNERS {
+            let owners: Vec<String> =
+                added.extract_if(.., |key| prefixes.iter().any(|prefix| key.starts_with(prefix))).collect();
+            self.delete(&owners).await?;
+            mirror.until(|objects| are_known_to_be_gone(&owners, &before, objects).then_some(())).await?;
         }
-        self.delete(added).await?;
+        self.delete(&added).await?;
         for key in self.changed(now) {
             if let Some(entry) = self.entries.get_mut(&key) {
                 entry.mod_revision = self.store.put(&key, entry).await?;
@@ -96,8 +99,8 @@ impl Baseline {
     }
 
     /// One key at a time: a watch that resumes can lose events that share a revision.
-    async fn delete(&self, keys: Vec<String>) -> Result<()> {
-        futures::stream::iter(&keys).map(|key| self.store.delete(key)).buffer_unordered(8).try_collect().await
+    async fn delete(&self, keys: &[String]) -> Result<()> {
+        futures::stream::iter(keys).map(|key| self.store.delete(key)).buffer_unordered(8).try_collect().await
     }
 
     fn added(&self, now: &BTreeMap<String, Entry>) -> Vec<String> {
@@ -109,6 +112,31 @@ impl Baseline {
             |(key, entry): &(&String, &Entry)| now.get(*key).is_none_or(|own| own.mod_revision != entry.mod_revision);
         self.entries.iter().filter(differs).map(|(key, _)| key.clone()).collect()
     }
+}
+
+/// Whether the controller manager has seen these workloads go. Its garbage collector shows that, by taking a pod or
+/// a ReplicaSet of each. A controller that saw its pod go first would make another, which could arrive in the next case.
+fn are_known_to_be_gone(keys: &[String], before: &Objects, now: &Objects) -> bool {
+    let (earlier, left) = (dependents(before), dependents(now));
+    let mut deleted = before.controllers.values().filter(|own| {
+        keys.contains(&format!("{}s/{}/{}", own.kind.singular(), own.metadata.namespace, own.metadata.name))
+    });
+    deleted.all(|own| {
+        let uid = own.metadata.uid.as_str();
+        earlier.get(uid).zip(left.get(uid)).is_none_or(|(earlier, left)| !earlier.is_subset(left))
+    })
+}
+
+/// The UIDs of the objects that are not being deleted, by that of their controller.
+fn dependents(objects: &Objects) -> BTreeMap<&str, BTreeSet<&str>> {
+    let pods = objects.pods.values().map(|pod| &pod.metadata);
+    let mut by_owner: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
+    for meta in pods.chain(objects.controllers.values().map(|own| &own.metadata)) {
+        if let Some(owner) = meta.controller().filter(|_| !meta.is_being_deleted()) {
+            by_owner.entry(&owner.uid).or_default().insert(&meta.uid);
+        }
+    }
+    by_owner
 }
 
 /// Events trail behind their causes, and the API server keeps renewing its own leases.
@@ -145,4 +173,26 @@ async fn serves_any(mirror: &Mirror, apis: &BTreeSet<String>) -> Result<bool> {
         }
     }
     Ok(false)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kubernetes::objects::Kind;
+    use crate::observe::sketch::Sketch;
+
+    #[test]
+    fn a_workload_is_known_to_be_gone_only_once_one_of_its_pods_has_been_collected() {
+        let case = crate::load::case_from("cluster: {nodes: [{name: a}]}\nsteps: {expect: {allocates: {}}}");
+        let mut sketch = Sketch::of(&case);
+        sketch.workload(Kind::DaemonSet, "busy", "{}", &["a", "a"]).workload(Kind::DaemonSet, "idle", "{}", &[]);
+        sketch.workload(Kind::ReplicaSet, "later", "{}", &["a"]);
+        let (before, mut now) = (&sketch.objects, sketch.objects.clone());
+        let keys = ["daemonsets/default/busy".into(), "daemonsets/default/idle".into()];
+        now.controllers.retain(|uid, _| uid == "later");
+        assert!(!are_known_to_be_gone(&keys, before, &now));
+        now.pods.remove("busy-1");
+        assert!(are_known_to_be_gone(&keys, before, &now));
+        assert!(!are_known_to_be_gone(&["replicasets/default/later".into()], before, &now));
+    }
 }
