@@ -6,11 +6,12 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::Stage;
+use super::kinds::is_served;
 use super::prepare::{Tier, with_last_applied, without_server_fields};
 use crate::fault::{Context, Result};
 use crate::judge::Finding;
-use crate::kubernetes::api::{Api, escaped, if_found};
-use crate::kubernetes::discovery::{Resource, resources};
+use crate::kubernetes::api::{escaped, if_found};
+use crate::kubernetes::discovery::Resource;
 use crate::kubernetes::manifest::Manifest;
 use crate::kubernetes::objects::Kind;
 use crate::observe::{PrunedField, Workload};
@@ -195,9 +196,7 @@ impl Stage<'_> {
                 let is_counted = |quota: Value| quota["spec"]["hard"] == quota["status"]["hard"];
                 self.poll(&awaited, async || Ok(is_counted(api.get(&object.path()).await?))).await
             }
-            (_, "CustomResourceDefinition") => {
-                self.poll(&awaited, async || is_served(api, &manifest.body["spec"]).await).await
-            }
+            (_, "CustomResourceDefinition") => self.poll(&awaited, async || is_served(api, &object.path()).await).await,
             _ => Ok(()),
         }
     }
@@ -235,17 +234,6 @@ impl Stage<'_> {
         }
         Ok(())
     }
-}
-
-async fn is_served(api: &Api, definition: &Value) -> Result<bool> {
-    let group = definition["group"].as_str().unwrap_or_default();
-    for version in definition["versions"].as_array().into_iter().flatten().filter(|version| version["served"] == true) {
-        let served = resources(api, &format!("{group}/{}", version["name"].as_str().unwrap_or_default())).await?;
-        if !served.iter().any(|resource| definition["names"]["plural"] == resource.plural) {
-            return Ok(false);
-        }
-    }
-    Ok(true)
 }
 
 fn rejected(object: &Manifest, default: Option<&str>, refusal: &str) -> Finding {

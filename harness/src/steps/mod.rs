@@ -9,6 +9,7 @@ mod devices;
 mod existing;
 mod expect;
 mod helm;
+mod kinds;
 mod nodes;
 mod operator;
 mod prepare;
@@ -67,6 +68,8 @@ pub struct Stage<'a> {
     scratch: Option<Workspace>,
     /// Whether the cluster has been changed since it last settled.
     is_stirred: bool,
+    /// Whether Helm or a script has run since then, and so may have defined kinds.
+    may_have_new_kinds: bool,
     /// The stand-ins that have covered no workload at any `expect` so far.
     unused_stand_ins: Vec<&'a StandIn>,
     /// The workloads at the last `expect`, and the pods that have left since.
@@ -90,6 +93,7 @@ impl<'a> Stage<'a> {
             discovery: Discovery::default(),
             scratch: None,
             is_stirred: false,
+            may_have_new_kinds: false,
             earlier_workloads: vec![],
             departures: vec![],
             releases: vec![],
@@ -163,6 +167,7 @@ impl<'a> Stage<'a> {
             Action::Run { script, folder } => self.run_script(script, folder).await?,
         };
         self.is_stirred = true;
+        self.may_have_new_kinds |= matches!(action, Action::Helm(_) | Action::Run { .. });
         Ok(findings)
     }
 
@@ -178,6 +183,9 @@ impl<'a> Stage<'a> {
 
     async fn settle(&mut self) -> Result<Observation> {
         self.is_stirred = false;
+        if std::mem::take(&mut self.may_have_new_kinds) {
+            self.until_kinds_are_served().await?;
+        }
         self.settled().await
     }
 

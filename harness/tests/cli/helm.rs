@@ -109,3 +109,44 @@ fn a_value_that_goes_nowhere_is_named_with_its_place_and_cause() {
     project.run("run").expect(1, &phrases);
     assert_eq!(project.results()[0]["findings"].as_array().unwrap().len(), 4);
 }
+
+/// Enough of them that the API server is still busy with the last when the client has sent it.
+fn definitions(group: &str) -> String {
+    let definition = |index| {
+        let version =
+            json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
+        let names = json!({"kind": format!("K{index}"), "plural": format!("k{index}s")});
+        let spec = json!({"group": group, "scope": "Cluster", "names": names, "versions": [version]});
+        let metadata = json!({"name": format!("k{index}s.{group}")});
+        json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": metadata, "spec": spec})
+    };
+    (0..40).map(|index| format!("---\n{}\n", definition(index))).collect()
+}
+
+#[test]
+fn new_kinds_are_served_before_a_chart_renders_and_before_the_next_step() {
+    let project = Project::new();
+    let subchart = "dependencies: [{name: off-by-default, version: 1.0.0, condition: extra}]";
+    project.write("chart/Chart.yaml", &format!("apiVersion: v2\nname: chart\nversion: 1.0.0\n{subchart}"));
+    project.write("chart/values.yaml", "extra: false");
+    project.write("chart/crds/all.yaml", &definitions("early.example.com"));
+    project.write("chart/templates/late.yaml", &definitions("late.example.com"));
+    let each = r#"{{ range until 40 }}{{ if not ($.Capabilities.APIVersions.Has (printf "early.example.com/v1/K%d" .)) }}
+        {{ fail "rendered too early" }}{{ end }}{{ end }}"#;
+    project.write("chart/templates/needs.yaml", each);
+    project.write("chart/charts/off-by-default/Chart.yaml", "{apiVersion: v2, name: off-by-default, version: 1.0.0}");
+    project.write("chart/charts/off-by-default/crds/all.yaml", &definitions("off.example.com"));
+    project.write("scripted.yaml", &definitions("scripted.example.com"));
+    let serves = |group: &str, count: usize| {
+        format!("{{run: 'test $(kubectl api-resources --api-group {group}.example.com -o name | wc -l) = {count}'}}")
+    };
+    let steps = [
+        "{helm: {chart: ../chart}}",
+        &serves("late", 40),
+        &serves("off", 0),
+        "{run: 'test $(helm history chart | grep -c chart-1.0.0) = 1 && kubectl create -f ../scripted.yaml'}",
+        &serves("scripted", 40),
+        "{expect: {nodeLabel: {nodes: a, rule: kubernetes.io/hostname=a}}}",
+    ];
+    project.scenario("kinds", "", &steps).run("run").expect(0, &["1 passed"]);
+}

@@ -4,7 +4,7 @@ mod command;
 mod consumption;
 mod render;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
@@ -112,6 +112,9 @@ impl Stage<'_> {
             plan.release.clone(),
         ]);
         arguments.extend(plan.chart.is_some().then(|| chart.display().to_string()));
+        if plan.chart.is_some() {
+            self.install_definitions(plan, &chart, &arguments).await?;
+        }
 
         let before = self.cluster.mirror.read_afresh().await?;
         let said = tokio::select! {
@@ -151,6 +154,21 @@ impl Stage<'_> {
         }
         self.follow_the_chart().await?;
         Ok(vec![])
+    }
+
+    /// Helm 4 does not wait for a chart's `crds/` to be served, so templates that need them would race the API server.
+    /// Only Helm knows which subcharts' count, so it installs them in a pass of their own. A reserved label ends that
+    /// pass, after them and before anything else; whatever else is wrong is said again by the real one.
+    async fn install_definitions(&mut self, plan: &HelmPlan, chart: &Path, arguments: &[String]) -> Result<()> {
+        let is_an_upgrade = self.releases.iter().any(|own| own.name == plan.release && own.namespace == plan.namespace);
+        let has_none = chart.is_dir() && !chart.join("crds").exists() && !chart.join("charts").exists();
+        if is_an_upgrade || has_none {
+            return Ok(());
+        }
+        let arguments = [arguments, &["--labels=owner=landfall".into()]].concat();
+        let said = self.within("Helm to install the chart's CRDs", self.run_helm(&arguments)).await?;
+        self.record.warnings.extend(said.warnings().map(|warning| format!("release {}: {warning}", plan.release)));
+        self.until_kinds_are_served().await
     }
 
     /// Helm would run such a release's hooks before it met the guard's refusal.
