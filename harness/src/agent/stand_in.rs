@@ -32,7 +32,7 @@ pub fn substitute(pod: &mut Value, brief: &Brief, part: &Part) {
             } else if part.behaviour == Behaviour::Fails && list == "containers" {
                 *container = stand_in(container, brief, Some(&["fail"]));
                 // It must not look ready in the moment before it fails.
-                container["readinessProbe"] = json!({"exec": {"command": ["never"]}, "initialDelaySeconds": 3600});
+                container["readinessProbe"] = probe_that_never_passes();
             } else if (part.behaviour == Behaviour::Succeeds || list == "initContainers")
                 && container["restartPolicy"] != "Always"
             {
@@ -78,6 +78,14 @@ fn stand_in(container: &Value, brief: &Brief, role: Option<&[&str]>) -> Value {
         own["volumeMounts"] = folders().map(|(name, path)| json!({"name": name, "mountPath": path})).to_vec().into();
     }
     own
+}
+
+/// The API server fills in no defaults here, and a kubelet panics on a period of zero.
+fn probe_that_never_passes() -> Value {
+    json!({
+        "exec": {"command": ["never"]}, "initialDelaySeconds": 3600,
+        "periodSeconds": 10, "timeoutSeconds": 1, "successThreshold": 1, "failureThreshold": 3,
+    })
 }
 
 fn folders() -> [(&'static str, &'static str); 2] {
