@@ -243,6 +243,14 @@ impl Cluster {
         }
     }
 
+    /// The fault of a node's service that has stopped. It takes a command in each node, so ask only after an error.
+    pub async fn stopped_service(&self) -> Option<Fault> {
+        match &self.host {
+            Host::Kind(kind) => kind.stopped_service().await,
+            _ => None,
+        }
+    }
+
     /// Lets the cluster outlive Landfall, until its folder is removed. Returns the folder.
     pub fn keep(self) -> Result<PathBuf> {
         match self.host {

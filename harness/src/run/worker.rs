@@ -15,6 +15,7 @@ use crate::tools::Tools;
 /// Long enough to pull a node image. Each backend has shorter limits of its own.
 const START_LIMIT: Duration = Duration::from_secs(1800);
 const FURNISH_LIMIT: Duration = Duration::from_secs(120);
+const INQUIRY_LIMIT: Duration = Duration::from_secs(10);
 /// An idle control plane costs little but its memory.
 const MOST_PARKED: usize = 3;
 const PULSE: Duration = Duration::from_millis(100);
@@ -66,12 +67,16 @@ impl Worker {
         let took = started.elapsed();
         // A component that stopped is the cause of whatever else went wrong, even of a failed script.
         let fault = self.cluster.as_ref().and_then(Cluster::breakage).or(played.err());
-        self.last = Some((case.title(), fault.is_none()));
+        let has_fault = fault.is_some();
+        self.last = Some((case.title(), !has_fault));
 
         let mut result = CaseResult::judged(case, backend.name(), &record, fault, took);
         result.timeline = Lap::all(&record.timeline, started, took);
         if let Some(cluster) = &self.cluster {
             result.kubernetes = Some(cluster.kubernetes.clone());
+            if has_fault && let Ok(Some(cause)) = tokio::time::timeout(INQUIRY_LIMIT, cluster.stopped_service()).await {
+                result.add_fault(cause);
+            }
             evidence::attach_and_redact(&mut result, cluster, record).await;
             if let Err(fault) = cluster.end_case(case).await {
                 result.add_fault(fault);

@@ -59,7 +59,13 @@ fn both_backends_give_the_same_verdicts() {
     let project = Project::new();
     let verdicts = |backend: &str| {
         let mut command = project.command(&format!("run --backend {backend}"));
-        let paths = ["scenarios/*.yaml", "scenarios/from-values/[bg]*.yaml", "harness/tests/scenarios/steps.yaml"];
+        let paths = [
+            "scenarios/*.yaml",
+            "scenarios/from-values/[bg]*.yaml",
+            "scenarios/library/startup-taint-never-lifts.yaml",
+            "harness/tests/scenarios/behaviours.yaml",
+            "harness/tests/scenarios/steps.yaml",
+        ];
         command.args(paths.iter().flat_map(|pattern| glob::glob(&format!("{SOURCE}/{pattern}")).unwrap().flatten()));
         Run::of(command).expect(0, &[]);
         let verdict = |result: &Value| {
@@ -95,6 +101,18 @@ fn real_kubelets_behave_as_the_scenarios_say_and_the_host_stays_as_it_was() {
     shell("docker image rm landfall-test/shell");
     run.expect(0, &["the kubelet is connected to 2 plugins", "it exited with code 7"]);
     assert_eq!((project.read("own-kubeconfig"), shell(settings)), ("untouched".into(), before));
+}
+
+#[test]
+#[ignore = "needs Docker and a node image"]
+fn a_kubelet_that_crashes_is_named_with_its_log() {
+    let project = Project::new();
+    let script = r#"
+        node=$(basename "$(kubectl get node a -o 'jsonpath={.spec.providerID}')")
+        docker exec "$node" sh -ec 'echo "echo last words; exit 2" >/var/lib/landfall/kubelet.sh; systemctl restart kubelet
+            until journalctl --unit kubelet | grep -q status=2; do sleep 0.1; done'"#;
+    project.scenario("crashes", "timeout: 10s", &[&json!({"run": script}).to_string(), APPLY, HOLDS]);
+    project.run("run --backend kind").expect(3, &["did not settle", "kubelet stopped on the node a", "| last words"]);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::docker::Docker;
 use crate::agent::{self, Brief, HOME, Launcher};
-use crate::fault::{Context, Result};
+use crate::fault::{Context, Fault, Result};
 use crate::plan::{Inventory, NodePlan};
 use crate::text::{joined, shell_word};
 use crate::workspace::Workspace;
@@ -73,6 +73,13 @@ impl Machine {
 
     pub async fn park(&self) -> Result<()> {
         self.shell(include_str!("scripts/park.sh"), &[], "").await.map(drop)
+    }
+
+    /// The fault of a service that has stopped since it began to play its node, even if systemd started it again.
+    pub async fn stopped_service(&self, node: &str) -> Option<Fault> {
+        let said = self.shell(include_str!("scripts/stopped.sh"), &[], "").await.ok()?;
+        let (service, log) = said.split_once('\n')?;
+        Some(Fault::new(format!("{service} stopped on the node {node}")).with_log(log.into()))
     }
 
     /// What each of its services has logged since it began to play its node.

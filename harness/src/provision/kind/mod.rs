@@ -156,6 +156,12 @@ impl Kind {
         machine.shell(script, &[&agent::refresh_request(pod_uid)], "").await.map(drop)
     }
 
+    pub async fn stopped_service(&self) -> Option<Fault> {
+        let cast = self.cast.borrow().clone();
+        let faults = join_all(cast.iter().map(|(node, index)| self.machines[*index].stopped_service(node)));
+        faults.await.into_iter().flatten().next()
+    }
+
     pub async fn logs(&self) -> Vec<(String, String)> {
         let cast = self.cast.borrow().clone();
         let control_plane = self.names.control_plane();

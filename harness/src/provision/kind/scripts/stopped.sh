@@ -1,0 +1,14 @@
+#!/bin/sh
+# If a service has stopped since the worker began to play its node, prints its name and then its last words.
+set -eu
+settings=/var/lib/landfall/node/settings
+[ -e $settings ] || exit 0
+for unit in landfall-agent kubelet; do
+    if systemctl is-active --quiet $unit && [ "$(systemctl show --value --property NRestarts $unit)" = 0 ]; then
+        continue
+    fi
+    echo $unit
+    journalctl --unit $unit --output cat --since "@$(stat -c %Y $settings)" | tac |
+        sed -n '/Main process exited/,$p' | head -n 12 | tac
+    break
+done
