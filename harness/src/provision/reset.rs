@@ -122,21 +122,19 @@ fn are_known_to_be_gone(keys: &[String], before: &Objects, now: &Objects) -> boo
         keys.contains(&format!("{}s/{}/{}", own.kind.singular(), own.metadata.namespace, own.metadata.name))
     });
     deleted.all(|own| {
-        let uid = own.metadata.uid.as_str();
-        earlier.get(uid).zip(left.get(uid)).is_none_or(|(earlier, left)| !earlier.is_subset(left))
+        let had = earlier(&own.metadata.uid);
+        had.is_empty() || !had.is_subset(&left(&own.metadata.uid))
     })
 }
 
-/// The UIDs of the objects that are not being deleted, by that of their controller.
-fn dependents(objects: &Objects) -> BTreeMap<&str, BTreeSet<&str>> {
-    let pods = objects.pods.values().map(|pod| &pod.metadata);
-    let mut by_owner: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
-    for meta in pods.chain(objects.controllers.values().map(|own| &own.metadata)) {
-        if let Some(owner) = meta.controller().filter(|_| !meta.is_being_deleted()) {
-            by_owner.entry(&owner.uid).or_default().insert(&meta.uid);
-        }
+/// Looks up, by a controller's UID, the UIDs of what it owns and is not being deleted.
+fn dependents<'a>(objects: &'a Objects) -> impl Fn(&str) -> BTreeSet<&'a str> {
+    let (pods, controllers) = (objects.pods_by_owner(), objects.controllers_by_owner());
+    move |owner| {
+        let pods = pods.of(owner).iter().map(|&pod| &pod.metadata);
+        let owned = pods.chain(controllers.of(owner).iter().map(|&own| &own.metadata));
+        owned.filter(|meta| !meta.is_being_deleted()).map(|meta| meta.uid.as_str()).collect()
     }
-    by_owner
 }
 
 /// Events trail behind their causes, and the API server keeps renewing its own leases.

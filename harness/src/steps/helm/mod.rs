@@ -111,8 +111,8 @@ impl Stage<'_> {
             format!("--timeout={}s", self.case.timeout.as_secs() + 60),
             plan.release.clone(),
         ]);
-        arguments.extend(plan.chart.is_some().then(|| chart.display().to_string()));
         if plan.chart.is_some() {
+            arguments.push(chart.display().to_string());
             self.install_definitions(plan, &chart, &arguments).await?;
         }
 
