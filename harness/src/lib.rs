@@ -47,6 +47,7 @@ mod json;
 mod kubernetes;
 mod text;
 mod tools;
+mod tunnel;
 mod workspace;
 mod yaml;
 

@@ -12,7 +12,7 @@ use crate::load;
 use crate::plan::Case;
 use crate::provision::{Address, Backend, Order};
 use crate::report::terminal::{Terminal, complain, complain_of, complain_of_input};
-use crate::report::{ReportFolder, account, github};
+use crate::report::{ReportFolder, account, assumptions, github};
 use crate::run::{Event, Outcome, Settings, Worker, heeding_signals};
 use crate::text::printable;
 use crate::tools::ToolSource;
@@ -119,6 +119,7 @@ impl Bench {
         };
         let running = heeding_signals(async |stop| self.worker.run(case, stop, &show_downloads).await);
         let (result, signal) = self.runtime.block_on(running)?;
+        assumptions(&result.assumptions).for_each(complain);
         result.warnings.iter().for_each(|warning| complain(printable(&format!("warning: {warning}"))));
         let (outcome, account) = (result.outcome, github::defused(account(&result)));
         github::annotate_result(&result);

@@ -5,6 +5,7 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{Read, Seek, SeekFrom, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -50,7 +51,7 @@ pub struct Workspace {
     is_kept: bool,
     has_cleanup: bool,
     /// Tells `landfall clean` that the workspace is in use.
-    _lock: File,
+    lock: File,
 }
 
 impl Workspace {
@@ -71,11 +72,16 @@ impl Workspace {
             .stderr(Stdio::null())
             .spawn()
             .context("starting /bin/sh")?;
-        Ok(Self { folder, keeper, members: vec![], is_kept: false, has_cleanup: !cleanup.is_empty(), _lock: lock })
+        Ok(Self { folder, keeper, members: vec![], is_kept: false, has_cleanup: !cleanup.is_empty(), lock })
     }
 
     pub fn path(&self) -> &Path {
         &self.folder
+    }
+
+    /// A path for a socket in the folder, for this process only. It is short, because a socket's has at most 107 bytes.
+    pub fn socket_path(&self, name: &str) -> PathBuf {
+        format!("/proc/self/fd/{}/{name}", self.lock.as_raw_fd()).into()
     }
 
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> Result<PathBuf> {

@@ -1,9 +1,10 @@
 //! The part of Landfall that runs inside kind's nodes. It is this same program, started with [`MARKER`].
 //!
 //! It shows each kubelet its pods with stand-ins in the place of their containers, and it is the
-//! fake device plugin that some of those stand-ins run.
+//! fake device plugin that some of those stand-ins run. Beside the API server, it relays calls to the nodes.
 
 mod brief;
+mod egress;
 mod launcher;
 mod plugin;
 mod protocol;
@@ -16,6 +17,7 @@ use futures::future::try_join_all;
 use tokio::signal::unix::{SignalKind, signal};
 
 pub use brief::Brief;
+pub use egress::Routes;
 pub use launcher::Launcher;
 pub use plugin::{Registration, refresh_request};
 
@@ -30,6 +32,9 @@ pub const NODE_FOLDER: &str = "/var/lib/landfall/node";
 pub const JOURNAL: &str = "/var/lib/landfall/node/registrations";
 /// In the node's own network namespace, which the host does not share.
 pub const PROXY_ADDRESS: &str = "127.0.0.1:6440";
+/// In the control plane's container: a folder that the API server mounts, and the agent's socket in it.
+pub const CLUSTER_SOCKET_FOLDER: &str = "/run/landfall";
+pub const CLUSTER_SOCKET: &str = "/run/landfall/cluster.sock";
 
 /// Plays the agent if the process was started as one. Every `main` asks this first.
 pub fn take_over() -> Option<ExitCode> {
@@ -60,6 +65,7 @@ async fn play(role: &str, detail: &str) -> Result<()> {
                 let offers: Vec<plugin::Offer> = serde_json::from_str(detail).context("reading what to advertise")?;
                 try_join_all(offers.into_iter().map(plugin::advertise)).await.map(drop)
             }
+            "egress" => egress::serve(serde_json::from_str(detail).context("reading the routes")?).await.map(drop),
             "fail" => Err(Fault::new("the scenario has this stand-in fail")),
             _ => Ok(()),
         }

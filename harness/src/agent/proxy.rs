@@ -1,4 +1,5 @@
 //! Stands between a kubelet and the API server, and passes everything on unchanged but the kubelet's list of pods.
+//! The kubelet is exempt from the scenario's webhooks and policies, as the simulated ones are.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -34,7 +35,7 @@ struct Proxy {
 pub async fn serve(brief: Brief) -> Result<Infallible> {
     let kubeconfig =
         std::fs::read_to_string(format!("{HOME}/upstream.kubeconfig")).context("reading the kubeconfig")?;
-    let proxy = Arc::new(Proxy { api: Api::direct(&kubeconfig).await?, brief, parts: Mutex::default() });
+    let proxy = Arc::new(Proxy { api: Api::direct(&kubeconfig).await?.exempt(), brief, parts: Mutex::default() });
     let listener = tokio::net::TcpListener::bind(PROXY_ADDRESS).await.context("listening for the kubelet")?;
     loop {
         let (stream, _) = listener.accept().await.context("listening for the kubelet")?;

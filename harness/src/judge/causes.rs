@@ -1,5 +1,6 @@
 //! Explains why a workload is, or is not, on a node, and what would change that.
 
+use crate::kubernetes::admission::is_a_refusal;
 use crate::kubernetes::labels::CONTROL_PLANE;
 use crate::kubernetes::objects::{Groups, Kind, Node};
 use crate::kubernetes::placement::{Blocker, Rules};
@@ -68,6 +69,7 @@ impl<'a> Subject<'a> {
     pub fn reasons_away(&self, node: &Node) -> std::collections::BTreeSet<Reason> {
         match self.obstacles(node) {
             (blockers, _) if !blockers.is_empty() => blockers.iter().map(reason_of).collect(),
+            (_, Some(pod)) if pod.binding_refusal().is_some() => [Reason::AdmissionRefused].into(),
             (_, Some(_)) => [Reason::Unschedulable].into(),
             (_, None) => self.workload.refusal.iter().map(|_| Reason::AdmissionRefused).collect(),
         }
@@ -115,7 +117,8 @@ impl<'a> Subject<'a> {
                 format!("Label the namespace {namespace} pod-security.kubernetes.io/enforce=privileged."),
             ),
         ];
-        let fix = cures.into_iter().find(|(sign, _)| refusal.contains(sign)).map(|(_, cure)| cure);
+        let cure = cures.into_iter().find(|(sign, _)| refusal.contains(sign)).map(|(_, cure)| cure);
+        let fix = if is_a_refusal(refusal) { webhook_fix(refusal) } else { cure };
         Some(Finding { fix, ..finding })
     }
 
@@ -192,6 +195,10 @@ impl<'a> Subject<'a> {
     }
 
     fn unschedulable(&self, pod: &Pod, node: &Node) -> Finding {
+        if let Some(refusal) = pod.binding_refusal() {
+            let cause = format!("the API server refuses to bind its pod: {refusal}");
+            return Finding { fix: webhook_fix(refusal), ..Finding::new(Reason::AdmissionRefused, cause) };
+        }
         let neighbours = immovable(&pod.spec, self.neighbours.of(&node.metadata.name));
         let cause = if pod.has_ended() {
             format!("the kubelet turned it away: {}: {}", pod.status.reason, pod.status.message)
@@ -210,6 +217,12 @@ impl<'a> Subject<'a> {
         };
         Finding::new(Reason::Unschedulable, cause)
     }
+}
+
+fn webhook_fix(refusal: &str) -> Option<String> {
+    let fix = "Give the webhook's Service a Ready pod, or leave these pods out of the webhook with a \
+               namespaceSelector, or set its failurePolicy to Ignore.";
+    refusal.contains("failed calling webhook").then(|| fix.into())
 }
 
 /// Time-slicing and MIG offer the GPUs under another name.

@@ -137,7 +137,12 @@ impl Subject<'_> {
         let causes = self.keeping_away(node);
         let is_open = self.rules.allows(node);
         match because {
-            Some(Reason::Unschedulable) if causes.iter().any(|cause| cause.reason == Reason::Unschedulable) => None,
+            // These two keep away even a pod that is aimed at the node.
+            Some(wanted @ (Reason::Unschedulable | Reason::AdmissionRefused))
+                if causes.iter().any(|cause| cause.reason == wanted) =>
+            {
+                None
+            }
             _ if self.pod_aimed_at(node).is_some() => Some(self.unexpected(node, "a pod is aimed at")),
             Some(wanted) if causes.iter().any(|cause| cause.reason == wanted) => None,
             Some(wanted) if !causes.is_empty() => {

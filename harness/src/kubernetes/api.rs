@@ -10,11 +10,15 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::admission::{EXEMPT_USER, is_a_refusal};
 use crate::fault::{Context, Fault, with_causes};
 
 const PAGE: usize = 500;
 /// Longer than any admission webhook may take.
 const REQUEST_LIMIT: Duration = Duration::from_secs(45);
+/// How long a webhook or policy can be in force without Landfall's exemption. Policies are loaded once a second.
+const EXEMPTION_LIMIT: Duration = Duration::from_secs(10);
+const EXEMPTION_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ApiError {
@@ -33,11 +37,18 @@ impl ApiError {
         matches!(self, Self::Status { code: 409, .. })
     }
 
+    /// Whether the path belongs to an APIService that nothing answers.
+    pub fn is_unavailable(&self) -> bool {
+        matches!(self, Self::Status { code: 503, .. })
+    }
+
     /// The server's words, if it turned the object down rather than broke.
     pub fn refusal(&self) -> Option<&str> {
         match self {
             Self::Status { code: 400 | 403..=405 | 409 | 413 | 422, message, .. } => Some(message),
-            // These two admission plugins refuse with the code of a fault.
+            // A webhook or a policy may refuse with any code.
+            Self::Status { message, .. } if is_a_refusal(message) => Some(message),
+            // A conversion webhook and a quota refuse with the code of a fault.
             Self::Status { code: 500, message, .. }
                 if ["webhook", "insufficient quota"].iter().any(|sign| message.contains(sign)) =>
             {
@@ -79,11 +90,12 @@ impl Reply {
 #[derive(Clone)]
 pub struct Api {
     client: kube::Client,
+    is_exempt: bool,
 }
 
 impl From<kube::Client> for Api {
     fn from(client: kube::Client) -> Self {
-        Self { client }
+        Self { client, is_exempt: false }
     }
 }
 
@@ -97,7 +109,12 @@ impl Api {
             .context("reading the cluster's kubeconfig")?;
         config.proxy_url = None;
         config.default_retry = false;
-        Ok(Self { client: config.try_into().context("making a client for the cluster")? })
+        Ok(kube::Client::try_from(config).context("making a client for the cluster")?.into())
+    }
+
+    /// The same client as the user whom the scenario's webhooks and policies don't see, on a cluster that Landfall made.
+    pub fn exempt(&self) -> Self {
+        Self { client: self.client.clone(), is_exempt: true }
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> ApiResult<T> {
@@ -168,7 +185,7 @@ impl Api {
     /// Sends somebody else's request, and returns whatever comes back.
     pub async fn forward(&self, request: Request<kube::client::Body>) -> ApiResult<http::Response<kube::client::Body>> {
         let path = request.uri().to_string();
-        self.client.send(request).await.map_err(|error| broken(&path, &error))
+        self.client.send(self.as_user(request)).await.map_err(|error| broken(&path, &error))
     }
 
     /// The lines of a watch, one event each.
@@ -178,7 +195,30 @@ impl Api {
         Ok(lines(stream))
     }
 
+    fn as_user<B>(&self, mut request: Request<B>) -> Request<B> {
+        if self.is_exempt {
+            let headers = request.headers_mut();
+            headers.insert("impersonate-user", header::HeaderValue::from_static(EXEMPT_USER));
+            headers.insert("impersonate-group", header::HeaderValue::from_static("system:masters"));
+        }
+        request
+    }
+
+    /// A new webhook or policy gets its exemption just after it is stored. An exempt write that it refuses in
+    /// between waits for that.
     async fn send(&self, method: Method, path: &str, format: &str, body: Option<&Value>) -> ApiResult<Reply> {
+        let started = tokio::time::Instant::now();
+        loop {
+            let outcome = self.send_once(method.clone(), path, format, body).await;
+            let is_refused = outcome.as_ref().is_err_and(|error| error.refusal().is_some_and(is_a_refusal));
+            if !self.is_exempt || !is_refused || started.elapsed() > EXEMPTION_LIMIT {
+                return outcome;
+            }
+            tokio::time::sleep(EXEMPTION_POLL_INTERVAL).await;
+        }
+    }
+
+    async fn send_once(&self, method: Method, path: &str, format: &str, body: Option<&Value>) -> ApiResult<Reply> {
         let request = format!("{method} {path}");
         let exchange = async {
             let outgoing = Request::builder()
@@ -188,7 +228,7 @@ impl Api {
                 .header(header::CONTENT_TYPE, format!("application/{format}"))
                 .body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default().into())
                 .map_err(kube::Error::HttpError)?;
-            let (head, body) = self.client.send(outgoing).await?.into_parts();
+            let (head, body) = self.client.send(self.as_user(outgoing)).await?.into_parts();
             Ok::<_, kube::Error>((head, Vec::from(body.collect().await?.to_bytes())))
         };
         let (head, body) = tokio::time::timeout(REQUEST_LIMIT, exchange)
@@ -244,6 +284,10 @@ pub fn escaped(name: &str) -> String {
 
 /// Chooses the TLS implementation, unless the program that embeds Landfall has chosen one.
 pub fn install_tls() {
-    #[allow(deprecated, reason = "ring builds far quicker than the alternative, and kube and rcgen default to it")]
-    let _already_chosen = rustls::crypto::ring::default_provider().install_default();
+    let _already_chosen = tls_provider().install_default();
+}
+
+#[allow(deprecated, reason = "ring builds far quicker than the alternative, and kube and rcgen default to it")]
+pub fn tls_provider() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
 }

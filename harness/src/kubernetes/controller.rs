@@ -42,6 +42,11 @@ impl Controller {
         has_a_deadline || is_backing_off || may_give_up || self.spec.min_ready_seconds > 0
     }
 
+    /// Whether it is a Deployment whose controller last failed to create its ReplicaSet.
+    pub fn lacks_its_replica_set(&self) -> bool {
+        self.status.conditions.iter().any(|condition| condition.reason == "ReplicaSetCreateError")
+    }
+
     pub fn has_finished(&self) -> bool {
         ["Complete", "Failed"].iter().any(|end| holds(&self.status.conditions, end))
     }

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::admission::strip_amendments;
 use super::api::{Api, ApiResult, collection_path, group_path, if_found};
 use super::lookup::Lookup;
 use super::manifest::id_of;
@@ -36,7 +37,9 @@ impl Resource {
                 ("apiVersion".into(), self.api_version.as_str().into()),
                 ("kind".into(), self.kind.as_str().into()),
             ]);
-            objects.push(object.into());
+            let mut object = object.into();
+            strip_amendments(&mut object);
+            objects.push(object);
             Ok(())
         };
         let version = api.list(&format!("{}?{}", self.collection(&lookup.namespace), lookup.query()), take).await?;

@@ -1,5 +1,6 @@
 //! Kubernetes' own vocabulary and rules, and a client for its API. Nothing here knows of scenarios.
 
+pub mod admission;
 pub mod api;
 pub mod controller;
 pub mod discovery;
@@ -12,6 +13,7 @@ pub mod pod;
 pub mod quantity;
 pub mod room;
 pub mod selector;
+pub mod service;
 pub mod taint;
 
 /// Where device plugins meet the kubelet.

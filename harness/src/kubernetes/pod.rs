@@ -93,6 +93,13 @@ impl Pod {
         self.condition("DisruptionTarget").filter(|condition| condition.status == "True")
     }
 
+    /// Why admission refused the scheduler's last try to bind it, if it did.
+    pub fn binding_refusal(&self) -> Option<&str> {
+        let condition = self.condition("PodScheduled").filter(|condition| condition.reason == "SchedulerError")?;
+        let (_plugin, cause) = condition.message.split_once("\": ").unwrap_or(("", &condition.message));
+        (self.node().is_none() && super::admission::is_a_refusal(cause)).then_some(cause)
+    }
+
     pub fn condition(&self, name: &str) -> Option<&Condition> {
         self.status.conditions.iter().find(|condition| condition.name == name)
     }
@@ -254,6 +261,7 @@ pub struct Demands {
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Port {
+    pub name: String,
     pub host_port: u16,
     #[serde(rename = "hostIP")]
     pub host_ip: String,

@@ -10,14 +10,28 @@ use crate::text::joined;
 /// The provider's own pods run here, so no default level or quota holds them back.
 const SYSTEM: &str = "kube-system";
 
-/// Flags without their dashes. `admission_file` is where the API server finds [`admission`].
-pub fn flags(plan: &ApiServerPlan, admission_file: &str) -> Vec<(&'static str, String)> {
+/// The folder of a workspace that the API server reads, and what is in it.
+pub const FOLDER: &str = "api-server";
+pub const ADMISSION: &str = "admission.json";
+pub const AUDIT_KUBECONFIG: &str = "audit.kubeconfig";
+pub const AUDIT_POLICY: &str = "audit-policy.json";
+pub const EGRESS: &str = "egress.json";
+pub const SOCKET: &str = "egress.sock";
+/// A folder of the certificate authorities that it trusts for a webhook with no `caBundle`.
+pub const TRUSTED: &str = "trusted";
+
+/// Flags without their dashes. `folder` is where the API server finds [`FOLDER`].
+pub fn flags(plan: &ApiServerPlan, folder: &str) -> Vec<(&'static str, String)> {
     let pairs = |map: &std::collections::BTreeMap<String, String>| {
         joined(map.iter().map(|(key, value)| format!("{key}={value}")), ",")
     };
     let plugins = if plan.extended_resource_toleration { "ExtendedResourceToleration" } else { "" };
     let flags = [
-        ("admission-control-config-file", admission_file.into()),
+        ("admission-control-config-file", format!("{folder}/{ADMISSION}")),
+        ("egress-selector-config-file", format!("{folder}/{EGRESS}")),
+        ("audit-policy-file", format!("{folder}/{AUDIT_POLICY}")),
+        ("audit-webhook-config-file", format!("{folder}/{AUDIT_KUBECONFIG}")),
+        ("audit-webhook-mode", "blocking".into()),
         ("enable-admission-plugins", plugins.into()),
         ("feature-gates", pairs(&plan.feature_gates)),
         ("runtime-config", pairs(&plan.runtime_config)),

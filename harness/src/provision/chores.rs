@@ -86,7 +86,7 @@ pub async fn tend(mirror: Mirror, due: fn(&Observation) -> Vec<Chore>) {
         });
         let outcome = match fresh.await {
             Ok(chores) => {
-                let writes = futures::stream::iter(chores).map(|chore| chore.perform(&mirror.api));
+                let writes = futures::stream::iter(chores).map(|chore| chore.perform(&mirror.exempt_api));
                 writes.buffer_unordered(WRITES_AT_ONCE).try_collect::<()>().await
             }
             Err(fault) => Err(fault),

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use super::admission::{self, Admission, Egress, Plugin};
 use super::existing::Existing;
 use super::kind::Kind;
 use super::local::{self, Local};
@@ -26,6 +27,8 @@ pub struct Cluster {
     api_server: ApiServerPlan,
     access: Access,
     baseline: Option<Baseline>,
+    /// None for a cluster that is not Landfall's.
+    admission_server: Option<admission::Server>,
     is_used: bool,
     host: Host,
 }
@@ -36,6 +39,16 @@ enum Host {
     Existing(Existing),
 }
 
+impl Host {
+    fn unfinished(&self) -> fn(&Observation) -> Option<String> {
+        match self {
+            Self::Local(_) => local::unfinished,
+            Self::Kind(_) => super::kind::unfinished,
+            Self::Existing(_) => |_| None,
+        }
+    }
+}
+
 /// The ways into a control plane that has just started.
 pub struct Access {
     /// The cluster's private folder.
@@ -43,15 +56,16 @@ pub struct Access {
     pub kubeconfig: String,
     /// The parts of the kubeconfig that must not reach a report.
     pub secrets: Vec<String>,
-    /// None for a cluster that is not Landfall's.
+    /// These two are None for a cluster that is not Landfall's.
     pub store: Option<super::store::Store>,
+    pub egress: Option<Egress>,
 }
 
 impl Cluster {
     /// Starts one that can serve `case`.
     pub async fn start(order: &Order, tools: &Tools, case: &Case) -> Result<Self> {
         let api_server = case.cluster.api_server.clone();
-        let (host, access, mirror) = match order.backend {
+        let (host, mut access, mirror) = match order.backend {
             Backend::Local => {
                 let (local, access, mirror) = Local::start(tools, &api_server).await?;
                 (Host::Local(local), access, mirror)
@@ -67,12 +81,14 @@ impl Cluster {
                 (Host::Existing(existing), access, mirror)
             }
         };
+        let admission_server = access.egress.take().map(|egress| egress.serve(mirror.clone(), host.unfinished()));
         let baseline =
             futures::future::OptionFuture::from(access.store.clone().map(Baseline::take)).await.transpose()?;
         let version: serde_json::Value = mirror.api.get("/version").await?;
         let minor = version["gitVersion"].as_str().unwrap_or_default().trim_start_matches('v').split('.').take(2);
         let kubernetes = crate::text::joined(minor, ".");
-        Ok(Self { mirror, tools: tools.clone(), kubernetes, api_server, access, baseline, is_used: false, host })
+        let tools = tools.clone();
+        Ok(Self { mirror, tools, kubernetes, api_server, access, baseline, admission_server, is_used: false, host })
     }
 
     pub fn can_serve(&self, case: &Case, tools: &Tools) -> bool {
@@ -100,8 +116,38 @@ impl Cluster {
                 tokio::time::timeout(super::reset::LIMIT * 2, kind.park_all()).await.map_err(late)??;
             }
         }
-        let Some(baseline) = &mut self.baseline else { return Ok(()) };
-        baseline.restore(&self.mirror).await
+        let (Some(baseline), Some(server)) = (&mut self.baseline, &self.admission_server) else { return Ok(()) };
+        baseline.restore(&self.mirror, &server.admission).await
+    }
+
+    /// Returns once every webhook and admission policy so far is in force, as far as that can be known.
+    pub async fn until_admission_is_in_force(&self) -> Result<()> {
+        match self.admission() {
+            Some(admission) => admission.until_in_force().await,
+            None => Ok(()),
+        }
+    }
+
+    /// The same after an `apply` of policies, which is worth a canary even on an existing cluster.
+    pub async fn until_policies_are_in_force(&self) -> Result<()> {
+        match self.admission() {
+            Some(admission) => admission.until_in_force().await,
+            None => admission::until_loaded(&self.mirror.api, Plugin::ValidatingPolicy, "v1").await,
+        }
+    }
+
+    /// What the case has taken on trust of its webhooks and APIServices.
+    pub fn assumptions(&self) -> Vec<String> {
+        self.admission().map(Admission::assumptions).unwrap_or_default()
+    }
+
+    /// The requests that the case's webhooks have refused for want of a server.
+    pub fn webhook_refusals(&self) -> Vec<String> {
+        self.admission().map(Admission::refusals).unwrap_or_default()
+    }
+
+    fn admission(&self) -> Option<&Admission> {
+        self.admission_server.as_ref().map(|server| &*server.admission)
     }
 
     /// Removes what a case made on an existing cluster. Any other is reset only if it is used again.
@@ -143,6 +189,9 @@ impl Cluster {
             *inventory = Inventory { stand_ins, real_images, provided, ..Inventory::default() }
         });
         self.mirror.take_departures();
+        if let Some(admission) = self.admission() {
+            admission.begin_case();
+        }
         if let Some(existing) = self.existing() {
             existing.begin_case();
             return Ok(());
@@ -263,11 +312,7 @@ impl Cluster {
 
     /// What the nodes have still to do about an observation.
     pub fn unfinished(&self, observation: &Observation) -> Option<String> {
-        match &self.host {
-            Host::Local(_) => local::unfinished(observation),
-            Host::Kind(_) => super::kind::unfinished(observation),
-            Host::Existing(_) => None,
-        }
+        self.host.unfinished()(observation)
     }
 
     /// Checks a settled observation against the kubelets, and adds what they show.

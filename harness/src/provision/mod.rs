@@ -1,5 +1,6 @@
 //! Backends: each gives a case a clean cluster with the nodes that it asks for.
 
+mod admission;
 mod api_server;
 mod chores;
 mod cluster;

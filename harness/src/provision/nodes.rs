@@ -18,7 +18,7 @@ pub async fn create(mirror: &Mirror, nodes: &[NodePlan], own: impl Fn(&NodePlan)
         object["metadata"] = json!({"name": node.name, "labels": node.labels, "annotations": annotations});
         object["spec"]["unschedulable"] = node.is_cordoned.into();
         object["spec"]["taints"] = json!(node.taints);
-        let reply = mirror.api.create(&Kind::Node.collection(""), &object).await;
+        let reply = mirror.exempt_api.create(&Kind::Node.collection(""), &object).await;
         reply.map(drop).map_err(|error| Fault::new(format!("the node {} could not be added: {error}", node.name)))
     };
     futures::stream::iter(nodes).map(create).buffer_unordered(16).try_collect().await

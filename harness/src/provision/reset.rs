@@ -9,6 +9,7 @@ use std::time::Duration;
 use futures::{StreamExt, TryStreamExt};
 use serde_json::Value;
 
+use super::admission::{Admission, Plugin};
 use super::store::{Entry, Store};
 use crate::fault::{Fault, Result};
 use crate::kubernetes::api::if_found;
@@ -20,7 +21,6 @@ pub const LIMIT: Duration = Duration::from_secs(10);
 /// Past this many, a new control plane is quicker.
 const MAX_KEYS: usize = 3000;
 const EVENTS: &str = "events/";
-const DEFINITIONS: &str = "apiextensions.k8s.io/customresourcedefinitions/";
 const API_SERVICES: &str = "apiregistration.k8s.io/apiservices/";
 
 /// Deleted in this order before the rest, so that no controller replaces what is gone.
@@ -29,10 +29,6 @@ const OWNERS: [&[&str]; 3] =
 
 /// What is still there of the nodes that a backend removed before the baseline was taken.
 const OF_NODES: [&str; 2] = ["leases/kube-node-lease/", "csinodes/"];
-
-/// The API server acts on these from caches, and nothing shows when it has forgotten them.
-const LINGERING: [&str; 4] =
-    ["validatingwebhook", "mutatingwebhook", "validatingadmissionpolic", "mutatingadmissionpolic"];
 
 pub struct Baseline {
     store: Store,
@@ -47,9 +43,9 @@ impl Baseline {
     }
 
     /// Succeeds only when etcd, the scheduler and the mirror all show the baseline again.
-    pub async fn restore(&mut self, mirror: &Mirror) -> Result<()> {
+    pub async fn restore(&mut self, mirror: &Mirror, admission: &Admission) -> Result<()> {
         let mut left = vec![];
-        let restored = tokio::time::timeout(LIMIT, self.rounds(mirror, &mut left)).await;
+        let restored = tokio::time::timeout(LIMIT, self.rounds(mirror, admission, &mut left)).await;
         restored.unwrap_or_else(|_| {
             Err(Fault::new(if left.is_empty() {
                 "it does not answer".into()
@@ -60,13 +56,20 @@ impl Baseline {
     }
 
     /// `left` holds the keys that the last round found out of place.
-    async fn rounds(&mut self, mirror: &Mirror, left: &mut Vec<String>) -> Result<()> {
+    async fn rounds(&mut self, mirror: &Mirror, admission: &Admission, left: &mut Vec<String>) -> Result<()> {
+        admission.until_idle().await;
         // A script may have frozen it.
         controller_manager_has_seen_nodes(mirror).await?;
         let mut now = self.store.entries(false).await?;
         let added = self.added(&now);
-        refuse_what_lingers(&added)?;
+        if added.len() > MAX_KEYS {
+            return Err(Fault::new("the cluster is too large to reset"));
+        }
         refuse_terminating_namespaces(mirror).await?;
+        // Webhooks and policies go first, because they could stop the garbage collector.
+        let is_of_admission = |key: &&String| key.split('/').next().and_then(Plugin::of_resource).is_some();
+        self.delete(&added.iter().filter(is_of_admission).cloned().collect::<Vec<_>>()).await?;
+        admission.until_forgotten().await?;
         let custom: BTreeSet<String> =
             added.iter().filter_map(|key| key.strip_prefix(API_SERVICES)).map(String::from).collect();
         loop {
@@ -144,28 +147,20 @@ fn is_tracked(key: &str) -> bool {
         .any(|prefix| key.starts_with(prefix))
 }
 
-fn refuse_what_lingers(added: &[String]) -> Result<()> {
-    let group = |name: &str| name.split_once('.').map(|(_, group)| group.to_owned());
-    let defined: BTreeSet<String> = added.iter().filter_map(|key| group(key.strip_prefix(DEFINITIONS)?)).collect();
-    let is_aggregated =
-        |key: &str| key.strip_prefix(API_SERVICES).and_then(group).is_some_and(|group| !defined.contains(&group));
-    match added.iter().find(|key| is_aggregated(key) || LINGERING.iter().any(|prefix| key.starts_with(prefix))) {
-        Some(key) => Err(Fault::new(format!("the API server may remember {key}"))),
-        None if added.len() > MAX_KEYS => Err(Fault::new("the cluster is too large to reset")),
-        None => Ok(()),
-    }
-}
-
 /// The namespace controller could go on to empty the next case's namespace of the same name.
 async fn refuse_terminating_namespaces(mirror: &Mirror) -> Result<()> {
     let terminating: Value = mirror.api.get("/api/v1/namespaces?fieldSelector=status.phase%3DTerminating").await?;
     if terminating["items"][0].is_null() { Ok(()) } else { Err(Fault::new("a namespace is still being deleted")) }
 }
 
-/// Whether any of these custom APIs, each named `VERSION.GROUP`, is still served.
+/// Whether any of these custom or aggregated APIs, each named `VERSION.GROUP`, is still served.
 async fn serves_any(mirror: &Mirror, apis: &BTreeSet<String>) -> Result<bool> {
     for (version, group) in apis.iter().filter_map(|name| name.split_once('.')) {
-        if if_found(mirror.api.read(&format!("/apis/{group}/{version}")).await)?.is_some() {
+        let is_served = match mirror.api.read(&format!("/apis/{group}/{version}")).await {
+            Err(error) if error.is_unavailable() => true,
+            reply => if_found(reply)?.is_some(),
+        };
+        if is_served {
             tokio::time::sleep(Duration::from_millis(5)).await;
             return Ok(true);
         }

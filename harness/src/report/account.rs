@@ -31,6 +31,11 @@ pub fn overview(result: &CaseResult) -> String {
     printable(&parts.join("\n\n"))
 }
 
+/// One line for each assumption.
+pub fn assumptions(assumptions: &[String]) -> impl Iterator<Item = String> {
+    assumptions.iter().map(|assumption| printable(&format!("assumed: {assumption}")))
+}
+
 /// One line for each cause, naming all the nodes that it holds on.
 pub fn causes(findings: &[Finding]) -> Vec<(String, &Finding)> {
     let mut groups: Vec<(&Finding, Vec<&str>)> = vec![];

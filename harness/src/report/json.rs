@@ -31,6 +31,7 @@ fn entry(result: &CaseResult, evidence: Option<String>) -> Value {
         "log": result.log,
         "findings": findings.collect::<Value>(),
         "warnings": result.warnings,
+        "assumptions": result.assumptions,
         "placements": result.placements,
         "nodes": result.nodes,
         "simulated": result.simulated,

@@ -2,7 +2,7 @@
 
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
-use super::account;
+use super::{account, assumptions};
 use crate::fault::{Context, Result};
 use crate::run::{CaseResult, Outcome};
 use crate::text::{joined, printable};
@@ -36,11 +36,18 @@ fn case(result: &CaseResult) -> TestCase {
         case.add_property(("backend", result.backend));
         case.add_property(("simulated".to_owned(), joined(&result.simulated, ", ")));
     }
-    if result.reproduced {
-        case.set_system_out(format!("Reproduced, as expected:\n{}", account(result)));
-    }
+    add_output(&mut case, &result.assumptions, result.reproduced.then(|| format!("Reproduced, as expected:\n{}", account(result))));
     if !result.warnings.is_empty() {
         case.set_system_err(printable(&result.warnings.join("\n")));
     }
     case
+}
+
+/// Assumptions go into a property each for programs, and into the output, which is what CI systems show.
+pub fn add_output(case: &mut TestCase, assumed: &[String], more: Option<String>) {
+    case.add_properties(assumed.iter().map(|assumption| ("assumption".to_owned(), printable(assumption))));
+    let output = joined(assumptions(assumed).chain(more), "\n");
+    if !output.is_empty() {
+        case.set_system_out(output);
+    }
 }

@@ -11,5 +11,5 @@ pub mod lane;
 mod table;
 pub mod terminal;
 
-pub use account::{account, summary};
+pub use account::{account, assumptions, summary};
 pub use folder::{ReportFolder, write_whole};

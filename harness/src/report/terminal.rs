@@ -6,7 +6,7 @@ use std::time::Duration;
 use anstyle::{AnsiColor, Style};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::account::{account, causes, indented, overview, seconds, verdict};
+use super::account::{account, assumptions, causes, indented, overview, seconds, verdict};
 use super::github;
 use crate::provision::Backend;
 use crate::run::{CaseResult, Event, Outcome};
@@ -164,8 +164,8 @@ impl Terminal {
             Outcome::Skipped => Some(account(result)),
             _ => Some(format!("{}\n\n", account(result))),
         };
-        for text in warnings.iter().chain(&details) {
-            say(indented(&printable(text), "  "));
+        for text in assumptions(&result.assumptions).chain(warnings).chain(details) {
+            say(indented(&printable(&text), "  "));
         }
         github::annotate_result(result);
     }

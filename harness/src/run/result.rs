@@ -42,6 +42,8 @@ pub struct CaseResult {
     /// The log of whatever broke.
     pub log: Option<String>,
     pub warnings: Vec<String>,
+    /// What was taken on trust.
+    pub assumptions: Vec<String>,
     /// The nodes with a bound pod, by workload.
     pub placements: BTreeMap<String, Vec<String>>,
     pub nodes: BTreeMap<String, NodeState>,
@@ -111,6 +113,7 @@ impl CaseResult {
             message: Some(reason.into()),
             log: None,
             warnings: vec![],
+            assumptions: vec![],
             placements: BTreeMap::new(),
             nodes: BTreeMap::new(),
             picture: Picture::default(),
@@ -125,6 +128,7 @@ impl CaseResult {
             took,
             simulated: record.simulated.clone(),
             warnings: record.warnings.clone(),
+            assumptions: record.assumptions.clone(),
             placements: observation
                 .workloads
                 .iter()

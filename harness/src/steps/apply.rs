@@ -59,7 +59,10 @@ impl Stage<'_> {
             }
             match (tier, namespace) {
                 (Tier::Namespaces, Some(namespace)) => findings.extend(self.ensure_namespace(namespace).await?),
-                (Tier::Policies, _) => self.until_policies_are_in_force().await?,
+                (Tier::Policies, _) => {
+                    let loading = self.cluster.until_policies_are_in_force();
+                    self.within("the API server to load the admission policies", loading).await?;
+                }
                 _ => {}
             }
         }
@@ -199,40 +202,6 @@ impl Stage<'_> {
             (_, "CustomResourceDefinition") => self.poll(&awaited, async || is_served(api, &object.path()).await).await,
             _ => Ok(()),
         }
-    }
-
-    /// The API server loads policies in its own time, so a later one of Landfall's shows when it has.
-    async fn until_policies_are_in_force(&self) -> Result<()> {
-        const GROUP: &str = "/apis/admissionregistration.k8s.io/v1";
-        let (api, name) = (&self.cluster.mirror.api, format!("landfall-{}", crate::workspace::random_hex::<6>()));
-        let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["configmaps"], "resourceNames": [name]});
-        let canary = [
-            (
-                "validatingadmissionpolicies",
-                json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": "false"}]}),
-            ),
-            ("validatingadmissionpolicybindings", json!({"policyName": name, "validationActions": ["Warn"]})),
-        ];
-        for (plural, spec) in &canary {
-            if if_found(
-                api.create(&format!("{GROUP}/{plural}"), &json!({"metadata": {"name": name}, "spec": spec})).await,
-            )?
-            .is_none()
-            {
-                return Ok(());
-            }
-        }
-        let is_loaded = async || {
-            let reply = api
-                .create("/api/v1/namespaces/kube-public/configmaps?dryRun=All", &json!({"metadata": {"name": name}}))
-                .await;
-            Ok(reply.map_or(true, |reply| reply.warnings.iter().any(|warning| warning.contains(&name))))
-        };
-        self.poll("the API server to load the admission policies", is_loaded).await?;
-        for (plural, _) in &canary {
-            api.delete(&format!("{GROUP}/{plural}/{name}"), &json!({})).await?;
-        }
-        Ok(())
     }
 }
 

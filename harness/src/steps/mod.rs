@@ -37,6 +37,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(4);
 pub struct Record {
     pub failures: Vec<Failure>,
     pub warnings: Vec<String>,
+    /// What was taken on trust, as sentences that name the object.
+    pub assumptions: Vec<String>,
     /// The cluster at the last `expect`.
     pub observation: Observation,
     /// The values of the Secrets that were applied.
@@ -111,6 +113,7 @@ impl<'a> Stage<'a> {
             played = self.steps() => played,
             fault = controller::first_exit(&controllers) => Err(fault),
         };
+        self.record.assumptions.extend(self.cluster.assumptions());
         controller::any_exit(&controllers).await.map_or(played, Err)
     }
 
@@ -186,6 +189,7 @@ impl<'a> Stage<'a> {
         if std::mem::take(&mut self.may_have_new_kinds) {
             self.until_kinds_are_served().await?;
         }
+        self.cluster.until_admission_is_in_force().await?;
         self.settled().await
     }
 
@@ -193,7 +197,12 @@ impl<'a> Stage<'a> {
         if self.cluster.existing().is_some() {
             return self.settled_as_far_as_it_matters().await;
         }
-        Settler::new(&self.cluster.mirror, self.case.timeout, self).settle().await
+        let settled = Settler::new(&self.cluster.mirror, self.case.timeout, self).settle().await;
+        // A controller that a webhook has stopped leaves no sign of that on its objects.
+        settled.map_err(|fault| match self.cluster.webhook_refusals() {
+            refusals if refusals.is_empty() => fault,
+            refusals => Fault { message: format!("{fault}. Meanwhile {}", crate::text::some_of(refusals)), ..fault },
+        })
     }
 
     fn make_scratch(&mut self) -> Result<()> {

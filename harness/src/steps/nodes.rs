@@ -4,11 +4,11 @@ use futures::{StreamExt, TryStreamExt};
 use serde_json::{Value, json};
 
 use super::Stage;
-use crate::fault::{Fault, Result};
+use crate::fault::Result;
 use crate::judge::Finding;
 use crate::kubernetes::api::Api;
 use crate::kubernetes::objects::{Kind, Node};
-use crate::plan::{NodeEdit, TaintEdit};
+use crate::plan::{NodeEdit, Reason, TaintEdit};
 
 impl Stage<'_> {
     pub(super) async fn edit_nodes(&mut self, edit: &NodeEdit) -> Result<Vec<Finding>> {
@@ -20,21 +20,25 @@ impl Stage<'_> {
         self.record.warnings.extend(idle_removals(edit, &nodes));
         let api = &self.cluster.mirror.api;
         let edits = futures::stream::iter(nodes).map(|node| edit_node(api, node.clone(), edit)).buffer_unordered(16);
-        self.within("the nodes to be changed", edits.try_collect::<()>()).await?;
-        Ok(vec![])
+        let refusals: Vec<Option<Finding>> = self.within("the nodes to be changed", edits.try_collect()).await?;
+        let mut refusals: Vec<Finding> = refusals.into_iter().flatten().collect();
+        refusals.sort_by(|a, b| a.node.cmp(&b.node));
+        Ok(refusals)
     }
 }
 
-async fn edit_node(api: &Api, mut node: Node, edit: &NodeEdit) -> Result<(), Fault> {
+/// Returns the API server's refusal. The step is the scenario's own write, so its webhooks and policies apply.
+async fn edit_node(api: &Api, mut node: Node, edit: &NodeEdit) -> Result<Option<Finding>> {
     let path = Kind::Node.path(&node.metadata);
-    if edit.remove {
-        return Ok(api.delete(&path, &json!({})).await.map(drop)?);
-    }
-    // Taints are replaced as a whole, so the patch must be made from the newest node.
     loop {
-        match api.patch(&path, &patch(&node, edit)).await {
-            Err(error) if error.is_conflict() => node = api.get(&path).await?,
-            outcome => return Ok(outcome.map(drop)?),
+        let outcome =
+            if edit.remove { api.delete(&path, &json!({})).await } else { api.patch(&path, &patch(&node, edit)).await };
+        let Err(error) = outcome else { return Ok(None) };
+        match error.refusal() {
+            // Taints are replaced as a whole, so the patch must be made from the newest node.
+            _ if error.is_conflict() => node = api.get(&path).await?,
+            Some(refusal) => return Ok(Some(Finding::new(Reason::ApplyRejected, refusal).at("on", &node.metadata.name))),
+            None => return Err(error.into()),
         }
     }
 }

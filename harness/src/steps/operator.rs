@@ -54,7 +54,7 @@ impl Stage<'_> {
         for (name, node) in &observation.objects.nodes {
             let labels = observation.inventory.nodes.get(name).map(|plan| observation.labels_of_absent_nfd(plan));
             let Some(labels) = labels.filter(|labels| !labels.is_empty()) else { continue };
-            mirror.api.patch(&Kind::Node.path(&node.metadata), &json!({"metadata": {"labels": labels}})).await?;
+            mirror.exempt_api.patch(&Kind::Node.path(&node.metadata), &json!({"metadata": {"labels": labels}})).await?;
             self.record.simulated.extend((!self.record.simulated.contains(&remark)).then(|| remark.clone()));
         }
         Ok(())

@@ -33,7 +33,7 @@ pub async fn controller_manager_has_seen_nodes(mirror: &Mirror) -> Result<Seen> 
         let Nodes { items } = mirror.api.get("/api/v1/nodes?limit=1").await?;
         let Some(node) = items.first() else { return Ok(Seen::default()) };
         let patch = json!({"metadata": {"annotations": {"node.alpha.kubernetes.io/ttl": DISTURBED}}});
-        let Some(reply) = if_found(mirror.api.patch(&Kind::Node.path(&node.metadata), &patch).await)? else { continue };
+        let Some(reply) = if_found(mirror.exempt_api.patch(&Kind::Node.path(&node.metadata), &patch).await)? else { continue };
         let disturbed = reply.json::<Node>()?.metadata;
         let restored = mirror.until(|objects| {
             let now = &objects.nodes.get(&disturbed.name)?.metadata;
@@ -46,7 +46,7 @@ pub async fn controller_manager_has_seen_nodes(mirror: &Mirror) -> Result<Seen> 
 }
 
 /// Has the scheduler refuse a pod, which it does after those queued before it, and returns how
-/// many nodes it knew of. `None` if a policy of the user's forbids the pod.
+/// many nodes it knew of. `None` if the pod is refused, as by a quota.
 pub async fn scheduler_node_count(mirror: &Mirror) -> Result<Option<usize>> {
     let Ok(probe) =
         Probe::create(mirror, super::NO_IMAGE, json!({"nodeSelector": {"landfall/probe": "nowhere"}}), json!({}))

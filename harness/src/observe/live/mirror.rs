@@ -54,12 +54,14 @@ impl State {
 #[derive(Clone)]
 pub struct Mirror {
     pub api: Api,
+    /// For what Landfall writes as a kubelet or a probe, which the scenario's webhooks and policies must not stop.
+    pub exempt_api: Api,
     state: watch::Sender<State>,
     _watches: Arc<JoinSet<()>>,
 }
 
 impl Mirror {
-    pub fn start(api: Api) -> Self {
+    pub fn start(api: Api, exempt_api: Api) -> Self {
         let state = watch::Sender::new(State::default());
         let mut watches = JoinSet::new();
         for kind in Kind::all_with_slices() {
@@ -70,7 +72,7 @@ impl Mirror {
                 }
             });
         }
-        Self { api, state, _watches: Arc::new(watches) }
+        Self { api, exempt_api, state, _watches: Arc::new(watches) }
     }
 
     pub fn inventory(&self) -> Arc<Inventory> {

@@ -1,5 +1,6 @@
 //! Watches a running cluster, and decides when it may be judged.
 
+mod dry_run;
 mod fence;
 mod mirror;
 mod probe;

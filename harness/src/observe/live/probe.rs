@@ -1,4 +1,4 @@
-//! Pods that ask the cluster a question: would this be admitted, and can that be allocated?
+//! Pods that ask the cluster a question: how far has the scheduler read, and can this be allocated?
 
 use std::time::Duration;
 
@@ -7,16 +7,14 @@ use serde_json::{Value, json};
 
 use super::Mirror;
 use crate::fault::{Fault, Result};
-use crate::kubernetes::api::{Api, collection_path, if_found};
-use crate::kubernetes::controller::Controller;
+use crate::kubernetes::admission::{PROBE_NAMESPACE, PROBE_PREFIX};
+use crate::kubernetes::api::{collection_path, if_found};
 use crate::kubernetes::objects::{Kind, Meta, Object};
 use crate::kubernetes::pod::Pod;
 use crate::observe::progress::{Assessor, State};
 use crate::observe::{Allocation, PROBE_LABEL};
 use crate::plan::Request;
 
-/// It exists on every cluster, and nobody puts workloads or quotas there.
-const NAMESPACE: &str = "kube-public";
 const PROBES_AT_ONCE: usize = 64;
 
 /// For a probe that a stand-in runs, or that never runs.
@@ -41,15 +39,15 @@ impl Probe {
         spec["automountServiceAccountToken"] = false.into();
         spec["containers"] =
             json!([{"name": "probe", "image": image, "resources": resources, "securityContext": security}]);
-        let pod = json!({"metadata": {"generateName": "landfall-probe-", "labels": {PROBE_LABEL: ""}}, "spec": spec});
-        match mirror.api.create(&Kind::Pod.collection(NAMESPACE), &pod).await {
+        let pod = json!({"metadata": {"generateName": PROBE_PREFIX, "labels": {PROBE_LABEL: ""}}, "spec": spec});
+        match mirror.exempt_api.create(&Kind::Pod.collection(PROBE_NAMESPACE), &pod).await {
             Ok(reply) => Ok(Ok(Self { meta: reply.json::<Pod>()?.metadata })),
             Err(error) => error.refusal().map(|refusal| Err(refusal.into())).ok_or(error.into()),
         }
     }
 
     pub async fn delete(self, mirror: &Mirror) -> Result<()> {
-        if_found(mirror.api.delete(&Kind::Pod.path(&self.meta), &json!({"gracePeriodSeconds": 0})).await)?;
+        if_found(mirror.exempt_api.delete(&Kind::Pod.path(&self.meta), &json!({"gracePeriodSeconds": 0})).await)?;
         Ok(())
     }
 }
@@ -68,10 +66,10 @@ async fn allocation(mirror: &Mirror, image: &str, request: &Request, node: &str)
         Request::Resource(name) => return probed(mirror, image, json!({"limits": {name: "1"}}), json!([]), node).await,
         Request::DeviceClass(class) => class,
     };
-    let path = collection_path(Kind::ResourceSlice.api_version(), "resourceclaims", NAMESPACE);
+    let path = collection_path(Kind::ResourceSlice.api_version(), "resourceclaims", PROBE_NAMESPACE);
     let requests = json!([{"name": "device", "exactly": {"deviceClassName": class}}]);
-    let claim = json!({"metadata": {"generateName": "landfall-probe-"}, "spec": {"devices": {"requests": requests}}});
-    let name = match mirror.api.create(&path, &claim).await {
+    let claim = json!({"metadata": {"generateName": PROBE_PREFIX}, "spec": {"devices": {"requests": requests}}});
+    let name = match mirror.exempt_api.create(&path, &claim).await {
         Ok(reply) => reply.json::<Object>()?.metadata.name,
         Err(error) if error.is_not_found() => return Err(Fault::new("`deviceClass` needs DRA, as in Kubernetes 1.34")),
         Err(error) => return error.refusal().map(|refusal| Allocation::Failed(refusal.into())).ok_or(error.into()),
@@ -80,10 +78,10 @@ async fn allocation(mirror: &Mirror, image: &str, request: &Request, node: &str)
     let (outcome, path) =
         (probed(mirror, image, json!({"claims": [{"name": "device"}]}), claims, node).await?, format!("{path}/{name}"));
     // The device is free again only once the claim is gone.
-    let mut left = if_found(mirror.api.delete(&path, &json!({})).await)?;
+    let mut left = if_found(mirror.exempt_api.delete(&path, &json!({})).await)?;
     while left.is_some() {
         tokio::time::sleep(Duration::from_millis(10)).await;
-        left = if_found(mirror.api.read(&path).await)?;
+        left = if_found(mirror.exempt_api.read(&path).await)?;
     }
     Ok(outcome)
 }
@@ -109,49 +107,16 @@ async fn probed(mirror: &Mirror, image: &str, resources: Value, claims: Value, n
         } else if pod.node().is_some() {
             return pod.is_running().then_some(Allocation::Ran);
         }
+        if let Some(refusal) = pod.binding_refusal() {
+            return Some(Allocation::Failed(format!("the API server refused to bind the probe: {refusal}")));
+        }
         let refusal = pod.condition("PodScheduled").filter(|condition| condition.reason == "Unschedulable")?;
         let is_final = !matches!(Assessor::new(objects, Duration::ZERO).pod(pod), State::Waiting(_));
         is_final.then(|| Allocation::Unschedulable(refusal.message.clone()))
     });
     let outcome = outcome.await?;
     // Its kubelet has to let go of the device before another pod asks for it.
-    if_found(mirror.api.delete(&Kind::Pod.path(&probe.meta), &json!({"gracePeriodSeconds": 1})).await)?;
+    if_found(mirror.exempt_api.delete(&Kind::Pod.path(&probe.meta), &json!({"gracePeriodSeconds": 1})).await)?;
     mirror.until(|objects| (!objects.pods.contains_key(&probe.meta.uid)).then_some(())).await?;
     Ok(outcome)
-}
-
-/// Why the API server would refuse the next pod of `controller` right now, if it would.
-///
-/// The controller's `FailedCreate` events can't tell this: they stay after their cause is gone.
-pub async fn refusal(api: &Api, controller: &Controller) -> Result<Option<String>> {
-    let meta = &controller.metadata;
-    let Some(object) = if_found(api.get::<Value>(&controller.kind.path(meta)).await)? else { return Ok(None) };
-    let mut pod = object["spec"]["template"].clone();
-    let owner = json!({
-        "apiVersion": controller.kind.api_version(), "kind": controller.kind.name(),
-        "name": meta.name, "uid": meta.uid, "controller": true,
-    });
-    let (labels, annotations) = (pod["metadata"]["labels"].take(), pod["metadata"]["annotations"].take());
-    pod["metadata"] = json!({"generateName": format!("{}-", meta.name), "labels": labels, "annotations": annotations, "ownerReferences": [owner]});
-    let claims =
-        object["spec"]["volumeClaimTemplates"].as_array().into_iter().flatten().map(|claim| &claim["metadata"]["name"]);
-    let claims = claims.map(|name| json!({"name": name, "persistentVolumeClaim": {"claimName": name}}));
-    let mut volumes: Vec<Value> = claims.collect();
-    for volume in pod["spec"]["volumes"].as_array().into_iter().flatten() {
-        if volumes.iter().all(|claim| claim["name"] != volume["name"]) {
-            volumes.push(volume.clone());
-        }
-    }
-    pod["spec"]["volumes"] = volumes.into();
-
-    let Err(error) = api.create(&format!("{}?dryRun=All", Kind::Pod.collection(&meta.namespace)), &pod).await else {
-        return Ok(None);
-    };
-    let Some(message) = error.refusal() else { return Err(error.into()) };
-    // The controller manager cures these by itself.
-    let is_passing = ["serviceaccount \"default\" not found", "status unknown for quota"]
-        .iter()
-        .any(|cause| message.contains(cause));
-    let cause = message.split_once(" is forbidden: ").map_or(message, |(_, cause)| cause);
-    Ok((!is_passing && !error.is_conflict()).then(|| cause.into()))
 }

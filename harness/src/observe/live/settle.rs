@@ -1,19 +1,19 @@
 //! Waits until a cluster has caught up with the last change, and returns it as it then stands.
 
-use std::cell::RefCell;
 use std::collections::{BTreeMap, HashSet};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use futures::future::try_join_all;
 use serde_json::{Value, json};
 
 use super::fence::{Seen, controller_manager_has_seen_nodes, scheduler_node_count};
-use super::{Mirror, probe};
+use super::{Mirror, dry_run};
 use crate::fault::{Fault, Result};
 use crate::kubernetes::api::if_found;
 use crate::kubernetes::controller::Controller;
-use crate::kubernetes::objects::{Kind, Node, Objects};
+use crate::kubernetes::objects::{Kind, Meta, Node, Objects};
+use crate::kubernetes::pod::Pod;
 use crate::observe::progress::{Assessor, Progress};
 use crate::observe::{Observation, Workload};
 
@@ -37,7 +37,7 @@ pub struct Settler<'a, K> {
     mirror: &'a Mirror,
     timeout: Duration,
     actors: &'a K,
-    waiting_for: RefCell<String>,
+    waiting_for: Mutex<String>,
 }
 
 /// What looked final in one round. It is believed when the next round finds the same.
@@ -49,7 +49,7 @@ struct Obstacles {
 
 impl<'a, K: Actors> Settler<'a, K> {
     pub fn new(mirror: &'a Mirror, timeout: Duration, actors: &'a K) -> Self {
-        Self { mirror, timeout, actors, waiting_for: RefCell::default() }
+        Self { mirror, timeout, actors, waiting_for: Mutex::default() }
     }
 
     /// A cluster that does not settle in time has no verdict.
@@ -73,19 +73,21 @@ impl<'a, K: Actors> Settler<'a, K> {
                 Assessor::new(&observation.objects, self.timeout).giving_up_on(&|_| true).progress_of(|meta| {
                     uids.contains(&meta.uid) || meta.controller().is_some_and(|owner| uids.contains(&owner.uid))
                 });
-            progress.waiting.map(|what| self.wait_for(what)).is_none().then_some((observation, progress.lacking))
+            progress.waiting.clone().map(|what| self.wait_for(what)).is_none().then_some((observation, progress))
         };
         let rounds = async {
             let mut refused_before = false;
             loop {
                 self.mirror.until_observed(&assess).await?;
-                if let Some((mut observation, lacking)) = assess(self.mirror.read_afresh().await?) {
+                if let Some((mut observation, progress)) = assess(self.mirror.read_afresh().await?) {
+                    let Progress { lacking, unbound, .. } = progress;
                     let refusals =
-                        try_join_all(lacking.iter().map(|own| probe::refusal(&self.mirror.api, own))).await?;
-                    match (
-                        lacking.iter().zip(&refusals).find(|(_, refusal)| refusal.is_none()),
-                        self.actors.confirm(&mut observation).await?,
-                    ) {
+                        try_join_all(lacking.iter().map(|own| dry_run::refusal(&self.mirror.api, own))).await?;
+                    let awaited = match self.binding_now_allowed(&unbound, &observation.objects).await? {
+                        None => self.actors.confirm(&mut observation).await?,
+                        awaited => awaited,
+                    };
+                    match (lacking.iter().zip(&refusals).find(|(_, refusal)| refusal.is_none()), awaited) {
                         (Some((lacking, _)), _) => self.wait_for(self.missing_pod(lacking).await),
                         (None, Some(what)) => self.wait_for(what),
                         (None, None) if lacking.is_empty() || std::mem::replace(&mut refused_before, true) => {
@@ -103,7 +105,7 @@ impl<'a, K: Actors> Settler<'a, K> {
 
     async fn in_time(&self, rounds: impl Future<Output = Result<Observation>>) -> Result<Observation> {
         let Ok(observation) = tokio::time::timeout(self.timeout, rounds).await else {
-            let (limit, what) = (humantime::format_duration(self.timeout), self.waiting_for.take());
+            let (limit, what) = (humantime::format_duration(self.timeout), self.awaited().clone());
             return Err(Fault::new(format!("the cluster did not settle within {limit}: still waiting for {what}")));
         };
         observation
@@ -126,7 +128,7 @@ impl<'a, K: Actors> Settler<'a, K> {
                 continue;
             }
             let refusals =
-                try_join_all(progress.lacking.iter().map(|lacking| probe::refusal(&self.mirror.api, lacking))).await?;
+                try_join_all(progress.lacking.iter().map(|lacking| dry_run::refusal(&self.mirror.api, lacking))).await?;
             if let Some((lacking, _)) = progress.lacking.iter().zip(&refusals).find(|(_, refusal)| refusal.is_none()) {
                 self.wait_for(self.missing_pod(lacking).await);
                 earlier = Obstacles::default();
@@ -135,7 +137,15 @@ impl<'a, K: Actors> Settler<'a, K> {
                 }
                 continue;
             }
-            let refused = progress.lacking.iter().map(|lacking| lacking.metadata.uid.clone()).collect();
+            if let Some(what) = self.binding_now_allowed(&progress.unbound, &observation.objects).await? {
+                self.wait_for(what);
+                earlier = Obstacles::default();
+                tokio::time::sleep(ROUND_PAUSE).await;
+                continue;
+            }
+            let lacking = progress.lacking.iter().map(|lacking| &lacking.metadata);
+            let unbound = progress.unbound.iter().map(|pod| &pod.metadata);
+            let refused = lacking.chain(unbound).map(|meta| meta.uid.clone()).collect();
             let obstacles = Obstacles { refused, unschedulable: progress.doubtful };
             if obstacles == Obstacles::default() || obstacles == earlier {
                 record(&mut observation, progress.lacking.iter().map(|lacking| &**lacking).zip(refusals));
@@ -192,9 +202,21 @@ impl<'a, K: Actors> Settler<'a, K> {
     /// Takes back a DaemonSet's `observedGeneration`, which only a new pass of its controller restores.
     async fn have_reconciled(&self, set: &Controller, seen: &Seen) -> Result<()> {
         let path = format!("{}/status", set.kind.path(&set.metadata));
-        if_found(self.mirror.api.patch(&path, &json!({"status": {"observedGeneration": 0}})).await)?;
+        if_found(self.mirror.exempt_api.patch(&path, &json!({"status": {"observedGeneration": 0}})).await)?;
         let is_newer = |now: &Arc<Controller>| now.metadata.revision() > seen.revision;
         self.mirror.until(|objects| objects.controllers.get(&set.metadata.uid).is_none_or(is_newer).then_some(())).await
+    }
+
+    /// Describes a pod whose binding was refused and no longer is, which the scheduler will try again.
+    async fn binding_now_allowed(&self, pods: &[Arc<Pod>], objects: &Objects) -> Result<Option<String>> {
+        for pod in pods {
+            if !dry_run::is_binding_refused(&self.mirror.api, pod, objects).await? {
+                let Meta { namespace, name, .. } = &pod.metadata;
+                let refusal = pod.binding_refusal().unwrap_or_default();
+                return Ok(Some(format!("the scheduler to bind {namespace}/pod/{name}; it last said: {refusal}")));
+            }
+        }
+        Ok(None)
     }
 
     /// Describes a missing pod that Landfall's own attempt does not explain, with the controller's last complaint.
@@ -217,8 +239,8 @@ impl<'a, K: Actors> Settler<'a, K> {
 
     /// Blames a round trip only if it is slow, so that a timeout that happens to fall in one names the real cause.
     async fn with_patience<T>(&self, what: &str, round_trip: impl Future<Output = T>) -> T {
-        if self.waiting_for.borrow().is_empty() {
-            self.waiting_for.replace(what.into());
+        if self.awaited().is_empty() {
+            *self.awaited() = what.into();
         }
         let mut round_trip = std::pin::pin!(round_trip);
         if let Ok(answer) = tokio::time::timeout(STANDSTILL, &mut round_trip).await {
@@ -230,7 +252,11 @@ impl<'a, K: Actors> Settler<'a, K> {
 
     fn wait_for(&self, what: String) {
         self.actors.hear(&what);
-        self.waiting_for.replace(what);
+        *self.awaited() = what;
+    }
+
+    fn awaited(&self) -> MutexGuard<'_, String> {
+        self.waiting_for.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

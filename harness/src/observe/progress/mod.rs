@@ -19,6 +19,8 @@ pub enum State {
     Waiting(&'static str),
     /// It lacks a pod, which is final only if the API server refuses to make one.
     Lacking,
+    /// Admission refused its binding, which is final only if it still does.
+    Unbound,
     /// The scheduler refused it over something that the model can't confirm still holds.
     Doubtful,
 }
@@ -29,6 +31,7 @@ pub struct Progress {
     /// The first thing that is being waited for.
     pub waiting: Option<String>,
     pub lacking: Vec<Arc<Controller>>,
+    pub unbound: Vec<Arc<Pod>>,
     /// The UIDs of the doubtful pods.
     pub doubtful: Vec<String>,
 }
@@ -88,6 +91,7 @@ impl<'a> Assessor<'a> {
         {
             match self.pod(pod) {
                 State::Waiting(what) => return waiting(what, Kind::Pod, &pod.metadata),
+                State::Unbound => progress.unbound.push(pod.clone()),
                 State::Doubtful => progress.doubtful.push(pod.metadata.uid.clone()),
                 _ => {}
             }
@@ -110,6 +114,8 @@ impl<'a> Assessor<'a> {
         };
         let active: Vec<&Arc<Pod>> = self.pods.of(&meta.uid).iter().copied().filter(|pod| pod.is_active()).collect();
         match controller.kind {
+            // The controller leaves `observedGeneration` behind when it can't create the ReplicaSet.
+            _ if controller.lacks_its_replica_set() => State::Lacking,
             _ if !is_seen => State::Waiting("the controller manager to look at"),
             Kind::DaemonSet => self.daemon_set(controller, &active),
             Kind::Deployment => self.deployment(controller),
@@ -205,6 +211,9 @@ impl<'a> Assessor<'a> {
     fn unbound(&self, pod: &Pod) -> State {
         if !pod.spec.scheduling_gates.is_empty() || pod.spec.foreign_scheduler().is_some() {
             return State::Settled;
+        }
+        if pod.binding_refusal().is_some() {
+            return State::Unbound;
         }
         if pod.condition("PodScheduled").is_none_or(|condition| condition.reason != "Unschedulable") {
             return State::Waiting("the scheduler to look at");

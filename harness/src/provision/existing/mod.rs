@@ -54,8 +54,11 @@ impl Existing {
             kubeconfig: guard.kubeconfig(),
             secrets: vec![guard.password.clone()],
             store: None,
+            egress: None,
         };
-        let mirror = Mirror::start(Api::direct(&access.kubeconfig).await?);
+        let guarded_api = Api::direct(&access.kubeconfig).await?;
+        // Nothing is exempt from an existing cluster's admission.
+        let mirror = Mirror::start(guarded_api.clone(), guarded_api);
         Ok((
             Self { api, ledger, foreign: address.foreign.clone(), _guard: guard, _workspace: workspace },
             access,

@@ -8,19 +8,24 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::docker::{self, Docker};
+use crate::agent::{CLUSTER_SOCKET, CLUSTER_SOCKET_FOLDER, Launcher, Routes};
 use crate::fault::{Context, Fault, Result};
 use crate::kubernetes::api::Api;
 use crate::kubernetes::objects::Kind;
 use crate::observe::live::Mirror;
 use crate::plan::ApiServerPlan;
-use crate::provision::api_server;
+use crate::provision::admission::Egress;
+use crate::provision::api_server::{self, ADMISSION, FOLDER, SOCKET, TRUSTED};
 use crate::provision::cluster::Access;
 use crate::provision::store::Store;
 use crate::tools::Tools;
 use crate::workspace::{Workspace, tail};
 
 const CREATE_LIMIT: Duration = Duration::from_secs(600);
-const ADMISSION_FOLDER: &str = "/etc/landfall";
+/// Where the control plane's container and the API server's pod have [`FOLDER`].
+const MOUNTED_FOLDER: &str = "/etc/landfall";
+/// One of the folders in which Go looks for certificate authorities. A node image, which is Debian, does not use it.
+const GO_TRUST_FOLDER: &str = "/etc/pki/tls/certs";
 
 /// The containers of one cluster. kind derives their names from the cluster's.
 pub struct Names(pub String);
@@ -51,6 +56,21 @@ impl Creation<'_> {
         Ok(())
     }
 
+    pub fn prepare_egress(&self) -> Result<Egress> {
+        Egress::prepare(self.workspace, &format!("{MOUNTED_FOLDER}/{SOCKET}"), CLUSTER_SOCKET)
+    }
+
+    /// Starts the agent that takes the API server's calls to the cluster, and returns when it listens.
+    pub async fn start_relay(&self, launcher: &Launcher, node_addresses: &[String]) -> Result<()> {
+        let container = self.names.control_plane();
+        self.docker.copy_agent(self.workspace.path(), &container).await?;
+        let routes =
+            Routes { node_addresses: node_addresses.into(), landfall_socket: format!("{MOUNTED_FOLDER}/{SOCKET}") };
+        let command = launcher.command(&["egress", &json!(routes).to_string()]);
+        let arguments: Vec<&str> = [CLUSTER_SOCKET].into_iter().chain(command.iter().map(String::as_str)).collect();
+        self.docker.shell(&container, include_str!("scripts/relay.sh"), &arguments, "").await.map(drop)
+    }
+
     pub async fn run_kind(&mut self, tools: &Tools, plan: &ApiServerPlan, image: &str, workers: usize) -> Result<()> {
         let folder = self.workspace.path().to_owned();
         // A network of its own keeps the cluster away from the user's other kind clusters.
@@ -59,7 +79,7 @@ impl Creation<'_> {
             tokio::try_join!(self.docker.shim_environment(image, &folder), self.docker.run(&network))?;
         let shim = self.workspace.write("bin/docker", include_str!("scripts/docker.sh"))?;
         std::fs::set_permissions(&shim, PermissionsExt::from_mode(0o700)).context("making the docker shim")?;
-        self.workspace.write("admission/admission.json", api_server::admission(plan))?;
+        self.workspace.write(&format!("{FOLDER}/{ADMISSION}"), api_server::admission(plan))?;
         self.workspace.write("kind.json", config(plan, &folder, workers).to_string())?;
 
         let inherited = tools.search_path()?;
@@ -96,7 +116,7 @@ impl Creation<'_> {
     }
 
     /// Stops the control plane's kubelet, whose containers run on, and returns the ways in.
-    pub async fn detach_control_plane(&self) -> Result<(Access, Api)> {
+    pub async fn detach_control_plane(&self, egress: Egress) -> Result<(Access, Api)> {
         let (container, folder) = (self.names.control_plane(), self.workspace.path());
         let kubeconfig = std::fs::read_to_string(folder.join("kubeconfig")).context("reading kind's kubeconfig")?;
         let script = "systemctl stop kubelet; cd /etc/kubernetes/pki/etcd; cat ca.crt; echo ====; cat healthcheck-client.crt healthcheck-client.key";
@@ -110,7 +130,7 @@ impl Creation<'_> {
             .map(String::from)
             .collect();
         let api = Api::direct(&kubeconfig).await?;
-        Ok((Access { folder: folder.into(), kubeconfig, secrets, store: Some(store) }, api))
+        Ok((Access { folder: folder.into(), kubeconfig, secrets, store: Some(store), egress: Some(egress) }, api))
     }
 }
 
@@ -140,22 +160,28 @@ pub async fn strip(mirror: &Mirror) -> Result<()> {
 }
 
 fn config(plan: &ApiServerPlan, folder: &Path, workers: usize) -> Value {
-    let flags: Value = api_server::flags(plan, &format!("{ADMISSION_FOLDER}/admission.json")).into_iter().collect();
+    let flags: Value = api_server::flags(plan, MOUNTED_FOLDER).into_iter().collect();
     // With no leader election, nothing renews a lease behind a reset's back.
     let client = json!({"extraArgs": {"leader-elect": "false", "kube-api-qps": "5000", "kube-api-burst": "5000"}});
-    let volume =
-        json!({"name": "admission", "hostPath": ADMISSION_FOLDER, "mountPath": ADMISSION_FOLDER, "readOnly": true});
+    let volumes = [
+        ("landfall", MOUNTED_FOLDER, MOUNTED_FOLDER),
+        ("landfall-trusted", &format!("{MOUNTED_FOLDER}/{TRUSTED}"), GO_TRUST_FOLDER),
+        ("landfall-relay", CLUSTER_SOCKET_FOLDER, CLUSTER_SOCKET_FOLDER),
+    ]
+    .map(|(name, from, to)| {
+        json!({"name": name, "hostPath": from, "mountPath": to, "readOnly": true, "pathType": "DirectoryOrCreate"})
+    });
     let patches = [
         json!({"kind": "InitConfiguration", "skipPhases": ["preflight", "addon"]}),
         json!({
             "kind": "ClusterConfiguration", "controllerManager": client, "scheduler": client,
-            "apiServer": {"extraArgs": flags, "extraVolumes": [volume]},
+            "apiServer": {"extraArgs": flags, "extraVolumes": volumes},
             "etcd": {"local": {"extraArgs": {"unsafe-no-fsync": "true"}}},
         }),
     ];
     let control_plane = json!({
         "role": "control-plane",
-        "extraMounts": [{"hostPath": folder.join("admission"), "containerPath": ADMISSION_FOLDER, "readOnly": true, "selinuxRelabel": true}],
+        "extraMounts": [{"hostPath": folder.join(FOLDER), "containerPath": MOUNTED_FOLDER, "readOnly": true, "selinuxRelabel": true}],
         "extraPortMappings": [{"containerPort": 2379, "listenAddress": "127.0.0.1"}],
     });
     let gates: Value = plan.feature_gates.iter().map(|(gate, value)| (gate, value == "true")).collect();

@@ -66,6 +66,12 @@ impl Docker {
         }
     }
 
+    /// Copies the agent's files from a workspace into a container.
+    pub async fn copy_agent(&self, workspace: &Path, container: &str) -> Result<()> {
+        let files = workspace.join("landfall");
+        self.run(&["cp", &files.to_string_lossy(), &format!("{container}:{}", crate::agent::HOME)]).await.map(drop)
+    }
+
     /// Copies an image from Docker into a node's containerd.
     pub async fn load_image(&self, image: &str, container: &str) -> Result<()> {
         let import =

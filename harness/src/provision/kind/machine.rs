@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::json;
 
 use super::docker::Docker;
-use crate::agent::{self, Brief, HOME, Launcher};
+use crate::agent::{self, Brief, Launcher};
 use crate::fault::{Context, Fault, Result};
 use crate::plan::{Inventory, NodePlan};
 use crate::text::{joined, shell_word};
@@ -44,8 +44,7 @@ impl Machine {
 
     /// `arguments` are those of `scripts/install.sh`.
     pub async fn install(&mut self, workspace: &Path, arguments: &[&str], kubeconfig: &str) -> Result<()> {
-        let files = workspace.join("landfall");
-        self.docker.run(&["cp", &files.to_string_lossy(), &format!("{}:{HOME}", self.container)]).await?;
+        self.docker.copy_agent(workspace, &self.container).await?;
         self.pause_image = self.shell(include_str!("scripts/install.sh"), arguments, kubeconfig).await?.trim().into();
         Ok(())
     }

@@ -65,8 +65,9 @@ impl Kind {
         machine::pack(&workspace, &launcher)?;
 
         let mut creation = Creation { docker: &docker, workspace: &mut workspace, names: &names };
+        let egress = creation.prepare_egress()?;
         creation.run_kind(tools, plan, &image, workers).await?;
-        let (access, api) = creation.detach_control_plane().await?;
+        let (access, api) = creation.detach_control_plane(egress).await?;
         let server = format!("{}:6443", Machine::find(&docker, names.control_plane()).await?.address);
         let mut machines = try_join_all((0..workers).map(|index| Machine::find(&docker, names.worker(index)))).await?;
         let addresses: Vec<String> = machines.iter().map(|machine| machine.address.clone()).collect();
@@ -83,9 +84,10 @@ impl Kind {
             let arguments: Vec<&str> = [&number, &server].into_iter().chain(&addresses).map(String::as_str).collect();
             machine.install(&folder, &arguments, &kubeconfig).await
         };
-        try_join_all(machines.iter_mut().enumerate().map(install)).await?;
+        let installing = try_join_all(machines.iter_mut().enumerate().map(install));
+        tokio::try_join!(installing, creation.start_relay(&launcher, &addresses))?;
 
-        let mirror = Mirror::start(api);
+        let mirror = Mirror::start(api.clone(), api.exempt());
         create::strip(&mirror).await?;
         let chores = AbortOnDropHandle::new(tokio::spawn(tend(mirror.clone(), due)));
         Ok((
@@ -126,7 +128,7 @@ impl Kind {
             let node = mirror.until(|objects| objects.nodes.get(&plan.name).filter(is_up).cloned()).await?;
             // A kubelet that registers sets the hostname label anew.
             let labels = json!({"metadata": {"labels": plan.labels}});
-            Ok::<_, Fault>(mirror.api.patch(&objects::Kind::Node.path(&node.metadata), &labels).await?)
+            Ok::<_, Fault>(mirror.exempt_api.patch(&objects::Kind::Node.path(&node.metadata), &labels).await?)
         };
         try_join_all(plans.iter().map(add)).await.map(drop)
     }

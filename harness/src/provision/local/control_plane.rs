@@ -12,7 +12,9 @@ use super::credentials::Credentials;
 use crate::fault::{Context, Fault, Result};
 use crate::kubernetes::api::Api;
 use crate::plan::ApiServerPlan;
-use crate::provision::{api_server, cluster::Access, store::Store};
+use crate::provision::admission::Egress;
+use crate::provision::api_server::{self, ADMISSION, FOLDER, SOCKET, TRUSTED};
+use crate::provision::{cluster::Access, store::Store};
 use crate::tools::Tools;
 use crate::workspace::{Workspace, fresh_path, tail};
 
@@ -35,8 +37,7 @@ const API_SERVER: &str = "--etcd-servers=unix://etcd:0 --bind-address=127.0.0.1 
     --max-requests-inflight=0 --max-mutating-requests-inflight=0 --disable-admission-plugins=TaintNodesByCondition
     --feature-gates=WatchList=false";
 
-const CLIENT: &str =
-    "--kubeconfig=kubeconfig --leader-elect=false --secure-port=0 --kube-api-qps=5000 --kube-api-burst=5000";
+const CLIENT: &str = "--leader-elect=false --secure-port=0 --kube-api-qps=5000 --kube-api-burst=5000";
 
 /// The node lifecycle controller is left out: it would want heartbeats from the simulated kubelets.
 const CONTROLLERS: &str = "--controllers=daemonset,deployment,replicaset,statefulset,job,serviceaccount,garbagecollector,\
@@ -59,23 +60,27 @@ impl ControlPlane {
     pub async fn start(tools: &Tools, plan: &ApiServerPlan) -> Result<(Self, Access, Api)> {
         let workspace = Workspace::create(fresh_path("cluster"))?;
         let (_reservation, port) = reserve_port().context("finding a free port on 127.0.0.1")?;
-        let Credentials { token, kubeconfig } = Credentials::write(&workspace, port)?;
-        workspace.write("admission.json", api_server::admission(plan))?;
+        let Credentials { tokens, kubeconfig } = Credentials::write(&workspace, port)?;
+        workspace.write(&format!("{FOLDER}/{ADMISSION}"), api_server::admission(plan))?;
+        let egress_socket = format!("{FOLDER}/{SOCKET}");
+        let egress = Egress::prepare(&workspace, &egress_socket, &egress_socket)?;
         let api = Api::direct(&kubeconfig).await?;
-        let (folder, socket) = (workspace.path().to_owned(), workspace.path().join("etcd:0"));
+        let (folder, socket) = (workspace.path().to_owned(), workspace.socket_path("etcd:0"));
         let mut plane = Self { folder: folder.clone(), workspace: workspace.into(), components: vec![] };
         let own: Vec<String> =
-            api_server::flags(plan, "admission.json").iter().map(|(name, value)| format!("--{name}={value}")).collect();
+            api_server::flags(plan, FOLDER).iter().map(|(name, value)| format!("--{name}={value}")).collect();
         let gates = own.iter().find(|flag| flag.starts_with("--feature-gates=")).map_or("", String::as_str);
+        let client = |program: &str| format!("--kubeconfig={program}.kubeconfig {CLIENT} {gates}");
 
         plane.spawn(tools, "etcd", ETCD)?;
         plane.until_ready("etcd", async || socket.exists()).await?;
         plane.spawn(tools, "kube-apiserver", &format!("{API_SERVER} --secure-port={port} {}", own.join(" ")))?;
         plane.until_ready("kube-apiserver", async || api.read("/readyz").await.is_ok()).await?;
-        plane.spawn(tools, "kube-controller-manager", &format!("{CLIENT} {CONTROLLERS} {gates}"))?;
-        plane.spawn(tools, "kube-scheduler", &format!("{CLIENT} {gates}"))?;
+        plane.spawn(tools, "kube-controller-manager", &format!("{} {CONTROLLERS}", client("kube-controller-manager")))?;
+        plane.spawn(tools, "kube-scheduler", &client("kube-scheduler"))?;
         plane.until_ready("kube-controller-manager", async || has_bootstrapped(&api).await).await?;
-        Ok((plane, Access { folder, kubeconfig, secrets: vec![token], store: Some(Store::over_socket(&socket)?) }, api))
+        let store = Some(Store::over_socket(&socket)?);
+        Ok((plane, Access { folder, kubeconfig, secrets: tokens, store, egress: Some(egress) }, api))
     }
 
     pub fn breakage(&self) -> Option<Fault> {
@@ -107,7 +112,7 @@ impl ControlPlane {
     fn spawn(&mut self, tools: &Tools, program: &'static str, flags: &str) -> Result<()> {
         let mut command = Command::new(tools.path(program));
         // Variables such as ETCD_NAME or KUBERNETES_SERVICE_HOST would redirect a component.
-        command.env_clear().env("PATH", tools.search_path()?);
+        command.env_clear().env("PATH", tools.search_path()?).env("SSL_CERT_DIR", format!("{FOLDER}/{TRUSTED}"));
         // Fewer collections trade some memory for a quicker start.
         command.env("GOGC", "300").args(flags.split_whitespace()).current_dir(&self.folder);
         let member = self.workspace.get_mut().spawn(&mut command, &log_path(&self.folder, program))?;

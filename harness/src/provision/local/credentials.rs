@@ -1,4 +1,4 @@
-//! Fresh keys and a token for one control plane.
+//! Fresh keys and tokens for one control plane.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
@@ -7,8 +7,12 @@ use serde_json::json;
 use crate::fault::{Context, Result};
 use crate::workspace::{Workspace, random_hex};
 
+/// Each has a user of its own, as in any cluster, so that admission can tell them from the scenario.
+const COMPONENTS: [&str; 2] = ["kube-controller-manager", "kube-scheduler"];
+
 pub struct Credentials {
-    pub token: String,
+    pub tokens: Vec<String>,
+    /// That of the scenario's user.
     pub kubeconfig: String,
 }
 
@@ -17,22 +21,33 @@ impl Credentials {
     pub fn write(workspace: &Workspace, port: u16) -> Result<Self> {
         let making = "making the cluster's keys";
         let serving = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).context(making)?;
-        let (token, certificate) = (random_hex::<24>(), serving.cert.pem());
+        let certificate = serving.cert.pem();
         let cluster = json!({"server": format!("https://127.0.0.1:{port}"), "certificate-authority-data": BASE64.encode(&certificate)});
-        let kubeconfig = json!({
-            "apiVersion": "v1", "kind": "Config", "current-context": "landfall",
-            "clusters": [{"name": "landfall", "cluster": cluster}],
-            "users": [{"name": "landfall", "user": {"token": token}}],
-            "contexts": [{"name": "landfall", "context": {"cluster": "landfall", "user": "landfall"}}],
-        });
-        let kubeconfig = kubeconfig.to_string();
+        let mut tokens = vec![];
+        let mut token_file = String::new();
+        let mut add_user = |user: &str| {
+            let token = random_hex::<24>();
+            token_file += &format!("{token},{user},{user},system:masters\n");
+            tokens.push(token.clone());
+            let kubeconfig = json!({
+                "apiVersion": "v1", "kind": "Config", "current-context": "landfall",
+                "clusters": [{"name": "landfall", "cluster": cluster}],
+                "users": [{"name": "landfall", "user": {"token": token}}],
+                "contexts": [{"name": "landfall", "context": {"cluster": "landfall", "user": "landfall"}}],
+            });
+            kubeconfig.to_string()
+        };
+        let kubeconfig = add_user("landfall");
+        for program in COMPONENTS {
+            workspace.write(&format!("{program}.kubeconfig"), add_user(&format!("system:{program}")))?;
+        }
         workspace.write("serving.crt", certificate)?;
         workspace.write("serving.key", serving.signing_key.serialize_pem())?;
         let accounts = rcgen::KeyPair::generate().context(making)?;
         workspace.write("accounts.key", accounts.serialize_pem())?;
         workspace.write("accounts.pub", accounts.public_key_pem())?;
-        workspace.write("tokens.csv", format!("{token},landfall,landfall,system:masters\n"))?;
+        workspace.write("tokens.csv", token_file)?;
         workspace.write("kubeconfig", &kubeconfig)?;
-        Ok(Self { token, kubeconfig })
+        Ok(Self { tokens, kubeconfig })
     }
 }

@@ -24,7 +24,7 @@ pub struct Local {
 impl Local {
     pub async fn start(tools: &Tools, plan: &ApiServerPlan) -> Result<(Self, Access, Mirror)> {
         let (plane, access, api) = ControlPlane::start(tools, plan).await?;
-        let mirror = Mirror::start(api);
+        let mirror = Mirror::start(api.clone(), api.exempt());
         let kubelets = AbortOnDropHandle::new(tokio::spawn(super::chores::tend(mirror.clone(), kubelets::due)));
         Ok((Self { _kubelets: kubelets, plane }, access, mirror))
     }

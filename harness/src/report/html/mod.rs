@@ -2,12 +2,12 @@
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::account::{causes, failure, seconds, summary, verdict};
+use super::account::{assumptions, causes, failure, seconds, summary, verdict};
 use super::folder::Evidence;
 use super::table::Excerpt;
 use crate::judge::{Cell, Picture};
 use crate::run::{CaseResult, Outcome};
-use crate::text::{joined, printable};
+use crate::text::{counted, joined, printable};
 
 const MAX_ROWS: usize = 100;
 const MAX_COLUMNS: usize = 24;
@@ -56,6 +56,7 @@ fn case(result: &CaseResult, evidence: Option<&Evidence>, may_open: bool) -> Mar
             @if let Some(log) = &result.log { pre { (log) } }
             @if result.reproduced { h2 { "Reproduced, as expected" } }
             @for own in &result.failures { pre.cause { (failure(own)) } }
+            @for assumption in assumptions(&result.assumptions) { pre { (assumption) } }
             @for warning in &result.warnings { pre { "warning: " (warning) } }
             (picture(&result.picture))
             (timeline(result))
@@ -69,7 +70,8 @@ fn gist(result: &CaseResult) -> String {
     let first = result.failures.iter().find_map(|own| causes(&own.findings).into_iter().next());
     let reproduces = if result.reproduced { "reproduces " } else { "" };
     let cause = first.map(|(line, finding)| format!("{reproduces}{}: {line}", finding.reason));
-    result.message.clone().or(cause).unwrap_or_default().lines().next().unwrap_or_default().into()
+    let assumed = (!result.assumptions.is_empty()).then(|| counted(result.assumptions.len(), "assumption"));
+    result.message.clone().or(cause).or(assumed).unwrap_or_default().lines().next().unwrap_or_default().into()
 }
 
 fn picture(picture: &Picture) -> Markup {

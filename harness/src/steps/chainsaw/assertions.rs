@@ -108,6 +108,7 @@ impl TestRun<'_, '_> {
             if !matches!(event["type"].as_str(), Some("ADDED" | "MODIFIED" | "DELETED")) {
                 return Ok(false);
             }
+            crate::kubernetes::admission::strip_amendments(&mut event["object"]);
             candidates.retain(|own| own["metadata"]["uid"] != event["object"]["metadata"]["uid"]);
             candidates.extend((event["type"] != "DELETED").then(|| event["object"].take()));
             if self.holds(&candidates, Some(lookup), assertion).await? {

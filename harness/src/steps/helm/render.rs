@@ -101,7 +101,12 @@ impl Stage<'_> {
             .flatten()
             .flat_map(|group| group["versions"].as_array().into_iter().flatten());
         let served: Vec<&str> = served.filter_map(|version| version["groupVersion"].as_str()).chain(["v1"]).collect();
-        let kinds = try_join_all(served.iter().map(|version| resources(api, version))).await?.concat();
+        // Helm, too, goes on without the kinds of an APIService that nothing answers.
+        let available = async |version: &&str| match resources(api, version).await {
+            Err(error) if error.is_unavailable() => Ok(vec![]),
+            found => found,
+        };
+        let kinds = try_join_all(served.iter().map(available)).await?.concat();
         let all = kinds
             .iter()
             .map(|resource| format!("{}/{}", resource.api_version, resource.kind))

@@ -12,7 +12,8 @@ for word; do
         [ "$verb" != run ] || set -- "$@" --cap-add ALL --cap-drop SYS_RESOURCE --security-opt systempaths=unconfined \
             --device-cgroup-rule 'a *:* rwm' --device /dev/kmsg --env LANDFALL_REDUCED
     elif [ "$verb" = run ] && [ "$count" = 0 ]; then
-        # The last word is the image.
+        # The last word is the image. With a proxy, the API server would ask its egress for that, not for a webhook.
+        set -- "$@" --env HTTP_PROXY= --env HTTPS_PROXY= --env http_proxy= --env https_proxy=
         set -- "$@" --label "$LANDFALL_LABEL" --entrypoint /bin/sh "$word" -c "$LANDFALL_BOOT"
     else
         set -- "$@" "$word"

@@ -1,0 +1,181 @@
+//! Webhooks, admission policies and APIServices on a cluster that Landfall made.
+//!
+//! The API server reaches nothing but a socket of Landfall's ([`egress`]), where [`reviews`] answers for the servers
+//! that don't run. [`audit`] hears of each change to a webhook or policy, and exempts Landfall's own writes from it.
+
+mod aggregation;
+mod amendments;
+mod audit;
+mod authority;
+mod canary;
+mod egress;
+mod reviews;
+mod webhook;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use tokio::net::UnixListener;
+use tokio_util::task::AbortOnDropHandle;
+
+pub use canary::{Plugin, until_loaded};
+
+use super::api_server::{AUDIT_KUBECONFIG, AUDIT_POLICY, EGRESS, FOLDER, SOCKET, TRUSTED};
+use crate::fault::{Context, Result};
+use crate::observe::Observation;
+use crate::observe::live::{Actors, Mirror, Settler};
+use crate::workspace::Workspace;
+use authority::Authority;
+
+/// The name under which the API server calls Landfall itself. It is never looked up.
+const OWN_HOST: &str = "landfall.invalid";
+
+/// What the API server needs before it starts. Its calls wait on the socket until [`Self::serve`].
+pub struct Egress {
+    listener: UnixListener,
+    authority: Authority,
+}
+
+impl Egress {
+    /// Writes the files that the API server's flags name. The two sockets are paths as the API server sees them.
+    pub fn prepare(workspace: &Workspace, control_plane_socket: &str, cluster_socket: &str) -> Result<Self> {
+        let authority = Authority::new()?;
+        let files = [
+            (EGRESS, egress::configuration(control_plane_socket, cluster_socket).to_string()),
+            (AUDIT_POLICY, audit::policy().to_string()),
+            (AUDIT_KUBECONFIG, audit::kubeconfig().to_string()),
+            (&format!("{TRUSTED}/landfall.pem"), authority.pem()),
+        ];
+        for (name, content) in files {
+            workspace.write(&format!("{FOLDER}/{name}"), content)?;
+        }
+        let socket = workspace.socket_path(&format!("{FOLDER}/{SOCKET}"));
+        Ok(Self { listener: UnixListener::bind(socket).context("listening for the API server's calls")?, authority })
+    }
+
+    /// Answers until the server is dropped. `unfinished` says what the backend's kubelets have still to do.
+    pub fn serve(self, mirror: Mirror, unfinished: fn(&Observation) -> Option<String>) -> Server {
+        let admission = Arc::new(Admission {
+            mirror,
+            authority: self.authority,
+            kubelets: Kubelets { unfinished },
+            amending: Default::default(),
+            case: Default::default(),
+        });
+        let task = tokio::spawn(egress::serve(self.listener, admission.clone()));
+        Server { admission, _task: AbortOnDropHandle::new(task) }
+    }
+}
+
+pub struct Server {
+    pub admission: Arc<Admission>,
+    _task: AbortOnDropHandle<()>,
+}
+
+pub struct Admission {
+    mirror: Mirror,
+    authority: Authority,
+    kubelets: Kubelets,
+    /// Held while webhooks or policies are being amended and loaded.
+    amending: tokio::sync::Mutex<()>,
+    case: Mutex<CaseState>,
+}
+
+/// What has happened since the case began.
+#[derive(Default)]
+struct CaseState {
+    assumptions: BTreeSet<String>,
+    /// The requests that a webhook refused for want of a server.
+    refusals: BTreeSet<String>,
+    /// The calls, with why each failed, that are already named in those two.
+    calls: BTreeSet<(webhook::Call, Option<String>)>,
+    /// The plugins that the case has configured, each with an API version that serves it.
+    configured: BTreeMap<Plugin, String>,
+    /// Those of them that may not have loaded the last change.
+    unloaded: BTreeSet<Plugin>,
+    namespace_finalizer: Option<AbortOnDropHandle<()>>,
+}
+
+impl Admission {
+    pub fn begin_case(&self) {
+        *self.case() = CaseState::default();
+    }
+
+    pub fn assumptions(&self) -> Vec<String> {
+        self.case().assumptions.iter().cloned().collect()
+    }
+
+    pub fn refusals(&self) -> Vec<String> {
+        self.case().refusals.iter().cloned().collect()
+    }
+
+    /// Returns once every webhook and policy so far is in force.
+    pub async fn until_in_force(&self) -> Result<()> {
+        let _one_at_a_time = self.amending.lock().await;
+        self.load_changes(|_| true).await
+    }
+
+    /// Returns once no amendment is under way, such as one for the last write of a script that was killed.
+    pub async fn until_idle(&self) {
+        drop(self.amending.lock().await);
+    }
+
+    /// Returns once the API server has forgotten the webhooks and policies that a reset has taken out of etcd.
+    pub async fn until_forgotten(&self) -> Result<()> {
+        {
+            let mut case = self.case();
+            case.unloaded = case.configured.keys().copied().collect();
+        }
+        self.until_in_force().await
+    }
+
+    fn note_change(&self, plugin: Plugin, version: &str) {
+        let mut case = self.case();
+        case.configured.insert(plugin, version.into());
+        case.unloaded.insert(plugin);
+    }
+
+    /// The caller holds `amending`.
+    async fn load_changes(&self, is_awaited: fn(Plugin) -> bool) -> Result<()> {
+        let configured = self.case().configured.clone();
+        for (plugin, version) in configured {
+            if is_awaited(plugin) && self.case().unloaded.contains(&plugin) {
+                until_loaded(&self.mirror.exempt_api, plugin, &version).await?;
+                self.case().unloaded.remove(&plugin);
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits for the pods that are on their way, so that what follows does not depend on how quick they are.
+    /// A cluster that does not settle is no error here: the next `expect` names the cause.
+    async fn let_pods_start(&self, limit: Duration) {
+        let _unsettled = Settler::new(&self.mirror, limit, &self.kubelets).settle().await;
+    }
+
+    fn assume(&self, assumption: String) {
+        self.case().assumptions.insert(assumption);
+    }
+
+    fn case(&self) -> MutexGuard<'_, CaseState> {
+        self.case.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// The only actors that a pod's start waits for.
+struct Kubelets {
+    unfinished: fn(&Observation) -> Option<String>,
+}
+
+impl Actors for Kubelets {
+    fn unfinished(&self, observation: &Observation) -> Option<String> {
+        (self.unfinished)(observation)
+    }
+
+    async fn confirm(&self, _: &mut Observation) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    fn hear(&self, _: &str) {}
+}

@@ -1,0 +1,151 @@
+//! Answers in the place of a webhook's server, which does not run.
+//!
+//! If a real cluster's call would reach a server, the request is allowed as it is, and that is an assumption.
+//! If it would not, the call fails, and the API server applies the webhook's `failurePolicy`.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::Request;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::Admission;
+use super::webhook::{Call, Server, Webhook};
+use crate::fault::{Context, Fault, Result};
+use crate::kubernetes::admission::is_control_plane;
+use crate::kubernetes::api::{Api, collection_path, if_found};
+use crate::kubernetes::service::Service;
+
+/// For a call that gives no timeout, as a conversion does.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// An AdmissionReview or a ConversionReview.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Review {
+    api_version: String,
+    kind: String,
+    request: ReviewRequest,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ReviewRequest {
+    uid: String,
+    resource: GroupResource,
+    sub_resource: String,
+    operation: String,
+    user_info: UserInfo,
+    dry_run: bool,
+    #[serde(rename = "desiredAPIVersion")]
+    desired_api_version: Option<String>,
+    objects: Vec<Value>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct GroupResource {
+    group: String,
+    resource: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct UserInfo {
+    username: String,
+}
+
+/// An error fails the call. So does any call that is not a review, such as one to an APIService or through a proxy.
+pub async fn answer(admission: &Admission, request: &Request<Bytes>) -> Result<Value> {
+    let not_a_review = |_| Fault::new("no server runs here; Landfall answers only the calls of webhooks");
+    let Review { api_version, kind, request: review } = serde_json::from_slice(request.body()).map_err(not_a_review)?;
+    let host = request.headers().get(http::header::HOST).and_then(|host| host.to_str().ok()).unwrap_or_default();
+    let server = Server::at(&host.parse().context("reading a webhook's address")?);
+
+    let mut obstacle = why_unreachable(admission, &server).await?;
+    // The control plane asks again by itself, and must not be kept from starting the very pod that is awaited.
+    if obstacle.is_some() && !review.dry_run && !is_control_plane(&review.user_info.username) {
+        admission.let_pods_start(timeout_of(request).mul_f32(0.8)).await;
+        obstacle = why_unreachable(admission, &server).await?;
+    }
+    let response = match review.desired_api_version.clone() {
+        Some(desired) => convert(admission, review, &desired, obstacle).await?,
+        None => admit(admission, review, server, request.uri().path(), obstacle).await?,
+    };
+    Ok(json!({"apiVersion": api_version, "kind": kind, "response": response}))
+}
+
+async fn admit(
+    admission: &Admission,
+    review: ReviewRequest,
+    server: Server,
+    path: &str,
+    obstacle: Option<String>,
+) -> Result<Value> {
+    let ReviewRequest { uid, resource: GroupResource { group, resource }, sub_resource, operation, .. } = review;
+    let call = Call { server, path: path.into(), group, resource, subresource: sub_resource, operation };
+    let key = (call.clone(), obstacle.clone());
+    if !admission.case().calls.contains(&key) {
+        for webhook in Webhook::all_that_make(&call, &admission.mirror.api).await? {
+            match &obstacle {
+                None => admission.assume(webhook.assumption()),
+                Some(cause) if webhook.fails_closed => {
+                    admission.case().refusals.insert(format!("{webhook} refused {call}: {cause}"));
+                }
+                Some(_) => {}
+            }
+        }
+        admission.case().calls.insert(key);
+    }
+    obstacle.map_or(Ok(json!({"uid": uid, "allowed": true})), |cause| Err(Fault::new(cause)))
+}
+
+async fn convert(admission: &Admission, review: ReviewRequest, desired: &str, obstacle: Option<String>) -> Result<Value> {
+    if let Some(cause) = obstacle {
+        return Err(Fault::new(cause));
+    }
+    let mut objects = review.objects;
+    for object in objects.iter_mut().filter(|object| object.is_object()) {
+        object["apiVersion"] = desired.into();
+    }
+    let kind = objects.first().and_then(|object| object["kind"].as_str()).unwrap_or_default();
+    let name = definition_name(&admission.mirror.api, desired, kind).await?;
+    admission.assume(format!("the conversion webhook of the CRD {name} changes only apiVersion"));
+    Ok(json!({"uid": review.uid, "convertedObjects": objects, "result": {"status": "Success"}}))
+}
+
+async fn definition_name(api: &Api, api_version: &str, kind: &str) -> Result<String> {
+    let (group, _) = api_version.split_once('/').unwrap_or_default();
+    let served = crate::kubernetes::discovery::resources(api, api_version).await?;
+    Ok(match served.iter().find(|resource| resource.kind == kind) {
+        Some(resource) => format!("{}.{group}", resource.plural),
+        // A storage version need not be served.
+        None => format!("of {kind}.{group}"),
+    })
+}
+
+/// Why a real cluster's call would reach no server. One that is outside the cluster is taken to be up.
+async fn why_unreachable(admission: &Admission, server: &Server) -> Result<Option<String>> {
+    let Server::Service { namespace, name, port } = server else { return Ok(None) };
+    let api = &admission.mirror.api;
+    let path = |plural: &str| format!("{}/{name}", collection_path("v1", plural, namespace));
+    let cause = match if_found(api.get::<Service>(&path("services")).await)? {
+        None => Some("it does not exist".into()),
+        Some(service) if service.spec.external_name.is_some() => None,
+        Some(service) if service.spec.selector.is_empty() => {
+            let slices = collection_path("discovery.k8s.io/v1", "endpointslices", namespace);
+            let slices: Value = api.get(&format!("{slices}?labelSelector=kubernetes.io/service-name%3D{name}")).await?;
+            let endpoints: Value = if_found(api.get(&path("endpoints")).await)?.unwrap_or_default();
+            let is_empty = slices["items"][0]["endpoints"][0].is_null() && endpoints["subsets"][0]["addresses"].is_null();
+            is_empty.then(|| "it has no selector".into())
+        }
+        Some(service) => admission.mirror.until(|objects| Some(service.why_no_endpoints(*port, objects))).await?,
+    };
+    Ok(cause.map(|cause: String| format!("no endpoints available for service {namespace}/{name}: {cause}")))
+}
+
+fn timeout_of(request: &Request<Bytes>) -> Duration {
+    let given = request.uri().query().and_then(|query| query.strip_prefix("timeout="));
+    given.and_then(|timeout| humantime::parse_duration(timeout).ok()).unwrap_or(DEFAULT_TIMEOUT)
+}

@@ -1,0 +1,179 @@
+//! Tells which admission webhook a call is of, since a review does not say.
+
+use std::fmt;
+
+use http::uri::Authority;
+use k8s_openapi::api::admissionregistration::v1::{RuleWithOperations, WebhookClientConfig};
+use serde::Deserialize;
+
+use super::canary::Plugin;
+use crate::fault::Result;
+use crate::kubernetes::admission::GROUP;
+use crate::kubernetes::api::Api;
+use crate::kubernetes::objects::Meta;
+
+const HTTPS_PORT: u16 = 443;
+
+/// Where the API server believes that it is calling.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Server {
+    Service { namespace: String, name: String, port: u16 },
+    Outside { host: String, port: u16 },
+}
+
+impl Server {
+    pub fn at(authority: &Authority) -> Self {
+        let host = authority.host().to_lowercase();
+        let port = authority.port_u16().unwrap_or(HTTPS_PORT);
+        match host.split('.').collect::<Vec<_>>()[..] {
+            [name, namespace, "svc"] | [name, namespace, "svc", "cluster", "local"] => {
+                Self::Service { namespace: namespace.into(), name: name.into(), port }
+            }
+            _ => Self::Outside { host, port },
+        }
+    }
+}
+
+/// An admission review, as far as a webhook's rules look at it.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Call {
+    pub server: Server,
+    pub path: String,
+    pub group: String,
+    pub resource: String,
+    pub subresource: String,
+    pub operation: String,
+}
+
+impl fmt::Display for Call {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let slash = if self.subresource.is_empty() { "" } else { "/" };
+        write!(f, "to {} {}{slash}{}", self.operation.to_lowercase(), self.resource, self.subresource)
+    }
+}
+
+pub struct Webhook {
+    /// Such as `the webhook a.example.com of mutatingwebhookconfiguration/a`.
+    title: String,
+    mutates: bool,
+    /// Whether its `failurePolicy` is `Fail`.
+    pub fails_closed: bool,
+}
+
+impl fmt::Display for Webhook {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.title)
+    }
+}
+
+impl Webhook {
+    /// Those whose address and rules fit. It is never empty, even if the configuration has just been deleted.
+    pub async fn all_that_make(call: &Call, api: &Api) -> Result<Vec<Self>> {
+        let mut webhooks = vec![];
+        for plugin in [Plugin::MutatingWebhook, Plugin::ValidatingWebhook] {
+            let resource = plugin.resources()[0];
+            let take = |item: &str| {
+                let Configuration { metadata, webhooks: entries } = serde_json::from_str(item)?;
+                webhooks.extend(entries.into_iter().filter(|entry| entry.makes(call)).map(|entry| Self {
+                    title: format!("the webhook {} of {}/{}", entry.name, resource.trim_end_matches('s'), metadata.name),
+                    mutates: plugin == Plugin::MutatingWebhook,
+                    fails_closed: entry.failure_policy != "Ignore",
+                }));
+                Ok(())
+            };
+            api.list(&format!("/apis/{GROUP}/v1/{resource}"), take).await?;
+        }
+        if webhooks.is_empty() {
+            let title = match &call.server {
+                Server::Service { namespace, name, .. } => format!("the webhook behind the Service {namespace}/{name}"),
+                Server::Outside { host, .. } => format!("the webhook at {host}"),
+            };
+            webhooks.push(Self { title, mutates: true, fails_closed: true });
+        }
+        Ok(webhooks)
+    }
+
+    pub fn assumption(&self) -> String {
+        let unchanged = if self.mutates { " and changes nothing" } else { "" };
+        format!("{self} allows every request{unchanged}; its server was not called")
+    }
+}
+
+#[derive(Deserialize)]
+struct Configuration {
+    metadata: Meta,
+    #[serde(default)]
+    webhooks: Vec<Entry>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Entry {
+    name: String,
+    client_config: WebhookClientConfig,
+    #[serde(default)]
+    rules: Vec<RuleWithOperations>,
+    #[serde(default)]
+    failure_policy: String,
+}
+
+impl Entry {
+    fn makes(&self, call: &Call) -> bool {
+        let is_addressed = self.address().is_some_and(|(server, path)| {
+            server == call.server && path.trim_matches('/') == call.path.trim_matches('/')
+        });
+        is_addressed && self.rules.iter().any(|rule| matches(rule, call))
+    }
+
+    fn address(&self) -> Option<(Server, String)> {
+        let Some(service) = self.client_config.service.clone() else {
+            let url: http::Uri = self.client_config.url.as_ref()?.parse().ok()?;
+            return Some((Server::at(url.authority()?), url.path().into()));
+        };
+        let port = service.port.map_or(Ok(HTTPS_PORT), u16::try_from).ok()?;
+        let server = Server::Service { namespace: service.namespace, name: service.name, port };
+        Some((server, service.path.unwrap_or_default()))
+    }
+}
+
+fn matches(rule: &RuleWithOperations, call: &Call) -> bool {
+    let fits = |pattern: &str, value: &str| pattern == "*" || pattern == value;
+    let lists = |patterns: &Option<Vec<String>>, value: &str| patterns.iter().flatten().any(|one| fits(one, value));
+    let is_the_resource = |pattern: &String| {
+        let (resource, subresource) = pattern.split_once('/').unwrap_or((pattern, ""));
+        fits(resource, &call.resource) && fits(subresource, &call.subresource)
+    };
+    lists(&rule.operations, &call.operation)
+        && lists(&rule.api_groups, &call.group)
+        && rule.resources.iter().flatten().any(is_the_resource)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::observe::sketch::yaml;
+
+    fn makes_a_binding_call(client: &str, resource: &str) -> bool {
+        let rule = format!("{{apiGroups: [''], operations: ['*'], resources: ['{resource}']}}");
+        let entry = yaml(&format!("{{name: n, clientConfig: {client}, rules: [{rule}]}}"));
+        let call = Call {
+            server: Server::at(&"hook.ops.svc:443".parse().unwrap()),
+            path: "/bind".into(),
+            group: String::new(),
+            resource: "pods".into(),
+            subresource: "binding".into(),
+            operation: "CREATE".into(),
+        };
+        serde_json::from_value::<Entry>(entry).unwrap().makes(&call)
+    }
+
+    #[test]
+    fn webhooks_that_share_a_server_are_told_apart_by_path_and_rules() {
+        let service = "{service: {name: hook, namespace: ops, path: /bind}}";
+        assert!(makes_a_binding_call(service, "pods/binding") && makes_a_binding_call(service, "*/*"));
+        assert!(makes_a_binding_call("{url: 'https://hook.ops.svc.cluster.local/bind'}", "pods/*"));
+        assert!(!makes_a_binding_call(service, "pods") && !makes_a_binding_call(service, "*"));
+        assert!(!makes_a_binding_call(&service.replace("/bind", "/other"), "*/*"));
+        assert!(!makes_a_binding_call(&service.replace("ops", "ops, port: 9443"), "*/*"));
+    }
+}
