@@ -42,9 +42,12 @@ mod operator;
 mod agent;
 
 // What the stages share.
+mod environment;
 mod fault;
 mod json;
 mod kubernetes;
+mod process_tag;
+mod redact;
 mod text;
 mod tools;
 mod tunnel;

@@ -11,6 +11,7 @@ use crate::fault::{Fault, Result};
 use crate::load;
 use crate::plan::Case;
 use crate::provision::{Address, Backend, Order};
+use crate::report::shards::ShardId;
 use crate::report::terminal::{Terminal, complain, complain_of, complain_of_input};
 use crate::report::{ReportFolder, account, assumptions, github};
 use crate::run::{Event, Outcome, Settings, Worker, heeding_signals};
@@ -46,6 +47,7 @@ struct Bench {
     runtime: tokio::runtime::Runtime,
     /// Opened by the first test that runs, so that listing leaves the last reports alone.
     folder: Option<ReportFolder>,
+    shard: ShardId,
 }
 
 fn trials(path: &Path) -> Result<ExitCode> {
@@ -74,7 +76,8 @@ fn trials(path: &Path) -> Result<ExitCode> {
     let order = Order { address: address(backend)?, ..Order::new(backend, node_image, cases.iter().filter(is_chosen)) };
     // nextest shows a skip at run time as a pass, so a test that is run in spite of being ignored fails.
     let worker = Worker::new(Settings { order: order.clone(), tools, deny_skips: true, ..Settings::default() });
-    let bench = Arc::new(Mutex::new(Bench { worker, runtime: crate::workspace::runtime()?, folder: None }));
+    let shard = ShardId::whole(cases.iter().filter(is_chosen).map(Case::title));
+    let bench = Arc::new(Mutex::new(Bench { worker, runtime: crate::workspace::runtime()?, folder: None, shard }));
     let trial = |(case, number): (Case, usize)| {
         let (name, skip, bench) = (printable(&case.title()), order.reason_to_skip(&case), bench.clone());
         let trial = Trial::test(&name, move || bench.lock().unwrap_or_else(PoisonError::into_inner).run(&case, number))
@@ -109,7 +112,7 @@ impl Bench {
     fn run(&mut self, case: &Case, number: usize) -> Result<(), Failed> {
         let folder = match &mut self.folder {
             Some(folder) => folder,
-            unopened => unopened.insert(ReportFolder::open(&report_folder(case, number))?),
+            unopened => unopened.insert(ReportFolder::open(&report_folder(case, number), self.shard.clone())?),
         };
         let terminal = std::cell::RefCell::new(Terminal::default());
         let show_downloads = |event| {

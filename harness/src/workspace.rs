@@ -1,7 +1,7 @@
-//! A private folder and a process group that end together, however Landfall itself ends.
+//! A private folder and some processes that end together, however Landfall itself ends.
 //!
-//! A tiny shell leads the group and reads a pipe from Landfall. When the pipe closes, even through
-//! SIGKILL, it removes the folder and kills the group, grandchildren included.
+//! A tiny shell leads their group and reads a pipe from Landfall. When the pipe closes, even through
+//! SIGKILL, it removes the folder and kills the group, and by their [`ProcessTag`] those that have left it.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{Read, Seek, SeekFrom, Write};
@@ -16,6 +16,7 @@ use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
 
 use crate::fault::{Context, Result};
+use crate::process_tag::ProcessTag;
 
 /// A kept workspace lives on until its folder is removed. The traps outlast a script's `kill 0`,
 /// and the hang-up that the kernel sends to an orphaned group with a stopped member.
@@ -23,6 +24,10 @@ const KEEPER: &str = r#"
 trap '' HUP INT TERM
 if read -r keep; then while [ -d "$1" ]; do sleep 1; done; fi
 kill -s TERM 0
+while tagged=$(grep -lsF -e "$3" /proc/[0-9]*/limits | cut -d / -f 3); [ "$tagged" != "${killed-}" ]; do
+    kill -s KILL $tagged
+    killed=$tagged
+done
 eval "$2"
 rm -rf "$1"
 kill -s KILL 0
@@ -48,6 +53,7 @@ pub struct Workspace {
     folder: PathBuf,
     keeper: Child,
     members: Vec<Child>,
+    tag: ProcessTag,
     is_kept: bool,
     has_cleanup: bool,
     /// Tells `landfall clean` that the workspace is in use.
@@ -65,14 +71,16 @@ impl Workspace {
         let lock =
             lock.and_then(|lock| lock.lock().map(|()| lock)).context(format_args!("creating {}", folder.display()))?;
         let mut command = Command::new("/bin/sh");
-        command.args(["-c", KEEPER, "landfall-keeper"]).arg(&folder).arg(&cleanup).current_dir("/").process_group(0);
+        let tag = ProcessTag::random();
+        command.args(["-c", KEEPER, "landfall-keeper"]).arg(&folder).arg(&cleanup).arg(tag.text());
+        ProcessTag::remove_from(command.current_dir("/").process_group(0));
         let keeper = command
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .spawn()
             .context("starting /bin/sh")?;
-        Ok(Self { folder, keeper, members: vec![], is_kept: false, has_cleanup: !cleanup.is_empty(), lock })
+        Ok(Self { folder, keeper, members: vec![], tag, is_kept: false, has_cleanup: !cleanup.is_empty(), lock })
     }
 
     pub fn path(&self) -> &Path {
@@ -102,6 +110,7 @@ impl Workspace {
             File::options().create(true).append(true).open(log).context(format_args!("creating {}", log.display()))
         };
         command.stdin(Stdio::null()).stdout(open(output)?).stderr(open(errors)?);
+        self.tag.put_on(command);
         let child = command.process_group(self.group().as_raw()).spawn();
         self.members.push(child.context(format_args!("starting {}", command.get_program().display()))?);
         Ok(self.members.len() - 1)
@@ -121,16 +130,9 @@ impl Workspace {
         }
     }
 
-    /// Whether anything but its keeper still runs in the group.
+    /// Whether a member, or anything that one started, still runs.
     pub fn has_stragglers(&self) -> bool {
-        let keeper = self.group().to_string();
-        let processes =
-            fs::read_dir("/proc").into_iter().flatten().flatten().filter(|entry| entry.file_name() != *keeper);
-        processes.filter_map(|entry| fs::read_to_string(entry.path().join("stat")).ok()).any(|stat| {
-            // After the name come the state, the parent and the group.
-            let fields: Vec<&str> = stat.rsplit_once(") ").map_or("", |(_, rest)| rest).split(' ').take(3).collect();
-            matches!(fields[..], [state, _, group] if group == keeper && state != "Z")
-        })
+        self.tag.is_on_any_process()
     }
 
     /// Lets the folder and the processes outlive Landfall.
@@ -160,6 +162,7 @@ impl Drop for Workspace {
         }
         // The keeper has not been reaped, so the group's number can't belong to anybody else.
         let _ = killpg(self.group(), Signal::SIGKILL);
+        self.tag.kill_all();
         for child in self.members.iter_mut().chain([&mut self.keeper]) {
             let _ = child.kill();
             let _ = child.wait();

@@ -1,6 +1,7 @@
 //! Turns a reading of a cluster into a scenario that replays it. The files are meant for a public bug
 //! report, so they are built from a list of what to keep, never by removing what looks secret.
 
+mod anonymize;
 mod workloads;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,8 +16,6 @@ use crate::kubernetes::placement::Blocker;
 use crate::kubernetes::taint::{Effect, Taint};
 use crate::load::API_VERSION;
 use crate::observe::{Advertisement, Observation, Workload, gpu_label_keys, is_a_gpu_resource};
-
-const HOSTNAME: &str = "kubernetes.io/hostname";
 
 /// Each file's name and documents.
 pub fn files(reading: &Reading, observation: &Observation, anonymize: bool) -> Vec<(&'static str, Vec<Value>)> {
@@ -83,8 +82,8 @@ pub fn files(reading: &Reading, observation: &Observation, anonymize: bool) -> V
     let description = "Replays a cluster, and expects the placement that it had.";
     files.push(("scenario.yaml", vec![json!({"apiVersion": API_VERSION, "kind": "Scenario", "name": "captured", "description": description, "cluster": "cluster.yaml", "steps": steps})]));
     if anonymize {
-        let aliases = aliases(observation);
-        files.iter_mut().flat_map(|(_, documents)| documents).for_each(|document| rename_nodes(document, &aliases));
+        let aliases = anonymize::Aliases::of(&observation.objects);
+        files.iter_mut().flat_map(|(_, documents)| documents).for_each(|document| aliases.rename_in(document));
     }
     files
 }
@@ -169,27 +168,4 @@ fn placement_check(observation: &Observation, workload: &Workload) -> Option<Val
             .all(|pod| pod.node().is_some())
             .then(|| json!({"scheduled": {"workloads": workload.id, "nodes": "all"}})),
     }
-}
-
-fn aliases(observation: &Observation) -> BTreeMap<&str, String> {
-    let numbered = observation.objects.nodes.iter().zip(1..).flat_map(|((name, node), number)| {
-        std::iter::once(name)
-            .chain(node.metadata.labels.get(HOSTNAME))
-            .map(move |name| (name.as_str(), format!("node-{number}")))
-    });
-    numbered.collect()
-}
-
-/// Renames in the fields that can hold a node's name, and in no other.
-fn rename_nodes(document: &mut Value, aliases: &BTreeMap<&str, String>) {
-    let renamed = |(path, leaf): (Vec<json::Key>, &Value)| {
-        let field = json::spelled(&path);
-        let names_a_node = field.starts_with("nodes[") && !field.ends_with(".vendor")
-            || [".nodes", ".nodeName", ".nodeSelector.", ".nodeAffinity."].iter().any(|part| field.contains(part));
-        let alias =
-            aliases.get(leaf.as_str()?).filter(|_| names_a_node && !field.ends_with(".key") && leaf != "all")?;
-        Some((path, alias.clone()))
-    };
-    let changes: Vec<_> = json::leaves(document).into_iter().filter_map(renamed).collect();
-    changes.into_iter().for_each(|(path, alias)| json::set(document, &path, alias.into()));
 }

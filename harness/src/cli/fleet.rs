@@ -5,14 +5,14 @@ use std::time::Instant;
 
 use super::arguments::{Capture, Check, Explain, Format, Origin};
 use super::exit::Exit;
-use super::input::bad_input;
+use super::input::{Choice, bad_input};
 use crate::fault::{Context, Fault, Result};
 use crate::inspect::{Extent, Reading, Source, Unreadable};
 use crate::kubernetes::objects::Kind;
 use crate::load::Purpose;
 use crate::observe::Observation;
 use crate::plan::Set;
-use crate::report::terminal::{Terminal, complain, say};
+use crate::report::terminal::{Terminal, complain, note_outcome, say};
 use crate::report::{ReportFolder, explanation};
 use crate::run::{self, Event};
 use crate::text::{printable, shell_word};
@@ -57,7 +57,7 @@ impl Origin {
 pub async fn check(arguments: &Check) -> Result<Exit> {
     let started = Instant::now();
     let _unwritable = ReportFolder::clear(&arguments.report_dir).map(drop);
-    let (cases, foreign) = match arguments
+    let (Choice { cases, shard, .. }, foreign) = match arguments
         .origin
         .hints
         .foreign()
@@ -70,7 +70,7 @@ pub async fn check(arguments: &Check) -> Result<Exit> {
         Ok(results) => results,
         Err(problems) => return Ok(bad_input(&problems)),
     };
-    let (mut terminal, mut folder) = (Terminal::default(), ReportFolder::open(&arguments.report_dir)?);
+    let (mut terminal, mut folder) = (Terminal::default(), ReportFolder::open(&arguments.report_dir, shard)?);
     for result in results {
         terminal.show(&Event::Finished(result.clone().into()));
         folder.add(result)?;
@@ -100,7 +100,8 @@ pub async fn explain(arguments: &Explain) -> Result<Exit> {
     }
     if arguments.output == Format::Json {
         let mut output = std::io::BufWriter::new(std::io::stdout().lock());
-        let _closed_pipe = explanation::write_json(&observation, &mut output).map(|()| writeln!(output));
+        let written = explanation::write_json(&observation, &mut output).map_err(std::io::Error::from);
+        note_outcome(written.and_then(|()| writeln!(output)).and_then(|()| output.flush()));
     } else if observation.workloads.is_empty() {
         complain("The cluster has no workloads.");
     } else {

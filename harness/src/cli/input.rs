@@ -6,6 +6,7 @@ use super::arguments::{Chainsaw, Hints, Input, Lint, Machine};
 use super::exit::Exit;
 use crate::load::{self, Purpose};
 use crate::plan::{Case, Foreign};
+use crate::report::shards::ShardId;
 use crate::report::terminal::{complain, complain_of_input, say};
 use crate::text::{counted, joined, printable, some_of};
 use crate::tools::ToolSource;
@@ -36,20 +37,21 @@ pub fn bad_input(problems: &[Problem]) -> Exit {
 
 pub struct Choice {
     pub cases: Vec<Case>,
+    pub shard: ShardId,
     remarks: Vec<String>,
 }
 
 impl Choice {
-    /// The cases, once the user has been told what was left out.
-    pub fn told(self) -> Vec<Case> {
+    /// Tells the user what was left out.
+    pub fn told(self) -> Self {
         self.remarks.iter().for_each(complain);
-        self.cases
+        self
     }
 }
 
 impl Input {
     /// The cases that the flags choose. It says what is wrong with bad input, and why there are none.
-    pub fn cases(&self, purpose: Purpose, has_own_binaries: bool) -> Result<Vec<Case>, Exit> {
+    pub fn cases(&self, purpose: Purpose, has_own_binaries: bool) -> Result<Choice, Exit> {
         let choice = self.choose(load::suite(&self.request(purpose, has_own_binaries)), purpose, has_own_binaries);
         choice.map(Choice::told).map_err(|problems| bad_input(&problems))
     }
@@ -79,9 +81,11 @@ impl Input {
             .for_each(|case| case.cluster.kubernetes.clone_from(&minor));
         let (chosen, others): (Vec<Case>, Vec<Case>) = all.into_iter().partition(|case| self.chooses(case));
         remarks.extend(chosen.is_empty().then(|| printable(&self.why_none(&others))));
-        let is_in_shard = |index: usize| self.shard.is_none_or(|shard| index % shard.of + 1 == shard.number);
+        let (number, of) = self.shard.map_or((1, 1), |shard| (shard.number, shard.of));
+        let shard = ShardId::new(number, of, chosen.iter().map(Case::title));
+        let is_in_shard = |index: usize| index % of + 1 == number;
         let cases = chosen.into_iter().enumerate().filter(|(index, _)| is_in_shard(*index)).map(|(_, case)| case);
-        Ok(Choice { cases: cases.collect(), remarks })
+        Ok(Choice { cases: cases.collect(), shard, remarks })
     }
 
     fn chooses(&self, case: &Case) -> bool {
@@ -117,9 +121,9 @@ pub fn list(input: &Lint) -> Exit {
 
 fn with_cases(input: &Lint, show: impl FnOnce(&[Case])) -> Exit {
     match input.input.cases(Purpose::Either, input.machine.has_own_binaries()) {
-        Ok(cases) if cases.is_empty() => Exit::NothingRan,
-        Ok(cases) => {
-            show(&cases);
+        Ok(choice) if choice.cases.is_empty() => Exit::NothingRan,
+        Ok(choice) => {
+            show(&choice.cases);
             Exit::Passed
         }
         Err(exit) => exit,

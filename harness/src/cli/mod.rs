@@ -17,7 +17,7 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use crate::fault::Result;
-use crate::report::terminal::complain_of;
+use crate::report::terminal::{complain_of, lost_output, note_outcome};
 use arguments::{Arguments, Command};
 use exit::Exit;
 
@@ -26,7 +26,25 @@ pub fn main() -> ExitCode {
     if let Some(exit) = crate::agent::take_over() {
         return exit;
     }
-    let exit = match Arguments::parse().command {
+    let mut exit = match Arguments::try_parse() {
+        Ok(arguments) => dispatch(arguments.command),
+        // Help and the version come this way too.
+        Err(message) => {
+            note_outcome(message.print());
+            if message.use_stderr() { Exit::BadInput } else { Exit::Passed }
+        }
+    };
+    if let Some(cause) = lost_output() {
+        complain_of(format_args!("the output could not be written: {cause}"));
+        if exit == Exit::Passed {
+            exit = Exit::NoVerdict;
+        }
+    }
+    ExitCode::from(exit as u8)
+}
+
+fn dispatch(command: Command) -> Exit {
+    match command {
         Command::Run(arguments) => finish(run::run(&arguments)),
         Command::Try(arguments) => finish(trial::run(&arguments)),
         Command::Check(arguments) => finish(fleet::check(&arguments)),
@@ -40,8 +58,7 @@ pub fn main() -> ExitCode {
         Command::Completions(arguments) => setup::completions(arguments.shell),
         Command::Doctor(arguments) => finish(upkeep::doctor(&arguments)),
         Command::Clean => finish(upkeep::clean()),
-    };
-    ExitCode::from(exit as u8)
+    }
 }
 
 fn finish(command: impl Future<Output = Result<Exit>>) -> Exit {

@@ -19,7 +19,7 @@ pub async fn run(arguments: &Run) -> Result<Exit> {
         return until_signal(async |stop| super::watch::watch(arguments, &address, stop).await).await;
     }
     match arguments.input.cases(arguments.machine.target.backend.purpose(), arguments.machine.has_own_binaries()) {
-        Ok(cases) => Session::new(arguments, &address, &cases).run_once(&cases).await,
+        Ok(choice) => Session::new(arguments, &address, &choice.cases).run_once(&choice.cases, &choice.shard).await,
         Err(exit) => Ok(exit),
     }
 }

@@ -12,6 +12,7 @@ use super::exit::Exit;
 use crate::fault::Result;
 use crate::plan::Case;
 use crate::provision::{Address, Backend, Order};
+use crate::report::shards::ShardId;
 use crate::report::terminal::{Detail, Terminal, complain_of, say};
 use crate::report::{ReportFolder, summary};
 use crate::run::{self, CaseResult, Event, Runner, Settings};
@@ -51,14 +52,15 @@ impl<'a> Session<'a> {
         Self { runner: Runner::new(settings), report_dir: &arguments.report_dir, detail }
     }
 
-    pub async fn run_once(mut self, cases: &[Case]) -> Result<Exit> {
-        until_signal(async |stop| self.round(cases, vec![None; cases.len()], stop, &|_| {}).await).await
+    pub async fn run_once(mut self, cases: &[Case], shard: &ShardId) -> Result<Exit> {
+        until_signal(async |stop| self.round(cases, shard, vec![None; cases.len()], stop, &|_| {}).await).await
     }
 
     /// Runs the cases whose result is not `known`, and writes reports of all. `remember` sees every result, in order.
     pub async fn round(
         &mut self,
         cases: &[Case],
+        shard: &ShardId,
         known: Vec<Option<CaseResult>>,
         stop: &CancellationToken,
         remember: &dyn Fn(&CaseResult),
@@ -66,8 +68,10 @@ impl<'a> Session<'a> {
         let (started, has_lost_evidence) = (Instant::now(), Cell::new(false));
         let due: Vec<&Case> =
             cases.iter().zip(&known).filter(|(_, known)| known.is_none()).map(|(case, _)| case).collect();
-        let (terminal, folder) =
-            (RefCell::new(Terminal::new(self.detail)), RefCell::new(ReportFolder::open(self.report_dir)?));
+        let (terminal, folder) = (
+            RefCell::new(Terminal::new(self.detail)),
+            RefCell::new(ReportFolder::open(self.report_dir, shard.clone())?),
+        );
         let file = |result: CaseResult| {
             remember(&result);
             folder.borrow_mut().add(result).unwrap_or_else(|fault| {

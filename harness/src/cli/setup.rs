@@ -9,7 +9,7 @@ use super::exit::Exit;
 use super::input::bad_input;
 use crate::fault::{Context, Result};
 use crate::load;
-use crate::report::terminal::say;
+use crate::report::terminal::{note_outcome, say};
 use crate::text::{printable, shell_word};
 use crate::yaml::Problem;
 
@@ -47,6 +47,6 @@ pub fn schema() -> Exit {
 pub fn completions(shell: clap_complete::Shell) -> Exit {
     let mut script = vec![];
     clap_complete::generate(shell, &mut Arguments::command(), "landfall", &mut script);
-    let _closed_pipe = std::io::Write::write_all(&mut std::io::stdout(), &script);
+    note_outcome(std::io::Write::write_all(&mut std::io::stdout(), &script));
     Exit::Passed
 }

@@ -12,6 +12,7 @@ use crate::load;
 use crate::plan::{Action, Case};
 use crate::provision::{Backend, Order};
 use crate::report::ReportFolder;
+use crate::report::shards::ShardId;
 use crate::report::terminal::{Detail, complain_of_input, say};
 use crate::run::{Runner, Settings};
 use crate::text::{printable, shell_word, slug};
@@ -42,7 +43,7 @@ pub async fn run(arguments: &Try) -> Result<Exit> {
     let order = Order::new(machine.target.backend, machine.target.node_image.clone(), &cases);
     let settings = Settings { order, tools: machine.tools(), jobs: 1, ..Settings::default() };
     let exit = Session { runner: Runner::new(settings), report_dir: &arguments.report_dir, detail: Detail::Placements }
-        .run_once(&cases)
+        .run_once(&cases, &ShardId::whole(cases.iter().map(Case::title)))
         .await?;
     if let Some(folder) = &arguments.save {
         say(printable(&format!(

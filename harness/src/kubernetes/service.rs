@@ -80,11 +80,11 @@ mod tests {
     fn a_call_needs_the_port_and_a_ready_pod_that_has_it() {
         assert_eq!(cause(SERVICE, 443, POD), "");
         assert_eq!(cause(SERVICE, 9443, POD), "it has no port 9443");
-        assert_eq!(cause(SERVICE, 443, &POD.replace("app: x", "app: y")), "it selects no pod");
+        assert_eq!(cause(SERVICE, 443, &POD.replace("app: x", "app: z")), "it selects no pod");
         assert_eq!(cause(SERVICE, 443, &POD.replace("namespace: a", "namespace: b")), "it selects no pod");
         assert_eq!(cause(SERVICE, 443, &POD.replace("name: p", "deletionTimestamp: now")), "it selects no pod");
         assert_eq!(cause(SERVICE, 443, &POD.replace("https", "metrics")), "its pods have no port named https");
-        let unready = POD.replace("True", "False");
+        let unready = POD.replace("'True'", "Unknown");
         assert_eq!(cause(SERVICE, 443, &unready), "none of its pods is Ready");
         assert_eq!(cause(&SERVICE.replace("selector", "publishNotReadyAddresses: true, selector"), 443, &unready), "");
     }

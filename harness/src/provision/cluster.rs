@@ -1,6 +1,5 @@
 //! A running cluster, whichever backend it is of.
 
-use std::ffi::OsString;
 use std::path::PathBuf;
 
 use super::admission::{self, Admission, Egress, Plugin};
@@ -9,6 +8,7 @@ use super::kind::Kind;
 use super::local::{self, Local};
 use super::reset::Baseline;
 use super::{Backend, Order, api_server, nodes};
+use crate::environment::{self, Environment};
 use crate::fault::{Context, Fault, Result};
 use crate::observe::live::Mirror;
 use crate::observe::{Observation, Workload};
@@ -261,13 +261,17 @@ impl Cluster {
         Ok(true)
     }
 
-    /// The environment in which a program reaches this cluster and no other.
-    pub fn environment(&self) -> Result<Vec<(&'static str, OsString)>> {
-        Ok(vec![
-            ("KUBECONFIG", self.kubeconfig().into()),
-            ("KUBECACHEDIR", self.case_folder().join("cache").into()),
-            ("PATH", self.tools.search_path()?),
-        ])
+    /// The whole environment of a program that is to reach this cluster and no other.
+    pub fn environment(&self) -> Result<Environment> {
+        // KUBECONFIG is a list. A program that found nothing in it would fall back on a default cluster.
+        let kubeconfig = std::env::join_paths([self.kubeconfig()]).context("TMPDIR can't hold a kubeconfig")?;
+        let mut environment = environment::isolated(std::env::vars_os());
+        environment.extend([
+            ("KUBECONFIG".into(), kubeconfig),
+            ("KUBECACHEDIR".into(), self.case_folder().join("cache").into()),
+            ("PATH".into(), self.tools.search_path()?),
+        ]);
+        Ok(environment)
     }
 
     /// Text that must not reach a report.

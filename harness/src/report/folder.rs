@@ -5,6 +5,7 @@ use std::fs::{self, File, TryLockError};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use super::shards::ShardId;
 use super::{html, json, junit};
 use crate::fault::{Context, Result};
 use crate::run::CaseResult;
@@ -16,6 +17,7 @@ const MARKER: &str = ".landfall";
 
 pub struct ReportFolder {
     path: PathBuf,
+    shard: ShardId,
     results: Vec<CaseResult>,
     /// By the index of their result.
     evidence: BTreeMap<usize, Evidence>,
@@ -30,12 +32,12 @@ pub struct Evidence {
 
 impl ReportFolder {
     /// Fails at once if the folder can't be written, rather than after the run.
-    pub fn open(path: &Path) -> Result<Self> {
+    pub fn open(path: &Path, shard: ShardId) -> Result<Self> {
         let writing = format!("writing to the report folder {}", path.display());
         fs::create_dir_all(path).context(&writing)?;
         tempfile::tempfile_in(path).context(&writing)?;
         let lock = Self::clear(path).context(&writing)?;
-        Ok(Self { path: path.into(), results: vec![], evidence: BTreeMap::new(), _lock: lock })
+        Ok(Self { path: path.into(), shard, results: vec![], evidence: BTreeMap::new(), _lock: lock })
     }
 
     /// Removes an earlier run's reports, so that none can be mistaken for this one's.
@@ -86,7 +88,7 @@ impl ReportFolder {
         let contents = [
             html::render(&self.results, evidence),
             junit::render(&self.results)?,
-            json::render(&self.results, |index| evidence(index).map(|own| own.folder.clone())),
+            json::render(&self.results, &self.shard, |index| evidence(index).map(|own| own.folder.clone())),
         ];
         let written =
             REPORTS.iter().zip(contents).try_for_each(|(name, content)| write_whole(&self.path, name, &content));

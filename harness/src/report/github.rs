@@ -47,7 +47,7 @@ fn annotate(location: Option<&str>, title: &str, message: &str) {
     let property = |text: &str| data(text).replace(':', "%3A").replace(',', "%2C");
     let place = location.and_then(|location| location.rsplit_once(':'));
     let place = place.map(|(file, line)| format!("file={},line={},", property(&in_checkout(file)), property(line)));
-    let _closed_pipe = writeln!(
+    let written = writeln!(
         std::io::stdout(),
         // libtest may have begun a line, and a command must start one.
         "\n::error {}title={}::{}",
@@ -55,6 +55,7 @@ fn annotate(location: Option<&str>, title: &str, message: &str) {
         property(title),
         data(message)
     );
+    super::terminal::note_outcome(written);
 }
 
 /// GitHub knows a file by its path from the root of the checkout, whatever the current folder is.

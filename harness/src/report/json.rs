@@ -2,15 +2,16 @@
 
 use serde_json::{Value, json};
 
+use super::shards::ShardId;
 use crate::judge::{Failure, Finding};
 use crate::run::{CaseResult, Lap};
 
-const VERSION: u32 = 1;
+pub const VERSION: u32 = 1;
 
 /// `evidence` gives the folder that holds a result's files, if it has any.
-pub fn render(results: &[CaseResult], evidence: impl Fn(usize) -> Option<String>) -> String {
+pub fn render(results: &[CaseResult], shard: &ShardId, evidence: impl Fn(usize) -> Option<String>) -> String {
     let results: Value = results.iter().enumerate().map(|(index, result)| entry(result, evidence(index))).collect();
-    format!("{:#}\n", json!({"version": VERSION, "results": results}))
+    format!("{:#}\n", json!({"version": VERSION, "shard": shard, "results": results}))
 }
 
 fn entry(result: &CaseResult, evidence: Option<String>) -> Value {

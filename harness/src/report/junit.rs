@@ -36,7 +36,11 @@ fn case(result: &CaseResult) -> TestCase {
         case.add_property(("backend", result.backend));
         case.add_property(("simulated".to_owned(), joined(&result.simulated, ", ")));
     }
-    add_output(&mut case, &result.assumptions, result.reproduced.then(|| format!("Reproduced, as expected:\n{}", account(result))));
+    add_output(
+        &mut case,
+        &result.assumptions,
+        result.reproduced.then(|| format!("Reproduced, as expected:\n{}", account(result))),
+    );
     if !result.warnings.is_empty() {
         case.set_system_err(printable(&result.warnings.join("\n")));
     }

@@ -20,19 +20,23 @@ pub struct Entry {
     seconds: f64,
     message: Option<String>,
     findings: Vec<Value>,
+    #[serde(default)]
+    assumptions: Vec<String>,
+    pub backend: Option<String>,
 }
 
 #[derive(Default)]
 pub struct Lane {
     pub entries: Vec<Entry>,
-    /// Each shard whose report is missing or unreadable, and why.
+    /// Each shard whose report is missing, unreadable or another shard's, and why.
     pub missing: Vec<(String, String)>,
+    pub legs: Vec<String>,
     /// Globs on `LEG/SCENARIO/VARIANT`.
     pub expected_skips: Vec<String>,
 }
 
 impl Entry {
-    fn title(&self) -> String {
+    pub fn title(&self) -> String {
         crate::plan::title(&self.scenario, self.variant.as_deref())
     }
 
@@ -65,15 +69,19 @@ impl Lane {
         self.entries.iter().any(|entry| entry.went_wrong() || self.is_an_unexpected_skip(entry))
     }
 
-    pub fn has_passes(&self) -> bool {
-        self.entries.iter().any(|entry| entry.outcome == "passed")
+    /// The legs that have all their reports, and in them nothing but skips.
+    pub fn idle_legs(&self) -> Vec<String> {
+        let lacks_a_shard =
+            |leg: &str| self.missing.iter().any(|(folder, _)| folder.rsplit_once('/').is_some_and(|(of, _)| of == leg));
+        let has_run = |leg: &str| self.entries.iter().any(|entry| entry.leg == leg && entry.outcome != "skipped");
+        self.legs.iter().filter(|leg| !lacks_a_shard(leg) && !has_run(leg)).cloned().collect()
     }
 
     fn is_an_unexpected_skip(&self, entry: &Entry) -> bool {
         entry.outcome == "skipped" && !self.expected_skips.iter().any(|pattern| fits_glob(pattern, &entry.key()))
     }
 
-    /// A suite for each leg. A missing shard is an error in it, and a skip that was not expected a failure.
+    /// A suite for each leg. A missing shard or an idle leg is an error, and a skip that was not expected a failure.
     pub fn junit(&self) -> Result<String> {
         let case = |name: &str, mut status: TestCaseStatus, account: &str| {
             status.set_message(account.lines().next().unwrap_or_default()).set_description(account);
@@ -90,7 +98,13 @@ impl Lane {
             let mut case = case(&entry.title(), status, &entry.account());
             case.set_classname(printable(&entry.leg))
                 .set_time(std::time::Duration::try_from_secs_f64(entry.seconds).unwrap_or_default());
+            super::junit::add_output(&mut case, &entry.assumptions, None);
             suites.entry(&entry.leg).or_default().push(case);
+        }
+        let idle_legs = self.idle_legs();
+        for leg in &idle_legs {
+            let error = TestCaseStatus::non_success(NonSuccessKind::Error);
+            suites.entry(leg).or_default().push(case(leg, error, "the whole leg ran nothing"));
         }
         for (shard, cause) in &self.missing {
             suites.entry("missing shards").or_default().push(case(
@@ -118,6 +132,7 @@ impl Lane {
         };
         let sections = [
             ("Missing shards", self.missing.iter().map(|(shard, cause)| format!("{shard}: {cause}")).collect()),
+            ("Legs that ran nothing", self.idle_legs()),
             ("Newly failing", those(&|entry| entry.went_wrong() && !was_wrong(entry))),
             ("Still failing", those(&|entry| entry.went_wrong() && was_wrong(entry))),
             ("Skipped, and not expected to be", those(&|entry| self.is_an_unexpected_skip(entry))),

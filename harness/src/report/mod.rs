@@ -8,8 +8,10 @@ mod html;
 mod json;
 mod junit;
 pub mod lane;
+pub mod shards;
 mod table;
 pub mod terminal;
 
 pub use account::{account, assumptions, summary};
 pub use folder::{ReportFolder, write_whole};
+pub use json::VERSION;

@@ -1,6 +1,7 @@
 //! What a person sees while a run goes on.
 
 use std::io::{IsTerminal, Write};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
@@ -17,13 +18,31 @@ use crate::yaml::Problem;
 const DIM: Style = Style::new().dimmed();
 const MAX_WARNINGS: usize = 10;
 
-/// Prints a line. A closed pipe must not stop a run before it has written its reports.
+/// Why some output could not be written.
+static LOST_OUTPUT: OnceLock<String> = OnceLock::new();
+
+/// Prints a line. A failure must not stop a run before it has written its reports, so it is only noted.
 pub fn say(text: impl std::fmt::Display) {
-    let _ = writeln!(anstream::stdout(), "{}", github::defused(text.to_string()));
+    note_outcome(writeln!(anstream::stdout(), "{}", github::defused(text.to_string())));
 }
 
 pub fn complain(text: impl std::fmt::Display) {
-    let _ = writeln!(anstream::stderr(), "{}", github::defused(text.to_string()));
+    note_outcome(writeln!(anstream::stderr(), "{}", github::defused(text.to_string())));
+}
+
+/// Takes the outcome of a write to the terminal. A reader that has gone, as `head` does, wanted no more.
+pub fn note_outcome(written: std::io::Result<()>) {
+    if let Err(error) = written
+        && error.kind() != std::io::ErrorKind::BrokenPipe
+    {
+        LOST_OUTPUT.get_or_init(|| error.to_string());
+    }
+}
+
+/// Why some of the output so far has not been written, if it has not.
+pub fn lost_output() -> Option<&'static String> {
+    note_outcome(std::io::stdout().flush());
+    LOST_OUTPUT.get()
 }
 
 pub fn complain_of(error: impl std::fmt::Display) {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::CaseResult;
+use super::{CaseResult, redaction};
 use crate::fault::Fault;
 use crate::inspect::{Extent, Reading, Source, Unreadable};
 use crate::judge;
@@ -49,7 +49,12 @@ pub async fn check(cases: &[Case], source: &Source, foreign: &Foreign) -> Result
             .find(|failures| !failures.is_empty())
             .unwrap_or_default();
         let form = reading.as_ref().map_or("live", |reading| reading.form);
-        results.push(CaseResult::judged(case, form, &record, fault, started.elapsed()));
+        let mut result = CaseResult::judged(case, form, &record, fault, started.elapsed());
+        if !result.failures.is_empty() {
+            record.observation.whole.iter().for_each(|object| record.secrets.learn(object));
+            redaction::redact(&mut result, &record.observation, &record.secrets.redactor());
+        }
+        results.push(result);
     }
     Ok(results)
 }

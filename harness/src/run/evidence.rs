@@ -1,147 +1,89 @@
-//! Gathers what a person needs to look into a case that did not pass, and keeps secrets out of it.
+//! Gathers what a person needs to look into a case that did not pass, with its secrets removed.
 
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{CaseResult, Outcome};
+use super::{CaseResult, Outcome, redaction};
 use crate::kubernetes::api::Api;
-use crate::kubernetes::manifest::{LAST_APPLIED, secret_values};
 use crate::kubernetes::objects::Kind;
 use crate::provision::Cluster;
+use crate::redact::Redactor;
 use crate::steps::Record;
 
 /// The cluster may be what broke.
 const READ_LIMIT: Duration = Duration::from_secs(3);
 const MAX_LOG_BYTES: u64 = 4 << 20;
 const MAX_OBJECTS_OF_A_KIND: usize = 1000;
-/// Replacing a shorter value, such as `true`, would garble messages and so give it away.
-const SHORTEST_SECRET: usize = 5;
-const REDACTED: &str = "[redacted]";
 
-pub async fn attach_and_redact(result: &mut CaseResult, cluster: &Cluster, record: Record) {
-    let mut secrets = record.secrets;
-    if result.outcome == Outcome::Passed
-        && result.failures.is_empty()
-        && result.warnings.is_empty()
-        && record.logs.is_empty()
-    {
-        return;
+/// The returned redactor is for what is added to the result later.
+pub async fn attach_and_redact(result: &mut CaseResult, cluster: &Cluster, record: Record) -> Redactor {
+    let Record { mut secrets, logs, observation, .. } = record;
+    secrets.add(cluster.credentials());
+    let has_passed = result.outcome == Outcome::Passed;
+    if has_passed && result.failures.is_empty() && result.warnings.is_empty() && logs.is_empty() {
+        return secrets.redactor();
     }
-    let (stored, evidence) = tokio::join!(stored_secrets(cluster), async {
-        if result.outcome == Outcome::Passed { vec![] } else { gather(cluster).await }
-    });
+    let (stored, objects) = tokio::join!(stored_secrets(cluster), objects(&cluster.mirror.api));
+    stored.iter().chain(&objects).chain(&observation.whole).for_each(|object| secrets.learn(object));
+    let redactor = secrets.redactor();
+    redaction::redact(result, &observation, &redactor);
+    if !has_passed {
+        result.evidence = gather(cluster, objects, &redactor).await;
+    }
     // A controller's log is kept whatever the outcome.
-    let logs =
-        record.logs.iter().map(|(name, path)| (format!("{name}.log"), crate::workspace::tail(path, 0, MAX_LOG_BYTES)));
-    result.evidence = evidence.into_iter().chain(logs).collect();
-    secrets.extend(stored.iter().flat_map(secret_values).chain(cluster.credentials()));
-    redact(result, secrets);
-}
-
-pub fn redact(result: &mut CaseResult, secrets: Vec<String>) {
-    let redactor = Redactor::new(secrets);
-    let findings =
-        result.failures.iter_mut().flat_map(|failure| &mut failure.findings).map(|finding| &mut finding.cause);
-    let files = result.evidence.iter_mut().map(|(_, content)| content);
-    findings
-        .chain(files)
-        .chain(&mut result.warnings)
-        .chain(&mut result.message)
-        .chain(&mut result.log)
-        .for_each(|text| redactor.redact(text));
+    for (name, path) in logs {
+        result.evidence.push((format!("{name}.log"), redactor.text(&crate::workspace::tail(&path, 0, MAX_LOG_BYTES))));
+    }
+    redactor
 }
 
 /// Of an existing cluster's Secrets, only those that the case made are read.
 async fn stored_secrets(cluster: &Cluster) -> Vec<Value> {
     let api = &cluster.mirror.api;
-    let Some(existing) = cluster.existing() else { return items(api, "/api/v1/secrets").await };
+    let Some(existing) = cluster.existing() else { return items(api, "/api/v1/secrets", "v1", "Secret").await };
     let paths = existing.made().into_iter().filter(|path| path.contains("/secrets/"));
     futures::future::join_all(paths.map(async |path| api.get(&path).await.unwrap_or_default())).await
 }
 
+/// The nodes, workloads and pods.
+async fn objects(api: &Api) -> Vec<Value> {
+    let of_kind = async |kind: Kind| items(api, &kind.collection(""), kind.api_version(), kind.name()).await;
+    futures::future::join_all(Kind::all().map(of_kind)).await.concat()
+}
+
 /// Of an existing cluster, only what the case made is kept.
-async fn gather(cluster: &Cluster) -> Vec<(String, String)> {
-    let api = &cluster.mirror.api;
-    let is_own = |meta: Option<&Value>| {
-        let meta = meta.and_then(|meta| serde::Deserialize::deserialize(meta).ok());
-        cluster.existing().is_none_or(|existing| meta.is_some_and(|meta| existing.owns(&meta)))
-    };
-    let of_kind = async |kind: Kind| {
-        let mut objects = items(api, &kind.collection("")).await;
-        objects.retain(|object| is_own(object.get("metadata")));
-        for object in &mut objects {
-            (object["apiVersion"], object["kind"]) = (kind.api_version().into(), kind.name().into());
-        }
-        objects
-    };
-    let (objects, mut events) =
-        tokio::join!(futures::future::join_all(Kind::all().map(of_kind)), items(api, "/api/v1/events"));
-    events.retain(|event| is_own(event.get("involvedObject")));
-    let list = |items: Vec<Value>| {
+async fn gather(cluster: &Cluster, objects: Vec<Value>, redactor: &Redactor) -> Vec<(String, String)> {
+    let list = |mut items: Vec<Value>, subject: &str| {
+        items.retain(|item| {
+            let meta = serde::Deserialize::deserialize(&item[subject]).ok();
+            cluster.existing().is_none_or(|existing| meta.is_some_and(|meta| existing.owns(&meta)))
+        });
         let mut list = json!({"apiVersion": "v1", "kind": "List", "items": items});
-        scrub(&mut list);
+        redactor.json(&mut list);
         format!("{list:#}\n")
     };
-    let logs = tokio::time::timeout(READ_LIMIT * 5, cluster.logs())
-        .await
-        .into_iter()
-        .flatten()
-        .map(|(component, log)| (format!("{component}.log"), log));
-    [("objects.json".into(), list(objects.concat())), ("events.json".into(), list(events))]
-        .into_iter()
-        .chain(logs)
-        .collect()
+    let events = items(&cluster.mirror.api, "/api/v1/events", "v1", "Event").await;
+    let mut files = vec![
+        ("objects.json".into(), list(objects, "metadata")),
+        ("events.json".into(), list(events, "involvedObject")),
+    ];
+    let logs = tokio::time::timeout(READ_LIMIT * 5, cluster.logs()).await.unwrap_or_default();
+    files.extend(logs.iter().map(|(component, log)| (format!("{component}.log"), redactor.text(log))));
+    files
 }
 
-async fn items(api: &Api, collection: &str) -> Vec<Value> {
+/// The items of a list, each with its type, which a list leaves out.
+async fn items(api: &Api, collection: &str, api_version: &str, kind: &str) -> Vec<Value> {
+    #[derive(serde::Deserialize)]
+    struct List {
+        items: Vec<serde_json::Map<String, Value>>,
+    }
     let path = format!("{collection}?limit={MAX_OBJECTS_OF_A_KIND}");
-    let list = tokio::time::timeout(READ_LIMIT, api.get::<Value>(&path)).await;
-    list.ok()
-        .and_then(Result::ok)
-        .and_then(|mut list| serde_json::from_value(list.get_mut("items")?.take()).ok())
-        .unwrap_or_default()
-}
-
-/// People put passwords in environment values, and the last-applied annotation repeats them.
-fn scrub(value: &mut Value) {
-    match value {
-        Value::Array(items) => items.iter_mut().for_each(scrub),
-        Value::Object(fields) => {
-            fields.retain(|name, _| name != LAST_APPLIED && name != "managedFields");
-            let variables = fields.get_mut("env").and_then(Value::as_array_mut).into_iter().flatten();
-            variables.filter_map(|variable| variable.get_mut("value")).for_each(|value| *value = REDACTED.into());
-            fields.values_mut().for_each(scrub);
-        }
-        _ => {}
-    }
-}
-
-struct Redactor(Vec<String>);
-
-impl Redactor {
-    /// Covers each line of a secret too, and its spelling inside a JSON string.
-    fn new(secrets: Vec<String>) -> Self {
-        let lines = secrets
-            .iter()
-            .flat_map(|secret| secret.lines())
-            .map(str::trim)
-            .filter(|line| line.len() >= SHORTEST_SECRET);
-        let spellings = lines.flat_map(|line| {
-            let quoted = json!(line).to_string();
-            [line.to_owned(), quoted[1..quoted.len() - 1].to_owned()]
-        });
-        let mut spellings: Vec<String> = spellings.collect();
-        spellings.sort_by(|a, b| b.len().cmp(&a.len()).then(a.cmp(b)));
-        spellings.dedup();
-        Self(spellings)
-    }
-
-    fn redact(&self, text: &mut String) {
-        for secret in &self.0 {
-            if text.contains(secret) {
-                *text = text.replace(secret, REDACTED);
-            }
-        }
-    }
+    let Ok(Ok(List { items })) = tokio::time::timeout(READ_LIMIT, api.get(&path)).await else { return vec![] };
+    let typed = |mut item: serde_json::Map<String, Value>| {
+        item.extend([("apiVersion".into(), api_version.into()), ("kind".into(), kind.into())]);
+        Value::from(item)
+    };
+    items.into_iter().map(typed).collect()
 }

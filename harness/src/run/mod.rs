@@ -2,6 +2,7 @@
 
 mod check;
 mod evidence;
+mod redaction;
 mod result;
 mod signals;
 mod worker;

@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{CaseResult, Event, Lap, Outcome, Settings, evidence};
 use crate::fault::{Fault, Result};
-use crate::plan::Case;
+use crate::plan::{ApiServerPlan, Case};
 use crate::provision::{Backend, Cluster};
 use crate::steps::{Record, Stage};
 use crate::tools::Tools;
@@ -20,6 +20,9 @@ const INQUIRY_LIMIT: Duration = Duration::from_secs(10);
 const MOST_PARKED: usize = 3;
 const PULSE: Duration = Duration::from_millis(100);
 
+/// All that a case decides about how its cluster starts: the API server's settings, and the version of Kubernetes.
+type ClusterSpec = (ApiServerPlan, String);
+
 pub struct Worker {
     settings: Settings,
     /// A download that failed is not tried again for each case.
@@ -27,8 +30,8 @@ pub struct Worker {
     cluster: Option<Cluster>,
     /// Clusters with other settings, which a later case may want. The last used is last.
     parked: Vec<Cluster>,
-    /// Why the latest clusters did not start.
-    false_starts: Vec<Fault>,
+    /// Why clusters did not start, each with what was asked of it.
+    false_starts: Vec<(ClusterSpec, Fault)>,
     /// The case that last ran on the cluster, and whether it left it fit for another.
     last: Option<(String, bool)>,
 }
@@ -77,10 +80,10 @@ impl Worker {
             if has_fault && let Ok(Some(cause)) = tokio::time::timeout(INQUIRY_LIMIT, cluster.stopped_service()).await {
                 result.add_fault(cause);
             }
-            evidence::attach_and_redact(&mut result, cluster, record).await;
+            let redactor = evidence::attach_and_redact(&mut result, cluster, record).await;
             if let Err(fault) = cluster.end_case(case).await {
-                result.add_fault(fault);
-                evidence::redact(&mut result, cluster.credentials());
+                let log = fault.log.map(|log| redactor.text(&log));
+                result.add_fault(Fault { message: redactor.text(&fault.message), log });
             }
         }
         result
@@ -136,15 +139,17 @@ impl Worker {
     }
 
     async fn new_cluster(&mut self, case: &Case, tools: &Tools, emit: &dyn Fn(Event)) -> Result<Cluster> {
-        if let [_, .., last] = &self.false_starts[..] {
-            return Err(Fault::new(format!("not tried, because two clusters in a row did not start: {last}")));
+        let spec = (case.cluster.api_server.clone(), minor_version(case));
+        if let Some((_, fault)) = self.false_starts.iter().filter(|(failed, _)| *failed == spec).nth(1) {
+            let message = format!("not tried, because the same cluster has twice failed to start: {fault}");
+            return Err(Fault { message, log: fault.log.clone() });
         }
         let started = Instant::now();
         emit(Event::ClusterStarting(self.settings.order.backend));
         let cluster = tokio::time::timeout(START_LIMIT, Cluster::start(&self.settings.order, tools, case)).await;
         let cluster = cluster.unwrap_or_else(|_| Err(Fault::new("the cluster did not start within half an hour")));
-        let cluster = cluster.inspect_err(|fault| self.false_starts.push(fault.clone()))?;
-        self.false_starts.clear();
+        let cluster = cluster.inspect_err(|fault| self.false_starts.push((spec.clone(), fault.clone())))?;
+        self.false_starts.retain(|(failed, _)| *failed != spec);
         if cluster.existing().is_none() {
             emit(Event::ClusterStarted { took: started.elapsed() });
         }
@@ -156,13 +161,17 @@ impl Worker {
         let wants_helm = case.needs_helm() || (case.mentions_helm() && self.settings.tools.bin_dir.is_none());
         let programs: Vec<&str> =
             self.settings.order.backend.programs().iter().copied().chain(wants_helm.then_some("helm")).collect();
-        let key = (programs, case.cluster.kubernetes.clone().unwrap_or(crate::tools::KUBERNETES.into()));
+        let key = (programs, minor_version(case));
         if !self.tools.contains_key(&key) {
             let tools = self.settings.tools.provide(&key.0, &key.1, &|progress| emit(Event::Tools(progress))).await;
             self.tools.insert(key.clone(), tools);
         }
         self.tools[&key].clone()
     }
+}
+
+fn minor_version(case: &Case) -> String {
+    case.cluster.kubernetes.clone().unwrap_or(crate::tools::KUBERNETES.into())
 }
 
 async fn broken(cluster: &Cluster) -> Fault {

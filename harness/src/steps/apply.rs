@@ -126,10 +126,8 @@ impl Stage<'_> {
     async fn merge(&self, body: &Value, is_oversized: bool) -> Result<Result<Vec<String>, String>> {
         let mut arguments = vec!["apply", "--validate=warn", "--request-timeout=45s", "--filename=-"];
         arguments.extend(is_oversized.then_some(["--server-side", "--force-conflicts"]).into_iter().flatten());
-        let mut kubectl = duct::cmd(self.cluster.tools.path("kubectl"), arguments).stdin_bytes(body.to_string());
-        for (name, value) in self.cluster.environment()? {
-            kubectl = kubectl.env(name, value);
-        }
+        let kubectl = duct::cmd(self.cluster.tools.path("kubectl"), arguments).stdin_bytes(body.to_string());
+        let kubectl = kubectl.full_env(self.cluster.environment()?);
         let output = crate::workspace::output(kubectl).await.context("running kubectl")?;
         let said = String::from_utf8_lossy(&output.stderr);
         if output.status.success() {

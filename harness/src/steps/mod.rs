@@ -23,11 +23,12 @@ use std::time::Duration;
 use crate::fault::{Context, Fault, Result};
 use crate::judge::{Failure, Finding};
 use crate::kubernetes::discovery::Discovery;
-use crate::kubernetes::manifest::{Manifest, secret_values};
+use crate::kubernetes::manifest::Manifest;
 use crate::observe::live::{Settler, scheduler_node_count};
 use crate::observe::{Departure, Observation, PrunedField, Workload};
 use crate::plan::{Action, Case, Manifests, Reason, StandIn, Step};
 use crate::provision::Cluster;
+use crate::redact::Secrets;
 use crate::workspace::Workspace;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(4);
@@ -41,8 +42,8 @@ pub struct Record {
     pub assumptions: Vec<String>,
     /// The cluster at the last `expect`.
     pub observation: Observation,
-    /// The values of the Secrets that were applied.
-    pub secrets: Vec<String>,
+    /// What the objects that were applied hold, which may be gone from the cluster by the end.
+    pub secrets: Secrets,
     /// What was modelled, beyond what the backend simulates.
     pub simulated: Vec<String>,
     /// The name and file of each controller's log.
@@ -274,8 +275,7 @@ impl<'a> Stage<'a> {
         }
         let generated = crate::load::read_generated(manifests, &built).map_err(|problems| rejections(&problems));
         let objects = generated.map(|generated| [&manifests.objects[..], &generated].concat());
-        let secrets = objects.iter().flatten().filter(|object| object.kind() == "Secret");
-        self.record.secrets.extend(secrets.flat_map(|secret| secret_values(&secret.body)));
+        objects.iter().flatten().for_each(|object| self.record.secrets.learn(&object.body));
         Ok(objects)
     }
 }

@@ -37,7 +37,9 @@ async fn edit_node(api: &Api, mut node: Node, edit: &NodeEdit) -> Result<Option<
         match error.refusal() {
             // Taints are replaced as a whole, so the patch must be made from the newest node.
             _ if error.is_conflict() => node = api.get(&path).await?,
-            Some(refusal) => return Ok(Some(Finding::new(Reason::ApplyRejected, refusal).at("on", &node.metadata.name))),
+            Some(refusal) => {
+                return Ok(Some(Finding::new(Reason::ApplyRejected, refusal).at("on", &node.metadata.name)));
+            }
             None => return Err(error.into()),
         }
     }

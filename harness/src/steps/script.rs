@@ -18,7 +18,7 @@ impl Stage<'_> {
         let mut scratch = self.scratch.take().map_or_else(|| Workspace::create(self.case.scratch.clone()), Ok)?;
         let log = self.cluster.case_folder().join(format!("script-{}.log", random_hex::<4>()));
         let mut shell = Command::new("/bin/sh");
-        shell.args(["-c", "--", script]).current_dir(folder).envs(self.cluster.environment()?);
+        shell.args(["-c", "--", script]).current_dir(folder).env_clear().envs(self.cluster.environment()?);
         let member = scratch.spawn(&mut shell, &log)?;
 
         let ending = until_it_ends(&mut scratch, member, std::slice::from_ref(&log));

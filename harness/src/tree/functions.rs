@@ -83,7 +83,7 @@ const FUNCTIONS: &[(&[&str], usize, Body)] = &[
     (&["items"], 3, items),
     (&["from_items"], 1, |it| object(it.list(0)?.iter().filter_map(Value::as_array).map(Vec::as_slice))),
     (&["object_from_lists"], 2, object_from_lists),
-    (&["env"], 1, |it| Ok(std::env::var(it.text(0)?).unwrap_or_default().into())),
+    (&["env"], 1, |it| Ok(crate::environment::inherited(it.text(0)?).unwrap_or_default().into())),
     (&["x_metrics_decode"], 1, |it| {
         it.text(0)?
             .lines()

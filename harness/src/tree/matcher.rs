@@ -93,11 +93,10 @@ impl Comparison {
                     self.compare(tree, item, &format!("{path}[{index}]"), scope)?;
                 }
             }
-            (Tree::List(trees), Value::Array(items)) => {
-                self.differ(path, format!("has {} items, not {}: {}", items.len(), trees.len(), self.shown(value)))
-            }
+            (Tree::List(trees), Value::Array(items)) => self
+                .differ(path, format!("has {} items, not {}: {}", items.len(), trees.len(), self.shown(value, path))),
             (Tree::List(_), Value::Null) => self.differ(path, "is null, not a list"),
-            (Tree::List(_), _) => self.give_up(path, format!("is {}, not a list", self.shown(value))),
+            (Tree::List(_), _) => self.give_up(path, format!("is {}, not a list", self.shown(value, path))),
             (Tree::Computed(expression), _) => {
                 if let Some(wanted) = self.evaluate(expression, value, path, scope)? {
                     self.compare(&Tree::literal(wanted), value, path, scope)?;
@@ -105,7 +104,7 @@ impl Comparison {
             }
             (Tree::Scalar(wanted), _) if is_equal(wanted, value) => {}
             (Tree::Scalar(wanted), _) => {
-                let complaint = format!("is {}, not {}", self.shown(value), self.shown(wanted));
+                let complaint = format!("is {}, not {}", self.shown(value, path), self.shown(wanted, path));
                 let is_comparable = wanted.is_null()
                     || value.is_null()
                     || std::mem::discriminant(wanted) == std::mem::discriminant(value);
@@ -139,7 +138,7 @@ impl Comparison {
             }
             _ => {
                 return {
-                    self.give_up(&path, format!("can't be a field of {}", self.shown(value)));
+                    self.give_up(&path, format!("can't be a field of {}", self.shown(value, &path)));
                     Ok(())
                 };
             }
@@ -155,7 +154,8 @@ impl Comparison {
             .expression()
             .filter(|_| self.differences.len() > before && inner.as_bool().is_some() | inner.is_null())
         {
-            let compared = joined(expression.compared(value, scope).iter().map(|side| self.shown(side)), " and ");
+            let compared =
+                joined(expression.compared(value, scope).iter().map(|side| self.shown(side, &path)), " and ");
             self.differences[before].complaint +=
                 &if compared.is_empty() { compared } else { format!("; it found {compared}") };
         }
@@ -168,7 +168,7 @@ impl Comparison {
             Value::Object(fields) => fields.iter().map(|(key, field)| (key.as_str().into(), field)).collect(),
             _ => {
                 return {
-                    self.give_up(path, format!("is {}, which has no elements", self.shown(value)));
+                    self.give_up(path, format!("is {}, which has no elements", self.shown(value, path)));
                     Ok(())
                 };
             }
@@ -206,12 +206,13 @@ impl Comparison {
     }
 
     /// A list or a map could hold anything, such as a password in an environment, so only its size is told.
-    fn shown(&self, value: &Value) -> String {
+    fn shown(&self, value: &Value, path: &str) -> String {
+        let is_hidden = self.hides_values || leads_to_an_environment_value(path);
         let is_flat = |items: &Vec<Value>| items.iter().all(|item| !item.is_object() && !item.is_array());
         match value {
             Value::Object(fields) => format!("a map of {}", crate::text::some_of(fields.keys())),
-            Value::Array(items) if !is_flat(items) || self.hides_values => format!("a list of {}", items.len()),
-            Value::String(_) if self.hides_values => "[redacted]".into(),
+            Value::Array(items) if !is_flat(items) || is_hidden => format!("a list of {}", items.len()),
+            Value::String(_) if is_hidden => crate::redact::REDACTED.into(),
             _ => {
                 let text = value.to_string();
                 let end = text.floor_char_boundary(MAX_SHOWN_CHARACTERS);
@@ -224,6 +225,12 @@ impl Comparison {
             }
         }
     }
+}
+
+/// Whether a path, with the expressions in it, names `env` and later `value`.
+fn leads_to_an_environment_value(path: &str) -> bool {
+    let mut fields = path.split(|c: char| !c.is_ascii_alphanumeric());
+    fields.any(crate::redact::holds_variables) && fields.any(|field| field == "value")
 }
 
 fn is_equal(a: &Value, b: &Value) -> bool {

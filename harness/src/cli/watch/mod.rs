@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::arguments::Run;
 use super::exit::Exit;
-use super::input::bad_input;
+use super::input::{Choice, bad_input};
 use super::session::Session;
 use crate::fault::Result;
 use crate::load::{self, Request, Suite};
@@ -56,9 +56,9 @@ pub async fn watch(arguments: &Run, address: &Address, stop: &CancellationToken)
                     choice.cases.iter().map(|case| Inputs::of(case, &arguments.report_dir)).collect();
                 inputs.iter().for_each(|own| stamps.extend(own.stamps()));
                 if is_news || !inputs.iter().eq(standing.iter().map(|own| &own.inputs)) {
-                    let cases = choice.told();
-                    let session = session.get_or_insert_with(|| Session::new(arguments, address, &cases));
-                    standing = round(session, &cases, inputs, &standing, stop).await?;
+                    let choice = choice.told();
+                    let session = session.get_or_insert_with(|| Session::new(arguments, address, &choice.cases));
+                    standing = round(session, &choice, inputs, &standing, stop).await?;
                     stop.run_until_cancelled(async { say(WATCHING) }).await;
                 }
             }
@@ -90,7 +90,7 @@ fn load_with_stamps(request: &Request, watched: &mut BTreeSet<PathBuf>) -> (Suit
 
 async fn round(
     session: &mut Session<'_>,
-    cases: &[Case],
+    Choice { cases, shard, .. }: &Choice,
     inputs: Vec<Inputs>,
     earlier: &[Standing],
     stop: &CancellationToken,
@@ -100,7 +100,7 @@ async fn round(
     let known =
         inputs.iter().map(|now| Some(with_a_verdict().find(|own| own.inputs == *now)?.result.clone())).collect();
     let results = RefCell::new(vec![]);
-    session.round(cases, known, stop, &|result| results.borrow_mut().push(result.clone())).await?;
+    session.round(cases, shard, known, stop, &|result| results.borrow_mut().push(result.clone())).await?;
 
     let stand = |((case, before), result): ((&Case, Inputs), CaseResult)| {
         let after = Inputs::of(case, session.report_dir);

@@ -33,7 +33,9 @@ pub async fn controller_manager_has_seen_nodes(mirror: &Mirror) -> Result<Seen> 
         let Nodes { items } = mirror.api.get("/api/v1/nodes?limit=1").await?;
         let Some(node) = items.first() else { return Ok(Seen::default()) };
         let patch = json!({"metadata": {"annotations": {"node.alpha.kubernetes.io/ttl": DISTURBED}}});
-        let Some(reply) = if_found(mirror.exempt_api.patch(&Kind::Node.path(&node.metadata), &patch).await)? else { continue };
+        let Some(reply) = if_found(mirror.exempt_api.patch(&Kind::Node.path(&node.metadata), &patch).await)? else {
+            continue;
+        };
         let disturbed = reply.json::<Node>()?.metadata;
         let restored = mirror.until(|objects| {
             let now = &objects.nodes.get(&disturbed.name)?.metadata;

@@ -128,7 +128,8 @@ impl<'a, K: Actors> Settler<'a, K> {
                 continue;
             }
             let refusals =
-                try_join_all(progress.lacking.iter().map(|lacking| dry_run::refusal(&self.mirror.api, lacking))).await?;
+                try_join_all(progress.lacking.iter().map(|lacking| dry_run::refusal(&self.mirror.api, lacking)))
+                    .await?;
             if let Some((lacking, _)) = progress.lacking.iter().zip(&refusals).find(|(_, refusal)| refusal.is_none()) {
                 self.wait_for(self.missing_pod(lacking).await);
                 earlier = Obstacles::default();

@@ -72,7 +72,8 @@ impl Plugin {
             }
             Self::MutatingPolicy => {
                 let expression = format!("Object{{metadata: Object.metadata{{labels: {{'{mark}': ''}}}}}}");
-                let mutation = json!({"patchType": "ApplyConfiguration", "applyConfiguration": {"expression": expression}});
+                let mutation =
+                    json!({"patchType": "ApplyConfiguration", "applyConfiguration": {"expression": expression}});
                 let policy =
                     json!({"matchConstraints": constraints, "mutations": [mutation], "reinvocationPolicy": "Never"});
                 vec![object("spec", policy), object("spec", json!({"policyName": name}))]

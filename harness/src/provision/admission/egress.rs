@@ -85,7 +85,11 @@ async fn answer(admission: Arc<Admission>, caller: Caller, request: Request<Inco
     }
 }
 
-async fn serve_http(stream: impl AsyncRead + AsyncWrite + Unpin, admission: Arc<Admission>, caller: Caller) -> Result<()> {
+async fn serve_http(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    admission: Arc<Admission>,
+    caller: Caller,
+) -> Result<()> {
     let service = hyper::service::service_fn(move |request| {
         answer(admission.clone(), caller, request).map(|outcome| Ok::<_, Infallible>(response(outcome)))
     });

@@ -17,6 +17,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use tokio::net::UnixListener;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 pub use canary::{Plugin, until_loaded};
@@ -94,6 +95,7 @@ struct CaseState {
     configured: BTreeMap<Plugin, String>,
     /// Those of them that may not have loaded the last change.
     unloaded: BTreeSet<Plugin>,
+    ended: CancellationToken,
     namespace_finalizer: Option<AbortOnDropHandle<()>>,
 }
 
@@ -116,8 +118,9 @@ impl Admission {
         self.load_changes(|_| true).await
     }
 
-    /// Returns once no amendment is under way, such as one for the last write of a script that was killed.
-    pub async fn until_idle(&self) {
+    /// Keeps the case's last calls from reaching into the next: those that wait for pods, and any amendment under way.
+    pub async fn end_case(&self) {
+        self.case().ended.cancel();
         drop(self.amending.lock().await);
     }
 
@@ -151,7 +154,8 @@ impl Admission {
     /// Waits for the pods that are on their way, so that what follows does not depend on how quick they are.
     /// A cluster that does not settle is no error here: the next `expect` names the cause.
     async fn let_pods_start(&self, limit: Duration) {
-        let _unsettled = Settler::new(&self.mirror, limit, &self.kubelets).settle().await;
+        let ended = self.case().ended.clone();
+        ended.run_until_cancelled(Settler::new(&self.mirror, limit, &self.kubelets).settle()).await;
     }
 
     fn assume(&self, assumption: String) {

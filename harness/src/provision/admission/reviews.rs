@@ -101,7 +101,12 @@ async fn admit(
     obstacle.map_or(Ok(json!({"uid": uid, "allowed": true})), |cause| Err(Fault::new(cause)))
 }
 
-async fn convert(admission: &Admission, review: ReviewRequest, desired: &str, obstacle: Option<String>) -> Result<Value> {
+async fn convert(
+    admission: &Admission,
+    review: ReviewRequest,
+    desired: &str,
+    obstacle: Option<String>,
+) -> Result<Value> {
     if let Some(cause) = obstacle {
         return Err(Fault::new(cause));
     }
@@ -137,7 +142,8 @@ async fn why_unreachable(admission: &Admission, server: &Server) -> Result<Optio
             let slices = collection_path("discovery.k8s.io/v1", "endpointslices", namespace);
             let slices: Value = api.get(&format!("{slices}?labelSelector=kubernetes.io/service-name%3D{name}")).await?;
             let endpoints: Value = if_found(api.get(&path("endpoints")).await)?.unwrap_or_default();
-            let is_empty = slices["items"][0]["endpoints"][0].is_null() && endpoints["subsets"][0]["addresses"].is_null();
+            let is_empty =
+                slices["items"][0]["endpoints"][0].is_null() && endpoints["subsets"][0]["addresses"].is_null();
             is_empty.then(|| "it has no selector".into())
         }
         Some(service) => admission.mirror.until(|objects| Some(service.why_no_endpoints(*port, objects))).await?,

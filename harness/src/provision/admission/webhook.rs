@@ -75,7 +75,12 @@ impl Webhook {
             let take = |item: &str| {
                 let Configuration { metadata, webhooks: entries } = serde_json::from_str(item)?;
                 webhooks.extend(entries.into_iter().filter(|entry| entry.makes(call)).map(|entry| Self {
-                    title: format!("the webhook {} of {}/{}", entry.name, resource.trim_end_matches('s'), metadata.name),
+                    title: format!(
+                        "the webhook {} of {}/{}",
+                        entry.name,
+                        resource.trim_end_matches('s'),
+                        metadata.name
+                    ),
                     mutates: plugin == Plugin::MutatingWebhook,
                     fails_closed: entry.failure_policy != "Ignore",
                 }));
@@ -155,7 +160,7 @@ mod tests {
 
     fn makes_a_binding_call(client: &str, resource: &str) -> bool {
         let rule = format!("{{apiGroups: [''], operations: ['*'], resources: ['{resource}']}}");
-        let entry = yaml(&format!("{{name: n, clientConfig: {client}, rules: [{rule}]}}"));
+        let entry = yaml(&format!("{{name: hook, clientConfig: {client}, rules: [{rule}]}}"));
         let call = Call {
             server: Server::at(&"hook.ops.svc:443".parse().unwrap()),
             path: "/bind".into(),

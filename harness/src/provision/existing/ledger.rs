@@ -1,6 +1,6 @@
 //! What a case has made on an existing cluster, and its removal.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -9,7 +9,6 @@ use tokio::task::JoinHandle;
 use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
-use super::neighbours::is_numbered;
 use crate::fault::{Fault, Result};
 use crate::kubernetes::api::{Api, collection_path, escaped, if_found};
 use crate::kubernetes::objects::{Kind, Meta, Object, Objects};
@@ -30,8 +29,8 @@ struct Pages {
     writes: usize,
     /// Oldest first.
     made: Vec<Made>,
-    /// The collections in which its StatefulSets get claims, with how their names begin.
-    claims: Vec<(String, Vec<String>)>,
+    /// The claims that its StatefulSets get: each namespace, and how their names begin.
+    claims: BTreeSet<(String, String)>,
 }
 
 #[derive(Clone)]
@@ -57,18 +56,25 @@ impl Ledger {
         self.writes_under_way.spawn(write)
     }
 
-    /// Counts a write, and notes the object that it made, if it made one.
+    /// Counts a write, and notes an object that is to be removed.
     pub fn record(&self, collection: &str, made: Option<Meta>) {
         let mut pages = self.pages();
         pages.writes += usize::from(!collection.ends_with("/leases") && !collection.ends_with("/events"));
-        pages
-            .made
-            .extend(made.map(|meta| Made { path: format!("{collection}/{}", escaped(&meta.name)), uid: meta.uid }));
+        if let Some(meta) = made.filter(|meta| pages.made.iter().all(|known| known.uid != meta.uid)) {
+            pages.made.push(Made { path: format!("{collection}/{}", escaped(&meta.name)), uid: meta.uid });
+        }
     }
 
-    pub fn expect_claims(&self, namespace: &str, prefixes: Vec<String>) {
-        let collection = collection_path("v1", "persistentvolumeclaims", namespace);
-        self.pages().claims.extend((!prefixes.is_empty()).then_some((collection, prefixes)));
+    pub fn expect_claims(&self, namespace: &str, prefix: String) {
+        self.pages().claims.insert((namespace.into(), prefix));
+    }
+
+    /// Whether a StatefulSet that the case made gets this claim.
+    pub fn expects_claim(&self, claim: &Meta) -> bool {
+        self.pages()
+            .claims
+            .iter()
+            .any(|(namespace, prefix)| *namespace == claim.namespace && is_numbered(&claim.name, prefix))
     }
 
     pub fn writes(&self) -> usize {
@@ -128,10 +134,11 @@ impl Ledger {
     /// Returns the paths of those that were still there. The guard has made sure that none is older than its StatefulSet.
     async fn remove_claims(&self, api: &Api) -> Result<Vec<String>> {
         let (expected, mut paths) = (self.pages().claims.clone(), vec![]);
-        for (collection, prefixes) in expected {
+        for (namespace, prefix) in expected {
+            let collection = collection_path("v1", "persistentvolumeclaims", &namespace);
             let take = |item: &str| {
                 let Object { metadata } = serde_json::from_str(item)?;
-                paths.extend(is_numbered(&metadata.name, &prefixes).then(|| format!("{collection}/{}", metadata.name)));
+                paths.extend(is_numbered(&metadata.name, &prefix).then(|| format!("{collection}/{}", metadata.name)));
                 Ok(())
             };
             api.list(&collection, take).await?;
@@ -175,4 +182,9 @@ impl Made {
         if_found(api.get::<Object>(&self.path).await)
             .is_ok_and(|now| now.is_none_or(|now| now.metadata.uid != self.uid))
     }
+}
+
+/// Whether `name` is that of a StatefulSet's claim, whose names are `prefix` and a number.
+pub fn is_numbered(name: &str, prefix: &str) -> bool {
+    name.strip_prefix(prefix).is_some_and(|number| number.parse::<u32>().is_ok())
 }

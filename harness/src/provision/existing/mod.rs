@@ -5,8 +5,6 @@
 
 mod guard;
 mod ledger;
-mod neighbours;
-mod target;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -76,7 +76,11 @@ impl ControlPlane {
         plane.until_ready("etcd", async || socket.exists()).await?;
         plane.spawn(tools, "kube-apiserver", &format!("{API_SERVER} --secure-port={port} {}", own.join(" ")))?;
         plane.until_ready("kube-apiserver", async || api.read("/readyz").await.is_ok()).await?;
-        plane.spawn(tools, "kube-controller-manager", &format!("{} {CONTROLLERS}", client("kube-controller-manager")))?;
+        plane.spawn(
+            tools,
+            "kube-controller-manager",
+            &format!("{} {CONTROLLERS}", client("kube-controller-manager")),
+        )?;
         plane.spawn(tools, "kube-scheduler", &client("kube-scheduler"))?;
         plane.until_ready("kube-controller-manager", async || has_bootstrapped(&api).await).await?;
         let store = Some(Store::over_socket(&socket)?);

@@ -148,6 +148,7 @@ impl TestRun<'_, '_> {
                 (None, format!("it can't be shown that {} does not match:{}", id_of(object), Difference::list(own)))
             }
         };
+        self.learn_secrets(candidates);
         assertion.complaint = Some((Setback::of(Reason::Mismatch, cause), about.map(id_of)));
         Ok(false)
     }

@@ -149,7 +149,8 @@ impl TestRun<'_, '_> {
     async fn keep_secrets_in(&self, namespace: &str) {
         let path = crate::kubernetes::api::collection_path("v1", "secrets", namespace);
         let list: Value = self.stage.cluster.mirror.api.get(&path).await.unwrap_or_default();
-        self.keep_secret("Secret", list["items"].as_array().map_or(&[], Vec::as_slice));
+        let secrets = list["items"].as_array().into_iter().flatten();
+        self.secrets.borrow_mut().add(secrets.flat_map(crate::kubernetes::manifest::secret_values));
     }
 
     async fn execute(
@@ -161,13 +162,15 @@ impl TestRun<'_, '_> {
         let mut workspace = Workspace::create(fresh_path("scratch"))?;
         // Each has a kubeconfig of its own, so that none can change the next one's.
         let kubeconfig = workspace.write("kubeconfig", self.stage.cluster.kubeconfig_text())?;
+        let mut variables = self.stage.cluster.environment()?;
+        variables.extend(environment.iter().map(|(name, value)| (name.into(), value.into())));
+        variables.insert("KUBECONFIG".into(), kubeconfig.into());
         let reference = Regex::new(r"\$(?:(\$)|(\w+)|\{(\w+)\})").context("reading a command")?;
         let value = |found: &Captures| {
             let name = found.iter().skip(1).flatten().next().map_or("", |name| name.as_str());
-            environment
-                .get(name)
-                .cloned()
-                .or_else(|| std::env::var(name).ok())
+            variables
+                .get(std::ffi::OsStr::new(name))
+                .map(|value| value.to_string_lossy().into_owned())
                 .unwrap_or_else(|| format!("${}", name.trim_start_matches('$')))
         };
         let arguments = invocation
@@ -176,7 +179,7 @@ impl TestRun<'_, '_> {
             .map(|own| if invocation.expands { reference.replace_all(own, value).into_owned() } else { own.clone() });
         let mut command = Command::new(&invocation.program);
         command.args(arguments).current_dir(self.test.folder.join(invocation.folder.as_deref().unwrap_or(".")));
-        command.envs(self.stage.cluster.environment()?).envs(environment).env("KUBECONFIG", kubeconfig);
+        command.env_clear().envs(&variables);
         let files = ["output", "errors"].map(|name| workspace.path().join(name));
         let mut is_unfinished = true;
         let error = match workspace.spawn_apart(&mut command, &files[0], &files[1]) {

@@ -72,9 +72,8 @@ impl TestRun<'_, '_> {
         }
     }
 
-    pub(super) fn keep_secret(&self, kind: &str, objects: &[Value]) {
-        let values = objects.iter().filter(|_| kind == "Secret").flat_map(crate::kubernetes::manifest::secret_values);
-        self.secrets.borrow_mut().extend(values);
+    pub(super) fn learn_secrets(&self, objects: &[Value]) {
+        objects.iter().for_each(|object| self.secrets.borrow_mut().learn(object));
     }
 
     async fn answer(&self, Question { function, arguments }: &Question) -> Attempt<Value> {
@@ -92,13 +91,13 @@ impl TestRun<'_, '_> {
             ("x_k8s_list", Some(resource)) => {
                 let (items, _) =
                     resource.list(api, &Lookup { namespace: namespace.into(), ..Lookup::default() }).await?;
-                self.keep_secret(kind, &items);
+                self.learn_secrets(&items);
                 Ok(json!({"apiVersion": api_version, "kind": format!("{kind}List"), "items": items}))
             }
             (_, Some(resource)) => {
                 let path = format!("{}/{}", resource.collection(namespace), escaped(name));
                 let found: Option<Value> = if_found(api.get(&path).await)?.filter(|_| !name.is_empty());
-                self.keep_secret(kind, found.as_slice());
+                self.learn_secrets(found.as_slice());
                 if function == "x_k8s_exists" {
                     Ok(found.is_some().into())
                 } else {

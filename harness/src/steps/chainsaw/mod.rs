@@ -57,8 +57,8 @@ struct TestRun<'s, 'a> {
     /// What its scripts have left running.
     leftovers: Vec<Workspace>,
     log: String,
-    /// The values of the Secrets that it may have shown, and may delete before its end.
-    secrets: RefCell<Vec<String>>,
+    /// What the objects hold that it may have shown, and may delete before its end.
+    secrets: RefCell<crate::redact::Secrets>,
     /// The first thing that broke. Cleanup still runs after it.
     fault: Option<Fault>,
 }
@@ -85,7 +85,7 @@ impl Stage<'_> {
             };
             run.play(is_last_step && index + 1 == tests.len()).await;
             let TestRun { log, secrets, fault, .. } = run;
-            self.record.secrets.extend(secrets.take());
+            self.record.secrets.merge(secrets.take());
             if self.record.failures.len() > before || fault.is_some() {
                 let name = format!("chainsaw-{}", self.record.logs.len() + 1);
                 let path = self.cluster.case_folder().join(format!("{name}.log"));

@@ -9,7 +9,7 @@ use super::{Attempt, Setback, TestRun};
 use crate::json::{Key, set};
 use crate::kubernetes::api::{ApiError, ApiResult, escaped, if_found};
 use crate::kubernetes::discovery::Resource;
-use crate::kubernetes::manifest::{id_of, secret_values};
+use crate::kubernetes::manifest::id_of;
 use crate::kubernetes::objects::Object;
 use crate::plan::Reason;
 use crate::plan::chainsaw::{Operation, Settings};
@@ -37,10 +37,7 @@ impl TestRun<'_, '_> {
     ) -> Attempt<Value> {
         let mut object = self.filled(operation, template, scope).await?;
         operation.settings.grace_period.inspect(|grace| force_grace_period(&mut object, *grace));
-        self.stage
-            .record
-            .secrets
-            .extend((object["kind"] == "Secret").then(|| secret_values(&object)).into_iter().flatten());
+        self.stage.record.secrets.learn(&object);
         let query = if is_dry_run { "fieldValidation=Strict&dryRun=All" } else { "fieldValidation=Strict" };
         let deadline = Instant::now() + operation.timeout;
         self.stage.is_stirred = true;

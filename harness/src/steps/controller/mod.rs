@@ -81,8 +81,12 @@ impl Stage<'_> {
                 let mut shell = Command::new("/bin/sh");
                 let script = if plan.arguments.is_empty() { line.clone() } else { format!("{line} \"$@\"") };
                 shell.args(["-c", "--", &script, "controller"]).args(&plan.arguments).current_dir(&plan.folder);
-                shell.envs(self.cluster.environment()?).envs(&plan.environment).env("KUBECONFIG", &kubeconfig);
-                // Inside a pod, these would lead it to that pod's cluster.
+                shell
+                    .env_clear()
+                    .envs(self.cluster.environment()?)
+                    .envs(&plan.environment)
+                    .env("KUBECONFIG", &kubeconfig);
+                // With these, a client library would look for a pod's credentials and not read the kubeconfig.
                 shell.env_remove("KUBERNETES_SERVICE_HOST").env_remove("KUBERNETES_SERVICE_PORT");
                 workspace.spawn(&mut shell, &log)?;
                 (line.lines().next().unwrap_or_default(), Life::Process(workspace.into()))

@@ -6,9 +6,6 @@ use crate::fault::{Fault, Result};
 use crate::steps::Stage;
 use crate::workspace::{Workspace, fresh_path};
 
-/// Each of these would override the kubeconfig, or hide releases from the reset.
-const OVERRIDING: [&str; 3] = ["HELM_KUBE", "HELM_NAMESPACE", "HELM_DRIVER"];
-
 pub struct Said {
     pub output: String,
     errors: String,
@@ -45,12 +42,7 @@ impl Stage<'_> {
         let mut workspace = Workspace::create(fresh_path("scratch"))?;
         let (output, errors) = (workspace.path().join("output"), workspace.path().join("errors"));
         let mut helm = Command::new(self.cluster.tools.path("helm"));
-        helm.args(arguments);
-        for (name, _) in std::env::vars_os()
-            .filter(|(name, _)| OVERRIDING.iter().any(|start| name.to_string_lossy().starts_with(start)))
-        {
-            helm.env_remove(name);
-        }
+        helm.args(arguments).env_clear();
         helm.envs(self.cluster.environment()?).env("HELM_CACHE_HOME", self.cluster.case_folder().join("helm"));
         helm.env("HELM_QPS", "1000").env("HELM_BURST_LIMIT", "1000");
         let member = workspace.spawn_apart(&mut helm, &output, &errors)?;

@@ -12,7 +12,7 @@ use super::Stage;
 use crate::fault::{Context, Fault, Result};
 use crate::json::{Key, spelled};
 use crate::judge::{self, Finding};
-use crate::kubernetes::manifest::{Manifest, secret_values};
+use crate::kubernetes::manifest::Manifest;
 use crate::kubernetes::objects::Kind;
 use crate::kubernetes::objects::Objects;
 use crate::observe::{Observation, Workload};
@@ -89,7 +89,7 @@ impl Stage<'_> {
         let (mut arguments, mut chart) = (vec!["uninstall".to_owned()], PathBuf::new());
         if let Some(named) = &plan.chart {
             if let Chart::Remote { reference, repo, .. } = named {
-                self.record.secrets.extend(repo.iter().chain([reference]).flat_map(|url| credentials_in(url)));
+                self.record.secrets.add(repo.iter().chain([reference]).flat_map(|url| credentials_in(url)));
             }
             chart = self.fetch(named).await?;
             if let Some(refusal) = self.ensure_namespace(&plan.namespace).await? {
@@ -101,7 +101,7 @@ impl Stage<'_> {
                 .into();
             arguments.extend(self.helm_has("--server-side").await?.then(|| "--server-side=false".into()));
             for layer in &layers {
-                arguments.push(format!("--values={}", self.write_values(&layer.tree)?.display()));
+                arguments.push(self.values_flag(&layer.tree)?);
             }
             arguments.extend(plan.set.iter().map(|set| format!("{}={}", set.flag, set.text)));
         }
@@ -128,18 +128,14 @@ impl Stage<'_> {
         self.record.warnings.extend(said.warnings().map(|warning| format!("release {}: {warning}", plan.release)));
         if let Some(complaint) = said.complaint() {
             self.cluster.mirror.api.read("/livez").await?;
+            self.learn_secrets_of_failed_release(plan).await?;
             return Ok(vec![Finding::new(Reason::ApplyRejected, format!("release {}: {complaint}", plan.release))]);
         }
         self.releases.retain(|other| (&other.name, &other.namespace) != (&plan.release, &plan.namespace));
         if plan.chart.is_some() {
             let record: Value = serde_json::from_str(&said.output).context("reading what Helm printed")?;
             let objects = objects_of(&record, &plan.release);
-            self.record.secrets.extend(
-                objects
-                    .iter()
-                    .filter(|object| object.kind() == "Secret")
-                    .flat_map(|secret| secret_values(&secret.body)),
-            );
+            objects.iter().for_each(|object| self.record.secrets.learn(&object.body));
             let (name, namespace) = (plan.release.clone(), plan.namespace.clone());
             // A hook may be gone before any check looks.
             let mut rendered = Objects::default();
@@ -169,6 +165,15 @@ impl Stage<'_> {
         let said = self.within("Helm to install the chart's CRDs", self.run_helm(&arguments)).await?;
         self.record.warnings.extend(said.warnings().map(|warning| format!("release {}: {warning}", plan.release)));
         self.until_kinds_are_served().await
+    }
+
+    /// A refusal may quote an object that was never stored. Helm has it in its record of the release, if it got that far.
+    async fn learn_secrets_of_failed_release(&mut self, plan: &HelmPlan) -> Result<()> {
+        let arguments = ["status", "--output=json", "--namespace", &plan.namespace, &plan.release].map(String::from);
+        let said = self.within("Helm to answer", self.run_helm(&arguments)).await?;
+        let objects = objects_of(&serde_json::from_str(&said.output).unwrap_or_default(), &plan.release);
+        objects.iter().for_each(|object| self.record.secrets.learn(&object.body));
+        Ok(())
     }
 
     /// Helm would run such a release's hooks before it met the guard's refusal.
@@ -217,9 +222,12 @@ impl Stage<'_> {
         pulled().ok_or_else(|| Fault::new(format!("Helm pulled nothing for {reference}")))
     }
 
-    fn write_values(&self, values: &Value) -> Result<PathBuf> {
+    /// Writes the values to a file, and returns the flag that names it.
+    fn values_flag(&self, values: &Value) -> Result<String> {
         let path = self.cluster.case_folder().join(format!("values-{}.json", random_hex::<6>()));
-        std::fs::write(&path, values.to_string()).context("writing Helm values").map(|()| path)
+        std::fs::write(&path, values.to_string()).context("writing Helm values")?;
+        // Helm reads the flag as a line of CSV, in which a comma in the path would start another file.
+        Ok(format!("--values=\"{}\"", path.to_string_lossy().replace('"', "\"\"")))
     }
 
     /// Returns only if a hook that Helm waits for can never run.

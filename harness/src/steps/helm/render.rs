@@ -27,7 +27,7 @@ impl Chart for Renderer<'_> {
         let release = self.release;
         let mut arguments = ["template", "--skip-schema-validation", &release.name].map(String::from).to_vec();
         arguments.extend([release.chart.display().to_string(), format!("--namespace={}", release.namespace)]);
-        arguments.push(format!("--values={}", self.stage.write_values(values)?.display()));
+        arguments.push(self.stage.values_flag(values)?);
         arguments.extend((release.record["version"] != 1).then(|| "--is-upgrade".into()));
         arguments.extend_from_slice(self.capabilities);
         let said = self.stage.within("Helm to render the chart", self.stage.run_helm(&arguments)).await?;

@@ -1,0 +1,81 @@
+//! Says in each report which shard it is, and finds the reports of a lane that are not what their folders claim.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::text::counted;
+use crate::workspace::{hex, random_hex};
+
+/// The `shard` of `report.json`. A run without `--shard` is shard 1 of 1.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ShardId {
+    /// Counted from 1.
+    pub number: usize,
+    pub of: usize,
+    /// A digest of the names of the variants that all the shards divide between them.
+    pub suite: String,
+    /// Random, so that a copy of a report is not taken for another run.
+    pub run: String,
+}
+
+impl ShardId {
+    pub fn new(number: usize, of: usize, all_titles: impl IntoIterator<Item = String>) -> Self {
+        let digest = Sha256::digest(crate::text::joined(all_titles, "\n"));
+        Self { number, of, suite: hex(&digest[..8]), run: random_hex::<8>() }
+    }
+
+    pub fn whole(titles: impl IntoIterator<Item = String>) -> Self {
+        Self::new(1, 1, titles)
+    }
+}
+
+/// A report, and the folder `LEG/NUMBER` in which it was found.
+pub struct Found {
+    pub leg: String,
+    pub number: usize,
+    /// None in a report from before there was such a field.
+    pub id: Option<ShardId>,
+    /// Of the variants that it has results for.
+    pub titles: BTreeSet<String>,
+    /// None if it has no result.
+    pub backend: Option<String>,
+}
+
+impl Found {
+    pub fn folder(&self) -> String {
+        format!("{}/{}", self.leg, self.number)
+    }
+
+    /// Why it can't be the shard that its folder says, of `shards`, given the reports that were accepted before it.
+    pub fn why_misplaced(&self, shards: usize, accepted: &[Self]) -> Option<String> {
+        if let Some(ShardId { number, of, .. }) = self.id {
+            if of != shards {
+                return Some(format!("its report is shard {number} of {of}, and --shards is {shards}"));
+            } else if number != self.number {
+                return Some(format!("its report is that of shard {number}"));
+            }
+        }
+        accepted.iter().find_map(|other| self.conflict_with(other))
+    }
+
+    fn conflict_with(&self, other: &Self) -> Option<String> {
+        let ids = self.id.as_ref().zip(other.id.as_ref());
+        let folder = other.folder();
+        if ids.is_some_and(|(id, other_id)| id.run == other_id.run) {
+            return Some(format!("its report is a copy of the one in {folder}"));
+        } else if self.leg != other.leg {
+            return None;
+        } else if ids.is_some_and(|(id, other_id)| id.suite != other_id.suite) {
+            return Some(format!("its run chose from other variants than that of {folder}, so some may be in neither"));
+        }
+        if let Some((backend, expected)) = self.backend.as_ref().zip(other.backend.as_ref())
+            && backend != expected
+        {
+            return Some(format!("it ran on {backend}, and {folder} on {expected}"));
+        }
+        let repeated = self.titles.intersection(&other.titles).count();
+        (repeated > 0).then(|| format!("its report repeats {} of {folder}", counted(repeated, "variant")))
+    }
+}
