@@ -6,6 +6,9 @@ use crate::project::*;
 
 const THEIRS: &str = "{apply: {files: agent.yaml, replace: {agent: theirs}, objects: [
     {apiVersion: v1, kind: ConfigMap, metadata: {name: theirs}, data: {key: old}},
+    {apiVersion: apps/v1, kind: ReplicaSet, metadata: {name: theirs, labels: {app: web}},
+     spec: {selector: {matchLabels: {app: web}},
+            template: {metadata: {labels: {app: web}}, spec: {containers: [{name: c, image: c}]}}}},
     {apiVersion: v1, kind: Endpoints, metadata: {name: theirs}},
     {apiVersion: v1, kind: PersistentVolume, metadata: {name: free},
      spec: {storageClassName: disk, accessModes: [ReadWriteOnce], capacity: {storage: 1Gi}, hostPath: {path: /absent}}},
@@ -13,7 +16,7 @@ const THEIRS: &str = "{apply: {files: agent.yaml, replace: {agent: theirs}, obje
      spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}},
     {apiVersion: v1, kind: Pod, metadata: {name: orphan, labels: {app: adopter}}, spec: {containers: [{name: c, image: c}]}}]}}";
 /// Prints all that a run could leave changed.
-const STATE: &str = "state() { kubectl get nodes,ns,ds,pods,cm,secrets,clusterroles,pvc,pv,endpoints -A \
+const STATE: &str = "state() { kubectl get nodes,ns,ds,rs,pods,cm,secrets,clusterroles,pvc,pv,endpoints -A \
     -o custom-columns=NAME:.metadata.name,VERSION:.metadata.resourceVersion; }";
 
 fn scenario(name: &str, steps: &[&str]) -> String {
@@ -40,6 +43,13 @@ fn it_removes_what_it_made_and_touches_nothing_else() {
     let chart = concat!(env!("CARGO_MANIFEST_DIR"), "/harness/tests/scenarios/files/chart");
     let helm = json!({"helm": {"chart": chart, "namespace": "new"}}).to_string();
     let own = "{run: 'kubectl create clusterrole mine --verb get --resource pods && kubectl delete pods -l app=agent'}";
+    let changes_its_own = "set -e; kubectl create deployment mine --image c; kubectl expose deployment mine --port 80
+        kubectl scale deployment mine --replicas 2; kubectl label service mine a=b; kubectl set image deploy/mine c=d
+        kubectl label pods -l app=agent app-";
+    let applies_a_claim =
+        "kubectl create namespace new && echo '{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: c},
+        spec: {storageClassName: disk, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}' |
+        sed '1i ---' | kubectl -n new apply --server-side -f -";
     let takes_over =
         "{apply: {objects: {apiVersion: v1, kind: ConfigMap, metadata: {name: theirs}, data: {key: new}}}}";
     let database = |name: &str, class: &str| {
@@ -59,6 +69,7 @@ fn it_removes_what_it_made_and_touches_nothing_else() {
                 &helm,
                 own,
                 HOLDS,
+                &run_step(changes_its_own),
                 "{expect: {everythingScheduled: {}}}",
                 &database("own", "other"),
                 "{run: kubectl wait --for create pvc/data-own-0}",
@@ -79,6 +90,8 @@ fn it_removes_what_it_made_and_touches_nothing_else() {
             ],
         ),
         scenario("orphans", &[APPLY, "{run: kubectl delete ds agent --cascade=orphan}", HOLDS]),
+        scenario("protobuf", &["{run: kubectl create deployment web --image c}", HOLDS]),
+        scenario("server-side", &[&run_step(applies_a_claim), HOLDS]),
     ];
     project.write("scenarios/real.yaml", &scenarios.concat());
     beside_a_cluster(
@@ -86,7 +99,7 @@ fn it_removes_what_it_made_and_touches_nothing_else() {
         r#""$LANDFALL" run scenarios/real.yaml --backend existing --context landfall > said || test $? = 1"#,
     );
     let said = project.read("said");
-    assert_eq!(project.outcomes(), [&["passed"][..], &["failed"; 9]].concat(), "{said}");
+    assert_eq!(project.outcomes(), [&["passed"][..], &["failed"; 11]].concat(), "{said}");
     let causes = [
         "dedicated=ml",
         "configmaps/theirs was there before",
@@ -97,6 +110,8 @@ fn it_removes_what_it_made_and_touches_nothing_else() {
         "would adopt persistentvolume/free",
         "would adopt endpoints/theirs",
         "what it orphans",
+        "would adopt replicaset/theirs",
+        "would adopt persistentvolume/free",
     ];
     for (result, cause) in project.results()[1..].iter().zip(causes) {
         assert!(result["findings"][0]["message"].as_str().unwrap().contains(cause), "{said}");

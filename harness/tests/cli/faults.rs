@@ -115,3 +115,31 @@ fn tools_that_are_missing_or_broken_are_named() {
     assert_eq!(project.outcomes(), ["error"]);
     project.assert_nothing_is_left();
 }
+
+#[test]
+fn a_cluster_that_wont_start_voids_only_the_variants_that_ask_for_it() {
+    let project = Project::new();
+    project.write(
+        "scenarios/gate.yaml",
+        "{kind: Cluster, apiVersion: kind.x-k8s.io/v1alpha4, featureGates: {NoSuchGate: true}}",
+    );
+    let broken = "{apiVersion: landfall/v1, kind: Scenario, name: broken, cluster: gate.yaml, matrix: {try: [1, 2, 3]},
+                   steps: [{expect: {nodeCount: {nodes: all, min: 1}}}]}";
+    project.scenario("healthy", "", &[APPLY, HOLDS]).write("scenarios/a-first.yaml", broken);
+    project.run("run").expect(3, &["NoSuchGate", "not tried, because the same cluster has twice failed to start"]);
+    assert_eq!(project.outcomes(), ["error", "error", "error", "passed"]);
+}
+
+#[test]
+fn a_long_temporary_folder_with_a_comma_works() {
+    let project = Project::new();
+    let chart = concat!(env!("CARGO_MANIFEST_DIR"), "/harness/tests/scenarios/files/chart");
+    let helm = serde_json::json!({"helm": {"chart": chart, "values": {"unread": 1}}}).to_string();
+    project.scenario("one", "matrix: {run: [1, 2]}", &[APPLY, &helm, HOLDS, "{expect: {valuesConsumed: {}}}"]);
+    let folder = project.path(&format!("tmp/a,b \"c\"/{}", "long".repeat(40)));
+    std::fs::create_dir_all(&folder).unwrap();
+    let mut command = project.command("run");
+    command.env("TMPDIR", folder);
+    let run = Run::of(command).expect(1, &["DroppedValue"]);
+    assert_eq!((project.outcomes(), run.said.matches("Started a cluster").count()), (vec!["failed".into(); 2], 1));
+}

@@ -65,6 +65,7 @@ fn both_backends_give_the_same_verdicts() {
             "scenarios/library/startup-taint-never-lifts.yaml",
             "harness/tests/scenarios/behaviours.yaml",
             "harness/tests/scenarios/steps.yaml",
+            "harness/tests/scenarios/webhooks.yaml",
         ];
         command.args(paths.iter().flat_map(|pattern| glob::glob(&format!("{SOURCE}/{pattern}")).unwrap().flatten()));
         Run::of(command).expect(0, &[]);
@@ -75,8 +76,15 @@ fn both_backends_give_the_same_verdicts() {
             // Which of the open nodes a replica takes is the scheduler's own choice.
             let mut placements = result["placements"].as_object().unwrap().clone();
             placements.retain(|workload, _| workload.contains("/daemonset/"));
-            let verdict =
-                json!([result["scenario"], result["variant"], result["outcome"], reasons, placements, result["nodes"]]);
+            let verdict = json!([
+                result["scenario"],
+                result["variant"],
+                result["outcome"],
+                reasons,
+                placements,
+                result["nodes"],
+                result["assumptions"]
+            ]);
             (result["outcome"] != "skipped").then_some(verdict)
         };
         project.results().iter().map(verdict).collect::<Vec<_>>()

@@ -47,3 +47,46 @@ fn the_flag_and_a_scenario_choose_the_version_of_kubernetes() {
         ["1.29", "1.34"]
     );
 }
+
+#[test]
+fn a_merge_knows_which_shard_each_report_is() {
+    let project = Project::new();
+    project.write("dump.json", r#"{"kind": "Node", "metadata": {"name": "a"}}"#);
+    let check = "{apiVersion: landfall/v1, kind: Scenario, name: c, matrix: {size: [1, 2, 3]},
+                  steps: [{expect: {nodeCount: {nodes: all, min: 1}}}]}";
+    project.write("check.yaml", check);
+    let shard = |folder: &str, flags: &str, code| {
+        project.run(&format!("check check.yaml --from dump.json --report-dir lane/{folder} {flags}")).expect(code, &[]);
+    };
+    let merge = |flags: &str| project.run(&format!("merge lane --leg a {flags}"));
+    shard("a/1", "--shard 1/2", 0);
+    shard("a/2", "--shard 2/2", 0);
+    merge("--shards 2").expect(0, &["3 passed"]);
+    merge("").expect(3, &["a/1: its report is shard 1 of 2, and --shards is 1"]);
+
+    for number in [1, 2] {
+        project.write(&format!("lane/b/{number}/report.json"), &project.read(&format!("lane/a/{number}/report.json")));
+    }
+    merge("--leg b --shards 2").expect(3, &["b/1: its report is a copy of the one in a/1"]);
+    shard("b/1", "--shard 1/2 --tag none", 4);
+    shard("b/2", "--shard 2/2 --tag none", 4);
+    merge("--leg b --shards 2").expect(4, &["## Legs that ran nothing\n\n- `b`"]);
+    assert!(project.read("lane/junit.xml").contains("the whole leg ran nothing"));
+
+    shard("a/2", "--shard 1/2", 0);
+    merge("--shards 2").expect(3, &["a/2: its report is that of shard 1"]);
+    shard("a/2", "--shard 2/2 --filter size=1", 4);
+    merge("--shards 2").expect(3, &["a/2: its run chose from other variants than that of a/1"]);
+}
+
+#[test]
+fn reports_that_dont_say_their_shard_merge_unless_they_show_a_mistake() {
+    let project = Project::new();
+    let merge = |shards: usize| project.run(&format!("merge lane --leg a --shards {shards}"));
+    project.write("lane/a/1/report.json", &report(&[("first", "passed")]));
+    project.write("lane/a/2/report.json", &report(&[("second", "passed")]));
+    merge(2).expect(0, &["2 passed"]);
+    merge(1).expect(3, &["a/2: it has a report, and --shards is 1"]);
+    project.write("lane/a/2/report.json", &report(&[("first", "passed")]));
+    merge(2).expect(3, &["a/2: its report repeats 1 variant of a/1"]);
+}

@@ -92,6 +92,12 @@ impl Project {
         in_json
     }
 
+    /// The path and text of each file under `folder`.
+    pub fn files(&self, folder: &str) -> Vec<(PathBuf, String)> {
+        let paths = walkdir::WalkDir::new(self.path(folder)).into_iter().flatten().map(|entry| entry.into_path());
+        paths.filter_map(|path| Some((path.clone(), fs::read_to_string(path).ok()?))).collect()
+    }
+
     /// The processes that work in this project's folders, which every child of Landfall does.
     pub fn processes(&self) -> Vec<PathBuf> {
         let all = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path());
@@ -122,6 +128,10 @@ impl Run {
     }
 }
 
+pub fn run_step(script: &str) -> String {
+    serde_json::json!({"run": script}).to_string()
+}
+
 /// A `run` step that signals one component of its own cluster: the one that works in the cluster's folder.
 pub fn signal_step(signal: &str, program: &str) -> String {
     let script = format!(
@@ -131,7 +141,7 @@ pub fn signal_step(signal: &str, program: &str) -> String {
             fi
         done; exit 1"#
     );
-    serde_json::json!({"run": script}).to_string()
+    run_step(&script)
 }
 
 #[track_caller]

@@ -1,4 +1,4 @@
-//! What a run says, and what it keeps to itself.
+//! What a run says.
 
 use serde_json::json;
 
@@ -82,28 +82,6 @@ fn github_gets_an_annotation_on_the_failing_line_and_no_command_from_a_user() {
 }
 
 #[test]
-fn no_secret_reaches_a_report() {
-    let project = Project::new();
-    let secret = "{apiVersion: v1, kind: Secret, metadata: {name: s}, stringData: {key: applied-hunter2}}";
-    let pod = "{apiVersion: v1, kind: Pod, metadata: {name: p}, spec: {containers: [{name: c, image: i, env: [{name: K, value: env-hunter2}]}]}}";
-    let script = "kubectl create secret generic t --from-literal k=made-hunter2; echo made-hunter2 applied-hunter2; \
-                  kubectl config view --raw -o 'jsonpath={..token}' | tee ../token; exit 1";
-    project.scenario(
-        "leaky",
-        "",
-        &[&format!("{{apply: {{objects: [{secret}, {pod}]}}}}"), &json!({"run": script}).to_string(), HOLDS],
-    );
-    let run = project.run("run").expect(1, &["ScriptFailed", "[redacted] [redacted]\n  [redacted]"]);
-    let files = walkdir::WalkDir::new(project.path("reports"))
-        .into_iter()
-        .flatten()
-        .filter_map(|file| std::fs::read_to_string(file.path()).ok());
-    for text in files.chain([run.said]) {
-        assert!(!text.contains("hunter2") && !text.contains(&project.read("token")), "{text}");
-    }
-}
-
-#[test]
 fn jobs_report_in_order_and_keep_leaves_the_cluster_that_failed() {
     let project = Project::new();
     project.scenario("first", "", &[APPLY, FAILS]).scenario("second", "", &[APPLY, HOLDS]).scenario(
@@ -123,4 +101,24 @@ fn jobs_report_in_order_and_keep_leaves_the_cluster_that_failed() {
     paste("Look:").expect(0, &["agent-"]);
     paste("Stop:").expect(0, &[]);
     project.assert_nothing_is_left();
+}
+
+#[test]
+fn output_that_cant_be_written_is_no_success() {
+    let project = Project::new();
+    project.scenario("one", "", &[APPLY, HOLDS]);
+    let node = json!({"kind": "Node", "metadata": {"name": "a"}});
+    project.write(
+        "dump.json",
+        &json!({"kind": "List", "items": [node, {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}}]})
+            .to_string(),
+    );
+    for arguments in ["schema", "list", "completions bash", "--help", "explain --from dump.json -o json", "run"] {
+        project.run_after("", "exec >/dev/full", arguments).expect(3, &["the output could not be written: No space"]);
+    }
+    assert_eq!(project.outcomes(), ["passed"]);
+    // A reader that has gone wanted no more.
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    assert!(project.command("schema").stdout(writer).status().unwrap().success());
 }

@@ -9,7 +9,7 @@ use crate::project::*;
 
 /// Signals a run in the middle of its second scenario, and returns its exit code.
 fn stop_with(project: &Project, signal: Signal) -> Option<i32> {
-    let waits = "{run: 'sleep 9999 & touch ../waiting; wait'}";
+    let waits = "{run: 'setsid env -i sleep 9999 & touch ../waiting; wait'}";
     project.scenario("done", "", &[APPLY, HOLDS]).scenario("cut", "timeout: 1h", &[waits, HOLDS]).scenario(
         "never",
         "",
