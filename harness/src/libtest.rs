@@ -76,7 +76,7 @@ fn trials(path: &Path) -> Result<ExitCode> {
     let order = Order { address: address(backend)?, ..Order::new(backend, node_image, cases.iter().filter(is_chosen)) };
     // nextest shows a skip at run time as a pass, so a test that is run in spite of being ignored fails.
     let worker = Worker::new(Settings { order: order.clone(), tools, deny_skips: true, ..Settings::default() });
-    let shard = ShardId::whole(cases.iter().filter(is_chosen).map(Case::title));
+    let shard = ShardId::whole(cases.iter().filter(is_chosen));
     let bench = Arc::new(Mutex::new(Bench { worker, runtime: crate::workspace::runtime()?, folder: None, shard }));
     let trial = |(case, number): (Case, usize)| {
         let (name, skip, bench) = (printable(&case.title()), order.reason_to_skip(&case), bench.clone());

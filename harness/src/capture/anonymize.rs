@@ -1,11 +1,17 @@
 //! Replaces the names of nodes in a capture, also where they are part of another name or of a label.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use serde_json::Value;
 
 use crate::kubernetes::objects::Objects;
+use crate::text::joined;
 
+/// A generated name is cut to this length, of which the end is random.
+const LABEL_LENGTH: usize = 63;
+const RANDOM_SUFFIX_LENGTH: usize = 5;
+/// Less of a node's name could be there by chance, and tells little.
+const SHORTEST_CUT_NAME: usize = 10;
 const HOSTNAME: &str = "kubernetes.io/hostname";
 /// Fields whose keys are those of labels.
 const LABEL_MAPS: [&str; 3] = ["labels", "matchLabels", "nodeSelector"];
@@ -15,7 +21,7 @@ const VALUES: [&str; 4] = ["nodeName", "nodes", "values", "value"];
 const FIXED: [&str; 9] = ["apiVersion", "kind", "operator", "effect", "cluster", "files", "cpu", "memory", "image"];
 
 /// By each spelling of a node's name.
-pub struct Aliases(HashMap<String, String>);
+pub struct Aliases(BTreeMap<String, String>);
 
 /// A node called by a plain word, such as `gpu`, occurs by chance in `nvidia.com/gpu` and `gpu-feature-discovery`.
 #[derive(Clone, Copy, PartialEq)]
@@ -27,11 +33,12 @@ enum PlainWords {
 impl Aliases {
     pub fn of(objects: &Objects) -> Self {
         let numbered = || objects.nodes.iter().zip(1..).map(|(node, number)| (node, format!("node-{number}")));
-        let mut aliases: HashMap<String, String> = numbered().map(|((name, _), alias)| (name.clone(), alias)).collect();
+        let mut aliases: BTreeMap<String, String> =
+            numbered().map(|((name, _), alias)| (name.clone(), alias)).collect();
         for ((name, node), alias) in numbered() {
             for name in std::iter::once(name).chain(node.metadata.labels.get(HOSTNAME)) {
                 // Where dots are not allowed, people use the first part of the name, or dashes.
-                let host = name.split('.').next().filter(|host| host.parse::<u8>().is_err());
+                let host = name.split('.').next().filter(|host| !is_plain(host));
                 for spelling in [name.clone(), name.replace('.', "-")].into_iter().chain(host.map(String::from)) {
                     aliases.entry(spelling).or_insert(alias.clone());
                 }
@@ -85,14 +92,10 @@ impl Aliases {
 
     /// Replaces each name that stands between separators, the longest first.
     fn renamed(&self, text: &str, plain_words: PlainWords) -> String {
+        let text = &joined(text.split('/').map(|name| self.with_cut_name_replaced(name)), "/");
         let separators = text.match_indices(|c: char| !c.is_ascii_alphanumeric());
         let ends: Vec<usize> = separators.map(|(at, _)| at).chain([text.len()]).collect();
-        let alias_of = |name: &str| {
-            let is_plain = name == "control-plane"
-                || !name.contains(['-', '.']) && name.len() < 4
-                || name.chars().all(char::is_alphabetic);
-            self.0.get(name).filter(|_| plain_words == PlainWords::Replaced || !is_plain)
-        };
+        let alias_of = |name: &str| self.0.get(name).filter(|_| plain_words == PlainWords::Replaced || !is_plain(name));
         let mut renamed = String::new();
         let mut start = 0;
         while let Some(&word_end) = ends.iter().find(|end| **end >= start) {
@@ -106,6 +109,29 @@ impl Aliases {
         }
         renamed
     }
+
+    /// A name that was shortened to fit a label may end in the start of a node's name, before any random suffix.
+    fn with_cut_name_replaced(&self, name: &str) -> String {
+        if !name.is_ascii() || !(LABEL_LENGTH - 1..=LABEL_LENGTH).contains(&name.len()) {
+            return name.into();
+        }
+        let starts = std::iter::once(0).chain(name.match_indices(['-', '.', '_']).map(|(at, _)| at + 1));
+        let ranges = starts.flat_map(|start| [start..name.len(), start..LABEL_LENGTH - RANDOM_SUFFIX_LENGTH]);
+        for range in ranges.filter(|range| range.len() >= SHORTEST_CUT_NAME) {
+            let part = &name[range.clone()];
+            if let Some((_, alias)) = self.0.range(part.to_owned()..).next().filter(|(node, _)| node.starts_with(part))
+            {
+                let suffix = &name[range.end..];
+                let dash = if suffix.starts_with(char::is_alphanumeric) { "-" } else { "" };
+                return format!("{}{alias}{dash}{suffix}", &name[..range.start]);
+            }
+        }
+        name.into()
+    }
+}
+
+fn is_plain(name: &str) -> bool {
+    name == "control-plane" || (!name.contains(['-', '.']) && name.len() < 4) || name.chars().all(char::is_alphabetic)
 }
 
 #[cfg(test)]
@@ -137,6 +163,22 @@ mod tests {
         for spellings in [nodes, ["rack-1", "rack-10"], ["rack-1-corp-example", "rack-10-corp-example"]] {
             assert_eq!(anonymous(&nodes, &document(spellings[0], spellings[1])), yaml(&document("node-1", "node-2")));
         }
+    }
+
+    #[test]
+    fn a_name_that_was_cut_short_goes_too() {
+        let node = "gke-acme-research-production-h100-pool-0a1b2c3d-x7k2";
+        let pod = |name: &str| format!("{{kind: Pod, metadata: {{name: {name}}}, workloads: ops/pod/{name}}}");
+        let generated = format!("{}b4t9z", &format!("node-debugger-{node}")[..58]);
+        assert_eq!(anonymous(&[node], &pod(&generated)), yaml(&pod("node-debugger-node-1-b4t9z")));
+        let cut = &format!("node-debugger-{node}")[..63];
+        assert_eq!(anonymous(&[node], &pod(cut)), yaml(&pod("node-debugger-node-1")));
+    }
+
+    #[test]
+    fn a_plain_word_before_a_domain_is_not_taken_for_the_node() {
+        let pod = "{kind: Pod, metadata: {name: gpu-feature-discovery-x, labels: {app: gpu-feature-discovery}}}";
+        assert_eq!(anonymous(&["gpu.acme.com"], pod), yaml(pod));
     }
 
     #[test]

@@ -82,7 +82,7 @@ impl Input {
         let (chosen, others): (Vec<Case>, Vec<Case>) = all.into_iter().partition(|case| self.chooses(case));
         remarks.extend(chosen.is_empty().then(|| printable(&self.why_none(&others))));
         let (number, of) = self.shard.map_or((1, 1), |shard| (shard.number, shard.of));
-        let shard = ShardId::new(number, of, chosen.iter().map(Case::title));
+        let shard = ShardId::new(number, of, &chosen);
         let is_in_shard = |index: usize| index % of + 1 == number;
         let cases = chosen.into_iter().enumerate().filter(|(index, _)| is_in_shard(*index)).map(|(_, case)| case);
         Ok(Choice { cases: cases.collect(), shard, remarks })

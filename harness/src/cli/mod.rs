@@ -36,7 +36,7 @@ pub fn main() -> ExitCode {
     };
     if let Some(cause) = lost_output() {
         complain_of(format_args!("the output could not be written: {cause}"));
-        if exit == Exit::Passed {
+        if matches!(exit, Exit::Passed | Exit::Failed) {
             exit = Exit::NoVerdict;
         }
     }

@@ -43,7 +43,7 @@ pub async fn run(arguments: &Try) -> Result<Exit> {
     let order = Order::new(machine.target.backend, machine.target.node_image.clone(), &cases);
     let settings = Settings { order, tools: machine.tools(), jobs: 1, ..Settings::default() };
     let exit = Session { runner: Runner::new(settings), report_dir: &arguments.report_dir, detail: Detail::Placements }
-        .run_once(&cases, &ShardId::whole(cases.iter().map(Case::title)))
+        .run_once(&cases, &ShardId::whole(&cases))
         .await?;
     if let Some(folder) = &arguments.save {
         say(printable(&format!(

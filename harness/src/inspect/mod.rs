@@ -19,6 +19,7 @@ use crate::kubernetes::lookup::Lookup;
 use crate::kubernetes::objects::{Kind, Objects};
 use crate::observe::{Gaps, Observation, foreign_inventory};
 use crate::plan::{Foreign, StandIn};
+use crate::redact::Secrets;
 use crate::yaml::Problem;
 
 /// The kinds besides workloads that decide whether a pod is admitted, each with the path of its list.
@@ -67,6 +68,8 @@ pub struct Reading {
     pub kinds: BTreeSet<String>,
     /// Each workload's last complaint that its pods are refused, by UID.
     refusals: std::collections::HashMap<String, String>,
+    /// The JSON of each workload that has an environment, which a refusal may quote. It is read only if there is one.
+    with_environment: Vec<String>,
 }
 
 impl Source {
@@ -80,6 +83,7 @@ impl Source {
             }
         };
         reading.gaps.kinds = Kind::all().filter(|kind| !reading.kinds.contains(kind.name())).collect();
+        reading.redact_refusals();
         Ok(reading)
     }
 }
@@ -105,12 +109,28 @@ impl Reading {
         observation
     }
 
+    fn redact_refusals(&mut self) {
+        let workloads = std::mem::take(&mut self.with_environment);
+        if self.refusals.is_empty() {
+            return;
+        }
+        let mut secrets = Secrets::default();
+        for workload in workloads.iter().filter_map(|json| serde_json::from_str::<Value>(json).ok()) {
+            secrets.learn(&workload);
+        }
+        let redactor = secrets.redactor();
+        self.refusals.values_mut().for_each(|refusal| *refusal = redactor.text(refusal));
+    }
+
     /// Takes in one object, if its kind is of use.
     fn add(&mut self, kind: &str, json: &str, extent: Extent) -> serde_json::Result<()> {
         self.kinds.insert(kind.into());
         let placed = Kind::all_with_slices().find(|own| own.name() == kind);
         if let Some(kind) = placed {
             self.objects.insert(kind, json)?;
+            if kind != Kind::Pod && Kind::WORKLOADS.contains(&kind) && json.contains("\"env\"") {
+                self.with_environment.push(json.into());
+            }
         }
         let is_for_replay = placed.is_some_and(|kind| Kind::WORKLOADS.contains(&kind))
             || ADMISSION_KINDS.iter().any(|(name, _)| *name == kind);

@@ -13,13 +13,21 @@ pub const EXEMPT_USER: &str = "system:landfall";
 /// It exists on every cluster, and nobody puts workloads or quotas there.
 pub const PROBE_NAMESPACE: &str = "kube-public";
 pub const PROBE_PREFIX: &str = "landfall-probe-";
+/// Marks the pods with which Landfall asks the cluster a question. They are not workloads.
+pub const PROBE_LABEL: &str = "landfall/probe";
 
 const CONDITION: &str = "landfall/not-exempt";
 /// In a `caBundle`, what follows this line is Landfall's.
 const AUTHORITY_HEADING: &str = "\n# Added by Landfall\n";
 
-/// The users of the control plane's components. On kind, each controller has a ServiceAccount instead.
-const COMPONENTS: [&str; 3] = ["system:apiserver", "system:kube-controller-manager", "system:kube-scheduler"];
+pub const SCHEDULER: &str = "system:kube-scheduler";
+/// The control plane's users, besides the controllers' ServiceAccounts that have the prefix and suffix below.
+const COMPONENTS: [&str; 4] = [
+    "system:apiserver",
+    "system:kube-controller-manager",
+    SCHEDULER,
+    "system:serviceaccount:kube-system:generic-garbage-collector",
+];
 const CONTROLLER_PREFIX: &str = "system:serviceaccount:kube-system:";
 const CONTROLLER_SUFFIX: &str = "-controller";
 
@@ -55,10 +63,10 @@ fn not_exempt() -> String {
 pub fn amend(object: &mut Value, authority: &str) {
     strip_amendments(object);
     for holder in condition_holders(object) {
-        let condition = json!({"name": CONDITION, "expression": not_exempt()});
-        match holder["matchConditions"].as_array_mut() {
-            Some(conditions) => conditions.push(condition),
-            None => holder["matchConditions"] = json!([condition]),
+        push(holder, "matchConditions", json!({"name": CONDITION, "expression": not_exempt()}));
+        // Missing parameters refuse a request before any condition is read, but after the selector is.
+        if holder["paramKind"].is_object() {
+            push(&mut holder["matchConstraints"]["objectSelector"], "matchExpressions", not_a_probe());
         }
     }
     for client in client_configs(object) {
@@ -74,21 +82,50 @@ pub fn amend(object: &mut Value, authority: &str) {
 /// Undoes [`amend`], so that a check sees the object as the scenario wrote it.
 pub fn strip_amendments(object: &mut Value) {
     for holder in condition_holders(object) {
-        let Some(conditions) = holder.get_mut("matchConditions").and_then(Value::as_array_mut) else { continue };
-        conditions.retain(|condition| condition["name"] != CONDITION);
-        if conditions.is_empty()
-            && let Some(fields) = holder.as_object_mut()
-        {
-            fields.remove("matchConditions");
+        remove(holder, "matchConditions", |condition| condition["name"] == CONDITION);
+        if let Some(selector) = holder.pointer_mut("/matchConstraints/objectSelector") {
+            remove(selector, "matchExpressions", |expression| *expression == not_a_probe());
         }
     }
     for client in client_configs(object) {
         let Some(bundle) = ca_bundle(client) else { continue };
-        let heading = AUTHORITY_HEADING.as_bytes();
-        if let Some(end) = bundle.windows(heading.len()).position(|window| window == heading) {
-            client["caBundle"] = BASE64.encode(&bundle[..end]).into();
+        let original = without_landfalls_authority(&bundle);
+        if original != bundle {
+            client["caBundle"] = BASE64.encode(original).into();
         }
     }
+}
+
+fn not_a_probe() -> Value {
+    json!({"key": PROBE_LABEL, "operator": "DoesNotExist"})
+}
+
+fn push(holder: &mut Value, list: &str, item: Value) {
+    match holder[list].as_array_mut() {
+        Some(items) => items.push(item),
+        None => holder[list] = json!([item]),
+    }
+}
+
+/// A list that is left empty goes too.
+fn remove(holder: &mut Value, list: &str, is_landfalls: impl Fn(&Value) -> bool) {
+    let Some(items) = holder.get_mut(list).and_then(Value::as_array_mut) else { return };
+    items.retain(|item| !is_landfalls(item));
+    if items.is_empty()
+        && let Some(fields) = holder.as_object_mut()
+    {
+        fields.remove(list);
+    }
+}
+
+fn without_landfalls_authority(bundle: &[u8]) -> &[u8] {
+    let heading = AUTHORITY_HEADING.as_bytes();
+    &bundle[..bundle.windows(heading.len()).position(|window| window == heading).unwrap_or(bundle.len())]
+}
+
+/// Whether the scenario put a certificate in this `caBundle`, and not a placeholder.
+pub fn holds_a_certificate(bundle: &[u8]) -> bool {
+    String::from_utf8_lossy(without_landfalls_authority(bundle)).contains("BEGIN CERTIFICATE")
 }
 
 /// The decoded `caBundle` of a webhook's `clientConfig`, unless it is empty.

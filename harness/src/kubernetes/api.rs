@@ -13,6 +13,7 @@ use serde_json::Value;
 use super::admission::{EXEMPT_USER, is_a_refusal};
 use crate::fault::{Context, Fault, with_causes};
 
+pub const USER_AGENT: &str = "landfall";
 const PAGE: usize = 500;
 /// Longer than any admission webhook may take.
 const REQUEST_LIMIT: Duration = Duration::from_secs(45);
@@ -90,12 +91,13 @@ impl Reply {
 #[derive(Clone)]
 pub struct Api {
     client: kube::Client,
-    is_exempt: bool,
+    /// Whom its requests impersonate.
+    user: Option<&'static str>,
 }
 
 impl From<kube::Client> for Api {
     fn from(client: kube::Client) -> Self {
-        Self { client, is_exempt: false }
+        Self { client, user: None }
     }
 }
 
@@ -114,7 +116,15 @@ impl Api {
 
     /// The same client as the user whom the scenario's webhooks and policies don't see, on a cluster that Landfall made.
     pub fn exempt(&self) -> Self {
-        Self { client: self.client.clone(), is_exempt: true }
+        self.impersonating(EXEMPT_USER)
+    }
+
+    pub fn impersonating(&self, user: &'static str) -> Self {
+        Self { client: self.client.clone(), user: Some(user) }
+    }
+
+    fn is_exempt(&self) -> bool {
+        self.user == Some(EXEMPT_USER)
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> ApiResult<T> {
@@ -196,9 +206,11 @@ impl Api {
     }
 
     fn as_user<B>(&self, mut request: Request<B>) -> Request<B> {
-        if self.is_exempt {
-            let headers = request.headers_mut();
-            headers.insert("impersonate-user", header::HeaderValue::from_static(EXEMPT_USER));
+        let headers = request.headers_mut();
+        if let Some(user) = self.user {
+            headers.insert("impersonate-user", header::HeaderValue::from_static(user));
+        }
+        if self.is_exempt() {
             headers.insert("impersonate-group", header::HeaderValue::from_static("system:masters"));
         }
         request
@@ -211,7 +223,7 @@ impl Api {
         loop {
             let outcome = self.send_once(method.clone(), path, format, body).await;
             let is_refused = outcome.as_ref().is_err_and(|error| error.refusal().is_some_and(is_a_refusal));
-            if !self.is_exempt || !is_refused || started.elapsed() > EXEMPTION_LIMIT {
+            if !self.is_exempt() || !is_refused || started.elapsed() > EXEMPTION_LIMIT {
                 return outcome;
             }
             tokio::time::sleep(EXEMPTION_POLL_INTERVAL).await;
@@ -224,7 +236,7 @@ impl Api {
             let outgoing = Request::builder()
                 .method(method)
                 .uri(path)
-                .header(header::USER_AGENT, "landfall")
+                .header(header::USER_AGENT, USER_AGENT)
                 .header(header::CONTENT_TYPE, format!("application/{format}"))
                 .body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default().into())
                 .map_err(kube::Error::HttpError)?;

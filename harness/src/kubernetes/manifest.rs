@@ -52,8 +52,10 @@ pub fn id_of(object: &Value) -> String {
 
 /// Every spelling of the values that a Secret holds.
 pub fn secret_values(secret: &Value) -> Vec<String> {
-    let values = |field: &str| secret[field].as_object().into_iter().flatten().filter_map(|(_, value)| value.as_str());
+    // The API server refuses a number, and quotes it.
+    let text = |(_, value): (_, &Value)| value.as_str().map_or_else(|| value.to_string(), String::from);
+    let values = |field: &str| secret[field].as_object().into_iter().flatten().map(text);
     let decoded = values("data").filter_map(|encoded| String::from_utf8(BASE64.decode(encoded).ok()?).ok());
     let encoded = values("stringData").map(|plain| BASE64.encode(plain));
-    values("data").chain(values("stringData")).map(String::from).chain(decoded).chain(encoded).collect()
+    values("data").chain(values("stringData")).chain(decoded).chain(encoded).collect()
 }

@@ -25,11 +25,9 @@ pub use select::Unmatched;
 pub use values::{DroppedValue, PrunedField};
 pub use workload::Workload;
 
+use crate::kubernetes::admission::PROBE_LABEL;
 use crate::kubernetes::objects::{Kind, Objects};
 use crate::plan::{Inventory, Request};
-
-/// Marks the pods with which Landfall asks the cluster a question. They are not workloads.
-const PROBE_LABEL: &str = "landfall/probe";
 
 #[derive(Debug, Clone, Default)]
 pub struct Observation {

@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use serde_json::Value;
+
 use super::admission::{self, Admission, Egress, Plugin};
 use super::existing::Existing;
 use super::kind::Kind;
@@ -17,6 +19,8 @@ use crate::tools::Tools;
 
 /// Pods may take their grace period to go, and a namespace waits for them.
 const REMOVAL_LIMIT: std::time::Duration = std::time::Duration::from_secs(120);
+/// For a question to a cluster that may be what broke.
+const INQUIRY_LIMIT: std::time::Duration = std::time::Duration::from_secs(3);
 
 /// It stops when it is dropped.
 pub struct Cluster {
@@ -84,7 +88,7 @@ impl Cluster {
         let admission_server = access.egress.take().map(|egress| egress.serve(mirror.clone(), host.unfinished()));
         let baseline =
             futures::future::OptionFuture::from(access.store.clone().map(Baseline::take)).await.transpose()?;
-        let version: serde_json::Value = mirror.api.get("/version").await?;
+        let version: Value = mirror.api.get("/version").await?;
         let minor = version["gitVersion"].as_str().unwrap_or_default().trim_start_matches('v').split('.').take(2);
         let kubernetes = crate::text::joined(minor, ".");
         let tools = tools.clone();
@@ -108,16 +112,19 @@ impl Cluster {
         if !std::mem::take(&mut self.is_used) {
             return Ok(());
         }
-        match &mut self.host {
-            Host::Local(local) => local.plane.mark_logs(),
-            Host::Existing(_) => {}
-            Host::Kind(kind) => {
-                let late = |_| Fault::new("its nodes' containers did not stop");
-                tokio::time::timeout(super::reset::LIMIT * 2, kind.park_all()).await.map_err(late)??;
-            }
+        if let Host::Kind(kind) = &mut self.host {
+            let late = |_| Fault::new("its nodes' containers did not stop");
+            tokio::time::timeout(super::reset::LIMIT * 2, kind.park_all()).await.map_err(late)??;
         }
         let (Some(baseline), Some(server)) = (&mut self.baseline, &self.admission_server) else { return Ok(()) };
-        baseline.restore(&self.mirror, &server.admission).await
+        baseline.restore(&self.mirror, &server.admission).await?;
+        // What was logged until now may quote the last case's secrets, which the next case does not know.
+        match &mut self.host {
+            Host::Local(local) => local.plane.mark_logs(),
+            Host::Kind(kind) => kind.mark_logs(),
+            Host::Existing(_) => {}
+        }
+        Ok(())
     }
 
     /// Returns once every webhook and admission policy so far is in force, as far as that can be known.
@@ -141,9 +148,30 @@ impl Cluster {
         self.admission().map(Admission::assumptions).unwrap_or_default()
     }
 
-    /// The requests that the case's webhooks have refused for want of a server.
-    pub fn webhook_refusals(&self) -> Vec<String> {
-        self.admission().map(Admission::refusals).unwrap_or_default()
+    /// The case's webhooks that refuse requests for want of a server. None if the cluster can't be asked.
+    pub async fn failing_webhooks(&self) -> Vec<String> {
+        let Some(admission) = self.admission() else { return vec![] };
+        let asking = tokio::time::timeout(INQUIRY_LIMIT, admission.failing_webhooks());
+        asking.await.ok().and_then(Result::ok).unwrap_or_default()
+    }
+
+    /// The Secrets that it holds, or on an existing cluster those that the case made. None if it can't be asked.
+    pub async fn secrets(&self) -> Vec<Value> {
+        let api = &self.mirror.api;
+        let mut secrets: Vec<Value> = vec![];
+        let reading = async {
+            let Some(existing) = self.existing() else {
+                let take = |item: &str| serde_json::from_str(item).map(|secret| secrets.push(secret));
+                return drop(api.list("/api/v1/secrets", take).await);
+            };
+            for path in existing.made().into_iter().filter(|path| path.contains("/secrets/")) {
+                secrets.extend(api.get(&path).await.ok());
+            }
+        };
+        let _some_are_better_than_none = tokio::time::timeout(INQUIRY_LIMIT, reading).await;
+        // The items of a list have no kind.
+        secrets.iter_mut().for_each(|secret| secret["kind"] = "Secret".into());
+        secrets
     }
 
     fn admission(&self) -> Option<&Admission> {

@@ -57,7 +57,7 @@ impl Baseline {
 
     /// `left` holds the keys that the last round found out of place.
     async fn rounds(&mut self, mirror: &Mirror, admission: &Admission, left: &mut Vec<String>) -> Result<()> {
-        admission.end_case().await;
+        admission.end_case().await?;
         // A script may have frozen it.
         controller_manager_has_seen_nodes(mirror).await?;
         let mut now = self.store.entries(false).await?;

@@ -27,11 +27,12 @@ const IDENTIFIERS: [&str; 17] = [
     "qosClass",
 ];
 /// Fields in which every key and value is an identifier.
-const OF_IDENTIFIERS: [&str; 10] = [
+const OF_IDENTIFIERS: [&str; 11] = [
     "taints",
     "tolerations",
     "nodeSelector",
-    "nodeAffinity",
+    "affinity",
+    "topologySpreadConstraints",
     "hostPath",
     "limits",
     "requests",

@@ -70,7 +70,7 @@ pub struct Redactor {
 impl Redactor {
     /// For what another program has said.
     pub fn text(&self, text: &str) -> String {
-        self.in_text.redact(&quoted::without_environment_values(text))
+        self.in_text.redact(&quoted::without_secret_data(&quoted::without_environment_values(text)))
     }
 
     /// For API objects. Only strings change, so they stay valid.

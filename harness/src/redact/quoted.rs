@@ -1,4 +1,4 @@
-//! Removes environment values from a text that quotes an object, as the API server's refusals and kubectl do.
+//! Removes environment values and a Secret's data from a text that quotes an object, as the API server's refusals and kubectl do.
 //!
 //! It goes by shape, because such a value may never have been stored, and so may not be known.
 
@@ -43,6 +43,33 @@ pub fn without_environment_values(text: &str) -> String {
             rest = &value[length..];
         } else {
             rest = value;
+        }
+    }
+    redacted + rest
+}
+
+/// What stands before the first entry of a Secret's data in JSON, also inside a JSON string.
+static DATA: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r#""(?:data|stringData)\\*":\s*\{"#).expect("the pattern is constant"));
+/// What stands before the value of its next entry.
+static KEY: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r#"^(?:null)?,?\s*\\*"[\w.-]+\\*":\s*"#).expect("the pattern is constant"));
+
+/// A patch does not say its kind, so this takes any `data` in a text that speaks of a Secret.
+pub fn without_secret_data(text: &str) -> String {
+    let speaks_of_a_secret = ["Kind=Secret", "\"Secret\"", "\"Secret\\"].iter().any(|sign| text.contains(sign));
+    let mut redacted = String::new();
+    let mut rest = text;
+    while let Some(lead) = DATA.find(rest).filter(|_| speaks_of_a_secret) {
+        redacted += &rest[..lead.end()];
+        rest = &rest[lead.end()..];
+        while let Some(key) = KEY.find(rest) {
+            let (length, quote) = length_of_literal(&rest[key.end()..]);
+            redacted += key.as_str();
+            if length > 0 {
+                redacted += &format!("{quote}{REDACTED}{quote}");
+            }
+            rest = &rest[key.end() + length..];
         }
     }
     redacted + rest

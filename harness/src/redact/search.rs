@@ -11,10 +11,25 @@ use super::REDACTED;
 const SHORTEST_SECRET: usize = 5;
 /// A long secret is found by its start, so also where a message has cut it short.
 const SEARCHED_BYTES: usize = 48;
+/// Longer ones don't occur by chance.
+const LONGEST_WORD: usize = 12;
+const LONGEST_NUMBER: usize = 6;
 
 /// A word or a number, such as `admin` or `10250`, which other texts hold by chance.
 pub fn is_a_word(text: &str) -> bool {
-    text.chars().all(|c| c.is_ascii_alphabetic()) || text.chars().all(|c| c.is_ascii_digit())
+    (text.len() <= LONGEST_WORD && text.chars().all(|c| c.is_ascii_alphabetic()))
+        || (text.len() <= LONGEST_NUMBER && text.chars().all(|c| c.is_ascii_digit()))
+}
+
+/// A text as it is, and inside a JSON string once and twice over. Go's JSON also escapes what HTML would read.
+fn spellings(text: &str) -> [String; 5] {
+    let escaped = |text: &str| {
+        let quoted = serde_json::json!(text).to_string();
+        quoted[1..quoted.len() - 1].to_owned()
+    };
+    let in_json = escaped(text);
+    let in_go = in_json.replace('&', r"\u0026").replace('<', r"\u003c").replace('>', r"\u003e");
+    [text.to_owned(), escaped(&in_json), escaped(&in_go), in_json, in_go]
 }
 
 struct Secret {
@@ -30,17 +45,13 @@ pub struct Search {
 }
 
 impl Search {
-    /// Covers each line of a value, and its spelling inside a JSON string.
+    /// Covers each line of a value, in each of its spellings.
     pub fn new<'a>(values: impl Iterator<Item = &'a String>, identifiers: &BTreeSet<String>) -> Self {
         let lines = values.flat_map(|value| value.lines()).map(str::trim);
         let is_telling = |line: &&str| {
             line.len() >= SHORTEST_SECRET && !line.eq_ignore_ascii_case("false") && !identifiers.contains(*line)
         };
-        let spellings = lines.filter(is_telling).flat_map(|line| {
-            let quoted = serde_json::json!(line).to_string();
-            [line.to_owned(), quoted[1..quoted.len() - 1].to_owned()]
-        });
-        let texts = spellings.collect::<BTreeSet<String>>().into_iter();
+        let texts = lines.filter(is_telling).flat_map(spellings).collect::<BTreeSet<String>>().into_iter();
         let mut secrets: Vec<Secret> = texts.map(|text| Secret { text, inside: vec![] }).collect();
         let starts = secrets.iter().map(|secret| &secret.text[..secret.text.floor_char_boundary(SEARCHED_BYTES)]);
         let starts = AhoCorasick::new(starts).ok();

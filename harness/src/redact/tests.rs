@@ -37,10 +37,13 @@ fn a_secret_that_is_a_common_word_leaves_names_alone() {
 #[test]
 fn a_secret_is_found_in_any_spelling_inside_other_text_and_cut_short() {
     let long = "0123456789abcdef".repeat(8);
-    let redactor = redactor(&["hunter2", "say \"é\"\nsecond line", &long, "hunter2-and-more"]);
+    let redactor =
+        redactor(&["hunter2", "say \"é\"\nsecond line", &long, "hunter2-and-more", "a&b<\"c", "correcthorsebattery"]);
     let cases = [
         ("xhunter2x hunter2-and-more", "x[redacted]x [redacted]"),
         ("aHVudGVyMg==", "[redacted]"),
+        (r#"a\u0026b\u003c\"c a\\u0026b\\u003c\\\"c a&b<\\\"c"#, "[redacted] [redacted] [redacted]"),
+        ("mysql -pcorrecthorsebattery", "mysql -p[redacted]"),
         (r#"{"a":"say \"é\"\nsecond line"}"#, r#"{"a":"[redacted]\n[redacted]"}"#),
         (&format!("{}…", &long[..70]), "[redacted]…"),
         ("policy: env-token-1 is forbidden", "policy: [redacted] is forbidden"),
@@ -65,7 +68,7 @@ fn an_object_loses_its_secrets_and_nothing_else() {
 }
 
 #[test]
-fn an_unknown_environment_value_is_removed_by_its_shape() {
+fn an_unknown_value_is_removed_by_its_shape() {
     // SECRET stands for the whole value.
     let cases = [
         (r#"[{"name":"K","value":"SECRET"}],"x""#, r#"a\"b\\"#),
@@ -78,6 +81,8 @@ fn an_unknown_environment_value_is_removed_by_its_shape() {
         ("got &value.valueUnstructured{Value:SECRET}", "1234"),
         ("env:[map[name:K value:SECRET]] image:i", "a b"),
         ("env: [{name: K, value: SECRET}]", "ab"),
+        (r#"patch: {"data":{"a":"SECRET","b":null,"c.key":"SECRET"},"x":"y"} to: Kind=Secret"#, r#"a\"}"#),
+        (r#"{\"kind\":\"Secret\",\"stringData\":{\"pin\":SECRET}}"#, "1234"),
         ("    - name: K\n      value: SECRET\n    image: i", "|\n        a\n\n        b"),
     ];
     let redactor = Secrets::default().redactor();
@@ -88,6 +93,6 @@ fn an_unknown_environment_value_is_removed_by_its_shape() {
 
 #[test]
 fn other_values_stay() {
-    let text = r#"spec.replicas: Invalid value: "x": {"key":"a","value":"b"} {"name":"K","value":""} Value: 1000"#;
+    let text = r#"spec.replicas: Invalid value: "x": {"key":"a","value":"b"} {"name":"K","value":""} Value: 1000 {"data":{"a":"b"}}"#;
     assert_eq!(Secrets::default().redactor().text(text), text);
 }

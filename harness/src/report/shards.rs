@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use crate::plan::Case;
 use crate::text::counted;
 use crate::workspace::{hex, random_hex};
 
@@ -14,20 +15,21 @@ pub struct ShardId {
     /// Counted from 1.
     pub number: usize,
     pub of: usize,
-    /// A digest of the names of the variants that all the shards divide between them.
+    /// A digest of the names and Kubernetes versions of the variants that all the shards divide between them.
     pub suite: String,
     /// Random, so that a copy of a report is not taken for another run.
     pub run: String,
 }
 
 impl ShardId {
-    pub fn new(number: usize, of: usize, all_titles: impl IntoIterator<Item = String>) -> Self {
-        let digest = Sha256::digest(crate::text::joined(all_titles, "\n"));
+    pub fn new<'a>(number: usize, of: usize, all: impl IntoIterator<Item = &'a Case>) -> Self {
+        let line = |case: &Case| format!("{} {}", case.title(), case.cluster.kubernetes.as_deref().unwrap_or_default());
+        let digest = Sha256::digest(crate::text::joined(all.into_iter().map(line), "\n"));
         Self { number, of, suite: hex(&digest[..8]), run: random_hex::<8>() }
     }
 
-    pub fn whole(titles: impl IntoIterator<Item = String>) -> Self {
-        Self::new(1, 1, titles)
+    pub fn whole<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Self {
+        Self::new(1, 1, cases)
     }
 }
 
@@ -68,7 +70,7 @@ impl Found {
         } else if self.leg != other.leg {
             return None;
         } else if ids.is_some_and(|(id, other_id)| id.suite != other_id.suite) {
-            return Some(format!("its run chose from other variants than that of {folder}, so some may be in neither"));
+            return Some(format!("its run had other variants, or another --kubernetes, than that of {folder}"));
         }
         if let Some((backend, expected)) = self.backend.as_ref().zip(other.backend.as_ref())
             && backend != expected

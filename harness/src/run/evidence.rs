@@ -24,7 +24,7 @@ pub async fn attach_and_redact(result: &mut CaseResult, cluster: &Cluster, recor
     if has_passed && result.failures.is_empty() && result.warnings.is_empty() && logs.is_empty() {
         return secrets.redactor();
     }
-    let (stored, objects) = tokio::join!(stored_secrets(cluster), objects(&cluster.mirror.api));
+    let (stored, objects) = tokio::join!(cluster.secrets(), objects(&cluster.mirror.api));
     stored.iter().chain(&objects).chain(&observation.whole).for_each(|object| secrets.learn(object));
     let redactor = secrets.redactor();
     redaction::redact(result, &observation, &redactor);
@@ -36,14 +36,6 @@ pub async fn attach_and_redact(result: &mut CaseResult, cluster: &Cluster, recor
         result.evidence.push((format!("{name}.log"), redactor.text(&crate::workspace::tail(&path, 0, MAX_LOG_BYTES))));
     }
     redactor
-}
-
-/// Of an existing cluster's Secrets, only those that the case made are read.
-async fn stored_secrets(cluster: &Cluster) -> Vec<Value> {
-    let api = &cluster.mirror.api;
-    let Some(existing) = cluster.existing() else { return items(api, "/api/v1/secrets", "v1", "Secret").await };
-    let paths = existing.made().into_iter().filter(|path| path.contains("/secrets/"));
-    futures::future::join_all(paths.map(async |path| api.get(&path).await.unwrap_or_default())).await
 }
 
 /// The nodes, workloads and pods.

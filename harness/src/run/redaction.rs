@@ -8,7 +8,7 @@ use crate::plan::Reason;
 use crate::redact::Redactor;
 
 /// Findings that Landfall words by itself, from names, labels and taints. A search for secrets could only garble them.
-const OWN_WORDS: [Reason; 19] = [
+const OWN_WORDS: [Reason; 21] = [
     Reason::UntoleratedTaint,
     Reason::SelectorMismatch,
     Reason::AffinityMismatch,
@@ -28,6 +28,8 @@ const OWN_WORDS: [Reason; 19] = [
     Reason::EmptyNodeSet,
     Reason::NoSuchWorkload,
     Reason::NotReproduced,
+    Reason::DroppedValue,
+    Reason::PrunedField,
 ];
 
 /// `observation` is the one that the findings are about.

@@ -20,8 +20,14 @@ const INQUIRY_LIMIT: Duration = Duration::from_secs(10);
 const MOST_PARKED: usize = 3;
 const PULSE: Duration = Duration::from_millis(100);
 
-/// All that a case decides about how its cluster starts: the API server's settings, and the version of Kubernetes.
-type ClusterSpec = (ApiServerPlan, String);
+/// All that a case decides about how its cluster starts.
+#[derive(Clone, PartialEq)]
+struct ClusterSpec {
+    api_server: ApiServerPlan,
+    kubernetes: String,
+    /// None if nodes are added only once the cluster runs.
+    nodes: Option<usize>,
+}
 
 pub struct Worker {
     settings: Settings,
@@ -139,21 +145,39 @@ impl Worker {
     }
 
     async fn new_cluster(&mut self, case: &Case, tools: &Tools, emit: &dyn Fn(Event)) -> Result<Cluster> {
-        let spec = (case.cluster.api_server.clone(), minor_version(case));
+        let spec = ClusterSpec {
+            api_server: case.cluster.api_server.clone(),
+            kubernetes: minor_version(case),
+            nodes: (self.settings.order.backend == Backend::Kind).then(|| case.all_nodes().count()),
+        };
         if let Some((_, fault)) = self.false_starts.iter().filter(|(failed, _)| *failed == spec).nth(1) {
             let message = format!("not tried, because the same cluster has twice failed to start: {fault}");
             return Err(Fault { message, log: fault.log.clone() });
         }
         let started = Instant::now();
-        emit(Event::ClusterStarting(self.settings.order.backend));
-        let cluster = tokio::time::timeout(START_LIMIT, Cluster::start(&self.settings.order, tools, case)).await;
-        let cluster = cluster.unwrap_or_else(|_| Err(Fault::new("the cluster did not start within half an hour")));
+        let mut cluster = self.start(case, tools, emit).await;
+        // The nodes that only other cases need may be more than the machine can run.
+        if let Err(fault) = &cluster
+            && spec.nodes.is_some_and(|nodes| nodes < self.settings.order.most_nodes)
+        {
+            let most_nodes = std::mem::take(&mut self.settings.order.most_nodes);
+            emit(Event::ClusterDiscarded {
+                reason: format!("it did not start with room for {most_nodes} nodes: {fault}"),
+            });
+            cluster = self.start(case, tools, emit).await;
+        }
         let cluster = cluster.inspect_err(|fault| self.false_starts.push((spec.clone(), fault.clone())))?;
         self.false_starts.retain(|(failed, _)| *failed != spec);
         if cluster.existing().is_none() {
             emit(Event::ClusterStarted { took: started.elapsed() });
         }
         Ok(cluster)
+    }
+
+    async fn start(&self, case: &Case, tools: &Tools, emit: &dyn Fn(Event)) -> Result<Cluster> {
+        emit(Event::ClusterStarting(self.settings.order.backend));
+        let cluster = tokio::time::timeout(START_LIMIT, Cluster::start(&self.settings.order, tools, case)).await;
+        cluster.unwrap_or_else(|_| Err(Fault::new("the cluster did not start within half an hour")))
     }
 
     /// Helm is installed only once a case has a use for it.

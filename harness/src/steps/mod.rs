@@ -32,6 +32,7 @@ use crate::redact::Secrets;
 use crate::workspace::Workspace;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(4);
+const MAX_NAMED_WEBHOOKS: usize = 5;
 
 /// What the steps of one case have produced so far.
 #[derive(Default)]
@@ -198,12 +199,14 @@ impl<'a> Stage<'a> {
         if self.cluster.existing().is_some() {
             return self.settled_as_far_as_it_matters().await;
         }
-        let settled = Settler::new(&self.cluster.mirror, self.case.timeout, self).settle().await;
+        let mut settled = Settler::new(&self.cluster.mirror, self.case.timeout, self).settle().await;
         // A controller that a webhook has stopped leaves no sign of that on its objects.
-        settled.map_err(|fault| match self.cluster.webhook_refusals() {
-            refusals if refusals.is_empty() => fault,
-            refusals => Fault { message: format!("{fault}. Meanwhile {}", crate::text::some_of(refusals)), ..fault },
-        })
+        if let Err(fault) = &mut settled {
+            for webhook in self.cluster.failing_webhooks().await.iter().take(MAX_NAMED_WEBHOOKS) {
+                fault.message += &format!(". Meanwhile {webhook}");
+            }
+        }
+        settled
     }
 
     fn make_scratch(&mut self) -> Result<()> {

@@ -26,6 +26,8 @@ impl Stage<'_> {
         let output = tail(&log, 0, QUOTED_BYTES);
         let status = ended.map_err(|fault| fault.with_log(output.clone()))?;
         self.scratch = Some(scratch);
+        // A later step may delete a Secret that this script made.
+        self.cluster.secrets().await.iter().for_each(|secret| self.record.secrets.learn(secret));
         let failure = Some(status).filter(|status| !status.success()).map(|status| match output.trim_end() {
             "" => format!("the script failed ({status}) and said nothing"),
             output => format!("the script failed ({status}):\n{output}"),

@@ -227,10 +227,11 @@ impl Comparison {
     }
 }
 
-/// Whether a path, with the expressions in it, names `env` and later `value`.
+/// Whether a path, with the expressions in it, names `env` and then takes a `value`, by its name or with all other fields.
 fn leads_to_an_environment_value(path: &str) -> bool {
     let mut fields = path.split(|c: char| !c.is_ascii_alphanumeric());
-    fields.any(crate::redact::holds_variables) && fields.any(|field| field == "value")
+    let takes_every_field = [".*", "values(", "items(", "to_string("].iter().any(|sign| path.contains(sign));
+    fields.any(crate::redact::holds_variables) && (takes_every_field || fields.any(|field| field == "value"))
 }
 
 fn is_equal(a: &Value, b: &Value) -> bool {

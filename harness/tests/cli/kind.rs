@@ -42,6 +42,28 @@ fn a_docker_that_is_missing_or_down_is_named_with_its_cure() {
 }
 
 #[test]
+fn a_cluster_that_is_too_large_to_start_is_not_held_against_a_smaller_one() {
+    let project = Project::new();
+    let scenario = |nodes| {
+        format!("---\n{{apiVersion: landfall/v1, kind: Scenario, name: of-{nodes}, cluster: {{nodes: {{name: n, count: {nodes}}}}},
+                  steps: [{{expect: {{nodeCount: {{nodes: all, min: 1}}}}}}]}}\n")
+    };
+    project.write("sizes.yaml", &[1, 5].map(scenario).concat());
+    let counts_workers = r#"echo "asked for $(cat kind.json | grep -o '"role": *"worker"' | wc -l)" >&2; exit 1"#;
+    for (program, script) in [("kind", counts_workers), ("kubectl", "exit 1"), ("docker", r#"echo '["/entrypoint"]'"#)]
+    {
+        project.write(&format!("bin/{program}"), &format!("#!/bin/sh\n{script}"));
+        std::fs::set_permissions(project.path(&format!("bin/{program}")), PermissionsExt::from_mode(0o755)).unwrap();
+    }
+    project
+        .run_after("", "PATH=$PWD/bin:$PATH", "run sizes.yaml --backend kind --bin-dir bin")
+        .expect(3, &["room for 5 nodes"]);
+    for (result, asked) in project.results().iter().zip(["asked for 1", "asked for 5"]) {
+        assert!(result.to_string().contains(asked), "{result}");
+    }
+}
+
+#[test]
 fn clean_removes_a_kept_cluster_and_nothing_else() {
     let project = Project::new();
     project.scenario("one", "", &[APPLY, HOLDS]).write("tmp/landfall-cluster-mine/notes", "");
@@ -64,6 +86,7 @@ fn both_backends_give_the_same_verdicts() {
             "scenarios/from-values/[bg]*.yaml",
             "scenarios/library/startup-taint-never-lifts.yaml",
             "harness/tests/scenarios/behaviours.yaml",
+            "harness/tests/scenarios/policies.yaml",
             "harness/tests/scenarios/steps.yaml",
             "harness/tests/scenarios/webhooks.yaml",
         ];

@@ -75,8 +75,10 @@ fn a_merge_knows_which_shard_each_report_is() {
 
     shard("a/2", "--shard 1/2", 0);
     merge("--shards 2").expect(3, &["a/2: its report is that of shard 1"]);
-    shard("a/2", "--shard 2/2 --filter size=1", 4);
-    merge("--shards 2").expect(3, &["a/2: its run chose from other variants than that of a/1"]);
+    for (flags, code) in [("--filter size=1", 4), ("--kubernetes 1.29", 0)] {
+        shard("a/2", &format!("--shard 2/2 {flags}"), code);
+        merge("--shards 2").expect(3, &["a/2: its run had other variants, or another --kubernetes, than that of a/1"]);
+    }
 }
 
 #[test]

@@ -117,6 +117,7 @@ fn output_that_cant_be_written_is_no_success() {
         project.run_after("", "exec >/dev/full", arguments).expect(3, &["the output could not be written: No space"]);
     }
     assert_eq!(project.outcomes(), ["passed"]);
+    project.scenario("two", "", &[APPLY, FAILS]).run_after("", "exec >/dev/full", "run").expect(3, &[]);
     // A reader that has gone wanted no more.
     let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);

@@ -28,6 +28,9 @@ fn what_a_script_prints_is_redacted() {
     let script = "kubectl create secret generic t --from-literal k=made-hunter2; echo made-hunter2 applied-hunter2; \
                   kubectl config view --raw -o 'jsonpath={..token}' | tee ../token; kubectl describe pod p; exit 1";
     project.scenario("leaky", "", &[&apply(json!([secret, pod("env-hunter2")])), &run_step(script), HOLDS]);
+    let makes = run_step("kubectl create secret generic brief --from-literal 'k=brief&hunter2'");
+    let deletes = run_step(r"kubectl delete secret brief; printf %s 'brief\u0026hunter2'; exit 1");
+    project.scenario("deleted", "", &[&makes, &deletes, HOLDS]);
     let run =
         project.run("run").expect(1, &["ScriptFailed", "[redacted] [redacted]\n  [redacted]", "KEY:  [redacted]"]);
     assert_nowhere(&project, &run, &["hunter2", &project.read("token")]);
@@ -50,6 +53,7 @@ fn no_environment_value_comes_back_in_a_refusal_or_a_mismatch() {
     let matches = json!({"expect": [
         {"match": pod("wanted-hunter2")},
         {"each": {"workloads": "pod/p", "match": {"(spec.containers[0].env[0].value == 'other')": true}}},
+        {"each": {"workloads": "pod/p", "match": {"(values(spec.containers[0].env[0]))": ["KEY"]}}},
     ]});
     project
         .scenario("apply", "", &[&apply(pod("old-hunter2")), &apply(pod("#7q")), HOLDS])
@@ -82,6 +86,26 @@ fn check_redacts_what_it_finds_in_a_dump() {
     project.write("check.yaml", &scenario.to_string());
     let run = project.run("check check.yaml --from dump.json").expect(1, &["--key=[redacted]"]);
     assert_nowhere(&project, &run, &["hunter2"]);
+}
+
+#[test]
+fn a_refusal_in_a_dump_is_shown_without_the_value_that_it_quotes() {
+    let project = Project::new();
+    let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "a"}});
+    let event = json!({
+        "apiVersion": "v1", "kind": "Event", "metadata": {"name": "e"}, "involvedObject": {"uid": "u"},
+        "reason": "FailedCreate", "message": "denied request: bad key env-hunter2",
+    });
+    let set = json!({
+        "apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "agent", "namespace": "default", "uid": "u"},
+        "spec": {"template": pod("env-hunter2")}, "status": {"desiredNumberScheduled": 1},
+    });
+    project.write("dump.json", &json!({"kind": "List", "items": [node, event, set, pod("")]}).to_string());
+    project.write("check.yaml", &format!("{{apiVersion: landfall/v1, kind: Scenario, name: c, steps: [{HOLDS}]}}"));
+    for (command, code) in [("explain ds/agent", 0), ("check check.yaml", 1)] {
+        let run = project.run(&format!("{command} --from dump.json")).expect(code, &["bad key [redacted]"]);
+        assert_nowhere(&project, &run, &["hunter2"]);
+    }
 }
 
 #[test]

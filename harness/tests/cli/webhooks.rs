@@ -117,7 +117,43 @@ fn a_timeout_names_the_webhook_that_stopped_a_controller() {
     let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "s"}, "spec": {"selector": {"app": "s"}, "ports": [{"port": 443}]}});
     let apply = json!({"apply": {"objects": [service, webhooks]}}).to_string();
     project.scenario("stuck", "timeout: 3s", &[APPLY, &apply, "{node: {nodes: a, taint: 'out:NoExecute'}}", HOLDS]);
-    project.run("run").expect(3, &["validatingwebhookconfiguration/gate refused to delete pods", "it selects no pod"]);
+    // With no Service, the API server fails the call without making it.
+    let apply = json!({"apply": {"objects": webhooks}}).to_string();
+    project.scenario(
+        "no-service",
+        "timeout: 3s",
+        &[APPLY, &apply, "{node: {nodes: a, taint: 'out:NoExecute'}}", HOLDS],
+    );
+    let refusal =
+        "validatingwebhookconfiguration/gate refuses to delete pods: no endpoints available for service default/s";
+    project.run("run").expect(3, &[&format!("{refusal}: it selects no pod"), &format!("{refusal}: it does not exist")]);
+}
+
+#[test]
+fn a_missing_or_placeholder_ca_bundle_is_an_assumption() {
+    let project = Project::new();
+    project.run(&format!("run {SCENARIOS}/webhooks.yaml --filter placeholder --filter ready")).expect(0, &[]);
+    assert_eq!(project.results().len(), 4);
+    for result in project.results() {
+        // A CRD with no bundle at all is valid as it stands.
+        let is_valid = result["scenario"] == "conversion-webhook" && result["variant"] == "ready";
+        assert_eq!(result["assumptions"].to_string().contains("caBundle"), !is_valid, "{result}");
+    }
+}
+
+#[test]
+fn what_a_reset_has_deleted_is_no_assumption_of_the_next_variant() {
+    let project = Project::new();
+    project.run(&format!("run {SCENARIOS}/webhooks.yaml --filter conversion-webhook")).expect(0, &[]);
+    let converts = project.results().into_iter().map(|result| result["assumptions"].to_string().contains("apiVersion"));
+    assert_eq!(converts.collect::<Vec<_>>(), [true, true, false]);
+}
+
+#[test]
+fn the_parameters_of_a_policy_dont_reach_the_next_variant() {
+    let project = Project::new();
+    let run = project.run(&format!("run {SCENARIOS}/policies.yaml --filter policy-with-parameters"));
+    run.expect(0, &["would remember the parameters", "3 passed"]);
 }
 
 #[test]

@@ -152,7 +152,7 @@ steps:
 variants:
   - name: ready
   - name: placeholder-for-a-ca-bundle
-    vars: {bundle: bm90IHlldA==}
+    vars: {bundle: Cg==}
   - name: no-such-service
     vars: {service: other}
     reproduces: {reason: ApplyRejected}

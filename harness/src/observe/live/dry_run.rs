@@ -11,6 +11,17 @@ use crate::kubernetes::placement::Rules;
 use crate::kubernetes::pod::Pod;
 use crate::kubernetes::room::{immovable, shortage};
 
+/// Who makes the pods or ReplicaSets of a workload. A webhook or a policy may treat them differently from an admin.
+pub fn user_of(controller: &Controller) -> &'static str {
+    match controller.kind {
+        Kind::DaemonSet => "system:serviceaccount:kube-system:daemon-set-controller",
+        Kind::Deployment => "system:serviceaccount:kube-system:deployment-controller",
+        Kind::StatefulSet => "system:serviceaccount:kube-system:statefulset-controller",
+        Kind::Job => "system:serviceaccount:kube-system:job-controller",
+        _ => "system:serviceaccount:kube-system:replicaset-controller",
+    }
+}
+
 /// Why the API server would refuse the next pod of `controller` right now, if it would.
 ///
 /// The controller's `FailedCreate` events can't tell this: they stay after their cause is gone.

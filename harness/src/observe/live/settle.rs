@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 use super::fence::{Seen, controller_manager_has_seen_nodes, scheduler_node_count};
 use super::{Mirror, dry_run};
 use crate::fault::{Fault, Result};
-use crate::kubernetes::api::if_found;
+use crate::kubernetes::admission::SCHEDULER;
+use crate::kubernetes::api::{Api, if_found};
 use crate::kubernetes::controller::Controller;
 use crate::kubernetes::objects::{Kind, Meta, Node, Objects};
 use crate::kubernetes::pod::Pod;
@@ -83,7 +84,7 @@ impl<'a, K: Actors> Settler<'a, K> {
                     let Progress { lacking, unbound, .. } = progress;
                     let refusals =
                         try_join_all(lacking.iter().map(|own| dry_run::refusal(&self.mirror.api, own))).await?;
-                    let awaited = match self.binding_now_allowed(&unbound, &observation.objects).await? {
+                    let awaited = match binding_now_allowed(&self.mirror.api, &unbound, &observation.objects).await? {
                         None => self.actors.confirm(&mut observation).await?,
                         awaited => awaited,
                     };
@@ -127,9 +128,10 @@ impl<'a, K: Actors> Settler<'a, K> {
                 tokio::time::sleep(ROUND_PAUSE).await;
                 continue;
             }
-            let refusals =
-                try_join_all(progress.lacking.iter().map(|lacking| dry_run::refusal(&self.mirror.api, lacking)))
-                    .await?;
+            let refusal = async |lacking: &Arc<Controller>| {
+                dry_run::refusal(&self.mirror.api.impersonating(dry_run::user_of(lacking)), lacking).await
+            };
+            let refusals = try_join_all(progress.lacking.iter().map(refusal)).await?;
             if let Some((lacking, _)) = progress.lacking.iter().zip(&refusals).find(|(_, refusal)| refusal.is_none()) {
                 self.wait_for(self.missing_pod(lacking).await);
                 earlier = Obstacles::default();
@@ -138,7 +140,8 @@ impl<'a, K: Actors> Settler<'a, K> {
                 }
                 continue;
             }
-            if let Some(what) = self.binding_now_allowed(&progress.unbound, &observation.objects).await? {
+            let as_scheduler = self.mirror.api.impersonating(SCHEDULER);
+            if let Some(what) = binding_now_allowed(&as_scheduler, &progress.unbound, &observation.objects).await? {
                 self.wait_for(what);
                 earlier = Obstacles::default();
                 tokio::time::sleep(ROUND_PAUSE).await;
@@ -208,18 +211,6 @@ impl<'a, K: Actors> Settler<'a, K> {
         self.mirror.until(|objects| objects.controllers.get(&set.metadata.uid).is_none_or(is_newer).then_some(())).await
     }
 
-    /// Describes a pod whose binding was refused and no longer is, which the scheduler will try again.
-    async fn binding_now_allowed(&self, pods: &[Arc<Pod>], objects: &Objects) -> Result<Option<String>> {
-        for pod in pods {
-            if !dry_run::is_binding_refused(&self.mirror.api, pod, objects).await? {
-                let Meta { namespace, name, .. } = &pod.metadata;
-                let refusal = pod.binding_refusal().unwrap_or_default();
-                return Ok(Some(format!("the scheduler to bind {namespace}/pod/{name}; it last said: {refusal}")));
-            }
-        }
-        Ok(None)
-    }
-
     /// Describes a missing pod that Landfall's own attempt does not explain, with the controller's last complaint.
     async fn missing_pod(&self, lacking: &Controller) -> String {
         let meta = &lacking.metadata;
@@ -259,6 +250,18 @@ impl<'a, K: Actors> Settler<'a, K> {
     fn awaited(&self) -> MutexGuard<'_, String> {
         self.waiting_for.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// Describes a pod whose binding was refused and no longer is, which the scheduler will try again.
+async fn binding_now_allowed(api: &Api, pods: &[Arc<Pod>], objects: &Objects) -> Result<Option<String>> {
+    for pod in pods {
+        if !dry_run::is_binding_refused(api, pod, objects).await? {
+            let Meta { namespace, name, .. } = &pod.metadata;
+            let refusal = pod.binding_refusal().unwrap_or_default();
+            return Ok(Some(format!("the scheduler to bind {namespace}/pod/{name}; it last said: {refusal}")));
+        }
+    }
+    Ok(None)
 }
 
 /// The DaemonSets whose status dates from before `seen`, and so may be about other nodes.

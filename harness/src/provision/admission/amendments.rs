@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::Admission;
 use crate::fault::{Fault, Result};
-use crate::kubernetes::admission::{amend, ca_bundle};
+use crate::kubernetes::admission::{amend, ca_bundle, holds_a_certificate};
 use crate::kubernetes::api::{escaped, if_found};
 use crate::kubernetes::objects::Object;
 
@@ -38,8 +38,7 @@ pub async fn amend_definition(admission: &Admission, path: &str) -> Result<()> {
     if !amend_one(admission, path).await? {
         return Ok(());
     }
-    let bundle = String::from_utf8_lossy(&bundle);
-    if !bundle.trim().is_empty() && !bundle.contains("BEGIN CERTIFICATE") {
+    if !holds_a_certificate(&bundle) {
         let name = &definition.metadata.name;
         admission.assume(format!("something replaces the caBundle of the CRD {name}, which holds no certificate"));
     }
@@ -74,6 +73,7 @@ struct DefinitionSpec {
 async fn amend_one(admission: &Admission, path: &str) -> Result<bool> {
     let api = &admission.mirror.exempt_api;
     while let Some(original) = if_found(api.get::<Value>(path).await)? {
+        admission.case().has_policy_parameters |= original["spec"]["paramKind"].is_object();
         let mut amended = original.clone();
         amend(&mut amended, &admission.authority.pem());
         if amended == original {

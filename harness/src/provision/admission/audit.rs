@@ -12,7 +12,7 @@ use super::canary::{self, Plugin};
 use super::{Admission, OWN_HOST, aggregation, amendments};
 use crate::fault::{Context, Result};
 use crate::kubernetes::admission::{EXEMPT_USER, GROUP};
-use crate::kubernetes::api::{collection_path, escaped, if_found};
+use crate::kubernetes::api::{USER_AGENT, collection_path, escaped, if_found};
 
 const DEFINITIONS: &str = "customresourcedefinitions";
 const API_SERVICES: &str = "apiservices";
@@ -52,6 +52,7 @@ struct Event {
     verb: String,
     #[serde(rename = "requestURI")]
     request_uri: String,
+    user_agent: String,
     impersonated_user: User,
     object_ref: ObjectRef,
     response_status: ResponseStatus,
@@ -132,12 +133,16 @@ async fn after_write(admission: &Admission, event: &Event) -> Result<()> {
     }
     let resource = event.object_ref.resource.as_str();
     if let Some(plugin) = Plugin::of_resource(resource) {
-        let _one_at_a_time = admission.amending.lock().await;
+        let one_at_a_time = admission.amending.lock().await;
         admission.note_change(plugin, &event.object_ref.api_version);
         amendments::amend_all(admission, &event.collection()).await?;
-        // Policies take up to a second to load, which would add up over a chart. The next step waits for them.
+        // Policies take up to a second to load, so only a binding is held. An `apply` step waits once for all of its own.
         if plugin.is_webhook() {
             admission.load_changes(Plugin::is_webhook).await?;
+        } else if resource.ends_with("bindings") && event.user_agent != USER_AGENT {
+            // Helm writes its bindings at once. Those that wait for the lock get to share one load.
+            drop(one_at_a_time);
+            admission.until_in_force().await?;
         }
     } else if resource == DEFINITIONS && !event.object_ref.name.is_empty() {
         amendments::amend_definition(admission, &event.path()).await?;

@@ -23,11 +23,12 @@ use tokio_util::task::AbortOnDropHandle;
 pub use canary::{Plugin, until_loaded};
 
 use super::api_server::{AUDIT_KUBECONFIG, AUDIT_POLICY, EGRESS, FOLDER, SOCKET, TRUSTED};
-use crate::fault::{Context, Result};
+use crate::fault::{Context, Fault, Result};
 use crate::observe::Observation;
 use crate::observe::live::{Actors, Mirror, Settler};
 use crate::workspace::Workspace;
 use authority::Authority;
+use webhook::Webhook;
 
 /// The name under which the API server calls Landfall itself. It is never looked up.
 const OWN_HOST: &str = "landfall.invalid";
@@ -87,10 +88,13 @@ pub struct Admission {
 #[derive(Default)]
 struct CaseState {
     assumptions: BTreeSet<String>,
-    /// The requests that a webhook refused for want of a server.
-    refusals: BTreeSet<String>,
-    /// The calls, with why each failed, that are already named in those two.
-    calls: BTreeSet<(webhook::Call, Option<String>)>,
+    /// The calls whose webhooks are already among the assumptions.
+    calls: BTreeSet<webhook::Call>,
+    /// The UIDs of the objects that have been converted, in this case and in earlier ones.
+    converted: BTreeSet<String>,
+    converted_earlier: BTreeSet<String>,
+    /// Whether a policy has had a `paramKind`.
+    has_policy_parameters: bool,
     /// The plugins that the case has configured, each with an API version that serves it.
     configured: BTreeMap<Plugin, String>,
     /// Those of them that may not have loaded the last change.
@@ -101,15 +105,24 @@ struct CaseState {
 
 impl Admission {
     pub fn begin_case(&self) {
-        *self.case() = CaseState::default();
+        let mut case = self.case();
+        let converted_earlier = &case.converted_earlier | &case.converted;
+        *case = CaseState { converted_earlier, ..CaseState::default() };
     }
 
     pub fn assumptions(&self) -> Vec<String> {
         self.case().assumptions.iter().cloned().collect()
     }
 
-    pub fn refusals(&self) -> Vec<String> {
-        self.case().refusals.iter().cloned().collect()
+    /// A sentence for each webhook that refuses what it covers, for want of a server.
+    pub async fn failing_webhooks(&self) -> Result<Vec<String>> {
+        let mut sentences = vec![];
+        for webhook in Webhook::all(&self.mirror.api).await?.iter().filter(|webhook| webhook.fails_closed()) {
+            let Some(server) = webhook.server() else { continue };
+            let cause = reviews::why_unreachable(self, &server).await?;
+            sentences.extend(cause.map(|cause| format!("{webhook} refuses to {}: {cause}", webhook.requests())));
+        }
+        Ok(sentences)
     }
 
     /// Returns once every webhook and policy so far is in force.
@@ -119,9 +132,14 @@ impl Admission {
     }
 
     /// Keeps the case's last calls from reaching into the next: those that wait for pods, and any amendment under way.
-    pub async fn end_case(&self) {
+    pub async fn end_case(&self) -> Result<()> {
         self.case().ended.cancel();
         drop(self.amending.lock().await);
+        // The API server stops watching a kind with the last policy that reads it, and keeps its copy for the next.
+        if self.case().has_policy_parameters {
+            return Err(Fault::new("the API server would remember the parameters of an admission policy"));
+        }
+        Ok(())
     }
 
     /// Returns once the API server has forgotten the webhooks and policies that a reset has taken out of etcd.
@@ -137,6 +155,7 @@ impl Admission {
         let mut case = self.case();
         case.configured.insert(plugin, version.into());
         case.unloaded.insert(plugin);
+        case.calls.clear();
     }
 
     /// The caller holds `amending`.

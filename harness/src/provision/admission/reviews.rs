@@ -43,6 +43,13 @@ struct ReviewRequest {
     objects: Vec<Value>,
 }
 
+impl ReviewRequest {
+    /// Of the objects that are to be converted. One that is not stored yet may have none.
+    fn uids(&self) -> impl Iterator<Item = &str> {
+        self.objects.iter().filter_map(|object| object["metadata"]["uid"].as_str())
+    }
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct GroupResource {
@@ -62,62 +69,54 @@ pub async fn answer(admission: &Admission, request: &Request<Bytes>) -> Result<V
     let Review { api_version, kind, request: review } = serde_json::from_slice(request.body()).map_err(not_a_review)?;
     let host = request.headers().get(http::header::HOST).and_then(|host| host.to_str().ok()).unwrap_or_default();
     let server = Server::at(&host.parse().context("reading a webhook's address")?);
+    let reply = |response: Value| json!({"apiVersion": api_version, "kind": kind, "response": response});
 
+    // The API server's watch caches convert what a reset has deleted, in their own time. That is no part of this case.
+    if review.uids().any(|uid| admission.case().converted_earlier.contains(uid)) {
+        return Ok(reply(converted(review)));
+    }
     let mut obstacle = why_unreachable(admission, &server).await?;
     // The control plane asks again by itself, and must not be kept from starting the very pod that is awaited.
     if obstacle.is_some() && !review.dry_run && !is_control_plane(&review.user_info.username) {
         admission.let_pods_start(timeout_of(request).mul_f32(0.8)).await;
         obstacle = why_unreachable(admission, &server).await?;
     }
-    let response = match review.desired_api_version.clone() {
-        Some(desired) => convert(admission, review, &desired, obstacle).await?,
-        None => admit(admission, review, server, request.uri().path(), obstacle).await?,
-    };
-    Ok(json!({"apiVersion": api_version, "kind": kind, "response": response}))
-}
-
-async fn admit(
-    admission: &Admission,
-    review: ReviewRequest,
-    server: Server,
-    path: &str,
-    obstacle: Option<String>,
-) -> Result<Value> {
-    let ReviewRequest { uid, resource: GroupResource { group, resource }, sub_resource, operation, .. } = review;
-    let call = Call { server, path: path.into(), group, resource, subresource: sub_resource, operation };
-    let key = (call.clone(), obstacle.clone());
-    if !admission.case().calls.contains(&key) {
-        for webhook in Webhook::all_that_make(&call, &admission.mirror.api).await? {
-            match &obstacle {
-                None => admission.assume(webhook.assumption()),
-                Some(cause) if webhook.fails_closed => {
-                    admission.case().refusals.insert(format!("{webhook} refused {call}: {cause}"));
-                }
-                Some(_) => {}
-            }
-        }
-        admission.case().calls.insert(key);
-    }
-    obstacle.map_or(Ok(json!({"uid": uid, "allowed": true})), |cause| Err(Fault::new(cause)))
-}
-
-async fn convert(
-    admission: &Admission,
-    review: ReviewRequest,
-    desired: &str,
-    obstacle: Option<String>,
-) -> Result<Value> {
     if let Some(cause) = obstacle {
         return Err(Fault::new(cause));
     }
-    let mut objects = review.objects;
-    for object in objects.iter_mut().filter(|object| object.is_object()) {
-        object["apiVersion"] = desired.into();
+    let response = match review.desired_api_version.clone() {
+        Some(desired) => convert(admission, review, &desired).await?,
+        None => admit(admission, review, server, request.uri().path()).await?,
+    };
+    Ok(reply(response))
+}
+
+async fn admit(admission: &Admission, review: ReviewRequest, server: Server, path: &str) -> Result<Value> {
+    let ReviewRequest { uid, resource: GroupResource { group, resource }, sub_resource, operation, .. } = review;
+    let call = Call { server, path: path.into(), group, resource, subresource: sub_resource, operation };
+    if !admission.case().calls.contains(&call) {
+        for assumption in call.assumptions(&Webhook::all(&admission.mirror.api).await?) {
+            admission.assume(assumption);
+        }
+        admission.case().calls.insert(call);
     }
-    let kind = objects.first().and_then(|object| object["kind"].as_str()).unwrap_or_default();
+    Ok(json!({"uid": uid, "allowed": true}))
+}
+
+async fn convert(admission: &Admission, review: ReviewRequest, desired: &str) -> Result<Value> {
+    admission.case().converted.extend(review.uids().map(String::from));
+    let kind = review.objects.first().and_then(|object| object["kind"].as_str()).unwrap_or_default();
     let name = definition_name(&admission.mirror.api, desired, kind).await?;
     admission.assume(format!("the conversion webhook of the CRD {name} changes only apiVersion"));
-    Ok(json!({"uid": review.uid, "convertedObjects": objects, "result": {"status": "Success"}}))
+    Ok(converted(review))
+}
+
+fn converted(review: ReviewRequest) -> Value {
+    let mut objects = review.objects;
+    for object in objects.iter_mut().filter(|object| object.is_object()) {
+        object["apiVersion"] = review.desired_api_version.clone().into();
+    }
+    json!({"uid": review.uid, "convertedObjects": objects, "result": {"status": "Success"}})
 }
 
 async fn definition_name(api: &Api, api_version: &str, kind: &str) -> Result<String> {
@@ -131,7 +130,7 @@ async fn definition_name(api: &Api, api_version: &str, kind: &str) -> Result<Str
 }
 
 /// Why a real cluster's call would reach no server. One that is outside the cluster is taken to be up.
-async fn why_unreachable(admission: &Admission, server: &Server) -> Result<Option<String>> {
+pub async fn why_unreachable(admission: &Admission, server: &Server) -> Result<Option<String>> {
     let Server::Service { namespace, name, port } = server else { return Ok(None) };
     let api = &admission.mirror.api;
     let path = |plural: &str| format!("{}/{name}", collection_path("v1", plural, namespace));

@@ -8,9 +8,10 @@ use serde::Deserialize;
 
 use super::canary::Plugin;
 use crate::fault::Result;
-use crate::kubernetes::admission::GROUP;
+use crate::kubernetes::admission::{GROUP, holds_a_certificate};
 use crate::kubernetes::api::Api;
 use crate::kubernetes::objects::Meta;
+use crate::text::joined;
 
 const HTTPS_PORT: u16 = 443;
 
@@ -45,62 +46,81 @@ pub struct Call {
     pub operation: String,
 }
 
-impl fmt::Display for Call {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let slash = if self.subresource.is_empty() { "" } else { "/" };
-        write!(f, "to {} {}{slash}{}", self.operation.to_lowercase(), self.resource, self.subresource)
+impl Call {
+    /// One for each of the webhooks whose address and rules fit, and one even if the webhook has just been deleted.
+    pub fn assumptions(&self, webhooks: &[Webhook]) -> Vec<String> {
+        let callers = webhooks.iter().filter(|webhook| webhook.entry.makes(self));
+        let assumptions: Vec<String> = callers.map(Webhook::assumption).collect();
+        if !assumptions.is_empty() {
+            return assumptions;
+        }
+        let place = match &self.server {
+            Server::Service { namespace, name, .. } => format!("behind the Service {namespace}/{name}"),
+            Server::Outside { host, .. } => format!("at {host}"),
+        };
+        vec![format!("the webhook {place} allows every request and changes nothing; its server was not called")]
     }
 }
 
 pub struct Webhook {
-    /// Such as `the webhook a.example.com of mutatingwebhookconfiguration/a`.
-    title: String,
-    mutates: bool,
-    /// Whether its `failurePolicy` is `Fail`.
-    pub fails_closed: bool,
+    plugin: Plugin,
+    /// The name of its configuration.
+    configuration: String,
+    entry: Entry,
 }
 
 impl fmt::Display for Webhook {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.title)
+        let kind = self.plugin.resources()[0].trim_end_matches('s');
+        write!(f, "the webhook {} of {kind}/{}", self.entry.name, self.configuration)
     }
 }
 
 impl Webhook {
-    /// Those whose address and rules fit. It is never empty, even if the configuration has just been deleted.
-    pub async fn all_that_make(call: &Call, api: &Api) -> Result<Vec<Self>> {
-        let mut webhooks = vec![];
+    pub async fn all(api: &Api) -> Result<Vec<Self>> {
+        let mut all = vec![];
         for plugin in [Plugin::MutatingWebhook, Plugin::ValidatingWebhook] {
-            let resource = plugin.resources()[0];
             let take = |item: &str| {
-                let Configuration { metadata, webhooks: entries } = serde_json::from_str(item)?;
-                webhooks.extend(entries.into_iter().filter(|entry| entry.makes(call)).map(|entry| Self {
-                    title: format!(
-                        "the webhook {} of {}/{}",
-                        entry.name,
-                        resource.trim_end_matches('s'),
-                        metadata.name
-                    ),
-                    mutates: plugin == Plugin::MutatingWebhook,
-                    fails_closed: entry.failure_policy != "Ignore",
+                let Configuration { metadata, webhooks } = serde_json::from_str(item)?;
+                all.extend(webhooks.into_iter().map(|entry| Self {
+                    plugin,
+                    configuration: metadata.name.clone(),
+                    entry,
                 }));
                 Ok(())
             };
-            api.list(&format!("/apis/{GROUP}/v1/{resource}"), take).await?;
+            api.list(&format!("/apis/{GROUP}/v1/{}", plugin.resources()[0]), take).await?;
         }
-        if webhooks.is_empty() {
-            let title = match &call.server {
-                Server::Service { namespace, name, .. } => format!("the webhook behind the Service {namespace}/{name}"),
-                Server::Outside { host, .. } => format!("the webhook at {host}"),
-            };
-            webhooks.push(Self { title, mutates: true, fails_closed: true });
-        }
-        Ok(webhooks)
+        Ok(all)
     }
 
-    pub fn assumption(&self) -> String {
-        let unchanged = if self.mutates { " and changes nothing" } else { "" };
-        format!("{self} allows every request{unchanged}; its server was not called")
+    pub fn fails_closed(&self) -> bool {
+        self.entry.failure_policy != "Ignore"
+    }
+
+    pub fn server(&self) -> Option<Server> {
+        self.entry.address().map(|(server, _path)| server)
+    }
+
+    /// What its rules cover, such as `create or update pods`.
+    pub fn requests(&self) -> String {
+        let described = self.entry.rules.iter().map(|rule| {
+            let operations = joined(rule.operations.iter().flatten(), " or ").to_lowercase().replace('*', "write");
+            format!("{operations} {}", joined(rule.resources.iter().flatten(), ", "))
+        });
+        joined(described, " and to ")
+    }
+
+    fn assumption(&self) -> String {
+        let client = &self.entry.client_config;
+        let is_trusted = match &client.ca_bundle {
+            Some(bundle) => holds_a_certificate(&bundle.0),
+            // A public authority may vouch for a URL, but never for a Service's name.
+            None => client.service.is_none(),
+        };
+        let trust = if is_trusted { "" } else { " once something gives it a caBundle" };
+        let unchanged = if self.plugin == Plugin::MutatingWebhook { " and changes nothing" } else { "" };
+        format!("{self} allows every request{unchanged}{trust}; its server was not called")
     }
 }
 

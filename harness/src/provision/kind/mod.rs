@@ -11,6 +11,7 @@ mod upkeep;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::time::SystemTime;
 
 use futures::future::{join_all, try_join_all};
 use serde_json::json;
@@ -47,6 +48,8 @@ pub struct Kind {
     /// The machine that plays each node, by the node's name.
     cast: RefCell<BTreeMap<String, usize>>,
     workspace: Workspace,
+    /// When the current case's part of the control plane's logs begins.
+    log_start: SystemTime,
 }
 
 impl Kind {
@@ -90,11 +93,8 @@ impl Kind {
         let mirror = Mirror::start(api.clone(), api.exempt());
         create::strip(&mirror).await?;
         let chores = AbortOnDropHandle::new(tokio::spawn(tend(mirror.clone(), due)));
-        Ok((
-            Self { _chores: chores, docker, names, launcher, machines, cast: RefCell::default(), workspace },
-            access,
-            mirror,
-        ))
+        let (cast, log_start) = (RefCell::default(), SystemTime::UNIX_EPOCH);
+        Ok((Self { _chores: chores, docker, names, launcher, machines, cast, workspace, log_start }, access, mirror))
     }
 
     pub fn machines(&self) -> usize {
@@ -164,13 +164,23 @@ impl Kind {
         faults.await.into_iter().flatten().next()
     }
 
+    /// Leaves what the control plane has logged so far out of [`Self::logs`].
+    pub fn mark_logs(&mut self) {
+        self.log_start = SystemTime::now();
+    }
+
     pub async fn logs(&self) -> Vec<(String, String)> {
         let cast = self.cast.borrow().clone();
         let control_plane = self.names.control_plane();
+        let is_current = |line: &&str| {
+            let stamp = line.split(' ').next().unwrap_or_default();
+            humantime::parse_rfc3339(stamp).is_ok_and(|time| time >= self.log_start)
+        };
         let server = async |name: &str| {
             let log =
                 self.docker.shell(&control_plane, r#"tail -qn 2000 /var/log/pods/*/"$1"/*.log"#, &[name], "").await;
-            (name.to_owned(), log.unwrap_or_else(|fault| fault.message))
+            let current = |log: String| log.split_inclusive('\n').filter(is_current).collect();
+            (name.to_owned(), log.map_or_else(|fault| fault.message, current))
         };
         let servers = join_all(["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"].map(server));
         let (nodes, servers) =

@@ -40,7 +40,8 @@ const API_SERVER: &str = "--etcd-servers=unix://etcd:0 --bind-address=127.0.0.1 
 const CLIENT: &str = "--leader-elect=false --secure-port=0 --kube-api-qps=5000 --kube-api-burst=5000";
 
 /// The node lifecycle controller is left out: it would want heartbeats from the simulated kubelets.
-const CONTROLLERS: &str = "--controllers=daemonset,deployment,replicaset,statefulset,job,serviceaccount,garbagecollector,\
+const CONTROLLERS: &str = "--use-service-account-credentials
+    --controllers=daemonset,deployment,replicaset,statefulset,job,serviceaccount,garbagecollector,\
     namespace,taint-eviction-controller,resourcequota,ttl,persistentvolume-binder,pv-protection,pvc-protection,resourceclaim-controller";
 
 struct Component {
@@ -156,8 +157,9 @@ fn reserve_port() -> std::io::Result<(TcpSocket, u16)> {
     Ok((socket, port))
 }
 
-/// Whether the four built-in namespaces have their ServiceAccounts, which come last.
+/// Whether the four built-in namespaces have their default ServiceAccounts, which come after the controllers' own.
 async fn has_bootstrapped(api: &Api) -> bool {
-    let accounts: Value = api.get("/api/v1/serviceaccounts").await.unwrap_or_default();
+    let accounts: Value =
+        api.get("/api/v1/serviceaccounts?fieldSelector=metadata.name%3Ddefault").await.unwrap_or_default();
     accounts["items"].as_array().is_some_and(|accounts| accounts.len() >= 4)
 }

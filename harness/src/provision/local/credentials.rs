@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::fault::{Context, Result};
 use crate::workspace::{Workspace, random_hex};
 
-/// Each has a user of its own, as in any cluster, so that admission can tell them from the scenario.
+/// Each has the user and the rights that it has in any cluster, since a webhook or a policy may go by who asks.
 const COMPONENTS: [&str; 2] = ["kube-controller-manager", "kube-scheduler"];
 
 pub struct Credentials {
@@ -25,9 +25,9 @@ impl Credentials {
         let cluster = json!({"server": format!("https://127.0.0.1:{port}"), "certificate-authority-data": BASE64.encode(&certificate)});
         let mut tokens = vec![];
         let mut token_file = String::new();
-        let mut add_user = |user: &str| {
+        let mut add_user = |user: &str, group: &str| {
             let token = random_hex::<24>();
-            token_file += &format!("{token},{user},{user},system:masters\n");
+            token_file += &format!("{token},{user},{user},{group}\n");
             tokens.push(token.clone());
             let kubeconfig = json!({
                 "apiVersion": "v1", "kind": "Config", "current-context": "landfall",
@@ -37,9 +37,10 @@ impl Credentials {
             });
             kubeconfig.to_string()
         };
-        let kubeconfig = add_user("landfall");
+        let kubeconfig = add_user("landfall", "system:masters");
         for program in COMPONENTS {
-            workspace.write(&format!("{program}.kubeconfig"), add_user(&format!("system:{program}")))?;
+            let kubeconfig = add_user(&format!("system:{program}"), "system:authenticated");
+            workspace.write(&format!("{program}.kubeconfig"), kubeconfig)?;
         }
         workspace.write("serving.crt", certificate)?;
         workspace.write("serving.key", serving.signing_key.serialize_pem())?;

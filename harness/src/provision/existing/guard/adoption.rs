@@ -5,7 +5,7 @@
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, ReplicaSet, StatefulSet};
 use k8s_openapi::api::batch::v1::{CronJob, Job, JobSpec};
 use k8s_openapi::api::core::v1::{
-    PersistentVolume, PersistentVolumeClaim, PersistentVolumeClaimSpec, Pod, PodSpec, PodTemplateSpec,
+    ObjectReference, PersistentVolume, PersistentVolumeClaim, PersistentVolumeClaimSpec, Pod, PodSpec, PodTemplateSpec,
     ReplicationController,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
@@ -19,6 +19,7 @@ use crate::kubernetes::api::{collection_path, escaped};
 use crate::kubernetes::labels::Labels;
 use crate::kubernetes::objects::{Meta, Object};
 use crate::provision::existing::ledger::is_numbered;
+use crate::text::fits_glob;
 
 /// A kind of object in the namespace of the write, or in none.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -48,7 +49,7 @@ const SLICES: Resource = resource("discovery.k8s.io/v1", "endpointslices");
 const SERVICE_NAME: &str = "kubernetes.io/service-name";
 
 /// The resources whose objects can have ties. Those of every other resource have none.
-const TYING: [(&str, &str); 14] = [
+const TYING: [(&str, &str); 15] = [
     ("", "pods"),
     ("", "services"),
     ("", "endpoints"),
@@ -63,6 +64,7 @@ const TYING: [(&str, &str); 14] = [
     ("batch", "cronjobs"),
     ("autoscaling", "horizontalpodautoscalers"),
     ("discovery.k8s.io", "endpointslices"),
+    ("storage.k8s.io", "storageclasses"),
 ];
 
 #[derive(Debug, Clone, PartialEq)]
@@ -75,8 +77,11 @@ pub enum Tie {
     Changes(Resource, String),
     /// It uses the claims whose names are this and a number.
     UsesClaims(String),
-    /// It has a claim for the named volume, or else for any free one of the class, or else of a default class.
-    BindsVolume { name: Option<String>, class: Option<String> },
+    /// It has a claim for the named volume, or else for one that is reserved for the claim, or else for any free one of
+    /// the class, or else of a default class. `claims` is a glob that the claim's `namespace/name` fits.
+    BindsVolume { claims: String, name: Option<String>, class: Option<String> },
+    /// It is a default StorageClass, which unbound claims without a class are given.
+    BecomesDefaultClass,
     /// It is a volume for the claim of this namespace and name, or else for any unbound one that asks for it or its class.
     BindsClaim { reserved: Option<(String, String)>, name: String, class: String },
 }
@@ -88,12 +93,13 @@ pub fn can_have_ties(target: &Target) -> bool {
 /// Those of an object as the API server would store it, with its defaults.
 pub fn ties(target: &Target, object: &Value) -> Result<Vec<Tie>> {
     let Object { metadata } = Object::deserialize(object)?;
+    let namespace = target.namespace.as_deref().unwrap_or_default();
     let mut ties = vec![];
     match target.plural.as_str() {
         "pods" => {
             let adopters = [REPLICA_SETS, DAEMON_SETS, STATEFUL_SETS, JOBS, CONTROLLERS];
             ties.extend(adopted_by(&adopters, &metadata));
-            ties.extend(ephemeral_volumes(&present(Pod::deserialize(object)?.spec)?));
+            ties.extend(ephemeral_volumes(namespace, &present(Pod::deserialize(object)?.spec)?));
         }
         "deployments" => {
             let spec = present(Deployment::deserialize(object)?.spec)?;
@@ -102,37 +108,42 @@ pub fn ties(target: &Target, object: &Value) -> Result<Vec<Tie>> {
             let mut selector = spec.selector;
             let has_a_hash = serde_json::json!({"key": "pod-template-hash", "operator": "Exists"});
             selector.match_expressions.get_or_insert_default().push(serde_json::from_value(has_a_hash)?);
-            ties.extend(of_workload(Some(selector), &spec.template));
+            ties.extend(of_workload(namespace, Some(selector), &spec.template));
         }
         "replicasets" => {
             let spec = present(ReplicaSet::deserialize(object)?.spec)?;
             ties.extend(adopted_by(&[DEPLOYMENTS], &metadata));
-            ties.extend(of_workload(Some(spec.selector), &present(spec.template)?));
+            ties.extend(of_workload(namespace, Some(spec.selector), &present(spec.template)?));
         }
         "daemonsets" => {
             let spec = present(DaemonSet::deserialize(object)?.spec)?;
-            ties.extend(of_workload(Some(spec.selector.clone()), &spec.template));
+            ties.extend(of_workload(namespace, Some(spec.selector.clone()), &spec.template));
             ties.push(Tie::Adopts(REVISIONS, spec.selector));
         }
         "statefulsets" => {
             let spec = present(StatefulSet::deserialize(object)?.spec)?;
-            ties.extend(of_workload(Some(spec.selector.clone()), &spec.template));
+            ties.extend(of_workload(namespace, Some(spec.selector.clone()), &spec.template));
             ties.push(Tie::Adopts(REVISIONS, spec.selector));
             for claim in spec.volume_claim_templates.into_iter().flatten() {
-                ties.push(Tie::UsesClaims(format!("{}-{}-", claim.metadata.name.unwrap_or_default(), metadata.name)));
-                ties.push(binds_volume(&present(claim.spec)?, claim.metadata.annotations.as_ref()));
+                let prefix = format!("{}-{}-", claim.metadata.name.unwrap_or_default(), metadata.name);
+                let claims = format!("{namespace}/{prefix}*");
+                ties.push(Tie::UsesClaims(prefix));
+                ties.push(binds_volume(claims, &present(claim.spec)?, claim.metadata.annotations.as_ref()));
             }
         }
-        "jobs" => ties.extend(of_job(present(Job::deserialize(object)?.spec)?)),
-        "cronjobs" => ties.extend(of_job(present(present(CronJob::deserialize(object)?.spec)?.job_template.spec)?)),
+        "jobs" => ties.extend(of_job(namespace, present(Job::deserialize(object)?.spec)?)),
+        "cronjobs" => {
+            ties.extend(of_job(namespace, present(present(CronJob::deserialize(object)?.spec)?.job_template.spec)?))
+        }
         "replicationcontrollers" => {
             let spec = present(ReplicationController::deserialize(object)?.spec)?;
             let selector = LabelSelector { match_labels: Some(present(spec.selector)?), match_expressions: None };
-            ties.extend(of_workload(Some(selector), &present(spec.template)?));
+            ties.extend(of_workload(namespace, Some(selector), &present(spec.template)?));
         }
         "persistentvolumeclaims" => {
             let claim = PersistentVolumeClaim::deserialize(object)?;
-            ties.push(binds_volume(&present(claim.spec)?, claim.metadata.annotations.as_ref()));
+            let claims = format!("{namespace}/{}", metadata.name);
+            ties.push(binds_volume(claims, &present(claim.spec)?, claim.metadata.annotations.as_ref()));
         }
         "persistentvolumes" => {
             let spec = present(PersistentVolume::deserialize(object)?.spec)?;
@@ -154,6 +165,7 @@ pub fn ties(target: &Target, object: &Value) -> Result<Vec<Tie>> {
         "endpointslices" => {
             ties.extend(metadata.labels.get(SERVICE_NAME).map(|name| Tie::Changes(SERVICES, name.clone())))
         }
+        "storageclasses" => ties.extend(is_default_class(object).then_some(Tie::BecomesDefaultClass)),
         "horizontalpodautoscalers" => ties.extend(scales(&object["spec"]["scaleTargetRef"])?),
         _ => return Err(Error::custom("it is of no kind that Landfall can judge")),
     }
@@ -169,27 +181,34 @@ fn adopted_by(adopters: &[Resource], metadata: &Meta) -> Vec<Tie> {
     adopters.iter().filter(|_| is_adoptable).map(|adopter| Tie::AdoptedBy(*adopter, metadata.labels.clone())).collect()
 }
 
-fn of_workload(selector: Option<LabelSelector>, template: &PodTemplateSpec) -> Vec<Tie> {
+fn of_workload(namespace: &str, selector: Option<LabelSelector>, template: &PodTemplateSpec) -> Vec<Tie> {
     let adoption = selector.map(|selector| Tie::Adopts(PODS, selector));
-    adoption.into_iter().chain(template.spec.iter().flat_map(ephemeral_volumes)).collect()
+    adoption.into_iter().chain(template.spec.iter().flat_map(|pod| ephemeral_volumes(namespace, pod))).collect()
 }
 
 /// Unless a Job's selector is manual, it is the Job's own UID.
-fn of_job(spec: JobSpec) -> Vec<Tie> {
-    of_workload(spec.selector.filter(|_| spec.manual_selector == Some(true)), &spec.template)
+fn of_job(namespace: &str, spec: JobSpec) -> Vec<Tie> {
+    of_workload(namespace, spec.selector.filter(|_| spec.manual_selector == Some(true)), &spec.template)
 }
 
-fn ephemeral_volumes(pod: &PodSpec) -> Vec<Tie> {
-    let claims =
-        pod.volumes.iter().flatten().filter_map(|volume| volume.ephemeral.as_ref()?.volume_claim_template.as_ref());
-    claims
-        .map(|claim| binds_volume(&claim.spec, claim.metadata.as_ref().and_then(|meta| meta.annotations.as_ref())))
-        .collect()
+/// The claim of such a volume is named after the pod and the volume.
+fn ephemeral_volumes(namespace: &str, pod: &PodSpec) -> Vec<Tie> {
+    let ties = pod.volumes.iter().flatten().filter_map(|volume| {
+        let claim = volume.ephemeral.as_ref()?.volume_claim_template.as_ref()?;
+        let annotations = claim.metadata.as_ref().and_then(|meta| meta.annotations.as_ref());
+        Some(binds_volume(format!("{namespace}/*-{}", volume.name), &claim.spec, annotations))
+    });
+    ties.collect()
 }
 
-fn binds_volume(claim: &PersistentVolumeClaimSpec, annotations: Option<&Labels>) -> Tie {
+pub fn is_default_class(class: &Value) -> bool {
+    let mut annotations = class["metadata"]["annotations"].as_object().into_iter().flatten();
+    annotations.any(|(key, value)| key.ends_with("kubernetes.io/is-default-class") && value == "true")
+}
+
+fn binds_volume(claims: String, claim: &PersistentVolumeClaimSpec, annotations: Option<&Labels>) -> Tie {
     let name = claim.volume_name.clone().filter(|name| !name.is_empty());
-    Tie::BindsVolume { name, class: class_of(annotations, &claim.storage_class_name) }
+    Tie::BindsVolume { claims, name, class: class_of(annotations, &claim.storage_class_name) }
 }
 
 /// The old annotation wins over the field.
@@ -217,7 +236,7 @@ impl Tie {
     pub fn resource(&self) -> Resource {
         match self {
             Self::Adopts(resource, _) | Self::AdoptedBy(resource, _) | Self::Changes(resource, _) => *resource,
-            Self::UsesClaims(_) | Self::BindsClaim { .. } => CLAIMS,
+            Self::UsesClaims(_) | Self::BindsClaim { .. } | Self::BecomesDefaultClass => CLAIMS,
             Self::BindsVolume { .. } => VOLUMES,
         }
     }
@@ -240,6 +259,7 @@ impl Tie {
         match self {
             Self::AdoptedBy(..) => "be adopted by",
             Self::Changes(resource, _) if *resource != ENDPOINTS => "change",
+            Self::BecomesDefaultClass => "change",
             _ => "adopt",
         }
     }
@@ -259,19 +279,29 @@ impl Tie {
             }
             Self::Changes(_, name) => metadata.name == *name,
             Self::UsesClaims(prefix) => is_numbered(&metadata.name, prefix),
-            Self::BindsVolume { name, class } => {
+            Self::BindsVolume { claims, name, class } => {
                 let volume = PersistentVolume::deserialize(item)?;
                 let spec = present(volume.spec)?;
                 let offered =
                     class_of(volume.metadata.annotations.as_ref(), &spec.storage_class_name).unwrap_or_default();
-                let is_free = spec.claim_ref.is_none_or(|claim| claim.uid.is_none());
-                is_free
-                    && match (name, class) {
-                        (Some(name), _) => metadata.name == *name,
-                        (None, Some(class)) => offered == *class,
-                        (None, None) if default_classes.is_empty() => offered.is_empty(),
-                        (None, None) => default_classes.contains(&offered),
+                match (name, spec.claim_ref, class) {
+                    (Some(name), _, _) if metadata.name != *name => false,
+                    // A reservation outweighs the class.
+                    (_, Some(ObjectReference { uid, namespace, name, .. }), _) => {
+                        let reserved_for = format!("{}/{}", namespace.unwrap_or_default(), name.unwrap_or_default());
+                        uid.is_none() && fits_glob(claims, &reserved_for)
                     }
+                    (Some(_), None, _) => true,
+                    (None, None, Some(class)) => offered == *class,
+                    (None, None, None) if default_classes.is_empty() => offered.is_empty(),
+                    (None, None, None) => default_classes.contains(&offered),
+                }
+            }
+            Self::BecomesDefaultClass => {
+                let claim = PersistentVolumeClaim::deserialize(item)?;
+                let spec = present(claim.spec)?;
+                class_of(claim.metadata.annotations.as_ref(), &spec.storage_class_name).is_none()
+                    && spec.volume_name.is_none()
             }
             Self::BindsClaim { reserved, name, class } => {
                 let claim = PersistentVolumeClaim::deserialize(item)?;

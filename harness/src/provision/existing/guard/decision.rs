@@ -122,7 +122,7 @@ impl Judge<'_> {
     /// `kind/name` of an object with which the tie holds, and that is not the case's.
     async fn foreign_end(&self, tie: &Tie, namespace: &str) -> Result<Option<String>> {
         let default_classes = match tie {
-            Tie::BindsVolume { name: None, class: None } => self.default_storage_classes().await?,
+            Tie::BindsVolume { name: None, class: None, .. } => self.default_storage_classes().await?,
             _ => vec![],
         };
         let mut ends = vec![];
@@ -147,11 +147,9 @@ impl Judge<'_> {
     async fn default_storage_classes(&self) -> Result<Vec<String>> {
         let mut names = vec![];
         let take = |item: &str| {
-            let class: k8s_openapi::api::storage::v1::StorageClass = serde_json::from_str(item)?;
-            let annotations = class.metadata.annotations.unwrap_or_default();
-            if annotations.iter().any(|(key, value)| key.ends_with("kubernetes.io/is-default-class") && value == "true")
-            {
-                names.extend(class.metadata.name);
+            let class: Value = serde_json::from_str(item)?;
+            if adoption::is_default_class(&class) {
+                names.push(Object::deserialize(&class)?.metadata.name);
             }
             Ok(())
         };

@@ -35,11 +35,13 @@ const STORED: &str = "
 /api/v1/namespaces/shared/endpoints: [{metadata: {name: manual, uid: g}}, {metadata: {name: own, uid: h}}]
 /api/v1/namespaces/shared/persistentvolumeclaims: &claims
   - {metadata: {name: data-db-0, namespace: shared, uid: i}, spec: {storageClassName: wanted}}
+  - {metadata: {name: classless, namespace: shared, uid: l}, spec: {}}
 /api/v1/persistentvolumeclaims: *claims
 /api/v1/namespaces/mine/persistentvolumeclaims: [{metadata: {name: own, namespace: mine}, spec: {storageClassName: none}}]
 /api/v1/persistentvolumes:
   - {metadata: {name: free, uid: j}, spec: {storageClassName: disk}}
   - {metadata: {name: bound, uid: k}, spec: {storageClassName: taken, claimRef: {uid: x}}}
+  - {metadata: {name: kept, uid: m}, spec: {storageClassName: taken, claimRef: {namespace: mine, name: old-db-0}}}
 /apis/storage.k8s.io/v1/storageclasses:
   - {metadata: {name: disk, annotations: {storageclass.kubernetes.io/is-default-class: 'true'}}}";
 
@@ -164,7 +166,19 @@ async fn no_write_binds_somebody_elses_volume_or_claim_even_from_the_cases_own_n
     let set = |claim: &str| workload("x", &format!("volumeClaimTemplates: [{claim}]"));
     let ephemeral = "{containers: [], volumes: [{name: v, ephemeral: {volumeClaimTemplate: {spec: {}}}}]}";
     let binds = "it would adopt persistentvolume/free";
+    let binds_reserved = "it would adopt persistentvolume/kept";
+    let classes = "POST /apis/storage.k8s.io/v1/storageclasses";
+    let class =
+        |is_default| json!({"metadata": {"annotations": {"storageclass.kubernetes.io/is-default-class": is_default}}});
     let cases = [
+        (format!("POST {claims}"), named("old-db-0", "{storageClassName: other}"), binds_reserved),
+        (
+            "POST /apis/apps/v1/namespaces/mine/statefulsets".into(),
+            set("{metadata: {name: old}, spec: {storageClassName: other}}"),
+            binds_reserved,
+        ),
+        (classes.into(), class("true"), "it would change persistentvolumeclaim/classless"),
+        (classes.into(), class("false"), "allowed"),
         (format!("PATCH {claims}/new"), named("new", "{storageClassName: disk}"), binds),
         (format!("PATCH {claims}/own"), named("own", "{storageClassName: none, volumeName: free}"), binds),
         (format!("POST {claims}"), named("new", "{storageClassName: taken}"), "allowed"),
