@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIGroupList;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -56,6 +57,20 @@ pub async fn resources(api: &Api, api_version: &str) -> ApiResult<Vec<Resource>>
     let listing: Option<Listing> = if_found(api.get(&group_path(api_version)).await)?;
     let whole = listing.into_iter().flat_map(|listing| listing.resources).filter(|found| !found.plural.contains('/'));
     Ok(whole.map(|resource| Resource { api_version: api_version.into(), ..resource }).collect())
+}
+
+/// The resources of each group's preferred version, less those of an APIService that nothing answers.
+pub async fn preferred_resources(api: &Api) -> ApiResult<Vec<Resource>> {
+    let APIGroupList { groups } = api.get("/apis").await?;
+    let versions = groups.into_iter().filter_map(|group| Some(group.preferred_version?.group_version));
+    let mut all = resources(api, "v1").await?;
+    for api_version in versions {
+        match resources(api, &api_version).await {
+            Err(error) if error.is_unavailable() => {}
+            found => all.extend(found?),
+        }
+    }
+    Ok(all)
 }
 
 /// Remembers what it has found, and asks again about what it has not.

@@ -173,6 +173,16 @@ steps:
            insecureSkipTLSVerify: true, service: {name: server, namespace: default}}
   - helm: {chart: files/chart, namespace: brief}
   - expect: {valuesConsumed: {}}
-  - run: kubectl delete namespace brief
+  # A pod that takes its time holds up the rest of the namespace, which must not be left behind.
+  - run: |
+      set -e
+      pod=$(kubectl -n brief get pods -o name)
+      kubectl -n brief patch "$pod" -p '{"metadata": {"finalizers": ["example.com/slow"]}}'
+      kubectl delete namespace brief --wait=false
+      kubectl wait namespace/brief --for condition=NamespaceDeletionDiscoveryFailure
+      kubectl -n brief get daemonsets,secrets
+      kubectl -n brief patch "$pod" --type merge -p '{"metadata": {"finalizers": null}}'
+      kubectl wait namespace/brief --for delete
+      test -z "$(kubectl -n brief get daemonsets,secrets -o name)"
   - apply: {files: files/agent.yaml}
   - expect: {scheduled: {workloads: ds/agent, nodes: a}}

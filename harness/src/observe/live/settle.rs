@@ -188,7 +188,9 @@ impl<'a, K: Actors> Settler<'a, K> {
                     return Ok(is_current.then_some((observation, progress)));
                 }
             }
-            try_join_all(stale.iter().map(|set| self.have_reconciled(set, seen))).await?;
+            let Meta { namespace, name, .. } = &stale[0].metadata;
+            let what = format!("the controller manager to update the status of {namespace}/daemonset/{name}");
+            self.with_patience(&what, try_join_all(stale.iter().map(|set| self.have_reconciled(set, seen)))).await?;
         }
     }
 

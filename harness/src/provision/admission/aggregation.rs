@@ -9,6 +9,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::Admission;
 use crate::fault::Result;
 use crate::kubernetes::api::{Api, if_found};
+use crate::kubernetes::discovery::preferred_resources;
 use crate::kubernetes::objects::{Condition, Meta};
 
 const NAMESPACE_POLL_INTERVAL: Duration = Duration::from_millis(200);
@@ -54,7 +55,8 @@ async fn finalize_empty_namespaces(api: &Api) -> Result<()> {
     let NamespaceList { items } = api.get("/api/v1/namespaces?fieldSelector=status.phase%3DTerminating").await?;
     for Namespace { metadata, status } in items {
         let obstacles = status.conditions.iter().filter(|condition| condition.status == "True");
-        if obstacles.map(|condition| condition.name.as_str()).eq([DISCOVERY_FAILURE]) {
+        let has_no_other_obstacle = obstacles.map(|condition| condition.name.as_str()).eq([DISCOVERY_FAILURE]);
+        if has_no_other_obstacle && is_empty(api, &metadata.name).await? {
             let path = format!("/api/v1/namespaces/{}", metadata.name);
             let Some(mut namespace) = if_found(api.get::<Value>(&path).await)? else { continue };
             if let Some(finalizers) = namespace["spec"]["finalizers"].as_array_mut() {
@@ -67,4 +69,18 @@ async fn finalize_empty_namespaces(api: &Api) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// A namespace's conditions can't tell this: while pods remain, they say that nothing does.
+async fn is_empty(api: &Api, namespace: &str) -> Result<bool> {
+    for resource in preferred_resources(api).await? {
+        if resource.namespaced && resource.verbs.iter().any(|verb| verb == "delete") {
+            // A kind that can't be listed, as when its conversion webhook is down, may still have objects.
+            let list = api.get::<Value>(&format!("{}?limit=1", resource.collection(namespace))).await;
+            if !list.is_ok_and(|list| list["items"][0].is_null()) {
+                return Ok(false);
+            }
+        }
+    }
+    Ok(true)
 }
