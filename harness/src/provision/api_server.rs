@@ -32,6 +32,8 @@ pub fn flags(plan: &ApiServerPlan, folder: &str) -> Vec<(&'static str, String)> 
         ("audit-policy-file", format!("{folder}/{AUDIT_POLICY}")),
         ("audit-webhook-config-file", format!("{folder}/{AUDIT_KUBECONFIG}")),
         ("audit-webhook-mode", "blocking".into()),
+        // On a kept cluster nothing answers, and the default would hold each audited write for over a minute.
+        ("audit-webhook-initial-backoff", "1ms".into()),
         ("enable-admission-plugins", plugins.into()),
         ("feature-gates", pairs(&plan.feature_gates)),
         ("runtime-config", pairs(&plan.runtime_config)),

@@ -128,6 +128,9 @@ fn real_kubelets_behave_as_the_scenarios_say_and_the_host_stays_as_it_was() {
     project.write("own-kubeconfig", "untouched");
     let mut command = project.command("run --backend kind");
     command.arg(format!("{SOURCE}/harness/tests/kubelet")).env("KUBECONFIG", project.path("own-kubeconfig"));
+    let long_with_a_comma = format!("tmp/a,b/{}", "x".repeat(120));
+    project.write(&format!("{long_with_a_comma}/.keep"), "");
+    command.env("TMPDIR", project.path(&long_with_a_comma));
     let run = Run::of(command);
     shell("docker image rm landfall-test/shell");
     run.expect(0, &["the kubelet is connected to 2 plugins", "it exited with code 7"]);

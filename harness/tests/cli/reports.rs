@@ -91,15 +91,17 @@ fn jobs_report_in_order_and_keep_leaves_the_cluster_that_failed() {
     );
     let run = project.run("run --keep --jobs 2").expect(1, &["The cluster of first is still running"]);
     assert_eq!(project.outcomes(), ["failed", "passed", "passed"]);
-    let paste = |label: &str| {
+    let command = |label: &str| run.said.lines().find_map(|line| line.trim().strip_prefix(label)).unwrap();
+    let paste = |command: &str| {
         let mut shell = std::process::Command::new("sh");
-        shell
-            .args(["-c", run.said.lines().find_map(|line| line.trim().strip_prefix(label)).unwrap()])
-            .env("KUBECACHEDIR", project.path("cache"));
+        shell.args(["-c", command]).env("KUBECACHEDIR", project.path("cache"));
         Run::of(shell)
     };
-    paste("Look:").expect(0, &["agent-"]);
-    paste("Stop:").expect(0, &[]);
+    paste(command("Look:")).expect(0, &["agent-"]);
+    // The API server tells Landfall of this write, and must not wait for one that has ended.
+    let (kubectl, _) = command("Look:").split_once(" get pods").unwrap();
+    paste(&format!("{kubectl} label apiservice v1.apps seen=yes --request-timeout 30s")).expect(0, &["labeled"]);
+    paste(command("Stop:")).expect(0, &[]);
     project.assert_nothing_is_left();
 }
 

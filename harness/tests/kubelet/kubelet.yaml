@@ -89,7 +89,7 @@ kind: Scenario
 name: a-real-image
 description: The test builds this image. Its shell must run with its own command, environment and volume, and reach the API server.
 realImages: [landfall-test/shell]
-vars: {script: 'read -r b </config/b; test "$A $b" = "a b" && : </dev/tcp/$KUBERNETES_SERVICE_HOST/443 && : >/ready && read -r </dev/ptmx'}
+vars: {script: 'read -r b </config/b; test "$A $b" = "a b" && : </dev/tcp/$KUBERNETES_SERVICE_HOST/443 && echo started && : >/ready && read -r </dev/ptmx'}
 cluster: {nodes: [{name: a}]}
 steps:
   - apply:
@@ -109,6 +109,12 @@ steps:
             volumes: [{name: c, configMap: {name: c}}]
   - expect:
       - scheduled: {workloads: pod/p, nodes: a, ready: true}
+  # The API server reaches a node, and no other address.
+  - run: |
+      set -ex
+      test "$(kubectl logs p)" = started
+      test "$(kubectl exec p -- bash -c 'echo "$A"')" = a
+      kubectl get --raw /api/v1/namespaces/default/pods/https:p:443/proxy/ 2>&1 | grep 'Landfall answers only'
 variants:
   - {name: runs}
   - {name: crashes, vars: {script: exit 7}, reproduces: NotReady}
