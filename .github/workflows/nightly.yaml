@@ -34,6 +34,12 @@ jobs:
         if: ${{ !cancelled() }}
         with: {name: "shard-${{ matrix.leg }}-${{ matrix.shard }}", path: reports/nightly}
 
+  slow-tests:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - run: rustup toolchain install 1.95.0 --profile minimal && cargo +1.95.0 test --locked --test cli -- --ignored nightly_
+
   merge:
     needs: run
     if: ${{ !cancelled() }}

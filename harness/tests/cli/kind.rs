@@ -75,48 +75,64 @@ fn clean_removes_a_kept_cluster_and_nothing_else() {
     project.assert_nothing_is_left();
 }
 
+/// What must be the same on both backends, or `None` for a variant that was skipped.
+fn verdict(result: &Value) -> Option<Value> {
+    let findings = result["findings"].as_array().unwrap().iter();
+    let reasons: BTreeSet<String> =
+        findings.map(|finding| format!("{} {}", finding["reason"], finding["workload"])).collect();
+    // Which of the open nodes a replica takes is the scheduler's own choice.
+    let mut placements = result["placements"].as_object().unwrap().clone();
+    placements.retain(|workload, _| workload.contains("/daemonset/"));
+    let verdict = json!([
+        result["scenario"],
+        result["variant"],
+        result["outcome"],
+        reasons,
+        placements,
+        result["nodes"],
+        result["assumptions"]
+    ]);
+    (result["outcome"] != "skipped").then_some(verdict)
+}
+
+fn assert_both_backends_agree(patterns: &[&str]) {
+    let verdicts = |backend: &str| {
+        let project = Project::new();
+        let mut command = project.command(&format!("run --backend {backend}"));
+        command.args(patterns.iter().flat_map(|pattern| glob::glob(&format!("{SOURCE}/{pattern}")).unwrap().flatten()));
+        Run::of(command).expect(0, &[]);
+        assert_eq!(in_docker(&project), 0);
+        project.results().iter().map(verdict).collect::<Vec<_>>()
+    };
+    let (local, kind) = std::thread::scope(|scope| {
+        let local = scope.spawn(|| verdicts("local"));
+        let kind = verdicts("kind");
+        (local.join().unwrap(), kind)
+    });
+    let pairs: Vec<(Value, Value)> = local.into_iter().zip(kind).filter_map(|(local, kind)| local.zip(kind)).collect();
+    assert!(pairs.len() > 25, "only {} ran on both", pairs.len());
+    pairs.iter().for_each(|(local, kind)| assert_eq!(local, kind));
+}
+
 #[test]
 #[ignore = "needs Docker and a node image"]
 fn both_backends_give_the_same_verdicts() {
-    let project = Project::new();
-    let verdicts = |backend: &str| {
-        let mut command = project.command(&format!("run --backend {backend}"));
-        let paths = [
-            "scenarios/*.yaml",
-            "scenarios/from-values/[bg]*.yaml",
-            "scenarios/library/startup-taint-never-lifts.yaml",
-            "harness/tests/scenarios/behaviours.yaml",
-            "harness/tests/scenarios/policies.yaml",
-            "harness/tests/scenarios/steps.yaml",
-            "harness/tests/scenarios/webhooks.yaml",
-        ];
-        command.args(paths.iter().flat_map(|pattern| glob::glob(&format!("{SOURCE}/{pattern}")).unwrap().flatten()));
-        Run::of(command).expect(0, &[]);
-        let verdict = |result: &Value| {
-            let findings = result["findings"].as_array().unwrap().iter();
-            let reasons: BTreeSet<String> =
-                findings.map(|finding| format!("{} {}", finding["reason"], finding["workload"])).collect();
-            // Which of the open nodes a replica takes is the scheduler's own choice.
-            let mut placements = result["placements"].as_object().unwrap().clone();
-            placements.retain(|workload, _| workload.contains("/daemonset/"));
-            let verdict = json!([
-                result["scenario"],
-                result["variant"],
-                result["outcome"],
-                reasons,
-                placements,
-                result["nodes"],
-                result["assumptions"]
-            ]);
-            (result["outcome"] != "skipped").then_some(verdict)
-        };
-        project.results().iter().map(verdict).collect::<Vec<_>>()
-    };
-    let pairs: Vec<(Value, Value)> =
-        verdicts("local").into_iter().zip(verdicts("kind")).filter_map(|(local, kind)| local.zip(kind)).collect();
-    assert!(pairs.len() > 25, "only {} ran on both", pairs.len());
-    pairs.iter().for_each(|(local, kind)| assert_eq!(local, kind));
-    assert_eq!(in_docker(&project), 0);
+    assert_both_backends_agree(&[
+        "scenarios/*.yaml",
+        "harness/tests/scenarios/behaviours.yaml",
+        "harness/tests/scenarios/webhooks.yaml",
+    ]);
+}
+
+#[test]
+#[ignore = "needs Docker and a node image"]
+fn nightly_both_backends_give_the_same_verdicts_on_values_policies_and_steps() {
+    assert_both_backends_agree(&[
+        "scenarios/from-values/[bg]*.yaml",
+        "scenarios/library/startup-taint-never-lifts.yaml",
+        "harness/tests/scenarios/policies.yaml",
+        "harness/tests/scenarios/steps.yaml",
+    ]);
 }
 
 #[test]
