@@ -10,6 +10,7 @@ mod input;
 mod isolation;
 mod kind;
 mod lane;
+mod output;
 mod page;
 mod project;
 mod providers;
