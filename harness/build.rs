@@ -13,13 +13,21 @@ fn main() -> Result<(), Box<dyn Error>> {
 fn embed(folder: &str, output: &str) -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed={folder}");
     let folder = Path::new(&env::var("CARGO_MANIFEST_DIR")?).join(folder);
-    let mut files: Vec<_> =
-        fs::read_dir(folder)?.map(|entry| entry.map(|entry| entry.path())).collect::<Result<_, _>>()?;
+    let mut files: Vec<_> = fs::read_dir(folder)?
+        .map(|entry| entry.map(|entry| entry.path()))
+        .collect::<Result<_, _>>()?;
     files.retain(|file| file.extension().is_some_and(|ending| ending == "yaml"));
     files.sort_by_key(|file| file.file_stem().map(ToOwned::to_owned));
-    let entries = files
-        .iter()
-        .map(|file| Ok(format!("({:?}, {:?}),", file.file_stem().unwrap_or_default(), fs::read_to_string(file)?)));
+    let entries = files.iter().map(|file| {
+        Ok(format!(
+            "({:?}, {:?}),",
+            file.file_stem().unwrap_or_default(),
+            fs::read_to_string(file)?
+        ))
+    });
     let entries: String = entries.collect::<std::io::Result<_>>()?;
-    Ok(fs::write(Path::new(&env::var("OUT_DIR")?).join(output), format!("&[{entries}]"))?)
+    Ok(fs::write(
+        Path::new(&env::var("OUT_DIR")?).join(output),
+        format!("&[{entries}]"),
+    )?)
 }

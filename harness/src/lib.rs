@@ -6,53 +6,22 @@
 
 #![deny(missing_docs, unsafe_code)]
 
-// Files become a plan. Steps carry it out on a provisioned cluster, which is observed and judged.
-// Each of these uses only those above it.
-mod plan;
+// Each module imports only from the groups above it. `tests::imports` enforces that.
+mod util;
 
-mod observe;
+mod k8s;
 
+mod model;
+
+mod cluster;
 mod load;
-
-mod judge;
-
-mod provision;
-
-mod steps;
 
 mod run;
 
 mod report;
 
-// The two callers.
 pub mod cli;
 pub mod libtest;
 
-// Clusters that Landfall did not make: reading one, and turning it into a scenario.
-mod capture;
-mod inspect;
-
-// Chainsaw's assertion trees, which checks and Tests share.
-mod tree;
-
-// The model of the GPU Operator, which a step starts.
-mod operator;
-
-// What runs inside kind's nodes.
-mod agent;
-
-// What the stages share.
-mod environment;
-mod fault;
-mod json;
-mod kubernetes;
-mod process_tag;
-mod redact;
-mod text;
-mod tools;
-mod tunnel;
-mod workspace;
-mod yaml;
-
 #[cfg(test)]
-mod fuzz;
+mod tests;

@@ -7,16 +7,16 @@ use std::sync::{Arc, Mutex, PoisonError};
 use clap::ValueEnum;
 use libtest_mimic::{Arguments, Failed, Trial};
 
-use crate::fault::{Fault, Result};
+use crate::cluster::backend::{Backend, BackendConfig, KubeContext};
+use crate::cluster::tools::ToolSource;
 use crate::load;
-use crate::plan::Case;
-use crate::provision::{Address, Backend, Order};
+use crate::model::plan::Case;
 use crate::report::shards::ShardId;
-use crate::report::terminal::{Terminal, complain, complain_of, complain_of_input};
-use crate::report::{ReportFolder, account, assumptions, github};
-use crate::run::{Event, Outcome, Settings, Worker, heeding_signals};
-use crate::text::printable;
-use crate::tools::ToolSource;
+use crate::report::terminal::{Terminal, print_error, print_problems, print_stderr};
+use crate::report::{ReportFolder, assumptions, describe, github};
+use crate::run::{Event, Outcome, Settings, Worker, with_signal_handling};
+use crate::util::error::{Error, Result};
+use crate::util::text::printable;
 
 const REPORT_FOLDER: &str = "reports/e2e";
 
@@ -30,13 +30,16 @@ const REPORT_FOLDER: &str = "reports/e2e";
 ///     landfall::libtest::main("scenarios")
 /// }
 /// ```
-#[allow(clippy::needless_doctest_main, reason = "the example is a whole test target")]
+#[allow(
+    clippy::needless_doctest_main,
+    reason = "the example is a whole test target"
+)]
 pub fn main(path: impl AsRef<Path>) -> ExitCode {
-    if let Some(exit) = crate::agent::take_over() {
+    if let Some(exit) = crate::cluster::backend::run_if_agent() {
         return exit;
     }
     trials(path.as_ref()).unwrap_or_else(|fault| {
-        complain_of(fault);
+        print_error(fault);
         ExitCode::FAILURE
     })
 }
@@ -51,9 +54,14 @@ struct Bench {
 }
 
 fn trials(path: &Path) -> Result<ExitCode> {
-    let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
+    let arguments = Arguments {
+        test_threads: Some(1),
+        ..Arguments::from_args()
+    };
     let (backend, tools) = (backend()?, ToolSource::from_env());
-    let node_image = std::env::var("LANDFALL_NODE_IMAGE").ok().filter(|image| !image.is_empty());
+    let node_image = std::env::var("LANDFALL_NODE_IMAGE")
+        .ok()
+        .filter(|image| !image.is_empty());
     let request = load::Request {
         paths: vec![path.into()],
         purpose: backend.purpose(),
@@ -65,46 +73,89 @@ fn trials(path: &Path) -> Result<ExitCode> {
         let _unwritable = ReportFolder::clear(REPORT_FOLDER.as_ref()).map(drop);
     }
     let cases = match loaded {
-        Ok(cases) if cases.is_empty() => return Err(Fault::new(format!("there is no scenario in {}", path.display()))),
+        Ok(cases) if cases.is_empty() => {
+            return Err(Error::new(format!(
+                "there is no scenario in {}",
+                path.display()
+            )));
+        }
         Ok(cases) => cases,
         Err(problems) => {
-            complain_of_input(&problems);
+            print_problems(&problems);
             return Ok(ExitCode::FAILURE);
         }
     };
-    let is_chosen = |case: &&Case| !arguments.is_filtered_out(&Trial::test(printable(&case.title()), || Ok(())));
-    let order = Order { address: address(backend)?, ..Order::new(backend, node_image, cases.iter().filter(is_chosen)) };
+    let is_chosen = |case: &&Case| {
+        !arguments.is_filtered_out(&Trial::test(printable(&case.title()), || Ok(())))
+    };
+    let order = BackendConfig {
+        context: address(backend)?,
+        ..BackendConfig::new(backend, node_image, cases.iter().filter(is_chosen))
+    };
     // nextest shows a skip at run time as a pass, so a test that is run in spite of being ignored fails.
-    let worker = Worker::new(Settings { order: order.clone(), tools, deny_skips: true, ..Settings::default() });
+    let worker = Worker::new(Settings {
+        backend_config: order.clone(),
+        tools,
+        deny_skips: true,
+        ..Settings::default()
+    });
     let shard = ShardId::whole(cases.iter().filter(is_chosen));
-    let bench = Arc::new(Mutex::new(Bench { worker, runtime: crate::workspace::runtime()?, folder: None, shard }));
+    let bench = Arc::new(Mutex::new(Bench {
+        worker,
+        runtime: crate::util::runtime::runtime()?,
+        folder: None,
+        shard,
+    }));
     let trial = |(case, number): (Case, usize)| {
-        let (name, skip, bench) = (printable(&case.title()), order.reason_to_skip(&case), bench.clone());
-        let trial = Trial::test(&name, move || bench.lock().unwrap_or_else(PoisonError::into_inner).run(&case, number))
-            .with_ignored_flag(skip.is_some());
-        if let Some(reason) = skip.filter(|_| !arguments.list && !arguments.is_filtered_out(&trial)) {
-            complain(format_args!("{name} is ignored: {reason}"));
+        let (name, skip, bench) = (
+            printable(&case.title()),
+            order.reason_to_skip(&case),
+            bench.clone(),
+        );
+        let trial = Trial::test(&name, move || {
+            bench
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .run(&case, number)
+        })
+        .with_ignored_flag(skip.is_some());
+        if let Some(reason) = skip.filter(|_| !arguments.list && !arguments.is_filtered_out(&trial))
+        {
+            print_stderr(format_args!("{name} is ignored: {reason}"));
         }
         trial
     };
     Ok(libtest_mimic::run(&arguments, cases.into_iter().zip(1..).map(trial).collect()).exit_code())
 }
 
-fn address(backend: Backend) -> Result<Address> {
+fn address(backend: Backend) -> Result<KubeContext> {
     match std::env::var("LANDFALL_CONTEXT").unwrap_or_default() {
         context if context.is_empty() && backend == Backend::Existing => {
-            Err(Fault::new("the existing backend needs LANDFALL_CONTEXT"))
+            Err(Error::new("the existing backend needs LANDFALL_CONTEXT"))
         }
-        context => Ok(Address { context, ..Address::default() }),
+        context => Ok(KubeContext {
+            context,
+            ..KubeContext::default()
+        }),
     }
 }
 
 fn backend() -> Result<Backend> {
-    let named = std::env::var("LANDFALL_BACKEND").ok().filter(|name| !name.is_empty());
+    let named = std::env::var("LANDFALL_BACKEND")
+        .ok()
+        .filter(|name| !name.is_empty());
     named.map_or(Ok(Backend::default()), |name| {
-        let known = crate::text::joined(Backend::value_variants().iter().map(|backend| backend.name()), ", ");
-        Backend::from_str(&name, false)
-            .map_err(|_| Fault::new(format!("LANDFALL_BACKEND is {name}, which is not one of: {known}")))
+        let known = crate::util::text::joined(
+            Backend::value_variants()
+                .iter()
+                .map(|backend| backend.name()),
+            ", ",
+        );
+        Backend::from_str(&name, false).map_err(|_| {
+            Error::new(format!(
+                "LANDFALL_BACKEND is {name}, which is not one of: {known}"
+            ))
+        })
     })
 }
 
@@ -112,7 +163,10 @@ impl Bench {
     fn run(&mut self, case: &Case, number: usize) -> Result<(), Failed> {
         let folder = match &mut self.folder {
             Some(folder) => folder,
-            unopened => unopened.insert(ReportFolder::open(&report_folder(case, number), self.shard.clone())?),
+            unopened => unopened.insert(ReportFolder::open(
+                &report_folder(case, number),
+                self.shard.clone(),
+            )?),
         };
         let terminal = std::cell::RefCell::new(Terminal::default());
         let show_downloads = |event| {
@@ -120,13 +174,20 @@ impl Bench {
                 terminal.borrow_mut().download(&progress);
             }
         };
-        let running = heeding_signals(async |stop| self.worker.run(case, stop, &show_downloads).await);
+        let running =
+            with_signal_handling(async |stop| self.worker.run(case, stop, &show_downloads).await);
         let (result, signal) = self.runtime.block_on(running)?;
-        assumptions(&result.assumptions).for_each(complain);
-        result.warnings.iter().for_each(|warning| complain(printable(&format!("warning: {warning}"))));
-        let (outcome, account) = (result.outcome, github::defused(account(&result)));
+        assumptions(&result.assumptions).for_each(print_stderr);
+        result
+            .warnings
+            .iter()
+            .for_each(|warning| print_stderr(printable(&format!("warning: {warning}"))));
+        let (outcome, account) = (result.outcome, github::defused(describe(&result)));
         github::annotate_result(&result);
-        let evidence = folder.add(result)?.map(|path| format!("\n\nEvidence: {}", path.display())).unwrap_or_default();
+        let evidence = folder
+            .add(result)?
+            .map(|path| format!("\n\nEvidence: {}", path.display()))
+            .unwrap_or_default();
         folder.write()?;
         // libtest has no way to leave out the remaining tests.
         signal.inspect(|signal| std::process::exit(128 + *signal as i32));
@@ -140,6 +201,7 @@ impl Bench {
 
 /// nextest gives each test a process of its own, and they must not overwrite each other's reports.
 fn report_folder(case: &Case, number: usize) -> PathBuf {
-    let own = std::env::var_os("NEXTEST").map(|_| format!("{number}-{}", crate::text::slug(&case.title())));
+    let own = std::env::var_os("NEXTEST")
+        .map(|_| format!("{number}-{}", crate::util::text::slug(&case.title())));
     Path::new(REPORT_FOLDER).join(own.unwrap_or_default())
 }

@@ -26,7 +26,10 @@ pub fn scenario(name: &str, nodes: usize, sets: usize, script: Option<&str>) -> 
     let pool = json!({"name": "pool", "count": nodes, "gpus": 1, "labels": {"pool": "gpu"}, "taints": ["nvidia.com/gpu=present:NoSchedule"]});
     let apply = json!({"apply": {"objects": (0..sets).map(|index| daemon_set("gpu", index)).collect::<Value>()}});
     let expect = json!({"expect": {"scheduled": {"workloads": "ds/*", "nodes": "gpu"}}});
-    let steps: Value = [apply, expect].into_iter().chain(script.map(|script| json!({"run": script}))).collect();
+    let steps: Value = [apply, expect]
+        .into_iter()
+        .chain(script.map(|script| json!({"run": script})))
+        .collect();
     let scenario = json!({"apiVersion": "landfall/v1", "kind": "Scenario", "name": name, "timeout": "10m", "cluster": {"nodes": pool}, "steps": steps});
     format!("---\n{scenario}\n")
 }
@@ -45,20 +48,35 @@ impl Run {
 
     pub fn with(files: &[(&str, &str)], arguments: &[&str]) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        files.iter().for_each(|(name, text)| std::fs::write(folder.path().join(name), text).unwrap());
+        files
+            .iter()
+            .for_each(|(name, text)| std::fs::write(folder.path().join(name), text).unwrap());
         let (started, mut command) = (Instant::now(), Command::new(PROGRAM));
-        command.args(["run", "--report-dir", ".", "--jobs", "1"]).args(arguments).current_dir(&folder);
+        command
+            .args(["run", "--report-dir", ".", "--jobs", "1"])
+            .args(arguments)
+            .current_dir(&folder);
         let output = command.env_remove("LANDFALL_BACKEND").output().unwrap();
         let seconds = started.elapsed().as_secs_f64();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
+        assert!(
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&[output.stdout, output.stderr].concat())
+        );
         let read = |name| std::fs::read_to_string(folder.path().join(name)).unwrap_or_default();
         let report: Value = serde_json::from_str(&read("report.json")).unwrap();
-        Self { seconds, note: read("note").trim().into(), results: report["results"].as_array().unwrap().clone() }
+        Self {
+            seconds,
+            note: read("note").trim().into(),
+            results: report["results"].as_array().unwrap().clone(),
+        }
     }
 
     /// The seconds of each scenario.
     pub fn each(&self) -> impl Iterator<Item = f64> {
-        self.results.iter().map(|result| result["seconds"].as_f64().unwrap())
+        self.results
+            .iter()
+            .map(|result| result["seconds"].as_f64().unwrap())
     }
 
     pub fn megabytes(&self) -> f64 {

@@ -25,7 +25,8 @@ kubectl rollout status daemonsets --timeout 5m
 
 pub fn seconds(search_path: &str, image: &str) -> f64 {
     let folder = tempfile::tempdir().unwrap();
-    let write = |name: &str, content: &str| std::fs::write(folder.path().join(name), content).unwrap();
+    let write =
+        |name: &str, content: &str| std::fs::write(folder.path().join(name), content).unwrap();
     let taint = json!({"key": "nvidia.com/gpu", "value": "present", "effect": "NoSchedule"});
     let join = json!({"kind": "JoinConfiguration", "nodeRegistration": {"taints": [taint]}});
     let mounts = json!([{"hostPath": folder.path().join("cni.json"), "containerPath": "/etc/cni/net.d/00.conflist"}]);
@@ -41,11 +42,30 @@ pub fn seconds(search_path: &str, image: &str) -> f64 {
             .to_string(),
     );
     let network = json!({"type": "ptp", "ipam": {"type": "host-local", "subnet": "10.245.0.0/24"}});
-    write("cni.json", &json!({"cniVersion": "0.4.0", "name": "plain", "plugins": [network]}).to_string());
-    write("sets.json", &(0..SETS).map(|index| daemon_set("gpu", index).to_string()).collect::<Vec<_>>().join("\n"));
-    write("boot.sh", include_str!("../../src/provision/kind/scripts/boot.sh"));
-    write("docker", include_str!("../../src/provision/kind/scripts/docker.sh"));
-    std::fs::set_permissions(folder.path().join("docker"), PermissionsExt::from_mode(0o700)).unwrap();
+    write(
+        "cni.json",
+        &json!({"cniVersion": "0.4.0", "name": "plain", "plugins": [network]}).to_string(),
+    );
+    write(
+        "sets.json",
+        &(0..SETS)
+            .map(|index| daemon_set("gpu", index).to_string())
+            .collect::<Vec<_>>()
+            .join("\n"),
+    );
+    write(
+        "boot.sh",
+        include_str!("../../src/provision/kind/scripts/boot.sh"),
+    );
+    write(
+        "docker",
+        include_str!("../../src/provision/kind/scripts/docker.sh"),
+    );
+    std::fs::set_permissions(
+        folder.path().join("docker"),
+        PermissionsExt::from_mode(0o700),
+    )
+    .unwrap();
 
     let (name, started) = (format!("plain-{:08x}", fastrand::u32(..)), Instant::now());
     let mut shell = Command::new("/bin/sh");
@@ -55,6 +75,10 @@ pub fn seconds(search_path: &str, image: &str) -> f64 {
         .envs([("PATH", search_path), ("IMAGE", image), ("NAME", &name)])
         .output()
         .unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     started.elapsed().as_secs_f64()
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
-use crate::provision::Backend;
+use crate::cluster::backend::Backend;
 
 const CHAINSAW: &str = "Chainsaw Tests";
 const EXIT_CODES: &str = "Exit codes:
@@ -193,7 +193,9 @@ impl std::str::FromStr for Shard {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let numbers = text.split_once('/').and_then(|(number, of)| number.parse().ok().zip(of.parse().ok()));
+        let numbers = text
+            .split_once('/')
+            .and_then(|(number, of)| number.parse().ok().zip(of.parse().ok()));
         numbers
             .filter(|(number, of)| (1..=*of).contains(number))
             .map(|(number, of)| Self { number, of })
@@ -222,7 +224,7 @@ pub struct Origin {
 pub struct Hints {
     /// On a real cluster, the nodes that `gpu` means, in the place of those with a provider's, NFD's or the operator's label
     #[arg(long, value_name = "SELECTOR")]
-    pub gpu_nodes: Option<crate::kubernetes::selector::Selector>,
+    pub gpu_nodes: Option<crate::k8s::selector::Selector>,
     /// A real cluster's provider, or the file of its profile, which tells where a plugin is part of the node
     #[arg(long, value_name = "NAME")]
     pub profile: Option<String>,
@@ -284,7 +286,13 @@ pub struct Explain {
     pub workload: Option<String>,
     #[command(flatten)]
     pub origin: Origin,
-    #[arg(long, short, value_enum, default_value = "table", help = "The form of the output")]
+    #[arg(
+        long,
+        short,
+        value_enum,
+        default_value = "table",
+        help = "The form of the output"
+    )]
     pub output: Format,
 }
 

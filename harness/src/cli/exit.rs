@@ -16,9 +16,14 @@ pub enum Exit {
 
 impl Exit {
     pub fn of(results: &[CaseResult]) -> Self {
-        let by_rank =
-            [(Outcome::Error, Self::NoVerdict), (Outcome::Failed, Self::Failed), (Outcome::Passed, Self::Passed)];
-        let worst = by_rank.into_iter().find(|(outcome, _)| results.iter().any(|result| result.outcome == *outcome));
+        let by_rank = [
+            (Outcome::Error, Self::NoVerdict),
+            (Outcome::Failed, Self::Failed),
+            (Outcome::Passed, Self::Passed),
+        ];
+        let worst = by_rank
+            .into_iter()
+            .find(|(outcome, _)| results.iter().any(|result| result.outcome == *outcome));
         worst.map_or(Self::NothingRan, |(_, exit)| exit)
     }
 }

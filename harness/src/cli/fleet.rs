@@ -6,37 +6,43 @@ use std::time::Instant;
 use super::arguments::{Capture, Check, Explain, Format, Origin};
 use super::exit::Exit;
 use super::input::{Choice, bad_input};
-use crate::fault::{Context, Fault, Result};
-use crate::inspect::{Extent, Reading, Source, Unreadable};
-use crate::kubernetes::objects::Kind;
-use crate::load::Purpose;
-use crate::observe::Observation;
-use crate::plan::Set;
-use crate::report::terminal::{Terminal, complain, note_outcome, say};
+use crate::cluster::read::{Extent, Reading, Source};
+use crate::k8s::objects::Kind;
+use crate::model::observation::Observation;
+use crate::model::plan::{Purpose, Set};
+use crate::report::terminal::{Terminal, print_stderr, print_stdout, record_write_result};
 use crate::report::{ReportFolder, explanation};
 use crate::run::{self, Event};
-use crate::text::{printable, shell_word};
-use crate::yaml::Problem;
+use crate::util::error::{CommandError, Context, Error, Result};
+use crate::util::text::{printable, shell_quote};
+use crate::util::yaml::Problem;
 
 impl Origin {
     fn source(&self) -> Source {
         if self.from.is_empty() {
-            Source::Live { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() }
+            Source::Live {
+                kubeconfig: self.kubeconfig.clone(),
+                context: self.context.clone(),
+            }
         } else {
             Source::Files(self.from.clone())
         }
     }
 
     /// A reading that has these kinds, or the exit code of bad input.
-    async fn read(&self, extent: Extent, needed: &[Kind]) -> Result<Result<(Reading, Observation), Exit>> {
+    async fn read(
+        &self,
+        extent: Extent,
+        needed: &[Kind],
+    ) -> Result<Result<(Reading, Observation), Exit>> {
         let foreign = match self.hints.foreign() {
             Ok(foreign) => foreign,
             Err(exit) => return Ok(Err(exit)),
         };
         let reading = match self.source().read(extent, &Default::default()).await {
             Ok(reading) => reading,
-            Err(Unreadable::Broken(fault)) => return Err(fault),
-            Err(Unreadable::BadInput(problems)) => return Ok(Err(bad_input(&problems))),
+            Err(CommandError::Broken(fault)) => return Err(fault),
+            Err(CommandError::BadInput(problems)) => return Ok(Err(bad_input(&problems))),
         };
         let missing = needed
             .iter()
@@ -70,7 +76,10 @@ pub async fn check(arguments: &Check) -> Result<Exit> {
         Ok(results) => results,
         Err(problems) => return Ok(bad_input(&problems)),
     };
-    let (mut terminal, mut folder) = (Terminal::default(), ReportFolder::open(&arguments.report_dir, shard)?);
+    let (mut terminal, mut folder) = (
+        Terminal::default(),
+        ReportFolder::open(&arguments.report_dir, shard)?,
+    );
     for result in results {
         terminal.show(&Event::Finished(result.clone().into()));
         folder.add(result)?;
@@ -79,19 +88,29 @@ pub async fn check(arguments: &Check) -> Result<Exit> {
 }
 
 pub async fn explain(arguments: &Explain) -> Result<Exit> {
-    let mut observation = match arguments.origin.read(Extent::Workloads, &[Kind::Node]).await? {
+    let mut observation = match arguments
+        .origin
+        .read(Extent::Workloads, &[Kind::Node])
+        .await?
+    {
         Ok((_, observation)) => observation,
         Err(exit) => return Ok(exit),
     };
     if let Some(text) = &arguments.workload {
-        let name = if text.contains('/') || text == "operands" { text.clone() } else { format!("*/{text}") };
-        let item = if name == "operands" {
-            Ok(crate::plan::WorkloadItem::Operands)
+        let name = if text.contains('/') || text == "operands" {
+            text.clone()
         } else {
-            name.parse().map(crate::plan::WorkloadItem::Name)
+            format!("*/{text}")
+        };
+        let item = if name == "operands" {
+            Ok(crate::model::plan::WorkloadItem::Operands)
+        } else {
+            name.parse().map(crate::model::plan::WorkloadItem::Name)
         };
         let chosen = item.and_then(|item| {
-            observation.workloads_in(&Set::of(item)).map_err(|unmatched| unmatched[0].message.clone())
+            observation
+                .workloads_in(&Set::of(item))
+                .map_err(|unmatched| unmatched[0].message.clone())
         });
         match chosen.map(|workloads| workloads.into_iter().cloned().collect()) {
             Ok(workloads) => observation.workloads = workloads,
@@ -100,12 +119,20 @@ pub async fn explain(arguments: &Explain) -> Result<Exit> {
     }
     if arguments.output == Format::Json {
         let mut output = std::io::BufWriter::new(std::io::stdout().lock());
-        let written = explanation::write_json(&observation, &mut output).map_err(std::io::Error::from);
-        note_outcome(written.and_then(|()| writeln!(output)).and_then(|()| output.flush()));
+        let written =
+            explanation::write_json(&observation, &mut output).map_err(std::io::Error::from);
+        record_write_result(
+            written
+                .and_then(|()| writeln!(output))
+                .and_then(|()| output.flush()),
+        );
     } else if observation.workloads.is_empty() {
-        complain("The cluster has no workloads.");
+        print_stderr("The cluster has no workloads.");
     } else {
-        say(explanation::text(&observation, arguments.workload.is_some()));
+        print_stdout(explanation::text(
+            &observation,
+            arguments.workload.is_some(),
+        ));
     }
     // The process ends here, and freeing each label of a large cluster would take a tenth of its time.
     std::mem::forget(observation);
@@ -115,27 +142,36 @@ pub async fn explain(arguments: &Explain) -> Result<Exit> {
 pub async fn capture(arguments: &Capture) -> Result<Exit> {
     let folder = &arguments.output;
     if std::fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_some()) {
-        return Ok(bad_input(&[Problem::new(format!("{} is not empty; name a new folder", folder.display()))]));
+        return Ok(bad_input(&[Problem::new(format!(
+            "{} is not empty; name a new folder",
+            folder.display()
+        ))]));
     }
-    let (reading, observation) = match arguments.origin.read(Extent::Replay, &[Kind::Node, Kind::Pod]).await? {
+    let (reading, observation) = match arguments
+        .origin
+        .read(Extent::Replay, &[Kind::Node, Kind::Pod])
+        .await?
+    {
         Ok(read) => read,
         Err(exit) => return Ok(exit),
     };
     if observation.objects.nodes.is_empty() {
-        return Err(Fault::new("the cluster has no nodes to capture"));
+        return Err(Error::new("the cluster has no nodes to capture"));
     }
     let writing = format!("writing to {}", folder.display());
     std::fs::create_dir_all(folder).context(&writing)?;
-    for (name, documents) in crate::capture::files(&reading, &observation, arguments.anonymize) {
+    for (name, documents) in
+        crate::cli::capture::scenario::files(&reading, &observation, arguments.anonymize)
+    {
         let texts: Vec<String> = documents
             .iter()
             .map(|document| serde_saphyr::to_string(document).context(&writing))
             .collect::<Result<_>>()?;
         std::fs::write(folder.join(name), texts.join("---\n")).context(&writing)?;
     }
-    say(printable(&format!(
+    print_stdout(printable(&format!(
         "Captured. Read the files before you share them, and replay them with: landfall run {}",
-        shell_word(&folder.to_string_lossy())
+        shell_quote(&folder.to_string_lossy())
     )));
     Ok(Exit::Passed)
 }

@@ -1,6 +1,7 @@
 //! The `landfall` command.
 
 mod arguments;
+mod capture;
 mod exit;
 mod fleet;
 mod input;
@@ -16,26 +17,30 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::fault::Result;
-use crate::report::terminal::{complain_of, lost_output, note_outcome};
+use crate::report::terminal::{lost_output, print_error, record_write_result};
+use crate::util::error::Result;
 use arguments::{Arguments, Command};
 use exit::Exit;
 
 /// Runs the command that the process's arguments name, and returns its exit code.
 pub fn main() -> ExitCode {
-    if let Some(exit) = crate::agent::take_over() {
+    if let Some(exit) = crate::cluster::backend::run_if_agent() {
         return exit;
     }
     let mut exit = match Arguments::try_parse() {
         Ok(arguments) => dispatch(arguments.command),
         // Help and the version come this way too.
         Err(message) => {
-            note_outcome(message.print());
-            if message.use_stderr() { Exit::BadInput } else { Exit::Passed }
+            record_write_result(message.print());
+            if message.use_stderr() {
+                Exit::BadInput
+            } else {
+                Exit::Passed
+            }
         }
     };
     if let Some(cause) = lost_output() {
-        complain_of(format_args!("the output could not be written: {cause}"));
+        print_error(format_args!("the output could not be written: {cause}"));
         if matches!(exit, Exit::Passed | Exit::Failed) {
             exit = Exit::NoVerdict;
         }
@@ -62,13 +67,13 @@ fn dispatch(command: Command) -> Exit {
 }
 
 fn finish(command: impl Future<Output = Result<Exit>>) -> Exit {
-    let outcome = crate::workspace::runtime().and_then(|runtime| {
+    let outcome = crate::util::runtime::runtime().and_then(|runtime| {
         let exit = runtime.block_on(command);
         runtime.shutdown_background();
         exit
     });
     outcome.unwrap_or_else(|fault| {
-        complain_of(fault);
+        print_error(fault);
         Exit::NoVerdict
     })
 }

@@ -7,16 +7,16 @@ use serde_json::{Value, json};
 use super::arguments::Try;
 use super::exit::Exit;
 use super::session::Session;
-use crate::fault::{Context, Result};
+use crate::cluster::backend::{Backend, BackendConfig};
 use crate::load;
-use crate::plan::{Action, Case};
-use crate::provision::{Backend, Order};
+use crate::model::plan::{Action, Case};
 use crate::report::ReportFolder;
 use crate::report::shards::ShardId;
-use crate::report::terminal::{Detail, complain_of_input, say};
+use crate::report::terminal::{Detail, print_problems, print_stdout};
 use crate::run::{Runner, Settings};
-use crate::text::{printable, shell_word, slug};
-use crate::yaml::Problem;
+use crate::util::error::{Context, Result};
+use crate::util::text::{printable, shell_quote, slug};
+use crate::util::yaml::Problem;
 
 pub async fn run(arguments: &Try) -> Result<Exit> {
     let _unwritable = ReportFolder::clear(&arguments.report_dir).map(drop);
@@ -26,8 +26,12 @@ pub async fn run(arguments: &Try) -> Result<Exit> {
         )]));
     }
     let temporary = tempfile::tempdir().context("making a temporary folder")?;
-    let loaded = write(arguments, temporary.path())?
-        .and_then(|paths| load::cases(&load::Request { paths, ..load::Request::default() }));
+    let loaded = write(arguments, temporary.path())?.and_then(|paths| {
+        load::cases(&load::Request {
+            paths,
+            ..load::Request::default()
+        })
+    });
     let saved = match (loaded, &arguments.save) {
         (Ok(cases), Some(folder)) => write(arguments, folder)?.map(|_| cases),
         (loaded, _) => loaded,
@@ -35,20 +39,33 @@ pub async fn run(arguments: &Try) -> Result<Exit> {
     let cases = match saved {
         Ok(cases) => with_flags_for_places(cases),
         Err(problems) => {
-            complain_of_input(&without_own_files(problems, temporary.path()));
+            print_problems(&without_own_files(problems, temporary.path()));
             return Ok(Exit::BadInput);
         }
     };
     let machine = &arguments.machine;
-    let order = Order::new(machine.target.backend, machine.target.node_image.clone(), &cases);
-    let settings = Settings { order, tools: machine.tools(), jobs: 1, ..Settings::default() };
-    let exit = Session { runner: Runner::new(settings), report_dir: &arguments.report_dir, detail: Detail::Placements }
-        .run_once(&cases, &ShardId::whole(&cases))
-        .await?;
+    let order = BackendConfig::new(
+        machine.target.backend,
+        machine.target.node_image.clone(),
+        &cases,
+    );
+    let settings = Settings {
+        backend_config: order,
+        tools: machine.tools(),
+        jobs: 1,
+        ..Settings::default()
+    };
+    let exit = Session {
+        runner: Runner::new(settings),
+        report_dir: &arguments.report_dir,
+        detail: Detail::Placements,
+    }
+    .run_once(&cases, &ShardId::whole(&cases))
+    .await?;
     if let Some(folder) = &arguments.save {
-        say(printable(&format!(
+        print_stdout(printable(&format!(
             "Run the scenarios again with: landfall run {}",
-            shell_word(&folder.to_string_lossy())
+            shell_quote(&folder.to_string_lossy())
         )));
     }
     Ok(exit)
@@ -57,7 +74,9 @@ pub async fn run(arguments: &Try) -> Result<Exit> {
 fn with_flags_for_places(mut cases: Vec<Case>) -> Vec<Case> {
     for step in cases.iter_mut().flat_map(|case| &mut case.steps) {
         if let Action::Helm(plan) = &mut step.action {
-            plan.set.iter_mut().for_each(|own| own.location = own.flag.into());
+            plan.set
+                .iter_mut()
+                .for_each(|own| own.location = own.flag.into());
         }
     }
     cases
@@ -65,25 +84,42 @@ fn with_flags_for_places(mut cases: Vec<Case>) -> Vec<Case> {
 
 /// The user has never seen the scenarios, so a problem in them is told once and without a place.
 fn without_own_files(mut problems: Vec<Problem>, folder: &Path) -> Vec<Problem> {
-    problems.iter_mut().for_each(|problem| drop(problem.span.take_if(|span| span.source.folder == folder)));
+    problems
+        .iter_mut()
+        .for_each(|problem| drop(problem.span.take_if(|span| span.source.folder == folder)));
     let mut seen = std::collections::HashSet::new();
-    problems.retain(|problem| seen.insert(problem.brief()));
+    problems.retain(|problem| seen.insert(problem.one_line()));
     problems
 }
 
 fn write(arguments: &Try, folder: &Path) -> Result<Result<Vec<PathBuf>, Vec<Problem>>> {
     let writing = format!("writing to {}", folder.display());
     std::fs::create_dir_all(folder).context(&writing)?;
-    let all: Vec<String> = load::PROFILES.iter().map(|(name, _)| (*name).into()).collect();
-    let names = if arguments.profile.is_empty() { &all } else { &arguments.profile };
-    let scenarios: Result<Vec<Value>, _> = names.iter().map(|name| scenario(arguments, name, folder)).collect();
+    let all: Vec<String> = load::PROFILES
+        .iter()
+        .map(|(name, _)| (*name).into())
+        .collect();
+    let names = if arguments.profile.is_empty() {
+        &all
+    } else {
+        &arguments.profile
+    };
+    let scenarios: Result<Vec<Value>, _> = names
+        .iter()
+        .map(|name| scenario(arguments, name, folder))
+        .collect();
     let mut files = vec![];
     for scenario in match scenarios {
         Ok(scenarios) => scenarios,
         Err(problems) => return Ok(Err(problems)),
     } {
-        let path = folder.join(format!("{}.yaml", scenario["name"].as_str().unwrap_or_default()));
-        let text = serde_saphyr::to_string(&scenario).context(&writing)?.replace("${{", "$${{");
+        let path = folder.join(format!(
+            "{}.yaml",
+            scenario["name"].as_str().unwrap_or_default()
+        ));
+        let text = serde_saphyr::to_string(&scenario)
+            .context(&writing)?
+            .replace("${{", "$${{");
         if std::fs::read_to_string(&path).is_ok_and(|earlier| earlier != text) {
             return Ok(Err(vec![Problem::new(format!(
                 "{} exists; remove it, or name another folder",
@@ -100,10 +136,20 @@ fn scenario(arguments: &Try, profile: &str, folder: &Path) -> Result<Value, Vec<
     let nodes = Some(load::profile(profile)?.typical).filter(|nodes| !nodes.is_null());
     let nodes = nodes.unwrap_or(json!([{"name": "system"}, {"name": "gpu-pool", "gpus": 1}]));
     let is_a_file = profile != "plain" && load::PROFILES.iter().all(|(name, _)| *name != profile);
-    let name = slug(&Path::new(profile).file_stem().unwrap_or_default().to_string_lossy());
+    let name = slug(
+        &Path::new(profile)
+            .file_stem()
+            .unwrap_or_default()
+            .to_string_lossy(),
+    );
     let operator = json!({"optional": true, "namespace": arguments.namespace, "version": arguments.operator_version});
-    let before: Vec<String> = arguments.before.iter().map(|path| seen_from(folder, path)).collect();
-    let before = (!before.is_empty()).then(|| json!({"apply": {"files": before, "namespace": namespace(arguments)}}));
+    let before: Vec<String> = arguments
+        .before
+        .iter()
+        .map(|path| seen_from(folder, path))
+        .collect();
+    let before = (!before.is_empty())
+        .then(|| json!({"apply": {"files": before, "namespace": namespace(arguments)}}));
     let steps = [
         installation(arguments, folder).map_err(|message| vec![Problem::new(message)])?,
         json!({"gpuOperator": operator}),
@@ -120,37 +166,66 @@ fn scenario(arguments: &Try, profile: &str, folder: &Path) -> Result<Value, Vec<
 
 fn without_nulls(step: Value) -> Value {
     let mut tidy = Value::Null;
-    crate::json::merge(&mut tidy, &step);
+    crate::util::json::merge(&mut tidy, &step);
     tidy
 }
 
 /// Some charts refuse `default`.
 fn namespace(arguments: &Try) -> Option<&str> {
-    arguments.namespace.as_deref().or(is_a_chart(arguments).then_some("gpu-operator"))
+    arguments
+        .namespace
+        .as_deref()
+        .or(is_chart(arguments).then_some("gpu-operator"))
 }
 
-fn is_a_chart(Try { path, repo, .. }: &Try) -> bool {
-    repo.is_some() || path.contains("://") || path.ends_with(".tgz") || Path::new(path).join("Chart.yaml").is_file()
+fn is_chart(Try { path, repo, .. }: &Try) -> bool {
+    repo.is_some()
+        || path.contains("://")
+        || path.ends_with(".tgz")
+        || Path::new(path).join("Chart.yaml").is_file()
 }
 
 fn installation(arguments: &Try, folder: &Path) -> Result<Value, String> {
     let (text, namespace) = (&arguments.path, namespace(arguments));
-    let (path, is_remote) = (Path::new(text), text.contains("://") || arguments.repo.is_some());
-    let own = if is_remote { text.clone() } else { seen_from(folder, path) };
-    if is_a_chart(arguments) {
-        let values: Vec<String> = arguments.values.iter().map(|file| seen_from(folder, file)).collect();
-        let Try { repo, version, set, .. } = arguments;
+    let (path, is_remote) = (
+        Path::new(text),
+        text.contains("://") || arguments.repo.is_some(),
+    );
+    let own = if is_remote {
+        text.clone()
+    } else {
+        seen_from(folder, path)
+    };
+    if is_chart(arguments) {
+        let values: Vec<String> = arguments
+            .values
+            .iter()
+            .map(|file| seen_from(folder, file))
+            .collect();
+        let Try {
+            repo, version, set, ..
+        } = arguments;
         Ok(
             json!({"helm": {"chart": own, "repo": repo, "version": version, "namespace": namespace, "values": values, "set": set}}),
         )
     } else if !path.exists() {
-        Err(format!("there is no chart, bundle, kustomization or manifest at {text}"))
-    } else if !arguments.values.is_empty() || !arguments.set.is_empty() || arguments.version.is_some() {
-        Err(format!("--values, --set and --version are for a chart, and {text} is not one"))
-    } else if load::is_a_bundle(path) {
+        Err(format!(
+            "there is no chart, bundle, kustomization or manifest at {text}"
+        ))
+    } else if !arguments.values.is_empty()
+        || !arguments.set.is_empty()
+        || arguments.version.is_some()
+    {
+        Err(format!(
+            "--values, --set and --version are for a chart, and {text} is not one"
+        ))
+    } else if load::is_bundle(path) {
         Ok(json!({"bundle": own}))
     } else {
-        let field = if load::KUSTOMIZATIONS.iter().any(|name| path.join(name).is_file() || path.ends_with(name)) {
+        let field = if load::KUSTOMIZATIONS
+            .iter()
+            .any(|name| path.join(name).is_file() || path.ends_with(name))
+        {
             "kustomize"
         } else {
             "files"
@@ -161,11 +236,23 @@ fn installation(arguments: &Try, folder: &Path) -> Result<Value, String> {
 
 /// A path as a file in `folder` names it: relative, if the two have more than the root in common.
 fn seen_from(folder: &Path, path: &Path) -> String {
-    let [folder, path] =
-        [folder, path].map(|own| own.canonicalize().or_else(|_| std::path::absolute(own)).unwrap_or(own.into()));
-    let shared = folder.ancestors().enumerate().find(|(_, above)| path.starts_with(above) && above.parent().is_some());
-    let relative = shared.and_then(|(steps, above)| {
-        Some(std::iter::repeat_n("..", steps).collect::<PathBuf>().join(path.strip_prefix(above).ok()?))
+    let [folder, path] = [folder, path].map(|own| {
+        own.canonicalize()
+            .or_else(|_| std::path::absolute(own))
+            .unwrap_or(own.into())
     });
-    Some(relative.unwrap_or(path).display().to_string()).filter(|text| !text.is_empty()).unwrap_or(".".into())
+    let shared = folder
+        .ancestors()
+        .enumerate()
+        .find(|(_, above)| path.starts_with(above) && above.parent().is_some());
+    let relative = shared.and_then(|(steps, above)| {
+        Some(
+            std::iter::repeat_n("..", steps)
+                .collect::<PathBuf>()
+                .join(path.strip_prefix(above).ok()?),
+        )
+    });
+    Some(relative.unwrap_or(path).display().to_string())
+        .filter(|text| !text.is_empty())
+        .unwrap_or(".".into())
 }

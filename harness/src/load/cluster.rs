@@ -5,20 +5,33 @@ use std::path::Path;
 
 use super::API_VERSION;
 use super::reader::{Reader, Shape};
-use crate::kubernetes::labels::{self, CONTROL_PLANE, Labels};
-use crate::kubernetes::quantity::Quantity;
-use crate::kubernetes::taint::Taint;
-use crate::plan::{ApiServerPlan, ClusterPlan, HostService, NodePlan, Vendor};
-use crate::text::one_of;
-use crate::tools;
-use crate::yaml::Node;
+use crate::cluster::tools;
+use crate::k8s::labels::{self, CONTROL_PLANE, Labels};
+use crate::k8s::quantity::Quantity;
+use crate::k8s::taint::Taint;
+use crate::model::plan::{ApiServerPlan, ClusterPlan, HostService, NodePlan, Vendor};
+use crate::util::text::suggestion;
+use crate::util::yaml::YamlNode;
 
 pub const MAX_NODES: u32 = 5000;
 pub const MAX_DEVICES: u32 = 1024;
 
-const CLUSTER: Shape = Shape { name: "a cluster", keys: &["nodes", "kubernetes", "profile", "admission", "from"] };
+const CLUSTER: Shape = Shape {
+    name: "a cluster",
+    keys: &["nodes", "kubernetes", "profile", "admission", "from"],
+};
 const CLUSTER_FILE: Shape = Shape {
-    keys: &["nodes", "kubernetes", "profile", "admission", "from", "apiVersion", "kind", "name", "description"],
+    keys: &[
+        "nodes",
+        "kubernetes",
+        "profile",
+        "admission",
+        "from",
+        "apiVersion",
+        "kind",
+        "name",
+        "description",
+    ],
     ..CLUSTER
 };
 const GROUP: Shape = Shape {
@@ -41,16 +54,25 @@ const GROUP: Shape = Shape {
         "advertises",
     ],
 };
-const ADMISSION: Shape =
-    Shape { name: "`admission`", keys: &["podSecurity", "criticalPodQuota", "extendedResourceToleration"] };
-const TAINT: Shape = Shape { name: "a taint", keys: &["key", "value", "effect", "timeAdded"] };
+const ADMISSION: Shape = Shape {
+    name: "`admission`",
+    keys: &[
+        "podSecurity",
+        "criticalPodQuota",
+        "extendedResourceToleration",
+    ],
+};
+const TAINT: Shape = Shape {
+    name: "a taint",
+    keys: &["key", "value", "effect", "timeAdded"],
+};
 
-pub fn read(reader: &mut Reader, node: &Node, home: &Path) -> Option<ClusterPlan> {
+pub fn read(reader: &mut Reader, node: &YamlNode, home: &Path) -> Option<ClusterPlan> {
     let Some(path) = node.text() else {
         return fields(reader, node, &CLUSTER, home);
     };
     let documents = reader.file(&home.join(path), Some(node))?;
-    let is_cluster = |document: &&Node| document.text_of("kind") == Some("Cluster");
+    let is_cluster = |document: &&YamlNode| document.text_of("kind") == Some("Cluster");
     match documents.iter().filter(is_cluster).collect::<Vec<_>>()[..] {
         [cluster] if cluster.text_of("apiVersion") == Some(API_VERSION) => {
             reader.refuse_duplicate_keys(cluster);
@@ -65,7 +87,7 @@ pub fn read(reader: &mut Reader, node: &Node, home: &Path) -> Option<ClusterPlan
         {
             return Some(ClusterPlan { nodes: super::node_dump::read(reader, node, &documents)?, ..ClusterPlan::default() });
         }
-        _ => reader.refuse(
+        _ => reader.reject(
             node,
             format!("{path} must hold a kind config, a dump of Nodes, or one document with `apiVersion: {API_VERSION}` and `kind: Cluster`"),
         ),
@@ -73,7 +95,12 @@ pub fn read(reader: &mut Reader, node: &Node, home: &Path) -> Option<ClusterPlan
     None
 }
 
-fn fields(reader: &mut Reader, cluster: &Node, shape: &Shape, home: &Path) -> Option<ClusterPlan> {
+fn fields(
+    reader: &mut Reader,
+    cluster: &YamlNode,
+    shape: &Shape,
+    home: &Path,
+) -> Option<ClusterPlan> {
     reader.map(cluster, shape)?;
     let profile = cluster.get("profile").and_then(|node| {
         let name = reader.text(node)?;
@@ -81,7 +108,9 @@ fn fields(reader: &mut Reader, cluster: &Node, shape: &Shape, home: &Path) -> Op
     });
     let profile = profile.unwrap_or_default();
     let plan = ClusterPlan {
-        kubernetes: cluster.get("kubernetes").and_then(|node| version(reader, node)),
+        kubernetes: cluster
+            .get("kubernetes")
+            .and_then(|node| version(reader, node)),
         api_server: admission(reader, cluster.get("admission"), profile.api_server.clone()),
         profile: profile.into(),
         nodes: vec![],
@@ -90,32 +119,50 @@ fn fields(reader: &mut Reader, cluster: &Node, shape: &Shape, home: &Path) -> Op
         cluster
             .get("nodes")
             .into_iter()
-            .for_each(|groups| reader.refuse(groups, "a cluster has either `nodes` or `from`"));
+            .for_each(|groups| reader.reject(groups, "a cluster has either `nodes` or `from`"));
         let path = home.join(reader.text(dump)?);
         let documents = reader.file(&path, Some(dump))?;
         let mut nodes = super::node_dump::read(reader, dump, &documents)?;
         for node in &mut nodes {
-            node.host_services = HostService::on_node(&plan.profile.host_services, &node.labels, node.gpus);
+            node.host_services =
+                HostService::on_node(&plan.profile.host_services, &node.labels, node.gpus);
         }
         return Some(ClusterPlan { nodes, ..plan });
     }
     let groups = reader.required(cluster, "nodes")?;
     let nodes = nodes(reader, groups, &plan, &mut HashSet::new());
-    if groups.items().iter().all(|group| group.text_of("count") == Some("0")) {
-        reader.refuse(groups, "a cluster needs at least one node");
+    if groups
+        .items()
+        .iter()
+        .all(|group| group.text_of("count") == Some("0"))
+    {
+        reader.reject(groups, "a cluster needs at least one node");
     }
     Some(ClusterPlan { nodes, ..plan })
 }
 
 /// What the field leaves out stays as in `base`.
-pub fn admission(reader: &mut Reader, field: Option<&Node>, base: ApiServerPlan) -> ApiServerPlan {
-    let Some(fields) = field.and_then(|fields| reader.map(fields, &ADMISSION)) else { return base };
+pub fn admission(
+    reader: &mut Reader,
+    field: Option<&YamlNode>,
+    base: ApiServerPlan,
+) -> ApiServerPlan {
+    let Some(fields) = field.and_then(|fields| reader.map(fields, &ADMISSION)) else {
+        return base;
+    };
     let levels = ["privileged", "baseline", "restricted"].map(|level| (level, level));
-    let level = fields.get("podSecurity").and_then(|level| reader.named(level, "level", &levels));
+    let level = fields
+        .get("podSecurity")
+        .and_then(|level| reader.named(level, "level", &levels));
     ApiServerPlan {
         // No default and the laxest one are the same, and can share a control plane.
-        pod_security: level.map(String::from).or(base.pod_security).filter(|level| level != "privileged"),
-        critical_pod_quota: reader.flag(fields, "criticalPodQuota").unwrap_or(base.critical_pod_quota),
+        pod_security: level
+            .map(String::from)
+            .or(base.pod_security)
+            .filter(|level| level != "privileged"),
+        critical_pod_quota: reader
+            .flag(fields, "criticalPodQuota")
+            .unwrap_or(base.critical_pod_quota),
         extended_resource_toleration: reader
             .flag(fields, "extendedResourceToleration")
             .unwrap_or(base.extended_resource_toleration),
@@ -123,29 +170,55 @@ pub fn admission(reader: &mut Reader, field: Option<&Node>, base: ApiServerPlan)
     }
 }
 
-fn version(reader: &mut Reader, node: &Node) -> Option<String> {
+fn version(reader: &mut Reader, node: &YamlNode) -> Option<String> {
     let text = reader.text(node)?;
     let verdict = tools::kubernetes_minor(text, reader.has_own_binaries);
     reader.accept(node, verdict)
 }
 
 /// The nodes of a list of groups that join `cluster`. `taken` holds the names that are in use.
-pub fn nodes(reader: &mut Reader, groups: &Node, cluster: &ClusterPlan, taken: &mut HashSet<String>) -> Vec<NodePlan> {
+pub fn nodes(
+    reader: &mut Reader,
+    groups: &YamlNode,
+    cluster: &ClusterPlan,
+    taken: &mut HashSet<String>,
+) -> Vec<NodePlan> {
     let mut nodes = vec![];
-    let groups = reader.each(Some(groups), |reader, node| Some((node, group(reader, node)?)));
-    let mut all = groups.iter().filter(|(_, (_, count))| *count > 0).map(|(_, (group, _))| group).chain(&cluster.nodes);
-    let has_other_nodes = all.any(|node| node.gpus == 0 && !node.labels.contains_key(CONTROL_PLANE));
+    let groups = reader.each(Some(groups), |reader, node| {
+        Some((node, group(reader, node)?))
+    });
+    let mut all = groups
+        .iter()
+        .filter(|(_, (_, count))| *count > 0)
+        .map(|(_, (group, _))| group)
+        .chain(&cluster.nodes);
+    let has_other_nodes =
+        all.any(|node| node.gpus == 0 && !node.labels.contains_key(CONTROL_PLANE));
     for (node, (mut group, count)) in groups {
         super::profile::dress(&mut group, node, &cluster.profile, has_other_nodes);
         if taken.len() + count as usize > MAX_NODES as usize {
-            reader.refuse(node, format!("the cluster has more than the limit of {MAX_NODES} nodes"));
+            reader.reject(
+                node,
+                format!("the cluster has more than the limit of {MAX_NODES} nodes"),
+            );
             break;
         }
         for number in 1..=count {
-            let name = if count == 1 { group.group.clone() } else { format!("{}-{number}", group.group) };
-            let is_new =
-                taken.insert(name.clone()).then_some(()).ok_or(format!("there is already a node called {name}"));
-            if reader.accept(node.get("name").unwrap_or(node), labels::validate_node_name(&name).and(is_new)).is_none()
+            let name = if count == 1 {
+                group.group.clone()
+            } else {
+                format!("{}-{number}", group.group)
+            };
+            let is_new = taken
+                .insert(name.clone())
+                .then_some(())
+                .ok_or(format!("there is already a node called {name}"));
+            if reader
+                .accept(
+                    node.get("name").unwrap_or(node),
+                    labels::validate_node_name(&name).and(is_new),
+                )
+                .is_none()
             {
                 break;
             }
@@ -158,10 +231,16 @@ pub fn nodes(reader: &mut Reader, groups: &Node, cluster: &ClusterPlan, taken: &
 /// One node of a group, with the labels that its kubelet would add.
 pub fn member(group: &NodePlan, name: String) -> NodePlan {
     let mut node = group.clone();
-    node.labels.entry("kubernetes.io/hostname".into()).or_insert_with(|| name.clone());
+    node.labels
+        .entry("kubernetes.io/hostname".into())
+        .or_insert_with(|| name.clone());
     for domain in ["kubernetes.io", "beta.kubernetes.io"] {
-        node.labels.entry(format!("{domain}/os")).or_insert_with(|| group.os.clone());
-        node.labels.entry(format!("{domain}/arch")).or_insert_with(|| group.arch.clone());
+        node.labels
+            .entry(format!("{domain}/os"))
+            .or_insert_with(|| group.os.clone());
+        node.labels
+            .entry(format!("{domain}/arch"))
+            .or_insert_with(|| group.arch.clone());
     }
     NodePlan { name, ..node }
 }
@@ -179,12 +258,18 @@ pub fn plain(group: &str) -> NodePlan {
     }
 }
 
-fn group(reader: &mut Reader, node: &Node) -> Option<(NodePlan, u32)> {
+fn group(reader: &mut Reader, node: &YamlNode) -> Option<(NodePlan, u32)> {
     reader.map(node, &GROUP)?;
-    let name = reader.required(node, "name").and_then(|name| reader.text(name));
+    let name = reader
+        .required(node, "name")
+        .and_then(|name| reader.text(name));
     let default = plain(name.unwrap_or_default());
     let mut number = |key, most| reader.number(node.get(key)?, 0..=most);
-    let (count, gpus, pods) = (number("count", MAX_NODES), number("gpus", MAX_DEVICES), number("pods", 100_000));
+    let (count, gpus, pods) = (
+        number("count", MAX_NODES),
+        number("gpus", MAX_DEVICES),
+        number("pods", 100_000),
+    );
     let [os, arch] = ["os", "arch"].map(|key| reader.valid(node.get(key)?, labels::validate_value));
     let [cpu, memory] = ["cpu", "memory"].map(|key| reader.parsed(node.get(key)?));
     let mut group = NodePlan {
@@ -197,12 +282,20 @@ fn group(reader: &mut Reader, node: &Node) -> Option<(NodePlan, u32)> {
         memory: memory.unwrap_or(default.memory),
         pods: pods.unwrap_or(default.pods),
         gpus: gpus.unwrap_or(0),
-        product: node.get("product").and_then(|product| self::product(reader, product)),
-        vendor: node.get("vendor").and_then(|node| vendor(reader, node)).unwrap_or_default(),
+        product: node
+            .get("product")
+            .and_then(|product| self::product(reader, product)),
+        vendor: node
+            .get("vendor")
+            .and_then(|node| vendor(reader, node))
+            .unwrap_or_default(),
         host_services: host_services(reader, node.get("advertises"), gpus.unwrap_or(0)),
         ..default
     };
-    if node.get("role").is_some_and(|role| is_control_plane(reader, role)) {
+    if node
+        .get("role")
+        .is_some_and(|role| is_control_plane(reader, role))
+    {
         make_control_plane(&mut group, node.get("taints").is_none());
     }
     name.and(Some((group, count.unwrap_or(1))))
@@ -210,69 +303,98 @@ fn group(reader: &mut Reader, node: &Node) -> Option<(NodePlan, u32)> {
 
 pub fn make_control_plane(node: &mut NodePlan, with_taint: bool) {
     node.labels.entry(CONTROL_PLANE.into()).or_default();
-    node.taints.extend(with_taint.then(|| Taint::no_schedule(CONTROL_PLANE)));
+    node.taints
+        .extend(with_taint.then(|| Taint::no_schedule(CONTROL_PLANE)));
 }
 
-pub fn is_control_plane(reader: &mut Reader, role: &Node) -> bool {
+pub fn is_control_plane(reader: &mut Reader, role: &YamlNode) -> bool {
     let role = reader.valid(role, |role| match role {
         "worker" | "control-plane" => Ok(()),
-        _ => Err(format!("unknown role `{role}`; {}", one_of(role, &["worker", "control-plane"]))),
+        _ => Err(format!(
+            "unknown role `{role}`; {}",
+            suggestion(role, &["worker", "control-plane"])
+        )),
     });
     role.is_some_and(|role| role == "control-plane")
 }
 
-pub fn vendor(reader: &mut Reader, node: &Node) -> Option<Vendor> {
-    reader.named(node, "vendor", &Vendor::ALL.map(|vendor| (vendor.name(), vendor)))
+pub fn vendor(reader: &mut Reader, node: &YamlNode) -> Option<Vendor> {
+    reader.named(
+        node,
+        "vendor",
+        &Vendor::ALL.map(|vendor| (vendor.name(), vendor)),
+    )
 }
 
 /// A GPU's name as a label's value, in which GFD writes a dash for each space.
-fn product(reader: &mut Reader, node: &Node) -> Option<String> {
+fn product(reader: &mut Reader, node: &YamlNode) -> Option<String> {
     let text = reader.text(node)?.replace(' ', "-").replace(['(', ')'], "");
     reader.accept(node, labels::validate_value(&text).map(|()| text))
 }
 
-pub fn text_map(reader: &mut Reader, field: Option<&Node>, validate: fn(&str) -> Result<(), String>) -> Labels {
+pub fn text_map(
+    reader: &mut Reader,
+    field: Option<&YamlNode>,
+    validate: fn(&str) -> Result<(), String>,
+) -> Labels {
     let entries = reader.entries(field).iter().filter_map(|(key, value)| {
         let key = reader.valid(key, labels::validate_key);
-        key.zip(if value.is_null() { Some(String::new()) } else { reader.valid(value, validate) })
+        key.zip(if value.is_null() {
+            Some(String::new())
+        } else {
+            reader.valid(value, validate)
+        })
     });
     entries.collect()
 }
 
-pub fn taints(reader: &mut Reader, field: Option<&Node>) -> Vec<Taint> {
+pub fn taints(reader: &mut Reader, field: Option<&YamlNode>) -> Vec<Taint> {
     let mut seen = HashSet::new();
     reader.each(field, |reader, node| {
         let taint = taint(reader, node)?;
         if !seen.insert((taint.key.clone(), taint.effect.name())) {
-            reader.refuse(node, "the node already has a taint with this key and effect");
+            reader.reject(
+                node,
+                "the node already has a taint with this key and effect",
+            );
         }
         Some(taint)
     })
 }
 
-fn taint(reader: &mut Reader, node: &Node) -> Option<Taint> {
+fn taint(reader: &mut Reader, node: &YamlNode) -> Option<Taint> {
     if !node.is_map() {
         return reader.parsed(node);
     }
     reader.map(node, &TAINT)?;
-    let key = reader.required(node, "key").and_then(|key| reader.text(key));
+    let key = reader
+        .required(node, "key")
+        .and_then(|key| reader.text(key));
     let value = reader.optional_text(node, "value").unwrap_or_default();
-    let effect = reader.required(node, "effect").and_then(|effect| reader.parsed(effect));
+    let effect = reader
+        .required(node, "effect")
+        .and_then(|effect| reader.parsed(effect));
     reader.accept(node, Taint::new(key?, &value, effect?))
 }
 
 /// Resource names, each with as many devices as the node has GPUs, or a map of names to counts.
-fn host_services(reader: &mut Reader, field: Option<&Node>, gpus: u32) -> BTreeMap<String, u32> {
+fn host_services(
+    reader: &mut Reader,
+    field: Option<&YamlNode>,
+    gpus: u32,
+) -> BTreeMap<String, u32> {
     if let Some(counts) = field.filter(|node| node.is_map()) {
-        let service = |(name, count): &(Node, Node)| {
-            reader.valid(name, labels::validate_resource).zip(reader.number(count, 1..=MAX_DEVICES))
+        let service = |(name, count): &(YamlNode, YamlNode)| {
+            reader
+                .valid(name, labels::validate_resource)
+                .zip(reader.number(count, 1..=MAX_DEVICES))
         };
         return counts.entries().iter().filter_map(service).collect();
     }
     let services = reader.each(field, |reader, node| {
         let name = reader.valid(node, labels::validate_resource)?;
         if gpus == 0 {
-            reader.refuse(
+            reader.reject(
                 node,
                 format!("the node has no `gpus` to advertise; add them, or give a count as {{{name}: 1}}"),
             );

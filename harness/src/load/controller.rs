@@ -4,30 +4,55 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::reader::{Reader, Shape};
-use crate::plan::{ControllerPlan, Program};
-use crate::text::{joined, shell_word};
-use crate::yaml::Node;
+use crate::model::plan::{ControllerPlan, Program};
+use crate::util::text::{joined, shell_quote};
+use crate::util::yaml::YamlNode;
 
 const DEFAULT_QUIET: Duration = Duration::from_secs(2);
-const CONTROLLER: Shape = Shape { name: "`controller`", keys: &["command", "image", "args", "env", "quiet"] };
+const CONTROLLER: Shape = Shape {
+    name: "`controller`",
+    keys: &["command", "image", "args", "env", "quiet"],
+};
 
-pub fn read(reader: &mut Reader, fields: &Node, home: &Path) -> Option<ControllerPlan> {
+pub fn read(reader: &mut Reader, fields: &YamlNode, home: &Path) -> Option<ControllerPlan> {
     reader.map(fields, &CONTROLLER)?;
-    let texts = |reader: &mut Reader, field| reader.each(field, |reader, word| reader.text(word).map(String::from));
+    let texts = |reader: &mut Reader, field| {
+        reader.each(field, |reader, word| reader.text(word).map(String::from))
+    };
     let arguments = texts(reader, fields.get("args"));
     let variables = reader.entries(fields.get("env")).iter();
-    let environment =
-        variables.filter_map(|(name, value)| Some((reader.text(name)?.into(), reader.text(value)?.into()))).collect();
-    let quiet = fields.get("quiet").and_then(|node| reader.duration(node)).unwrap_or(DEFAULT_QUIET);
+    let environment = variables
+        .filter_map(|(name, value)| Some((reader.text(name)?.into(), reader.text(value)?.into())))
+        .collect();
+    let quiet = fields
+        .get("quiet")
+        .and_then(|node| reader.duration(node))
+        .unwrap_or(DEFAULT_QUIET);
     let program = match (fields.get("command"), fields.get("image")) {
         (Some(command), None) => Program::Command(match command.text() {
             // A path with spaces is a program, not a line for the shell.
-            Some(path) if path.contains('/') && home.join(path).is_file() => shell_word(path),
+            Some(path) if path.contains('/') && home.join(path).is_file() => shell_quote(path),
             Some(line) => line.trim_end().into(),
-            None => joined(texts(reader, Some(command)).iter().map(|word| shell_word(word)), " "),
+            None => joined(
+                texts(reader, Some(command))
+                    .iter()
+                    .map(|word| shell_quote(word)),
+                " ",
+            ),
         }),
         (None, Some(image)) => Program::Image(reader.text(image)?.into()),
-        _ => return reader.accept(fields, Err("`controller` has either `command` or `image`".into())),
+        _ => {
+            return reader.accept(
+                fields,
+                Err("`controller` has either `command` or `image`".into()),
+            );
+        }
     };
-    Some(ControllerPlan { program, arguments, environment, folder: home.join("."), quiet })
+    Some(ControllerPlan {
+        program,
+        arguments,
+        environment,
+        folder: home.join("."),
+        quiet,
+    })
 }

@@ -5,17 +5,18 @@ use std::path::{Path, PathBuf};
 
 use super::reader::Reader;
 use super::{API_VERSION, chainsaw};
-use crate::text::{nearest, one_of};
-use crate::yaml::{Node, Problem};
+use crate::util::files::yaml_files;
+use crate::util::text::{nearest, suggestion};
+use crate::util::yaml::{Problem, YamlNode};
 
 #[derive(Default)]
 pub struct Found {
-    pub scenarios: Vec<Node>,
+    pub scenarios: Vec<YamlNode>,
     pub tests: Vec<TestDocument>,
 }
 
 pub struct TestDocument {
-    pub document: Node,
+    pub document: YamlNode,
     pub file: PathBuf,
     /// The path that the user named.
     pub root: PathBuf,
@@ -24,15 +25,27 @@ pub struct TestDocument {
 pub fn documents(reader: &mut Reader, paths: &[PathBuf]) -> Found {
     let (mut seen, mut found) = (HashSet::new(), Found::default());
     for path in paths {
-        let files = if path.is_dir() { yaml_files(path, is_a_chart) } else { Ok(vec![path.clone()]) };
-        for file in files.map_err(|message| reader.report(Problem::new(message))).unwrap_or_default() {
+        let files = if path.is_dir() {
+            yaml_files(path, is_chart)
+        } else {
+            Ok(vec![path.clone()])
+        };
+        for file in files
+            .map_err(|message| reader.report(Problem::new(message)))
+            .unwrap_or_default()
+        {
             if !seen.insert(file.canonicalize().unwrap_or_else(|_| file.clone())) {
                 continue;
             }
-            let Some(documents) = reader.file(&file, None) else { continue };
-            let (tests, mut others): (Vec<Node>, _) = documents.into_iter().partition(chainsaw::is_a_test);
+            let Some(documents) = reader.file(&file, None) else {
+                continue;
+            };
+            let (tests, mut others): (Vec<YamlNode>, _) =
+                documents.into_iter().partition(chainsaw::is_a_test);
             if chainsaw::is_a_test_file(&file, None) {
-                others.drain(..).for_each(|document| chainsaw::refuse_stranger(reader, &document));
+                others
+                    .drain(..)
+                    .for_each(|document| chainsaw::refuse_stranger(reader, &document));
             }
             others.retain(|document| is_scenario(reader, document));
             if others.is_empty()
@@ -40,16 +53,23 @@ pub fn documents(reader: &mut Reader, paths: &[PathBuf]) -> Found {
                 && (!path.is_dir() || chainsaw::is_a_test_file(&file, None))
                 && !reader.has_problems()
             {
-                let wanted = format!("`apiVersion: {API_VERSION}` and `kind: Scenario`, or is a Chainsaw Test");
-                reader.report(Problem::new(format!("{} holds no scenario: no document has {wanted}", file.display())));
+                let wanted = format!(
+                    "`apiVersion: {API_VERSION}` and `kind: Scenario`, or is a Chainsaw Test"
+                );
+                reader.report(Problem::new(format!(
+                    "{} holds no scenario: no document has {wanted}",
+                    file.display()
+                )));
             }
             tell_of_numbered_steps(reader, &file);
             found.scenarios.extend(others);
-            found.tests.extend(tests.into_iter().map(|document| TestDocument {
-                document,
-                file: file.clone(),
-                root: path.clone(),
-            }));
+            found
+                .tests
+                .extend(tests.into_iter().map(|document| TestDocument {
+                    document,
+                    file: file.clone(),
+                    root: path.clone(),
+                }));
         }
     }
     found
@@ -58,76 +78,69 @@ pub fn documents(reader: &mut Reader, paths: &[PathBuf]) -> Found {
 /// Chainsaw makes a Test of files such as `01-assert.yaml`, in a folder that has none.
 fn tell_of_numbered_steps(reader: &mut Reader, file: &Path) {
     let name = file.file_name().unwrap_or_default().to_string_lossy();
-    let is_a_step =
-        name.split_once('-').is_some_and(|(number, rest)| number.parse::<u8>().is_ok() && rest.starts_with("assert"));
-    if is_a_step && ["chainsaw-test.yaml", "chainsaw-test.yml"].iter().all(|name| !file.with_file_name(name).exists()) {
+    let is_a_step = name
+        .split_once('-')
+        .is_some_and(|(number, rest)| number.parse::<u8>().is_ok() && rest.starts_with("assert"));
+    if is_a_step
+        && ["chainsaw-test.yaml", "chainsaw-test.yml"]
+            .iter()
+            .all(|name| !file.with_file_name(name).exists())
+    {
         let folder = file.parent().unwrap_or(file).display();
-        reader.tell(format!("{folder} has numbered steps as KUTTL writes them, which are not supported; list them in a chainsaw-test.yaml"));
+        reader.notify(format!("{folder} has numbered steps as KUTTL writes them, which are not supported; list them in a chainsaw-test.yaml"));
     }
 }
 
-pub fn is_a_chart(folder: &Path) -> bool {
+pub fn is_chart(folder: &Path) -> bool {
     folder.join("Chart.yaml").exists()
 }
 
-/// The YAML and JSON files below a folder, in order, without hidden ones or the folders that `skip` names.
-pub fn yaml_files(folder: &Path, skip: fn(&Path) -> bool) -> Result<Vec<PathBuf>, String> {
-    let is_wanted = |entry: &walkdir::DirEntry| {
-        let is_hidden = entry.depth() > 0 && entry.file_name().as_encoded_bytes().starts_with(b".");
-        !(is_hidden || (entry.file_type().is_dir() && skip(entry.path())))
-    };
-    let mut files = vec![];
-    for entry in
-        walkdir::WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter().filter_entry(is_wanted)
-    {
-        match entry {
-            Ok(entry) if entry.file_type().is_file() && is_yaml(entry.path()) => files.push(entry.into_path()),
-            Err(error)
-                if error.path().is_none_or(|path| is_yaml(path) || path.is_dir())
-                    && error.loop_ancestor().is_none() =>
-            {
-                return Err(format!("can't read {}: {error}", folder.display()));
-            }
-            _ => {}
-        }
-    }
-    Ok(files)
-}
-
-pub fn is_yaml(path: &Path) -> bool {
-    path.extension()
-        .is_some_and(|ending| ["yaml", "yml", "json"].iter().any(|known| ending.eq_ignore_ascii_case(known)))
-}
-
 /// A document that is nearly a scenario is a problem, because passing over it would skip a test unseen.
-fn is_scenario(reader: &mut Reader, document: &Node) -> bool {
-    let (version, kind) =
-        (document.text_of("apiVersion").unwrap_or_default(), document.text_of("kind").unwrap_or_default());
+fn is_scenario(reader: &mut Reader, document: &YamlNode) -> bool {
+    let (version, kind) = (
+        document.text_of("apiVersion").unwrap_or_default(),
+        document.text_of("kind").unwrap_or_default(),
+    );
     let at = |key| document.get(key).unwrap_or(document);
-    let names_landfall = version.to_lowercase().starts_with("landfall") || nearest(version, [API_VERSION]).is_some();
+    let names_landfall =
+        version.to_lowercase().starts_with("landfall") || nearest(version, [API_VERSION]).is_some();
     let has_steps = document.get("steps").is_some();
     let looks_like_one = match kind {
-        "" => has_steps && (document.get("cluster").is_some() || document.get("variants").is_some()),
+        "" => {
+            has_steps && (document.get("cluster").is_some() || document.get("variants").is_some())
+        }
         _ => nearest(kind, ["Scenario"]).is_some() && (has_steps || !version.contains('.')),
     };
     match (version, kind) {
         (API_VERSION, "Scenario") => return true,
         (API_VERSION, "Cluster" | "Steps" | "Profile") => {}
-        (API_VERSION, "") => reader.refuse(document, "`kind` is missing; write `kind: Scenario`"),
+        (API_VERSION, "") => reader.reject(document, "`kind` is missing; write `kind: Scenario`"),
         (API_VERSION, _) => {
-            reader.refuse(
+            reader.reject(
                 at("kind"),
-                format!("unknown kind `{kind}`; {}", one_of(kind, &["Scenario", "Cluster", "Steps", "Profile"])),
+                format!(
+                    "unknown kind `{kind}`; {}",
+                    suggestion(kind, &["Scenario", "Cluster", "Steps", "Profile"])
+                ),
             );
         }
         _ if names_landfall || looks_like_one => {
-            reader
-                .refuse(at("apiVersion"), format!("this looks like Landfall's, but lacks `apiVersion: {API_VERSION}`"));
+            reader.reject(
+                at("apiVersion"),
+                format!("this looks like Landfall's, but lacks `apiVersion: {API_VERSION}`"),
+            );
         }
         _ => {
-            for inner in document.items().iter().chain(document.get("items").map_or(&[][..], Node::items)) {
+            for inner in document
+                .items()
+                .iter()
+                .chain(document.get("items").map_or(&[][..], YamlNode::items))
+            {
                 if inner.text_of("apiVersion") == Some(API_VERSION) {
-                    reader.refuse(inner, "scenarios can't be items of a list; separate them with `---`");
+                    reader.reject(
+                        inner,
+                        "scenarios can't be items of a list; separate them with `---`",
+                    );
                 }
             }
         }

@@ -5,31 +5,55 @@ use std::path::{Path, PathBuf};
 
 use super::reader::{Reader, Shape};
 use super::scenario::Folders;
-use crate::json::Key;
-use crate::kubernetes::labels::validate_namespace;
-use crate::plan::{Assignment, Chart, HelmPlan, Values, ValuesSource};
-use crate::text::some_of;
-use crate::yaml::{Node, Problem, Value};
+use crate::k8s::labels::validate_namespace;
+use crate::model::plan::{Assignment, Chart, HelmPlan, Values, ValuesSource};
+use crate::util::json::Key;
+use crate::util::text::abbreviated_list;
+use crate::util::yaml::{Problem, Value, YamlNode};
 
-const HELM: Shape =
-    Shape { name: "`helm`", keys: &["chart", "repo", "version", "release", "namespace", "values", "set", "uninstall"] };
+const HELM: Shape = Shape {
+    name: "`helm`",
+    keys: &[
+        "chart",
+        "repo",
+        "version",
+        "release",
+        "namespace",
+        "values",
+        "set",
+        "uninstall",
+    ],
+};
 
-pub fn read(reader: &mut Reader, fields: &Node, folders: &Folders) -> Option<HelmPlan> {
+pub fn read(reader: &mut Reader, fields: &YamlNode, folders: &Folders) -> Option<HelmPlan> {
     reader.map(fields, &HELM)?;
-    let namespace =
-        fields.get("namespace").and_then(|node| reader.valid(node, validate_namespace)).unwrap_or("default".into());
-    let values =
-        reader.each(fields.get("values"), |reader, node| match node.text().map(|path| folders.home.join(path)) {
-            Some(path) if path.starts_with(folders.scratch) => Some(vec![ValuesSource::Generated(path)]),
-            Some(path) => Some(values_file(reader, &path, Some(node))?.into_iter().map(ValuesSource::Read).collect()),
+    let namespace = fields
+        .get("namespace")
+        .and_then(|node| reader.valid(node, validate_namespace))
+        .unwrap_or("default".into());
+    let values = reader.each(fields.get("values"), |reader, node| {
+        match node.text().map(|path| folders.home.join(path)) {
+            Some(path) if path.starts_with(folders.scratch) => {
+                Some(vec![ValuesSource::Generated(path)])
+            }
+            Some(path) => Some(
+                values_file(reader, &path, Some(node))?
+                    .into_iter()
+                    .map(ValuesSource::Read)
+                    .collect(),
+            ),
             None => Some(vec![ValuesSource::Read(values(reader, node)?)]),
-        });
+        }
+    });
     let set = reader.each(fields.get("set"), assignments).concat();
     let is_uninstall = reader.flag(fields, "uninstall").unwrap_or(false);
     let chart = match is_uninstall && fields.get("chart").is_none() {
         true => None,
         false => {
-            let (repo, version) = (reader.optional_text(fields, "repo"), reader.optional_text(fields, "version"));
+            let (repo, version) = (
+                reader.optional_text(fields, "repo"),
+                reader.optional_text(fields, "version"),
+            );
             let node = reader.required(fields, "chart")?;
             let found = chart(reader.text(node)?, repo, version, folders);
             Some(reader.accept(node, found)?)
@@ -37,38 +61,80 @@ pub fn read(reader: &mut Reader, fields: &Node, folders: &Folders) -> Option<Hel
     };
     let release = match (fields.get("release"), &chart) {
         (None, Some(chart)) => default_release(chart),
-        _ => reader.required(fields, "release").and_then(|node| reader.valid(node, validate_release))?,
+        _ => reader
+            .required(fields, "release")
+            .and_then(|node| reader.valid(node, validate_release))?,
     };
-    Some(HelmPlan { chart: chart.filter(|_| !is_uninstall), release, namespace, values: values.concat(), set })
+    Some(HelmPlan {
+        chart: chart.filter(|_| !is_uninstall),
+        release,
+        namespace,
+        values: values.concat(),
+        set,
+    })
 }
 
-pub fn chart(name: &str, repo: Option<String>, version: Option<String>, folders: &Folders) -> Result<Chart, String> {
+pub fn chart(
+    name: &str,
+    repo: Option<String>,
+    version: Option<String>,
+    folders: &Folders,
+) -> Result<Chart, String> {
     match repo {
-        Some(repo) if repo.starts_with("oci://") => {
-            chart(&format!("{}/{name}", repo.trim_end_matches('/')), None, version, folders)
-        }
+        Some(repo) if repo.starts_with("oci://") => chart(
+            &format!("{}/{name}", repo.trim_end_matches('/')),
+            None,
+            version,
+            folders,
+        ),
         Some(repo) if !repo.contains("://") => Err(format!("the repository `{repo}` is not a URL")),
-        _ if repo.is_some() || name.contains("://") => Ok(Chart::Remote { reference: name.into(), repo, version }),
+        _ if repo.is_some() || name.contains("://") => Ok(Chart::Remote {
+            reference: name.into(),
+            repo,
+            version,
+        }),
         _ => {
             let path = folders.home.join(name);
-            if path.starts_with(folders.scratch) || path.is_file() || path.join("Chart.yaml").is_file() {
-                return std::path::absolute(path).map(Chart::Local).map_err(|error| error.to_string());
+            if path.starts_with(folders.scratch)
+                || path.is_file()
+                || path.join("Chart.yaml").is_file()
+            {
+                return std::path::absolute(path)
+                    .map(Chart::Local)
+                    .map_err(|error| error.to_string());
             }
             let is_chart = |path: &Path| {
-                path.join("Chart.yaml").is_file() || path.extension().is_some_and(|ending| ending == "tgz")
+                path.join("Chart.yaml").is_file()
+                    || path.extension().is_some_and(|ending| ending == "tgz")
             };
-            Err(format!("there is no chart at {name}{}. For one in a repository, give `repo`", nearby(&path, is_chart)))
+            Err(format!(
+                "there is no chart at {name}{}. For one in a repository, give `repo`",
+                nearby(&path, is_chart)
+            ))
         }
     }
 }
 
 /// `; beside it are a, b`, of the things that are of the right sort.
 fn nearby(path: &Path, fits: impl Fn(&Path) -> bool) -> String {
-    let folder = if path.is_dir() { path.to_owned() } else { path.with_file_name(".") };
-    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten().filter(|entry| fits(&entry.path()));
-    let names: std::collections::BTreeSet<String> =
-        entries.map(|entry| entry.file_name().to_string_lossy().into()).collect();
-    if names.is_empty() { String::new() } else { format!("; that folder has {}", some_of(names)) }
+    let folder = if path.is_dir() {
+        path.to_owned()
+    } else {
+        path.with_file_name(".")
+    };
+    let entries = std::fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter(|entry| fits(&entry.path()));
+    let names: std::collections::BTreeSet<String> = entries
+        .map(|entry| entry.file_name().to_string_lossy().into())
+        .collect();
+    if names.is_empty() {
+        String::new()
+    } else {
+        format!("; that folder has {}", abbreviated_list(names))
+    }
 }
 
 /// The chart's name, as far as it can be told without Helm.
@@ -77,21 +143,32 @@ fn default_release(chart: &Chart) -> String {
         Chart::Local(path) => path.canonicalize().unwrap_or(path.clone()),
         Chart::Remote { reference, .. } => PathBuf::from(reference),
     };
-    let described = Reader::default().file(&path.join("Chart.yaml"), None).filter(|_| matches!(chart, Chart::Local(_)));
+    let described = Reader::default()
+        .file(&path.join("Chart.yaml"), None)
+        .filter(|_| matches!(chart, Chart::Local(_)));
     let own = described.and_then(|documents| documents.first()?.text_of("name").map(String::from));
-    let name = own.unwrap_or_else(|| path.file_name().unwrap_or_default().to_string_lossy().into()).to_lowercase();
+    let name = own
+        .unwrap_or_else(|| {
+            path.file_name()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .into()
+        })
+        .to_lowercase();
     let words = name
         .trim_end_matches(".tgz")
         .split(|c: char| !c.is_ascii_alphanumeric() && c != '.')
         .take_while(|word| !word.contains('.'));
-    Some(crate::text::joined(words, "-")).filter(|name| validate_release(name).is_ok()).unwrap_or("release".into())
+    Some(crate::util::text::joined(words, "-"))
+        .filter(|name| validate_release(name).is_ok())
+        .unwrap_or("release".into())
 }
 
 pub fn validate_release(name: &str) -> Result<(), String> {
-    let is_valid = name.len() <= 53 && crate::kubernetes::labels::validate_node_name(name).is_ok();
-    is_valid
-        .then_some(())
-        .ok_or(format!("`{name}` is not a release name: up to 53 lower-case letters, digits, `-` or `.`"))
+    let is_valid = name.len() <= 53 && crate::k8s::labels::validate_node_name(name).is_ok();
+    is_valid.then_some(()).ok_or(format!(
+        "`{name}` is not a release name: up to 53 lower-case letters, digits, `-` or `.`"
+    ))
 }
 
 /// Reads a values file that an earlier step has written.
@@ -101,25 +178,48 @@ pub fn read_generated_values(path: &Path) -> Result<Vec<Values>, Vec<Problem>> {
     reader.finish(values)
 }
 
-pub fn values_file(reader: &mut Reader, path: &Path, mention: Option<&Node>) -> Option<Vec<Values>> {
+pub fn values_file(
+    reader: &mut Reader,
+    path: &Path,
+    mention: Option<&YamlNode>,
+) -> Option<Vec<Values>> {
     if let Some(mention) = mention.filter(|_| !path.exists()) {
-        let others = nearby(path, super::discover::is_yaml);
-        return reader
-            .accept(mention, Err(format!("there is no values file {}{others}", mention.text().unwrap_or_default())));
+        let others = nearby(path, crate::util::files::is_yaml);
+        return reader.accept(
+            mention,
+            Err(format!(
+                "there is no values file {}{others}",
+                mention.text().unwrap_or_default()
+            )),
+        );
     }
-    Some(reader.file(path, mention)?.iter().filter_map(|document| values(reader, document)).collect())
+    Some(
+        reader
+            .file(path, mention)?
+            .iter()
+            .filter_map(|document| values(reader, document))
+            .collect(),
+    )
 }
 
-fn values(reader: &mut Reader, node: &Node) -> Option<Values> {
-    fn note_places(node: &Node, path: &mut Vec<Key>, places: &mut BTreeMap<Vec<Key>, String>) {
-        let children: Vec<(Key, &Node, &Node)> = match &node.value {
-            Value::List(items) => {
-                items.iter().enumerate().map(|(index, item)| (Key::Index(index), item, item)).collect()
-            }
+fn values(reader: &mut Reader, node: &YamlNode) -> Option<Values> {
+    fn note_places(node: &YamlNode, path: &mut Vec<Key>, places: &mut BTreeMap<Vec<Key>, String>) {
+        let children: Vec<(Key, &YamlNode, &YamlNode)> = match &node.value {
+            Value::List(items) => items
+                .iter()
+                .enumerate()
+                .map(|(index, item)| (Key::Index(index), item, item))
+                .collect(),
             _ => node
                 .entries()
                 .iter()
-                .map(|(key, value)| (Key::Field(key.text().unwrap_or_default().into()), key, value))
+                .map(|(key, value)| {
+                    (
+                        Key::Field(key.text().unwrap_or_default().into()),
+                        key,
+                        value,
+                    )
+                })
                 .collect(),
         };
         for (key, place, child) in children {
@@ -134,24 +234,54 @@ fn values(reader: &mut Reader, node: &Node) -> Option<Values> {
     }
     let mut places = BTreeMap::new();
     note_places(node, &mut vec![], &mut places);
-    Some(Values { tree: node.to_json().map_err(|problem| reader.report(problem)).ok()?, places })
+    Some(Values {
+        tree: node
+            .to_json()
+            .map_err(|problem| reader.report(problem))
+            .ok()?,
+        places,
+    })
 }
 
 /// Helm's own `key=value`, or a map of such keys to values.
-fn assignments(reader: &mut Reader, node: &Node) -> Option<Vec<Assignment>> {
+fn assignments(reader: &mut Reader, node: &YamlNode) -> Option<Vec<Assignment>> {
     if !node.is_map() {
-        let text = reader
-            .valid(node, |text| text.contains('=').then_some(()).ok_or(format!("write `{text}` as key=value")))?;
-        return Some(vec![Assignment { flag: "--set", text, location: node.span.location() }]);
+        let text = reader.valid(node, |text| {
+            text.contains('=')
+                .then_some(())
+                .ok_or(format!("write `{text}` as key=value"))
+        })?;
+        return Some(vec![Assignment {
+            flag: "--set",
+            text,
+            location: node.span.location(),
+        }]);
     }
     let entries = node.entries().iter().filter_map(|(key, value)| {
-        let (name, json) = (reader.text(key)?, value.to_json().map_err(|problem| reader.report(problem)).ok()?);
+        let (name, json) = (
+            reader.text(key)?,
+            value
+                .to_json()
+                .map_err(|problem| reader.report(problem))
+                .ok()?,
+        );
         let (flag, text) = match json.as_str() {
-            Some(text) => ("--set", text.replace('\\', "\\\\").replace(',', "\\,").replace('{', "\\{")),
-            None if json.is_boolean() || json.is_null() || json.is_i64() => ("--set", json.to_string()),
+            Some(text) => (
+                "--set",
+                text.replace('\\', "\\\\")
+                    .replace(',', "\\,")
+                    .replace('{', "\\{"),
+            ),
+            None if json.is_boolean() || json.is_null() || json.is_i64() => {
+                ("--set", json.to_string())
+            }
             None => ("--set-json", json.to_string()),
         };
-        Some(Assignment { flag, text: format!("{name}={text}"), location: key.span.location() })
+        Some(Assignment {
+            flag,
+            text: format!("{name}={text}"),
+            location: key.span.location(),
+        })
     });
     Some(entries.collect())
 }
@@ -160,7 +290,9 @@ fn assignments(reader: &mut Reader, node: &Node) -> Option<Vec<Assignment>> {
 /// `None` for a chart that plainly names no version of it.
 pub fn operator_version(chart: &Chart) -> Option<OperatorChart> {
     let (name, versions) = match chart {
-        Chart::Remote { reference, version, .. } => (reference.clone(), vec![version.clone()]),
+        Chart::Remote {
+            reference, version, ..
+        } => (reference.clone(), vec![version.clone()]),
         Chart::Local(path) => {
             let documents = Reader::default().file(&path.join("Chart.yaml"), None);
             let Some(chart) = documents.as_ref().and_then(|documents| documents.first()) else {
@@ -171,7 +303,10 @@ pub fn operator_version(chart: &Chart) -> Option<OperatorChart> {
             (name.unwrap_or_default(), vec![app_version, version])
         }
     };
-    let release = versions.into_iter().flatten().find(|version| crate::operator::is_a_release(version));
+    let release = versions
+        .into_iter()
+        .flatten()
+        .find(|version| crate::model::gpu_operator::is_release(version));
     match (name.ends_with("gpu-operator"), release, chart) {
         (true, Some(version), _) => Some(OperatorChart::Of(version)),
         (_, None, Chart::Local(_)) => None,

@@ -27,34 +27,20 @@ mod vars;
 use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 
-pub use bundle::{is_a_bundle, read_generated_bundle};
+pub use bundle::{is_bundle, read_generated_bundle};
 pub use chainsaw::{Options as ChainsawOptions, read_named_file};
-pub use discover::yaml_files;
 pub use helm::read_generated_values;
 pub use manifests::{KUSTOMIZATIONS, read_generated};
 pub use profile::{BUILT_IN as PROFILES, named as profile};
 
 pub use schema::schema;
 
-use crate::plan::Case;
-use crate::yaml::Problem;
+use crate::model::plan::{Case, Purpose};
+use crate::util::yaml::Problem;
 use reader::Reader;
 use vars::Overrides;
 
 pub const API_VERSION: &str = "landfall/v1";
-
-/// What the scenarios are loaded for.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub enum Purpose {
-    #[default]
-    Run,
-    /// To run on a cluster that the user named.
-    Existing,
-    /// To judge a cluster that is only read.
-    Check,
-    /// To lint or list them, which takes both sorts.
-    Either,
-}
 
 /// What to load.
 #[derive(Debug, Default)]
@@ -84,7 +70,10 @@ pub fn suite(request: &Request) -> Suite {
     let mut reader = Reader::new(request.has_own_binaries, request.purpose);
     let overrides = Overrides::read(&mut reader, &request.vars, &request.vars_files);
     reader.chainsaw = chainsaw::Shared::new(&mut reader, &request.chainsaw, &overrides.vars);
-    let discover::Found { scenarios: documents, tests } = discover::documents(&mut reader, &request.paths);
+    let discover::Found {
+        scenarios: documents,
+        tests,
+    } = discover::documents(&mut reader, &request.paths);
 
     let mut cases = vec![];
     let mut locations: HashMap<String, String> = HashMap::new();
@@ -93,13 +82,17 @@ pub fn suite(request: &Request) -> Suite {
         if let Some((first, name)) = variants.first().zip(document.get("name"))
             && let Some(other) = locations.insert(first.scenario.clone(), first.location.clone())
         {
-            reader.refuse(name, format!("the scenario at {other} has this name too"));
+            reader.reject(name, format!("the scenario at {other} has this name too"));
         }
         cases.extend(variants);
     }
     for mut case in chainsaw::cases(&mut reader, &tests) {
         // Chainsaw lets Tests share a name.
-        if *locations.entry(case.scenario.clone()).or_insert(case.location.clone()) != case.location {
+        if *locations
+            .entry(case.scenario.clone())
+            .or_insert(case.location.clone())
+            != case.location
+        {
             case.scenario = format!("{} ({})", case.scenario, case.location);
         }
         cases.push(case);
@@ -108,10 +101,19 @@ pub fn suite(request: &Request) -> Suite {
         overrides.refuse_unused(&mut reader, &documents);
     }
     if tests.is_empty() && request.chainsaw.cluster.is_some() {
-        reader.report(Problem::new("--cluster is for Chainsaw Tests, and there are none; a scenario names its own"));
+        reader.report(Problem::new(
+            "--cluster is for Chainsaw Tests, and there are none; a scenario names its own",
+        ));
     }
-    let (warnings, files) = (std::mem::take(&mut reader.warnings), std::mem::take(&mut reader.files));
-    Suite { cases: reader.finish(cases), warnings, files }
+    let (warnings, files) = (
+        std::mem::take(&mut reader.warnings),
+        std::mem::take(&mut reader.files),
+    );
+    Suite {
+        cases: reader.finish(cases),
+        warnings,
+        files,
+    }
 }
 
 /// The only case of a scenario that is written out in a test, without its header.

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
 
-use crate::kubernetes::manifest::Manifest;
-use crate::plan::Replacements;
-use crate::text::one_of;
-use crate::yaml::{self, Node, Problem, Source};
+use crate::k8s::manifest::Manifest;
+use crate::model::plan::{Purpose, Replacements};
+use crate::util::text::suggestion;
+use crate::util::yaml::{self, Problem, Source, YamlNode};
 
 /// The keys that a map may have.
 pub struct Shape<'a> {
@@ -34,30 +34,44 @@ pub struct Reader {
     pub warnings: Vec<Problem>,
     pub chainsaw: super::chainsaw::Shared,
     pub has_own_binaries: bool,
-    pub purpose: super::Purpose,
+    pub purpose: Purpose,
     /// The variables that the included files so far declare or refer to.
     pub included_variables: HashSet<String>,
 }
 
 impl Reader {
-    pub fn new(has_own_binaries: bool, purpose: super::Purpose) -> Self {
-        Self { has_own_binaries, purpose, ..Self::default() }
+    pub fn new(has_own_binaries: bool, purpose: Purpose) -> Self {
+        Self {
+            has_own_binaries,
+            purpose,
+            ..Self::default()
+        }
     }
 
     pub fn finish<T>(mut self, value: T) -> Result<T, Vec<Problem>> {
         self.problems.sort_by_key(place);
-        if self.problems.is_empty() { Ok(value) } else { Err(self.problems) }
+        if self.problems.is_empty() {
+            Ok(value)
+        } else {
+            Err(self.problems)
+        }
     }
 
     pub fn report(&mut self, problem: Problem) {
-        if self.reported.insert((problem.message.clone(), place(&problem))) {
+        if self
+            .reported
+            .insert((problem.message.clone(), place(&problem)))
+        {
             self.problems.push(problem);
         }
     }
 
     /// Whether a problem has been found in this node or after it, in its file.
-    pub fn has_problems_near(&self, node: &Node) -> bool {
-        let spans = self.problems.iter().filter_map(|problem| problem.span.as_ref());
+    pub fn has_problems_near(&self, node: &YamlNode) -> bool {
+        let spans = self
+            .problems
+            .iter()
+            .filter_map(|problem| problem.span.as_ref());
         spans
             .filter(|span| Arc::ptr_eq(&span.source, &node.span.source))
             .any(|span| span.bytes.start > node.span.bytes.start)
@@ -67,183 +81,274 @@ impl Reader {
         !self.problems.is_empty()
     }
 
-    pub fn refuse(&mut self, node: &Node, message: impl Into<String>) {
-        if !node.is_spoilt() {
+    pub fn reject(&mut self, node: &YamlNode, message: impl Into<String>) {
+        if !node.is_invalid() {
             self.report(Problem::at(&node.span, message));
         }
     }
 
-    pub fn warn(&mut self, node: &Node, message: impl Into<String>) {
+    pub fn warn(&mut self, node: &YamlNode, message: impl Into<String>) {
         self.note(Problem::at(&node.span, message));
     }
 
     /// Says that something the user may expect to run will not.
-    pub fn tell(&mut self, message: String) {
+    pub fn notify(&mut self, message: String) {
         self.note(Problem::new(message));
     }
 
     fn note(&mut self, warning: Problem) {
-        if self.reported.insert((warning.message.clone(), place(&warning))) {
+        if self
+            .reported
+            .insert((warning.message.clone(), place(&warning)))
+        {
             self.warnings.push(warning);
         }
     }
 
     /// The value, or its error reported at `node`.
-    pub fn accept<T>(&mut self, node: &Node, result: Result<T, String>) -> Option<T> {
-        result.map_err(|message| self.refuse(node, message)).ok()
+    pub fn accept<T>(&mut self, node: &YamlNode, result: Result<T, String>) -> Option<T> {
+        result.map_err(|message| self.reject(node, message)).ok()
     }
 
     /// The documents of a file. `mention` is where the user named it.
-    pub fn file(&mut self, path: &Path, mention: Option<&Node>) -> Option<Vec<Node>> {
+    pub fn file(&mut self, path: &Path, mention: Option<&YamlNode>) -> Option<Vec<YamlNode>> {
         self.edited_file(path, mention, &mut Replacements::default())
     }
 
     pub fn edited_file(
         &mut self,
         path: &Path,
-        mention: Option<&Node>,
+        mention: Option<&YamlNode>,
         replacements: &mut Replacements,
-    ) -> Option<Vec<Node>> {
+    ) -> Option<Vec<YamlNode>> {
         self.files.insert(path.into());
-        let unreadable = |message| Problem { message, span: mention.map(|node| node.span.clone()) };
+        let unreadable = |message| Problem {
+            message,
+            span: mention.map(|node| node.span.clone()),
+        };
         let edited = |source: Arc<Source>| {
             if replacements.is_empty() {
                 source
             } else {
-                Source::new(&source.name, &source.folder, replacements.apply(&source.text))
+                Source::new(
+                    &source.name,
+                    &source.folder,
+                    replacements.apply(&source.text),
+                )
             }
         };
-        let documents = Source::read(path).map(edited).map_err(unreadable).and_then(|source| yaml::documents(&source));
+        let documents = Source::read(path)
+            .map(edited)
+            .map_err(unreadable)
+            .and_then(|source| yaml::documents(&source));
         documents.map_err(|problem| self.report(problem)).ok()
     }
 
-    pub fn refuse_duplicate_keys(&mut self, document: &Node) {
+    pub fn refuse_duplicate_keys(&mut self, document: &YamlNode) {
         for map in document.descendants() {
             let mut seen = HashMap::new();
             for (key, _) in map.entries() {
                 if let Some(name) = key.text()
                     && let Some(first) = seen.insert(name, key)
                 {
-                    self.refuse(key, format!("duplicate key `{name}`: it is also on line {}", first.span.line()));
+                    self.reject(
+                        key,
+                        format!(
+                            "duplicate key `{name}`: it is also on line {}",
+                            first.span.line()
+                        ),
+                    );
                 }
             }
         }
     }
 
     /// The node, if it is a map. Keys that `shape` lacks are problems, but don't stop the reading.
-    pub fn map<'a>(&mut self, node: &'a Node, shape: &Shape) -> Option<&'a Node> {
+    pub fn map<'a>(&mut self, node: &'a YamlNode, shape: &Shape) -> Option<&'a YamlNode> {
         #[cfg(test)]
-        self.shapes.insert((shape.name.into(), shape.keys.iter().map(|key| (*key).into()).collect()));
+        self.shapes.insert((
+            shape.name.into(),
+            shape.keys.iter().map(|key| (*key).into()).collect(),
+        ));
         if !node.is_map() && !node.is_null() {
-            self.refuse(node, format!("{} must be a map, with keys among: {}", shape.name, shape.keys.join(", ")));
+            self.reject(
+                node,
+                format!(
+                    "{} must be a map, with keys among: {}",
+                    shape.name,
+                    shape.keys.join(", ")
+                ),
+            );
             return None;
         }
         for (key, _) in node.entries() {
             match key.text().unwrap_or_default() {
                 name if shape.keys.contains(&name) => {}
 
-                name => {
-                    self.refuse(key, format!("unknown key `{name}` in {}; {}", shape.name, one_of(name, shape.keys)))
-                }
+                name => self.reject(
+                    key,
+                    format!(
+                        "unknown key `{name}` in {}; {}",
+                        shape.name,
+                        suggestion(name, shape.keys)
+                    ),
+                ),
             }
         }
         Some(node)
     }
 
     /// The one entry of a map, such as a step, whose key says what it is.
-    pub fn choice<'a>(&mut self, node: &'a Node, shape: &Shape) -> Option<(&'a Node, &'a Node)> {
+    pub fn choice<'a>(
+        &mut self,
+        node: &'a YamlNode,
+        shape: &Shape,
+    ) -> Option<(&'a YamlNode, &'a YamlNode)> {
         let entries = self.map(node, shape)?.entries();
-        let mut known = entries.iter().filter(|(key, _)| shape.keys.contains(&key.text().unwrap_or_default()));
+        let mut known = entries
+            .iter()
+            .filter(|(key, _)| shape.keys.contains(&key.text().unwrap_or_default()));
         let first = known.next();
         if let Some((second, _)) = known.next() {
-            self.refuse(second, format!("{} has one key; start another with `- `", shape.name));
+            self.reject(
+                second,
+                format!("{} has one key; start another with `- `", shape.name),
+            );
         } else if entries.is_empty() {
-            self.refuse(node, format!("{} needs one of: {}", shape.name, shape.keys.join(", ")));
+            self.reject(
+                node,
+                format!("{} needs one of: {}", shape.name, shape.keys.join(", ")),
+            );
         }
         first.map(|(key, value)| (key, value))
     }
 
-    pub fn required<'a>(&mut self, map: &'a Node, key: &str) -> Option<&'a Node> {
+    pub fn required<'a>(&mut self, map: &'a YamlNode, key: &str) -> Option<&'a YamlNode> {
         let value = map.get(key);
         if value.is_none() {
-            self.refuse(map, format!("`{key}` is missing"));
+            self.reject(map, format!("`{key}` is missing"));
         }
         value
     }
 
-    pub fn require_all<'a>(&mut self, map: &Node, keys: impl IntoIterator<Item = &'a str>) {
+    pub fn require_all<'a>(&mut self, map: &YamlNode, keys: impl IntoIterator<Item = &'a str>) {
         for key in keys {
             self.required(map, key);
         }
     }
 
-    pub fn text<'a>(&mut self, node: &'a Node) -> Option<&'a str> {
-        self.accept(node, node.text().ok_or_else(|| "expected text here, not a list or a map".into()))
+    pub fn text<'a>(&mut self, node: &'a YamlNode) -> Option<&'a str> {
+        self.accept(
+            node,
+            node.text()
+                .ok_or_else(|| "expected text here, not a list or a map".into()),
+        )
     }
 
-    pub fn optional_text(&mut self, map: &Node, key: &str) -> Option<String> {
+    pub fn optional_text(&mut self, map: &YamlNode, key: &str) -> Option<String> {
         self.text(map.get(key)?).map(String::from)
     }
 
     /// Text that `validate` accepts.
-    pub fn valid(&mut self, node: &Node, validate: fn(&str) -> Result<(), String>) -> Option<String> {
+    pub fn valid(
+        &mut self,
+        node: &YamlNode,
+        validate: fn(&str) -> Result<(), String>,
+    ) -> Option<String> {
         let text = self.text(node)?;
         self.accept(node, validate(text).map(|()| text.into()))
     }
 
-    pub fn parsed<T: FromStr<Err = String>>(&mut self, node: &Node) -> Option<T> {
+    pub fn parsed<T: FromStr<Err = String>>(&mut self, node: &YamlNode) -> Option<T> {
         let text = self.text(node)?;
         self.accept(node, text.parse())
     }
 
     /// The value that has this name among `known`, which are each a `noun`.
-    pub fn named<T: Copy>(&mut self, node: &Node, noun: &str, known: &[(&str, T)]) -> Option<T> {
+    pub fn named<T: Copy>(
+        &mut self,
+        node: &YamlNode,
+        noun: &str,
+        known: &[(&str, T)],
+    ) -> Option<T> {
         let text = self.text(node)?;
-        let found = known.iter().find(|(name, _)| name.eq_ignore_ascii_case(text)).map(|(_, value)| *value);
-        let names = || crate::text::joined(known.iter().map(|(name, _)| name), ", ");
-        self.accept(node, found.ok_or_else(|| format!("unknown {noun} `{text}`; expected one of: {}", names())))
-    }
-
-    pub fn number(&mut self, node: &Node, range: RangeInclusive<u32>) -> Option<u32> {
-        let number = node.text().and_then(|text| text.parse().ok()).filter(|number| range.contains(number));
+        let found = known
+            .iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case(text))
+            .map(|(_, value)| *value);
+        let names = || crate::util::text::joined(known.iter().map(|(name, _)| name), ", ");
         self.accept(
             node,
-            number.ok_or_else(|| format!("expected a whole number from {} to {}", range.start(), range.end())),
+            found.ok_or_else(|| format!("unknown {noun} `{text}`; expected one of: {}", names())),
         )
     }
 
-    pub fn duration(&mut self, node: &Node) -> Option<std::time::Duration> {
+    pub fn number(&mut self, node: &YamlNode, range: RangeInclusive<u32>) -> Option<u32> {
+        let number = node
+            .text()
+            .and_then(|text| text.parse().ok())
+            .filter(|number| range.contains(number));
+        self.accept(
+            node,
+            number.ok_or_else(|| {
+                format!(
+                    "expected a whole number from {} to {}",
+                    range.start(),
+                    range.end()
+                )
+            }),
+        )
+    }
+
+    pub fn duration(&mut self, node: &YamlNode) -> Option<std::time::Duration> {
         let text = self.text(node)?;
         let duration = humantime::parse_duration(text)
             .ok()
             .filter(|duration| !duration.is_zero() && duration.as_secs() <= 24 * 3600);
-        self.accept(node, duration.ok_or_else(|| format!("`{text}` is not a duration up to 24h, such as 30s or 2m")))
+        self.accept(
+            node,
+            duration
+                .ok_or_else(|| format!("`{text}` is not a duration up to 24h, such as 30s or 2m")),
+        )
     }
 
-    pub fn flag(&mut self, map: &Node, key: &str) -> Option<bool> {
+    pub fn flag(&mut self, map: &YamlNode, key: &str) -> Option<bool> {
         let node = map.get(key)?;
-        let flag = node.to_json().ok().and_then(|json| json.as_bool().or_else(|| json.as_str()?.parse().ok()));
-        self.accept(node, flag.ok_or_else(|| format!("`{key}` is true or false")))
+        let flag = node
+            .to_json()
+            .ok()
+            .and_then(|json| json.as_bool().or_else(|| json.as_str()?.parse().ok()));
+        self.accept(
+            node,
+            flag.ok_or_else(|| format!("`{key}` is true or false")),
+        )
     }
 
     /// Reads a field that holds one item or a list of them, leaving out the bad ones.
     pub fn each<'a, T>(
         &mut self,
-        field: Option<&'a Node>,
-        mut read: impl FnMut(&mut Self, &'a Node) -> Option<T>,
+        field: Option<&'a YamlNode>,
+        mut read: impl FnMut(&mut Self, &'a YamlNode) -> Option<T>,
     ) -> Vec<T> {
-        field.into_iter().flat_map(Node::items).filter_map(|item| read(self, item)).collect()
+        field
+            .into_iter()
+            .flat_map(YamlNode::items)
+            .filter_map(|item| read(self, item))
+            .collect()
     }
 
     /// The entries of a field that holds a map with any keys.
-    pub fn entries<'a>(&mut self, field: Option<&'a Node>) -> &'a [(Node, Node)] {
+    pub fn entries<'a>(&mut self, field: Option<&'a YamlNode>) -> &'a [(YamlNode, YamlNode)] {
         if let Some(node) = field.filter(|node| !node.is_map()) {
-            self.refuse(node, "expected a map here, such as {key: value}");
+            self.reject(node, "expected a map here, such as {key: value}");
         }
-        field.map_or(&[], Node::entries)
+        field.map_or(&[], YamlNode::entries)
     }
 }
 
 fn place(problem: &Problem) -> Option<(String, usize)> {
-    problem.span.as_ref().map(|span| (span.source.name.clone(), span.bytes.start))
+    problem
+        .span
+        .as_ref()
+        .map(|span| (span.source.name.clone(), span.bytes.start))
 }

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use super::reader::{Reader, Shape};
 use super::vars::{self, Expander, Overrides, Vars};
-use super::{Purpose, cluster, stand_in, steps, suite};
-use crate::plan::{Action, Case, Expected};
-use crate::workspace;
-use crate::yaml::{Node, Value};
+use super::{cluster, stand_in, steps, suite};
+use crate::model::plan::{Action, Case, ExpectedFinding, Purpose};
+use crate::util::process::workspace;
+use crate::util::yaml::{Value, YamlNode};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -36,8 +36,14 @@ const SCENARIO: Shape = Shape {
         "variants",
     ],
 };
-const VARIANT: Shape = Shape { name: "a variant", keys: &["name", "description", "vars", "reproduces"] };
-const EXPECTED: Shape = Shape { name: "an item of `reproduces`", keys: &["reason", "workload", "node"] };
+const VARIANT: Shape = Shape {
+    name: "a variant",
+    keys: &["name", "description", "vars", "reproduces"],
+};
+const EXPECTED: Shape = Shape {
+    name: "an item of `reproduces`",
+    keys: &["reason", "workload", "node"],
+};
 /// Where the paths in a scenario lead.
 pub struct Folders<'a> {
     /// The folder of the scenario's file.
@@ -45,33 +51,51 @@ pub struct Folders<'a> {
     pub scratch: &'a Path,
 }
 
-pub fn cases(reader: &mut Reader, scenario: &Node, overrides: &Overrides) -> Vec<Case> {
+pub fn cases(reader: &mut Reader, scenario: &YamlNode, overrides: &Overrides) -> Vec<Case> {
     reader.refuse_duplicate_keys(scenario);
     reader.map(scenario, &SCENARIO);
     let defaults = vars::definitions(reader, scenario.get("vars"));
     let variants = scenario.get("variants");
     if let Some(variants) = variants.filter(|variants| variants.items().is_empty()) {
-        reader.refuse(variants, "`variants` is empty, so nothing would run; add one or remove the key");
+        reader.reject(
+            variants,
+            "`variants` is empty, so nothing would run; add one or remove the key",
+        );
     }
     let mut names = HashSet::new();
     let each = reader.each(variants, |reader, variant| {
-        if let Some(name) = variant.get("name").filter(|name| !names.insert(name.text())) {
-            reader.refuse(name, "another variant has this name too");
+        if let Some(name) = variant
+            .get("name")
+            .filter(|name| !names.insert(name.text()))
+        {
+            reader.reject(name, "another variant has this name too");
         }
         reader.map(variant, &VARIANT).map(Some)
     });
-    let shared: Vars = defaults.clone().into_iter().chain(overrides.vars.clone()).collect();
-    let matrix = scenario.get("matrix").map(|matrix| expanded_axes(reader, matrix, &shared));
+    let shared: Vars = defaults
+        .clone()
+        .into_iter()
+        .chain(overrides.vars.clone())
+        .collect();
+    let matrix = scenario
+        .get("matrix")
+        .map(|matrix| expanded_axes(reader, matrix, &shared));
     let combinations = suite::combinations(reader, matrix.as_ref(), &scenario.span.source.folder);
     let mut cases = vec![];
     for variant in if variants.is_some() { each } else { vec![None] } {
         let own = vars::definitions(reader, variant.and_then(|variant| variant.get("vars")));
         for combination in &combinations {
-            let vars =
-                [&defaults, &combination.vars, &own, &overrides.vars].into_iter().flat_map(Vars::clone).collect();
+            let vars = [&defaults, &combination.vars, &own, &overrides.vars]
+                .into_iter()
+                .flat_map(Vars::clone)
+                .collect();
             cases.extend(case(reader, scenario, variant, &vars).map(|case| {
-                let name = crate::text::joined(case.variant.iter().chain(&combination.names), ",");
-                Case { variant: Some(name).filter(|name| !name.is_empty()), ..case }
+                let name =
+                    crate::util::text::joined(case.variant.iter().chain(&combination.names), ",");
+                Case {
+                    variant: Some(name).filter(|name| !name.is_empty()),
+                    ..case
+                }
             }));
         }
     }
@@ -80,39 +104,68 @@ pub fn cases(reader: &mut Reader, scenario: &Node, overrides: &Overrides) -> Vec
 }
 
 /// Only the patterns of files and whole lists are expanded here; a value is expanded where it is used.
-fn expanded_axes(reader: &mut Reader, matrix: &Node, vars: &Vars) -> Node {
+fn expanded_axes(reader: &mut Reader, matrix: &YamlNode, vars: &Vars) -> YamlNode {
     let mut expander = Expander::new(reader, vars, Path::new(""));
-    let axis = |(name, values): &(Node, Node)| {
-        (name.clone(), if matches!(values.value, Value::List(_)) { values.clone() } else { expander.expand(values) })
+    let axis = |(name, values): &(YamlNode, YamlNode)| {
+        (
+            name.clone(),
+            if matches!(values.value, Value::List(_)) {
+                values.clone()
+            } else {
+                expander.expand(values)
+            },
+        )
     };
     if matrix.is_map() {
-        Node { value: Value::Map(matrix.entries().iter().map(axis).collect()), span: matrix.span.clone() }
+        YamlNode {
+            value: Value::Map(matrix.entries().iter().map(axis).collect()),
+            span: matrix.span.clone(),
+        }
     } else {
         matrix.clone()
     }
 }
 
 /// A variant that sets a variable which nothing uses tests the same thing as the others.
-fn refuse_unused_variables(reader: &mut Reader, scenario: &Node) {
+fn refuse_unused_variables(reader: &mut Reader, scenario: &YamlNode) {
     let included = reader.included_variables.clone();
-    let known: HashSet<&str> =
-        vars::known_to(scenario).into_iter().chain(included.iter().map(String::as_str)).collect();
-    let variants = scenario.get("variants").map_or(&[][..], Node::items);
-    for (key, _) in variants.iter().filter_map(|variant| variant.get("vars")).flat_map(Node::entries) {
+    let known: HashSet<&str> = vars::known_to(scenario)
+        .into_iter()
+        .chain(included.iter().map(String::as_str))
+        .collect();
+    let variants = scenario.get("variants").map_or(&[][..], YamlNode::items);
+    for (key, _) in variants
+        .iter()
+        .filter_map(|variant| variant.get("vars"))
+        .flat_map(YamlNode::entries)
+    {
         if let Some(name) = key.text().filter(|name| !known.contains(name)) {
-            reader.refuse(key, format!("the scenario has no variable `{name}`{}", vars::hint(name, &known)));
+            reader.reject(
+                key,
+                format!(
+                    "the scenario has no variable `{name}`{}",
+                    vars::hint(name, &known)
+                ),
+            );
         }
     }
 }
 
-fn case(reader: &mut Reader, scenario: &Node, variant: Option<&Node>, vars: &Vars) -> Option<Case> {
-    let scratch = workspace::fresh_path("scratch");
+fn case(
+    reader: &mut Reader,
+    scenario: &YamlNode,
+    variant: Option<&YamlNode>,
+    vars: &Vars,
+) -> Option<Case> {
+    let scratch = workspace::unique_temp_path("scratch");
     let mut expander = Expander::new(reader, vars, &scratch);
     let variant = variant.map(|variant| expander.expand(&variant.without(&DEFINITIONS)));
     let scenario = &expander.expand(&scenario.without(&DEFINITIONS));
 
     let name = name_of(reader, scenario);
-    let variant_name = variant.as_ref().map(|variant| name_of(reader, variant).unwrap_or_default());
+    let variant_name = variant
+        .as_ref()
+        .map(|variant| name_of(reader, variant).unwrap_or_default());
     let cluster = match (scenario.get("cluster"), reader.purpose) {
         (Some(node), Purpose::Check) => {
             reader.accept(node, Err("`check` judges a cluster that exists, so its scenarios have no `cluster`".into()))
@@ -127,21 +180,43 @@ fn case(reader: &mut Reader, scenario: &Node, variant: Option<&Node>, vars: &Var
         ),
         (None, _) => Some(Default::default()),
     };
-    let steps = steps::read(reader, scenario, vars, &scratch, &cluster.clone().unwrap_or_default());
-    let reproduces = variant.as_ref().and_then(|variant| variant.get("reproduces"));
-    let description = variant.as_ref().and_then(|variant| reader.optional_text(variant, "description"));
-    let real_images = reader.each(scenario.get("realImages"), |reader, image| reader.text(image).map(String::from));
-    let uses_kubelet =
-        !real_images.is_empty() || steps.iter().any(|step| matches!(step.action, Action::RefreshDevices(_)));
+    let steps = steps::read(
+        reader,
+        scenario,
+        vars,
+        &scratch,
+        &cluster.clone().unwrap_or_default(),
+    );
+    let reproduces = variant
+        .as_ref()
+        .and_then(|variant| variant.get("reproduces"));
+    let description = variant
+        .as_ref()
+        .and_then(|variant| reader.optional_text(variant, "description"));
+    let real_images = reader.each(scenario.get("realImages"), |reader, image| {
+        reader.text(image).map(String::from)
+    });
+    let uses_kubelet = !real_images.is_empty()
+        || steps
+            .iter()
+            .any(|step| matches!(step.action, Action::RefreshDevices(_)));
     Some(Case {
         variant: variant_name,
         location: scenario.span.location(),
         description: description.or(reader.optional_text(scenario, "description")),
         bug: reader.optional_text(scenario, "bug"),
-        tags: reader.each(scenario.get("tags"), |reader, tag| reader.text(tag).map(String::from)),
-        requires_kubelet: !reader.each(scenario.get("requires"), requirement).is_empty() || uses_kubelet,
+        tags: reader.each(scenario.get("tags"), |reader, tag| {
+            reader.text(tag).map(String::from)
+        }),
+        requires_kubelet: !reader
+            .each(scenario.get("requires"), requirement)
+            .is_empty()
+            || uses_kubelet,
         real_images,
-        timeout: scenario.get("timeout").and_then(|node| reader.duration(node)).unwrap_or(DEFAULT_TIMEOUT),
+        timeout: scenario
+            .get("timeout")
+            .and_then(|node| reader.duration(node))
+            .unwrap_or(DEFAULT_TIMEOUT),
         stand_ins: reader.each(scenario.get("standIns"), stand_in::read),
         reproduces: reader.each(reproduces, expected),
         steps,
@@ -153,31 +228,47 @@ fn case(reader: &mut Reader, scenario: &Node, variant: Option<&Node>, vars: &Var
 }
 
 pub fn blank_case() -> Case {
-    Case { timeout: DEFAULT_TIMEOUT, scratch: workspace::fresh_path("scratch"), ..Case::default() }
+    Case {
+        timeout: DEFAULT_TIMEOUT,
+        scratch: workspace::unique_temp_path("scratch"),
+        ..Case::default()
+    }
 }
 
-fn name_of(reader: &mut Reader, map: &Node) -> Option<String> {
+fn name_of(reader: &mut Reader, map: &YamlNode) -> Option<String> {
     let node = reader.required(map, "name")?;
     reader.valid(node, |name| {
         let is_one_line = !name.trim().is_empty() && !name.contains('\n');
-        is_one_line.then_some(()).ok_or_else(|| "a name is one line of text".into())
+        is_one_line
+            .then_some(())
+            .ok_or_else(|| "a name is one line of text".into())
     })
 }
 
-fn requirement(reader: &mut Reader, node: &Node) -> Option<String> {
+fn requirement(reader: &mut Reader, node: &YamlNode) -> Option<String> {
     reader.valid(node, |name| match name {
         "kubelet" => Ok(()),
-        _ => Err(format!("unknown requirement `{name}`; the only one is `kubelet`")),
+        _ => Err(format!(
+            "unknown requirement `{name}`; the only one is `kubelet`"
+        )),
     })
 }
 
-fn expected(reader: &mut Reader, node: &Node) -> Option<Expected> {
+fn expected(reader: &mut Reader, node: &YamlNode) -> Option<ExpectedFinding> {
     if !node.is_map() {
-        return Some(Expected { reason: reader.parsed(node)?, workload: None, node: None });
+        return Some(ExpectedFinding {
+            reason: reader.parsed(node)?,
+            workload: None,
+            node: None,
+        });
     }
     reader.map(node, &EXPECTED)?;
     let workload = node.get("workload").and_then(|name| reader.parsed(name));
     let culprit = reader.optional_text(node, "node");
     let reason = reader.required(node, "reason")?;
-    Some(Expected { reason: reader.parsed(reason)?, workload, node: culprit })
+    Some(ExpectedFinding {
+        reason: reader.parsed(reason)?,
+        workload,
+        node: culprit,
+    })
 }

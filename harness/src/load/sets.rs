@@ -1,40 +1,61 @@
 //! Reads the ways of naming nodes and workloads.
 
 use super::reader::{Reader, Shape};
-use crate::kubernetes::selector::Selector;
-use crate::plan::{NodeItem, NodeSet, Set, WorkloadItem, WorkloadSet};
-use crate::yaml::Node;
+use crate::k8s::selector::Selector;
+use crate::model::plan::{NodeItem, NodeSet, Set, WorkloadItem, WorkloadSet};
+use crate::util::yaml::YamlNode;
 
-const DIFFERENCE: Shape = Shape { name: "a set", keys: &["of", "except"] };
-const SELECTION: Shape = Shape { name: "a selection", keys: &["selector"] };
+const DIFFERENCE: Shape = Shape {
+    name: "a set",
+    keys: &["of", "except"],
+};
+const SELECTION: Shape = Shape {
+    name: "a selection",
+    keys: &["selector"],
+};
 
 /// Nodes for a check that also names workloads, to which `selected` refers.
-pub fn nodes_for_workloads(reader: &mut Reader, node: &Node) -> Option<NodeSet> {
+pub fn nodes_for_workloads(reader: &mut Reader, node: &YamlNode) -> Option<NodeSet> {
     set(reader, node, node_item)
 }
 
-pub fn nodes(reader: &mut Reader, node: &Node) -> Option<NodeSet> {
-    set(reader, node, |reader, item| match node_item(reader, item)? {
-        NodeItem::Selected => reader.accept(item, Err("`selected` needs workloads, and there are none here".into())),
-        other => Some(other),
+pub fn nodes(reader: &mut Reader, node: &YamlNode) -> Option<NodeSet> {
+    set(reader, node, |reader, item| {
+        match node_item(reader, item)? {
+            NodeItem::Selected => reader.accept(
+                item,
+                Err("`selected` needs workloads, and there are none here".into()),
+            ),
+            other => Some(other),
+        }
     })
 }
 
-pub fn workloads(reader: &mut Reader, node: &Node) -> Option<WorkloadSet> {
+pub fn workloads(reader: &mut Reader, node: &YamlNode) -> Option<WorkloadSet> {
     set(reader, node, workload_item)
 }
 
-fn set<Item>(reader: &mut Reader, node: &Node, item: fn(&mut Reader, &Node) -> Option<Item>) -> Option<Set<Item>> {
+fn set<Item>(
+    reader: &mut Reader,
+    node: &YamlNode,
+    item: fn(&mut Reader, &YamlNode) -> Option<Item>,
+) -> Option<Set<Item>> {
     if !node.is_map() || node.get("selector").is_some() {
-        return Some(Set { of: reader.each(Some(node), item), except: vec![] });
+        return Some(Set {
+            of: reader.each(Some(node), item),
+            except: vec![],
+        });
     }
     reader.map(node, &DIFFERENCE)?;
     let except = reader.each(node.get("except"), item);
     let of = reader.required(node, "of")?;
-    Some(Set { of: reader.each(Some(of), item), except })
+    Some(Set {
+        of: reader.each(Some(of), item),
+        except,
+    })
 }
 
-fn node_item(reader: &mut Reader, node: &Node) -> Option<NodeItem> {
+fn node_item(reader: &mut Reader, node: &YamlNode) -> Option<NodeItem> {
     if node.is_map() {
         return selector(reader, node).map(NodeItem::Selector);
     }
@@ -44,7 +65,7 @@ fn node_item(reader: &mut Reader, node: &Node) -> Option<NodeItem> {
     })
 }
 
-pub fn workload_item(reader: &mut Reader, node: &Node) -> Option<WorkloadItem> {
+pub fn workload_item(reader: &mut Reader, node: &YamlNode) -> Option<WorkloadItem> {
     if node.is_map() {
         selector(reader, node).map(WorkloadItem::Selector)
     } else if node.text() == Some("operands") {
@@ -54,7 +75,7 @@ pub fn workload_item(reader: &mut Reader, node: &Node) -> Option<WorkloadItem> {
     }
 }
 
-fn selector(reader: &mut Reader, node: &Node) -> Option<Selector> {
+fn selector(reader: &mut Reader, node: &YamlNode) -> Option<Selector> {
     reader.map(node, &SELECTION)?;
     let text = reader.required(node, "selector")?;
     reader.parsed(text)

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use super::cluster::{MAX_DEVICES, text_map};
 use super::reader::{Reader, Shape};
 use super::sets;
-use crate::kubernetes::labels::{validate_key, validate_node_name, validate_resource, validate_value};
-use crate::plan::{Behaviour, StandIn, StandInTarget};
-use crate::yaml::Node;
+use crate::k8s::labels::{validate_key, validate_node_name, validate_resource, validate_value};
+use crate::model::plan::{Behaviour, StandIn, StandInTarget};
+use crate::util::yaml::YamlNode;
 
 const STAND_IN: Shape = Shape {
     name: "a stand-in",
@@ -24,19 +24,29 @@ const STAND_IN: Shape = Shape {
     ],
 };
 
-pub fn read(reader: &mut Reader, node: &Node) -> Option<StandIn> {
+pub fn read(reader: &mut Reader, node: &YamlNode) -> Option<StandIn> {
     reader.map(node, &STAND_IN)?;
     let says_nothing = node.entries().len() == 1;
     let stand_in = StandIn {
-        advertises: node.get("advertises").map(|field| advertised(reader, field)).or(says_nothing.then(BTreeMap::new)),
-        replicas: node.get("replicas").and_then(|count| reader.number(count, 1..=64)),
+        advertises: node
+            .get("advertises")
+            .map(|field| advertised(reader, field))
+            .or(says_nothing.then(BTreeMap::new)),
+        replicas: node
+            .get("replicas")
+            .and_then(|count| reader.number(count, 1..=64)),
         dra_driver: node.get("draDriver").and_then(|name| {
             reader.valid(name, |name| {
-                validate_node_name(name).map_err(|_| format!("`{name}` is not a DRA driver, such as gpu.nvidia.com"))
+                validate_node_name(name)
+                    .map_err(|_| format!("`{name}` is not a DRA driver, such as gpu.nvidia.com"))
             })
         }),
-        labels: node.get("labels").map(|labels| text_map(reader, Some(labels), validate_value)),
-        removes_labels: reader.each(node.get("removesLabel"), |reader, key| reader.valid(key, validate_key)),
+        labels: node
+            .get("labels")
+            .map(|labels| text_map(reader, Some(labels), validate_value)),
+        removes_labels: reader.each(node.get("removesLabel"), |reader, key| {
+            reader.valid(key, validate_key)
+        }),
         removes_taints: reader.each(node.get("removesTaint"), |reader, taint| {
             let text = reader.text(taint)?;
             reader.accept(taint, format!("{}-", text.trim_end_matches('-')).parse())
@@ -47,24 +57,35 @@ pub fn read(reader: &mut Reader, node: &Node) -> Option<StandIn> {
             .unwrap_or_default(),
         location: node.span.location(),
         target: match (node.get("workloads"), node.get("image")) {
-            (Some(workloads), None) => StandInTarget::Workloads(sets::workloads(reader, workloads)?),
+            (Some(workloads), None) => {
+                StandInTarget::Workloads(sets::workloads(reader, workloads)?)
+            }
             (None, Some(image)) => StandInTarget::Image(reader.text(image)?.into()),
-            _ => return reader.accept(node, Err("a stand-in has either `workloads` or `image`".into())),
+            _ => {
+                return reader.accept(
+                    node,
+                    Err("a stand-in has either `workloads` or `image`".into()),
+                );
+            }
         },
     };
     Some(stand_in)
 }
 
 /// Names of resources, or a map of them to counts.
-fn advertised(reader: &mut Reader, field: &Node) -> BTreeMap<String, Option<u32>> {
+fn advertised(reader: &mut Reader, field: &YamlNode) -> BTreeMap<String, Option<u32>> {
     if !field.is_map() {
         return reader
-            .each(Some(field), |reader, name| Some((reader.valid(name, validate_resource)?, None)))
+            .each(Some(field), |reader, name| {
+                Some((reader.valid(name, validate_resource)?, None))
+            })
             .into_iter()
             .collect();
     }
-    let counted = |(name, count): &(Node, Node)| {
-        reader.valid(name, validate_resource).zip(reader.number(count, 1..=MAX_DEVICES).map(Some))
+    let counted = |(name, count): &(YamlNode, YamlNode)| {
+        reader
+            .valid(name, validate_resource)
+            .zip(reader.number(count, 1..=MAX_DEVICES).map(Some))
     };
     field.entries().iter().filter_map(counted).collect()
 }

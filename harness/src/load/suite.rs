@@ -5,14 +5,22 @@ use std::path::{Path, PathBuf};
 use super::API_VERSION;
 use super::reader::{Reader, Shape};
 use super::vars::{self, Expander, Vars};
-use crate::yaml::{Node, Value};
+use crate::util::yaml::{Value, YamlNode};
 
 const MAX_COMBINATIONS: usize = 10_000;
 const MAX_STEPS: usize = 10_000;
-const INCLUDE: Shape = Shape { name: "`include`", keys: &["file", "vars"] };
-const FILES: Shape = Shape { name: "an axis of files", keys: &["files"] };
-const STEPS: Shape =
-    Shape { name: "a Steps file", keys: &["apiVersion", "kind", "name", "description", "vars", "steps"] };
+const INCLUDE: Shape = Shape {
+    name: "`include`",
+    keys: &["file", "vars"],
+};
+const FILES: Shape = Shape {
+    name: "an axis of files",
+    keys: &["files"],
+};
+const STEPS: Shape = Shape {
+    name: "a Steps file",
+    keys: &["apiVersion", "kind", "name", "description", "vars", "steps"],
+};
 
 /// One value of each axis of a matrix.
 #[derive(Clone, Default)]
@@ -23,30 +31,48 @@ pub struct Combination {
 }
 
 /// A scenario with no matrix has one, which is empty.
-pub fn combinations(reader: &mut Reader, matrix: Option<&Node>, home: &Path) -> Vec<Combination> {
+pub fn combinations(
+    reader: &mut Reader,
+    matrix: Option<&YamlNode>,
+    home: &Path,
+) -> Vec<Combination> {
     let mut all = vec![Combination::default()];
     vars::definitions(reader, matrix);
-    for (key, axis) in matrix.map_or(&[][..], Node::entries) {
-        let (name, values) = (key.text().unwrap_or_default(), axis_values(reader, axis, home));
+    for (key, axis) in matrix.map_or(&[][..], YamlNode::entries) {
+        let (name, values) = (
+            key.text().unwrap_or_default(),
+            axis_values(reader, axis, home),
+        );
         if all.len() * values.len() > MAX_COMBINATIONS {
-            reader.refuse(key, format!("the matrix has more than the limit of {MAX_COMBINATIONS} combinations"));
+            reader.reject(
+                key,
+                format!("the matrix has more than the limit of {MAX_COMBINATIONS} combinations"),
+            );
             return vec![];
         }
-        let extend = |mut combination: Combination, (label, value): &(String, Node)| {
+        let extend = |mut combination: Combination, (label, value): &(String, YamlNode)| {
             combination.names.push(format!("{name}={label}"));
             combination.vars.insert(name.into(), value.clone());
             combination
         };
-        all =
-            all.iter().flat_map(|combination| values.iter().map(|value| extend(combination.clone(), value))).collect();
+        all = all
+            .iter()
+            .flat_map(|combination| {
+                values
+                    .iter()
+                    .map(|value| extend(combination.clone(), value))
+            })
+            .collect();
     }
     all
 }
 
 /// Each value, after what a variant's name calls it.
-fn axis_values(reader: &mut Reader, axis: &Node, home: &Path) -> Vec<(String, Node)> {
-    let mut values: Vec<(String, Node)> = if axis.is_map() {
-        let patterns = reader.map(axis, &FILES).and_then(|axis| reader.required(axis, "files"));
+fn axis_values(reader: &mut Reader, axis: &YamlNode, home: &Path) -> Vec<(String, YamlNode)> {
+    let mut values: Vec<(String, YamlNode)> = if axis.is_map() {
+        let patterns = reader
+            .map(axis, &FILES)
+            .and_then(|axis| reader.required(axis, "files"));
         let files = reader.each(patterns, |reader, pattern| {
             let exist = |paths: Vec<PathBuf>| {
                 Some(paths)
@@ -58,30 +84,52 @@ fn axis_values(reader: &mut Reader, axis: &Node, home: &Path) -> Vec<(String, No
         });
         let files: Vec<PathBuf> = files.concat();
         let value = |file: &PathBuf| {
-            let is_unique = files.iter().filter(|other| other.file_stem() == file.file_stem()).count() == 1;
+            let is_unique = files
+                .iter()
+                .filter(|other| other.file_stem() == file.file_stem())
+                .count()
+                == 1;
             let label = if is_unique {
                 Path::new(file.file_stem().unwrap_or_default())
             } else {
                 file.strip_prefix(home).unwrap_or(file)
             };
             // The path is absolute, so that it leads to the same file from an included one.
-            let path = std::path::absolute(file).unwrap_or(file.clone()).display().to_string();
-            (label.display().to_string(), Node { value: Value::Quoted(path), span: axis.span.clone() })
+            let path = std::path::absolute(file)
+                .unwrap_or(file.clone())
+                .display()
+                .to_string();
+            (
+                label.display().to_string(),
+                YamlNode {
+                    value: Value::Quoted(path),
+                    span: axis.span.clone(),
+                },
+            )
         };
         files.iter().map(value).collect()
     } else {
         if axis.items().is_empty() || axis.is_null() {
-            reader.refuse(axis, "this axis is empty, so nothing would run");
+            reader.reject(axis, "this axis is empty, so nothing would run");
         }
-        let label = |index: usize, value: &Node| {
-            value.text().or(value.text_of("name")).map_or_else(|| (index + 1).to_string(), String::from)
+        let label = |index: usize, value: &YamlNode| {
+            value
+                .text()
+                .or(value.text_of("name"))
+                .map_or_else(|| (index + 1).to_string(), String::from)
         };
-        axis.items().iter().enumerate().map(|(index, value)| (label(index, value), value.clone())).collect()
+        axis.items()
+            .iter()
+            .enumerate()
+            .map(|(index, value)| (label(index, value), value.clone()))
+            .collect()
     };
     let mut seen = std::collections::HashSet::new();
     values.retain(|(label, value)| {
         seen.insert(label.clone())
-            || reader.accept::<()>(value, Err(format!("this axis has `{label}` twice"))).is_some()
+            || reader
+                .accept::<()>(value, Err(format!("this axis has `{label}` twice")))
+                .is_some()
     });
     values
 }
@@ -91,24 +139,37 @@ pub struct Unfolder<'a> {
     pub scratch: &'a Path,
     /// The files being included, outermost first.
     pub chain: Vec<PathBuf>,
-    pub steps: Vec<Node>,
+    pub steps: Vec<YamlNode>,
 }
 
 impl Unfolder<'_> {
-    pub fn unfold(&mut self, reader: &mut Reader, steps: &Node, vars: &Vars) {
+    pub fn unfold(&mut self, reader: &mut Reader, steps: &YamlNode, vars: &Vars) {
         for step in steps.items() {
-            let Some(step) = if_wanted(reader, step) else { continue };
+            let Some(step) = if_wanted(reader, step) else {
+                continue;
+            };
             if self.steps.len() >= MAX_STEPS {
-                return reader.refuse(steps, format!("the scenario has more than the limit of {MAX_STEPS} steps"));
+                return reader.reject(
+                    steps,
+                    format!("the scenario has more than the limit of {MAX_STEPS} steps"),
+                );
             }
             match step.entries() {
-                [(key, fields)] if key.text() == Some("include") => drop(self.include(reader, key, fields, vars)),
+                [(key, fields)] if key.text() == Some("include") => {
+                    drop(self.include(reader, key, fields, vars))
+                }
                 [(key, checks)] if key.text() == Some("expect") && !checks.items().is_empty() => {
-                    let kept: Vec<Node> =
-                        checks.items().iter().filter_map(|check| wanted_check(reader, check)).collect();
-                    let checks = Some(Node { value: Value::List(kept), span: checks.span.clone() })
-                        .filter(|kept| !kept.items().is_empty());
-                    self.steps.extend(checks.map(|checks| Node {
+                    let kept: Vec<YamlNode> = checks
+                        .items()
+                        .iter()
+                        .filter_map(|check| wanted_check(reader, check))
+                        .collect();
+                    let checks = Some(YamlNode {
+                        value: Value::List(kept),
+                        span: checks.span.clone(),
+                    })
+                    .filter(|kept| !kept.items().is_empty());
+                    self.steps.extend(checks.map(|checks| YamlNode {
                         value: Value::Map(vec![(key.clone(), checks)]),
                         span: step.span.clone(),
                     }));
@@ -118,18 +179,28 @@ impl Unfolder<'_> {
         }
     }
 
-    fn include(&mut self, reader: &mut Reader, key: &Node, fields: &Node, inherited: &Vars) -> Option<()> {
+    fn include(
+        &mut self,
+        reader: &mut Reader,
+        key: &YamlNode,
+        fields: &YamlNode,
+        inherited: &Vars,
+    ) -> Option<()> {
         let mention = if fields.text().is_some() {
             fields
         } else {
-            reader.map(fields, &INCLUDE).and_then(|fields| reader.required(fields, "file"))?
+            reader
+                .map(fields, &INCLUDE)
+                .and_then(|fields| reader.required(fields, "file"))?
         };
         let path = key.span.source.folder.join(reader.text(mention)?);
         let documents = reader.file(&path, Some(mention))?;
         let identity = path.canonicalize().unwrap_or(path);
-        let is_usable = |document: &&Node| {
+        let is_usable = |document: &&YamlNode| {
             let has_only_steps = document.text_of("kind") == Some("Scenario")
-                && ["cluster", "variants", "matrix", "standIns"].iter().all(|key| document.get(key).is_none());
+                && ["cluster", "variants", "matrix", "standIns"]
+                    .iter()
+                    .all(|key| document.get(key).is_none());
             document.text_of("apiVersion") == Some(API_VERSION)
                 && (document.text_of("kind") == Some("Steps") || has_only_steps)
         };
@@ -138,7 +209,9 @@ impl Unfolder<'_> {
                 Err("this file includes itself, or is past the limit of 8 levels".to_owned())
             }
             [document] => Ok(document),
-            _ => Err(format!("this file must hold one document with `apiVersion: {API_VERSION}` and `kind: Steps`")),
+            _ => Err(format!(
+                "this file must hold one document with `apiVersion: {API_VERSION}` and `kind: Steps`"
+            )),
         };
         let document = reader.accept(mention, document)?;
         reader.refuse_duplicate_keys(document);
@@ -146,20 +219,36 @@ impl Unfolder<'_> {
             reader.map(document, &STEPS);
         }
         let known = vars::known_to(document);
-        let passes_on = document.descendants().any(|node| node.text() == Some("include"));
+        let passes_on = document
+            .descendants()
+            .any(|node| node.text() == Some("include"));
         for (name, _) in fields
             .get("vars")
-            .map_or(&[][..], Node::entries)
+            .map_or(&[][..], YamlNode::entries)
             .iter()
             .filter(|(name, _)| !passes_on && !known.contains(name.text().unwrap_or_default()))
         {
             let text = name.text().unwrap_or_default();
-            reader.refuse(name, format!("that file has no variable `{text}`{}", vars::hint(text, &known)));
+            reader.reject(
+                name,
+                format!(
+                    "that file has no variable `{text}`{}",
+                    vars::hint(text, &known)
+                ),
+            );
         }
-        reader.included_variables.extend(known.into_iter().map(String::from));
-        let (defaults, given) =
-            (vars::definitions(reader, document.get("vars")), vars::definitions(reader, fields.get("vars")));
-        let vars: Vars = defaults.into_iter().chain(inherited.clone()).chain(given).collect();
+        reader
+            .included_variables
+            .extend(known.into_iter().map(String::from));
+        let (defaults, given) = (
+            vars::definitions(reader, document.get("vars")),
+            vars::definitions(reader, fields.get("vars")),
+        );
+        let vars: Vars = defaults
+            .into_iter()
+            .chain(inherited.clone())
+            .chain(given)
+            .collect();
         let steps = reader.required(document, "steps")?;
         let steps = Expander::new(reader, &vars, self.scratch).expand(steps);
         self.chain.push(identity);
@@ -168,31 +257,59 @@ impl Unfolder<'_> {
     }
 }
 
-fn wanted_check(reader: &mut Reader, check: &Node) -> Option<Node> {
+fn wanted_check(reader: &mut Reader, check: &YamlNode) -> Option<YamlNode> {
     let check = if_wanted(reader, check)?;
-    let [(key, fields)] = check.entries() else { return Some(check) };
-    Some(Node { value: Value::Map(vec![(key.clone(), if_wanted(reader, fields)?)]), span: check.span.clone() })
+    let [(key, fields)] = check.entries() else {
+        return Some(check);
+    };
+    Some(YamlNode {
+        value: Value::Map(vec![(key.clone(), if_wanted(reader, fields)?)]),
+        span: check.span.clone(),
+    })
 }
 
 /// The map without its `when`, unless that is false.
-fn if_wanted(reader: &mut Reader, map: &Node) -> Option<Node> {
-    let (conditions, rest): (Vec<_>, Vec<_>) =
-        map.entries().iter().cloned().partition(|(key, _)| key.text() == Some("when"));
-    let Some((_, condition)) = conditions.last() else { return Some(map.clone()) };
+fn if_wanted(reader: &mut Reader, map: &YamlNode) -> Option<YamlNode> {
+    let (conditions, rest): (Vec<_>, Vec<_>) = map
+        .entries()
+        .iter()
+        .cloned()
+        .partition(|(key, _)| key.text() == Some("when"));
+    let Some((_, condition)) = conditions.last() else {
+        return Some(map.clone());
+    };
     let holds = reader.accept(condition, holds(condition))?;
-    holds.then(|| Node { value: Value::Map(rest), span: map.span.clone() })
+    holds.then(|| YamlNode {
+        value: Value::Map(rest),
+        span: map.span.clone(),
+    })
 }
 
-fn holds(condition: &Node) -> Result<bool, String> {
+fn holds(condition: &YamlNode) -> Result<bool, String> {
     let text = condition.text().unwrap_or_default();
     let is_plain = |side: &str| {
-        !["==", "!=", "&&", "||", "(", "<", ">"].iter().any(|sign| side.contains(sign)) && !side.trim().starts_with('=')
+        !["==", "!=", "&&", "||", "(", "<", ">"]
+            .iter()
+            .any(|sign| side.contains(sign))
+            && !side.trim().starts_with('=')
     };
     let bare = |side: &'_ str| side.trim().trim_matches(['"', '\'']).to_owned();
-    let comparison = [("==", true), ("!=", false)].into_iter().find_map(|(sign, wanted)| {
-        let (left, right) = text.split_once(sign).filter(|(left, right)| is_plain(left) && is_plain(right))?;
-        Some((bare(left) == bare(right)) == wanted)
-    });
-    let flag = || condition.to_json().ok()?.as_bool().or_else(|| text.parse().ok());
-    comparison.or_else(flag).ok_or_else(|| format!("`when` is true, false, `A == B` or `A != B`, and not `{text}`"))
+    let comparison = [("==", true), ("!=", false)]
+        .into_iter()
+        .find_map(|(sign, wanted)| {
+            let (left, right) = text
+                .split_once(sign)
+                .filter(|(left, right)| is_plain(left) && is_plain(right))?;
+            Some((bare(left) == bare(right)) == wanted)
+        });
+    let flag = || {
+        condition
+            .to_json()
+            .ok()?
+            .as_bool()
+            .or_else(|| text.parse().ok())
+    };
+    comparison
+        .or_else(flag)
+        .ok_or_else(|| format!("`when` is true, false, `A == B` or `A != B`, and not `{text}`"))
 }

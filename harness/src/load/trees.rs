@@ -3,8 +3,8 @@
 use serde_json::Value as Json;
 
 use super::reader::Reader;
-use crate::tree::{Expression, Key, Text};
-use crate::yaml::{Node, Value};
+use crate::model::assertion::{Expression, Key, Text};
+use crate::util::yaml::{Value, YamlNode};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Usage {
@@ -16,70 +16,129 @@ pub enum Usage {
     Verbatim,
 }
 
-pub fn read(reader: &mut Reader, node: &Node, usage: Usage) -> Option<Json> {
+pub fn read(reader: &mut Reader, node: &YamlNode, usage: Usage) -> Option<Json> {
     if usage != Usage::Verbatim {
         survey(reader, node, usage, &[]);
     }
-    node.to_json().map_err(|problem| reader.report(problem)).ok()
+    node.to_json()
+        .map_err(|problem| reader.report(problem))
+        .ok()
 }
 
 /// A tree that asserts something.
-pub fn assertion(reader: &mut Reader, node: &Node, usage: Usage) -> Option<Json> {
+pub fn assertion(reader: &mut Reader, node: &YamlNode, usage: Usage) -> Option<Json> {
     if node.entries().is_empty() {
-        return reader.accept(node, Err("an assertion tree is a map with at least one key".into()));
+        return reader.accept(
+            node,
+            Err("an assertion tree is a map with at least one key".into()),
+        );
     }
     reader.refuse_duplicate_keys(node);
     read(reader, node, usage)
 }
 
 /// A field that holds a text or an expression for one.
-pub fn text(reader: &mut Reader, node: &Node) -> Option<String> {
+pub fn text(reader: &mut Reader, node: &YamlNode) -> Option<String> {
     survey(reader, node, Usage::Template, &[]);
     reader.text(node).map(String::from)
 }
 
 /// `bound` holds the names that the keys above have bound.
-fn survey(reader: &mut Reader, node: &Node, usage: Usage, bound: &[String]) {
+fn survey(reader: &mut Reader, node: &YamlNode, usage: Usage, bound: &[String]) {
     match &node.value {
-        Value::List(items) => items.iter().for_each(|item| survey(reader, item, usage, bound)),
+        Value::List(items) => items
+            .iter()
+            .for_each(|item| survey(reader, item, usage, bound)),
         Value::Map(entries) if usage == Usage::Template => {
-            entries.iter().flat_map(|(key, value)| [key, value]).for_each(|part| survey(reader, part, usage, bound));
+            entries
+                .iter()
+                .flat_map(|(key, value)| [key, value])
+                .for_each(|part| survey(reader, part, usage, bound));
         }
-        Value::Map(entries) => entries.iter().for_each(|entry| self::entry(reader, entry, node, usage, bound)),
+        Value::Map(entries) => entries
+            .iter()
+            .for_each(|entry| self::entry(reader, entry, node, usage, bound)),
         Value::Plain(text) | Value::Quoted(text) => {
             if let Some(Text::Computed(own)) = reader.accept(node, Text::of_value(text)) {
                 expression(reader, node, &own, usage, bound);
             }
         }
-        Value::Spoilt => {}
+        Value::Invalid => {}
     }
 }
 
-fn entry(reader: &mut Reader, (node, value): &(Node, Node), map: &Node, usage: Usage, bound: &[String]) {
-    let Some(key) = reader.parsed::<Key>(node) else { return };
+fn entry(
+    reader: &mut Reader,
+    (node, value): &(YamlNode, YamlNode),
+    map: &YamlNode,
+    usage: Usage,
+    bound: &[String],
+) {
+    let Some(key) = reader.parsed::<Key>(node) else {
+        return;
+    };
     if key.is_a_trap {
         reader.warn(node, "with a line break, or a space beside `->`, Chainsaw takes this for the name of a field; Landfall evaluates it");
     }
-    key.text.expression().inspect(|own| expression(reader, node, own, usage, bound));
-    let siblings = map.entries().iter().filter(|(other, _)| !std::ptr::eq(other, node));
-    let mut texts = siblings.flat_map(|(key, value)| value.descendants().chain([key])).filter_map(Node::text);
-    if let Some(name) = key.binds.as_ref().filter(|name| texts.any(|text| text.contains(&format!("${name}")))) {
+    key.text
+        .expression()
+        .inspect(|own| expression(reader, node, own, usage, bound));
+    let siblings = map
+        .entries()
+        .iter()
+        .filter(|(other, _)| !std::ptr::eq(other, node));
+    let mut texts = siblings
+        .flat_map(|(key, value)| value.descendants().chain([key]))
+        .filter_map(YamlNode::text);
+    if let Some(name) = key
+        .binds
+        .as_ref()
+        .filter(|name| texts.any(|text| text.contains(&format!("${name}"))))
+    {
         reader.warn(
             node,
             format!("${name} is bound only below this key; in Chainsaw the keys beside it see it on some runs"),
         );
     }
-    let bound: Vec<String> = bound.iter().chain(&key.binds).chain(&key.each).cloned().collect();
+    let bound: Vec<String> = bound
+        .iter()
+        .chain(&key.binds)
+        .chain(&key.each)
+        .cloned()
+        .collect();
     survey(reader, value, usage, &bound);
 }
 
-fn expression(reader: &mut Reader, node: &Node, expression: &Expression, usage: Usage, bound: &[String]) {
+fn expression(
+    reader: &mut Reader,
+    node: &YamlNode,
+    expression: &Expression,
+    usage: Usage,
+    bound: &[String],
+) {
     if usage != Usage::Check {
-        return expression.survey.traps.iter().for_each(|trap| reader.warn(node, *trap));
+        return expression
+            .survey
+            .traps
+            .iter()
+            .for_each(|trap| reader.warn(node, *trap));
     }
     if expression.asks_the_cluster() {
-        reader.refuse(node, "the x_k8s_ functions are for Chainsaw Tests; a check sees only its own object");
-    } else if let Some(name) = expression.survey.variables.iter().find(|name| !bound.contains(name)) {
-        reader.refuse(node, format!("no key above binds ${name}; a scenario's variable is written ${{{{ {name} }}}}"));
+        reader.reject(
+            node,
+            "the x_k8s_ functions are for Chainsaw Tests; a check sees only its own object",
+        );
+    } else if let Some(name) = expression
+        .survey
+        .variables
+        .iter()
+        .find(|name| !bound.contains(name))
+    {
+        reader.reject(
+            node,
+            format!(
+                "no key above binds ${name}; a scenario's variable is written ${{{{ {name} }}}}"
+            ),
+        );
     }
 }

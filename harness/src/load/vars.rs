@@ -4,39 +4,50 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::reader::Reader;
-use crate::text::one_of;
-use crate::yaml::{self, Node, Problem, Source, Span, Value};
+use crate::util::text::suggestion;
+use crate::util::yaml::{self, Problem, Source, Span, Value, YamlNode};
 
 const SCRATCH: &str = "scratch";
 const MAX_EXPANDED_BYTES: usize = 16 << 20;
 const MAX_CHAIN: usize = 8;
 
-pub type Vars = BTreeMap<String, Node>;
+pub type Vars = BTreeMap<String, YamlNode>;
 
 /// Reads a map of definitions.
-pub fn definitions(reader: &mut Reader, field: Option<&Node>) -> Vars {
+pub fn definitions(reader: &mut Reader, field: Option<&YamlNode>) -> Vars {
     let entries = reader.entries(field).iter();
-    entries.filter_map(|(key, value)| Some((reader.valid(key, validate_name)?, value.clone()))).collect()
+    entries
+        .filter_map(|(key, value)| Some((reader.valid(key, validate_name)?, value.clone())))
+        .collect()
 }
 
 fn validate_name(name: &str) -> Result<(), String> {
     if name == SCRATCH {
         return Err("`scratch` is Landfall's own variable and can't be set".into());
     }
-    let is_valid = !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c));
-    is_valid
-        .then_some(())
-        .ok_or_else(|| format!("`{name}` is not a variable name: use letters, digits, `_`, `-` or `.`"))
+    let is_valid = !name.is_empty()
+        && name
+            .chars()
+            .all(|c| c.is_alphanumeric() || "_-.".contains(c));
+    is_valid.then_some(()).ok_or_else(|| {
+        format!("`{name}` is not a variable name: use letters, digits, `_`, `-` or `.`")
+    })
 }
 
 /// The variables that a scenario declares or refers to. Setting any other is a misspelling.
-pub fn known_to(scenario: &Node) -> HashSet<&str> {
-    let declared = scenario.get("vars").map_or(&[][..], Node::entries).iter().filter_map(|(key, _)| key.text());
-    let texts = scenario.descendants().filter_map(Node::text);
-    let referred = texts.flat_map(|text| pieces(text).unwrap_or_default()).filter_map(|piece| match piece {
-        Piece::Reference(name) => Some(name),
-        Piece::Text(_) => None,
-    });
+pub fn known_to(scenario: &YamlNode) -> HashSet<&str> {
+    let declared = scenario
+        .get("vars")
+        .map_or(&[][..], YamlNode::entries)
+        .iter()
+        .filter_map(|(key, _)| key.text());
+    let texts = scenario.descendants().filter_map(YamlNode::text);
+    let referred = texts
+        .flat_map(|text| pieces(text).unwrap_or_default())
+        .filter_map(|piece| match piece {
+            Piece::Reference(name) => Some(name),
+            Piece::Text(_) => None,
+        });
     declared.chain(referred).collect()
 }
 
@@ -69,12 +80,22 @@ impl Overrides {
         overrides
     }
 
-    pub fn refuse_unused(&self, reader: &mut Reader, scenarios: &[Node]) {
+    pub fn refuse_unused(&self, reader: &mut Reader, scenarios: &[YamlNode]) {
         let included = reader.included_variables.clone();
-        let known: HashSet<&str> =
-            scenarios.iter().flat_map(known_to).chain(included.iter().map(String::as_str)).collect();
-        for name in self.flagged.iter().filter(|name| !known.contains(name.as_str()) && !scenarios.is_empty()) {
-            reader.report(Problem::new(format!("--var {name}: no scenario has this variable{}", hint(name, &known))));
+        let known: HashSet<&str> = scenarios
+            .iter()
+            .flat_map(known_to)
+            .chain(included.iter().map(String::as_str))
+            .collect();
+        for name in self
+            .flagged
+            .iter()
+            .filter(|name| !known.contains(name.as_str()) && !scenarios.is_empty())
+        {
+            reader.report(Problem::new(format!(
+                "--var {name}: no scenario has this variable{}",
+                hint(name, &known)
+            )));
         }
     }
 }
@@ -82,18 +103,36 @@ impl Overrides {
 pub fn hint(name: &str, known: &HashSet<&str>) -> String {
     let mut known: Vec<&str> = known.iter().copied().collect();
     known.sort_unstable();
-    if known.is_empty() { String::new() } else { format!("; {}", one_of(name, &known)) }
+    if known.is_empty() {
+        String::new()
+    } else {
+        format!("; {}", suggestion(name, &known))
+    }
 }
 
-fn read_assignment(assignment: &str) -> Result<(&str, Node), Problem> {
+fn read_assignment(assignment: &str) -> Result<(&str, YamlNode), Problem> {
     let (name, text) = assignment
         .split_once('=')
         .ok_or_else(|| Problem::new(format!("--var {assignment}: write it as name=value")))?;
     validate_name(name).map_err(|message| Problem::new(format!("--var: {message}")))?;
     let source = Source::new(format!("--var {name}"), "", text);
-    let structured = if text.starts_with(['[', '{', '"', '\'']) { yaml::documents(&source)?.pop() } else { None };
-    let scalar = if text.is_empty() { Value::Quoted(String::new()) } else { Value::Plain(text.into()) };
-    Ok((name, structured.unwrap_or(Node { value: scalar, span: Span::whole(&source) })))
+    let structured = if text.starts_with(['[', '{', '"', '\'']) {
+        yaml::documents(&source)?.pop()
+    } else {
+        None
+    };
+    let scalar = if text.is_empty() {
+        Value::Quoted(String::new())
+    } else {
+        Value::Plain(text.into())
+    };
+    Ok((
+        name,
+        structured.unwrap_or(YamlNode {
+            value: scalar,
+            span: Span::whole(&source),
+        }),
+    ))
 }
 
 #[derive(Debug, PartialEq)]
@@ -109,8 +148,9 @@ fn pieces(mut text: &str) -> Result<Vec<Piece<'_>>, String> {
             pieces.extend([Piece::Text(before), Piece::Text("${{")]);
             text = after;
         } else {
-            let (name, rest) =
-                after.split_once("}}").ok_or("`${{` is never closed; write `$${{` for the text itself")?;
+            let (name, rest) = after
+                .split_once("}}")
+                .ok_or("`${{` is never closed; write `$${{` for the text itself")?;
             pieces.extend([Piece::Text(before), Piece::Reference(name.trim())]);
             text = rest;
         }
@@ -132,48 +172,75 @@ pub struct Expander<'a> {
 
 impl<'a> Expander<'a> {
     pub fn new(reader: &'a mut Reader, vars: &'a Vars, scratch: &'a Path) -> Self {
-        Self { reader, vars, scratch, chain: vec![], expanded_bytes: 0 }
+        Self {
+            reader,
+            vars,
+            scratch,
+            chain: vec![],
+            expanded_bytes: 0,
+        }
     }
 
-    pub fn expand(&mut self, node: &Node) -> Node {
+    pub fn expand(&mut self, node: &YamlNode) -> YamlNode {
         let value = match &node.value {
             Value::List(items) => Value::List(items.iter().map(|item| self.expand(item)).collect()),
-            Value::Map(entries) => {
-                Value::Map(entries.iter().map(|(key, value)| (self.expand(key), self.expand(value))).collect())
-            }
+            Value::Map(entries) => Value::Map(
+                entries
+                    .iter()
+                    .map(|(key, value)| (self.expand(key), self.expand(value)))
+                    .collect(),
+            ),
             Value::Plain(text) | Value::Quoted(text) if text.contains("${{") => {
-                return self.replace(text, node).unwrap_or(Node { value: Value::Spoilt, span: node.span.clone() });
+                return self.replace(text, node).unwrap_or(YamlNode {
+                    value: Value::Invalid,
+                    span: node.span.clone(),
+                });
             }
             other => other.clone(),
         };
-        Node { value, span: node.span.clone() }
+        YamlNode {
+            value,
+            span: node.span.clone(),
+        }
     }
 
-    fn replace(&mut self, text: &str, node: &Node) -> Option<Node> {
+    fn replace(&mut self, text: &str, node: &YamlNode) -> Option<YamlNode> {
         let pieces = self.reader.accept(node, pieces(text))?;
         if let [Piece::Reference(name)] = pieces[..] {
             return self.value_of(name, node);
         }
-        let parts: Vec<Option<String>> = pieces.iter().map(|piece| self.text_of(piece, node)).collect();
-        Some(Node { value: Value::Quoted(parts.into_iter().collect::<Option<_>>()?), span: node.span.clone() })
+        let parts: Vec<Option<String>> = pieces
+            .iter()
+            .map(|piece| self.text_of(piece, node))
+            .collect();
+        Some(YamlNode {
+            value: Value::Quoted(parts.into_iter().collect::<Option<_>>()?),
+            span: node.span.clone(),
+        })
     }
 
-    fn text_of(&mut self, piece: &Piece, node: &Node) -> Option<String> {
+    fn text_of(&mut self, piece: &Piece, node: &YamlNode) -> Option<String> {
         match *piece {
             Piece::Text(text) => Some(text.into()),
             Piece::Reference(name) => match self.value_of(name, node)?.value {
                 Value::Plain(text) | Value::Quoted(text) => Some(text),
-                Value::Spoilt => None,
-                _ => {
-                    self.reader.accept(node, Err(format!("`{name}` is a list or a map, so it can't be part of a text")))
-                }
+                Value::Invalid => None,
+                _ => self.reader.accept(
+                    node,
+                    Err(format!(
+                        "`{name}` is a list or a map, so it can't be part of a text"
+                    )),
+                ),
             },
         }
     }
 
-    fn value_of(&mut self, name: &str, node: &Node) -> Option<Node> {
+    fn value_of(&mut self, name: &str, node: &YamlNode) -> Option<YamlNode> {
         if name == SCRATCH {
-            return Some(Node { value: Value::Quoted(self.scratch.display().to_string()), span: node.span.clone() });
+            return Some(YamlNode {
+                value: Value::Quoted(self.scratch.display().to_string()),
+                span: node.span.clone(),
+            });
         }
         if self.expanded_bytes > MAX_EXPANDED_BYTES {
             return None;
@@ -186,18 +253,28 @@ impl<'a> Expander<'a> {
         Some(expanded)
     }
 
-    fn find(&mut self, name: &str) -> Result<(&'a str, &'a Node), String> {
+    fn find(&mut self, name: &str) -> Result<(&'a str, &'a YamlNode), String> {
         let Some((name, value)) = self.vars.get_key_value(name) else {
-            let known = self.vars.keys().map(String::as_str).chain([SCRATCH]).collect();
+            let known = self
+                .vars
+                .keys()
+                .map(String::as_str)
+                .chain([SCRATCH])
+                .collect();
             return Err(format!("unknown variable `{name}`{}", hint(name, &known)));
         };
         self.expanded_bytes += value.weight();
         if self.expanded_bytes > MAX_EXPANDED_BYTES {
-            Err(format!("variables expand past the limit of {} MiB", MAX_EXPANDED_BYTES >> 20))
+            Err(format!(
+                "variables expand past the limit of {} MiB",
+                MAX_EXPANDED_BYTES >> 20
+            ))
         } else if self.chain.contains(&name.as_str()) {
             Err(format!("the variable `{name}` refers to itself"))
         } else if self.chain.len() >= MAX_CHAIN {
-            Err(format!("variables refer to each other past the limit of {MAX_CHAIN} levels"))
+            Err(format!(
+                "variables refer to each other past the limit of {MAX_CHAIN} levels"
+            ))
         } else {
             Ok((name, value))
         }

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use super::shards::ShardId;
 use super::{html, json, junit};
-use crate::fault::{Context, Result};
 use crate::run::CaseResult;
+use crate::util::error::{Context, Result};
 
 const REPORTS: [&str; 3] = ["report.html", "junit.xml", "report.json"];
 const EVIDENCE: &str = "evidence";
@@ -37,7 +37,13 @@ impl ReportFolder {
         fs::create_dir_all(path).context(&writing)?;
         tempfile::tempfile_in(path).context(&writing)?;
         let lock = Self::clear(path).context(&writing)?;
-        Ok(Self { path: path.into(), shard, results: vec![], evidence: BTreeMap::new(), _lock: lock })
+        Ok(Self {
+            path: path.into(),
+            shard,
+            results: vec![],
+            evidence: BTreeMap::new(),
+            _lock: lock,
+        })
     }
 
     /// Removes an earlier run's reports, so that none can be mistaken for this one's.
@@ -45,15 +51,31 @@ impl ReportFolder {
     pub fn clear(path: &Path) -> std::io::Result<File> {
         let lock = File::open(path)?;
         if let Err(TryLockError::WouldBlock) = lock.try_lock() {
-            return Err(std::io::Error::other("another run is using it; give this one its own --report-dir"));
+            return Err(std::io::Error::other(
+                "another run is using it; give this one its own --report-dir",
+            ));
         }
         for name in REPORTS {
-            fs::remove_file(path.join(name))
-                .or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })?;
+            fs::remove_file(path.join(name)).or_else(|error| {
+                if error.kind() == ErrorKind::NotFound {
+                    Ok(())
+                } else {
+                    Err(error)
+                }
+            })?;
         }
-        let mut folders = fs::read_dir(path.join(EVIDENCE)).into_iter().flatten().flatten().map(|entry| entry.path());
-        folders
-            .try_for_each(|folder| if folder.join(MARKER).exists() { fs::remove_dir_all(folder) } else { Ok(()) })?;
+        let mut folders = fs::read_dir(path.join(EVIDENCE))
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path());
+        folders.try_for_each(|folder| {
+            if folder.join(MARKER).exists() {
+                fs::remove_dir_all(folder)
+            } else {
+                Ok(())
+            }
+        })?;
         let _still_in_use = fs::remove_dir(path.join(EVIDENCE));
         Ok(lock)
     }
@@ -65,7 +87,7 @@ impl ReportFolder {
     /// Writes the result's evidence at once, and returns where. The result is kept even if that fails.
     pub fn add(&mut self, mut result: CaseResult) -> Result<Option<PathBuf>> {
         let files = std::mem::take(&mut result.evidence);
-        let slug = crate::text::slug(&result.title());
+        let slug = crate::util::text::slug(&result.title());
         self.results.push(result);
         if files.is_empty() {
             return Ok(None);
@@ -78,7 +100,13 @@ impl ReportFolder {
         for (file, content) in std::iter::once((MARKER.into(), String::new())).chain(files) {
             fs::write(folder.join(file), content).context(&writing)?;
         }
-        self.evidence.insert(self.results.len() - 1, Evidence { folder: name, files: names });
+        self.evidence.insert(
+            self.results.len() - 1,
+            Evidence {
+                folder: name,
+                files: names,
+            },
+        );
         Ok(Some(folder))
     }
 
@@ -88,17 +116,30 @@ impl ReportFolder {
         let contents = [
             html::render(&self.results, evidence),
             junit::render(&self.results)?,
-            json::render(&self.results, &self.shard, |index| evidence(index).map(|own| own.folder.clone())),
+            json::render(&self.results, &self.shard, |index| {
+                evidence(index).map(|own| own.folder.clone())
+            }),
         ];
-        let written =
-            REPORTS.iter().zip(contents).try_for_each(|(name, content)| write_whole(&self.path, name, &content));
-        written.inspect_err(|_| REPORTS.iter().for_each(|name| drop(fs::remove_file(self.path.join(name)))))
+        let written = REPORTS
+            .iter()
+            .zip(contents)
+            .try_for_each(|(name, content)| write_atomically(&self.path, name, &content));
+        written.inspect_err(|_| {
+            REPORTS
+                .iter()
+                .for_each(|name| drop(fs::remove_file(self.path.join(name))))
+        })
     }
 }
 
 /// The file appears by a rename, so it is never seen half written.
-pub fn write_whole(folder: &Path, name: &str, content: &str) -> Result<()> {
-    let (path, partial) = (folder.join(name), folder.join(format!(".{name}.{}", std::process::id())));
+pub fn write_atomically(folder: &Path, name: &str, content: &str) -> Result<()> {
+    let (path, partial) = (
+        folder.join(name),
+        folder.join(format!(".{name}.{}", std::process::id())),
+    );
     let written = fs::write(&partial, content).and_then(|()| fs::rename(&partial, &path));
-    written.inspect_err(|_| drop(fs::remove_file(&partial))).context(format_args!("writing {}", path.display()))
+    written
+        .inspect_err(|_| drop(fs::remove_file(&partial)))
+        .context(format_args!("writing {}", path.display()))
 }

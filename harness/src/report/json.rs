@@ -3,20 +3,35 @@
 use serde_json::{Value, json};
 
 use super::shards::ShardId;
-use crate::judge::{Failure, Finding};
-use crate::run::{CaseResult, Lap};
+use crate::model::judge::{Failure, Finding};
+use crate::run::{CaseResult, StepTiming};
 
 pub const VERSION: u32 = 1;
 
 /// `evidence` gives the folder that holds a result's files, if it has any.
-pub fn render(results: &[CaseResult], shard: &ShardId, evidence: impl Fn(usize) -> Option<String>) -> String {
-    let results: Value = results.iter().enumerate().map(|(index, result)| entry(result, evidence(index))).collect();
-    format!("{:#}\n", json!({"version": VERSION, "shard": shard, "results": results}))
+pub fn render(
+    results: &[CaseResult],
+    shard: &ShardId,
+    evidence: impl Fn(usize) -> Option<String>,
+) -> String {
+    let results: Value = results
+        .iter()
+        .enumerate()
+        .map(|(index, result)| entry(result, evidence(index)))
+        .collect();
+    format!(
+        "{:#}\n",
+        json!({"version": VERSION, "shard": shard, "results": results})
+    )
 }
 
 fn entry(result: &CaseResult, evidence: Option<String>) -> Value {
-    let findings =
-        result.failures.iter().flat_map(|failure| failure.findings.iter().map(move |own| finding(failure, own)));
+    let findings = result.failures.iter().flat_map(|failure| {
+        failure
+            .findings
+            .iter()
+            .map(move |own| finding(failure, own))
+    });
     json!({
         "scenario": result.scenario,
         "variant": result.variant,
@@ -41,7 +56,14 @@ fn entry(result: &CaseResult, evidence: Option<String>) -> Value {
     })
 }
 
-fn lap(Lap { step, location, began, took }: &Lap) -> Value {
+fn lap(
+    StepTiming {
+        step,
+        location,
+        began,
+        took,
+    }: &StepTiming,
+) -> Value {
     json!({"step": step, "location": location, "began": seconds(*began), "seconds": seconds(*took)})
 }
 

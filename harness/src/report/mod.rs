@@ -1,6 +1,6 @@
 //! Turns results into what people and CI read. All reporters share the same facts.
 
-mod account;
+mod describe;
 pub mod explanation;
 mod folder;
 pub mod github;
@@ -12,6 +12,6 @@ pub mod shards;
 mod table;
 pub mod terminal;
 
-pub use account::{account, assumptions, summary};
-pub use folder::{ReportFolder, write_whole};
+pub use describe::{assumptions, describe, summary};
+pub use folder::{ReportFolder, write_atomically};
 pub use json::VERSION;

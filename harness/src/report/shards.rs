@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::plan::Case;
-use crate::text::counted;
-use crate::workspace::{hex, random_hex};
+use crate::model::plan::Case;
+use crate::util::hex::{hex, random_hex};
+use crate::util::text::counted;
 
 /// The `shard` of `report.json`. A run without `--shard` is shard 1 of 1.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -23,9 +23,20 @@ pub struct ShardId {
 
 impl ShardId {
     pub fn new<'a>(number: usize, of: usize, all: impl IntoIterator<Item = &'a Case>) -> Self {
-        let line = |case: &Case| format!("{} {}", case.title(), case.cluster.kubernetes.as_deref().unwrap_or_default());
-        let digest = Sha256::digest(crate::text::joined(all.into_iter().map(line), "\n"));
-        Self { number, of, suite: hex(&digest[..8]), run: random_hex::<8>() }
+        let line = |case: &Case| {
+            format!(
+                "{} {}",
+                case.title(),
+                case.cluster.kubernetes.as_deref().unwrap_or_default()
+            )
+        };
+        let digest = Sha256::digest(crate::util::text::joined(all.into_iter().map(line), "\n"));
+        Self {
+            number,
+            of,
+            suite: hex(&digest[..8]),
+            run: random_hex::<8>(),
+        }
     }
 
     pub fn whole<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Self {
@@ -54,7 +65,9 @@ impl Found {
     pub fn why_misplaced(&self, shards: usize, accepted: &[Self]) -> Option<String> {
         if let Some(ShardId { number, of, .. }) = self.id {
             if of != shards {
-                return Some(format!("its report is shard {number} of {of}, and --shards is {shards}"));
+                return Some(format!(
+                    "its report is shard {number} of {of}, and --shards is {shards}"
+                ));
             } else if number != self.number {
                 return Some(format!("its report is that of shard {number}"));
             }
@@ -70,7 +83,9 @@ impl Found {
         } else if self.leg != other.leg {
             return None;
         } else if ids.is_some_and(|(id, other_id)| id.suite != other_id.suite) {
-            return Some(format!("its run had other variants, or another --kubernetes, than that of {folder}"));
+            return Some(format!(
+                "its run had other variants, or another --kubernetes, than that of {folder}"
+            ));
         }
         if let Some((backend, expected)) = self.backend.as_ref().zip(other.backend.as_ref())
             && backend != expected
@@ -78,6 +93,11 @@ impl Found {
             return Some(format!("it ran on {backend}, and {folder} on {expected}"));
         }
         let repeated = self.titles.intersection(&other.titles).count();
-        (repeated > 0).then(|| format!("its report repeats {} of {folder}", counted(repeated, "variant")))
+        (repeated > 0).then(|| {
+            format!(
+                "its report repeats {} of {folder}",
+                counted(repeated, "variant")
+            )
+        })
     }
 }

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::steps::Record;
 use super::{CaseResult, Outcome, redaction};
-use crate::kubernetes::api::Api;
-use crate::kubernetes::objects::Kind;
-use crate::provision::Cluster;
-use crate::redact::Redactor;
-use crate::steps::Record;
+use crate::cluster::Cluster;
+use crate::cluster::client::api::Api;
+use crate::k8s::objects::Kind;
+use crate::model::redact::Redactor;
 
 /// The cluster may be what broke.
 const READ_LIMIT: Duration = Duration::from_secs(3);
@@ -17,15 +17,28 @@ const MAX_LOG_BYTES: u64 = 4 << 20;
 const MAX_OBJECTS_OF_A_KIND: usize = 1000;
 
 /// The returned redactor is for what is added to the result later.
-pub async fn attach_and_redact(result: &mut CaseResult, cluster: &Cluster, record: Record) -> Redactor {
-    let Record { mut secrets, logs, observation, .. } = record;
-    secrets.add(cluster.credentials());
+pub async fn attach_and_redact(
+    result: &mut CaseResult,
+    cluster: &Cluster,
+    record: Record,
+) -> Redactor {
+    let Record {
+        mut secrets,
+        logs,
+        observation,
+        ..
+    } = record;
+    secrets.add(cluster.secret_values());
     let has_passed = result.outcome == Outcome::Passed;
     if has_passed && result.failures.is_empty() && result.warnings.is_empty() && logs.is_empty() {
         return secrets.redactor();
     }
-    let (stored, objects) = tokio::join!(cluster.secrets(), objects(&cluster.mirror.api));
-    stored.iter().chain(&objects).chain(&observation.whole).for_each(|object| secrets.learn(object));
+    let (stored, objects) = tokio::join!(cluster.secrets(), objects(&cluster.cache.api));
+    stored
+        .iter()
+        .chain(&objects)
+        .chain(&observation.raw_objects)
+        .for_each(|object| secrets.learn(object));
     let redactor = secrets.redactor();
     redaction::redact(result, &observation, &redactor);
     if !has_passed {
@@ -33,35 +46,52 @@ pub async fn attach_and_redact(result: &mut CaseResult, cluster: &Cluster, recor
     }
     // A controller's log is kept whatever the outcome.
     for (name, path) in logs {
-        result.evidence.push((format!("{name}.log"), redactor.text(&crate::workspace::tail(&path, 0, MAX_LOG_BYTES))));
+        result.evidence.push((
+            format!("{name}.log"),
+            redactor.text(&crate::util::files::tail(&path, 0, MAX_LOG_BYTES)),
+        ));
     }
     redactor
 }
 
 /// The nodes, workloads and pods.
 async fn objects(api: &Api) -> Vec<Value> {
-    let of_kind = async |kind: Kind| items(api, &kind.collection(""), kind.api_version(), kind.name()).await;
-    futures::future::join_all(Kind::all().map(of_kind)).await.concat()
+    let of_kind =
+        async |kind: Kind| items(api, &kind.collection(""), kind.api_version(), kind.name()).await;
+    futures::future::join_all(Kind::all().map(of_kind))
+        .await
+        .concat()
 }
 
 /// Of an existing cluster, only what the case made is kept.
-async fn gather(cluster: &Cluster, objects: Vec<Value>, redactor: &Redactor) -> Vec<(String, String)> {
+async fn gather(
+    cluster: &Cluster,
+    objects: Vec<Value>,
+    redactor: &Redactor,
+) -> Vec<(String, String)> {
     let list = |mut items: Vec<Value>, subject: &str| {
         items.retain(|item| {
             let meta = serde::Deserialize::deserialize(&item[subject]).ok();
-            cluster.existing().is_none_or(|existing| meta.is_some_and(|meta| existing.owns(&meta)))
+            cluster
+                .existing()
+                .is_none_or(|existing| meta.is_some_and(|meta| existing.owns(&meta)))
         });
         let mut list = json!({"apiVersion": "v1", "kind": "List", "items": items});
         redactor.json(&mut list);
         format!("{list:#}\n")
     };
-    let events = items(&cluster.mirror.api, "/api/v1/events", "v1", "Event").await;
+    let events = items(&cluster.cache.api, "/api/v1/events", "v1", "Event").await;
     let mut files = vec![
         ("objects.json".into(), list(objects, "metadata")),
         ("events.json".into(), list(events, "involvedObject")),
     ];
-    let logs = tokio::time::timeout(READ_LIMIT * 5, cluster.logs()).await.unwrap_or_default();
-    files.extend(logs.iter().map(|(component, log)| (format!("{component}.log"), redactor.text(log))));
+    let logs = tokio::time::timeout(READ_LIMIT * 5, cluster.logs())
+        .await
+        .unwrap_or_default();
+    files.extend(
+        logs.iter()
+            .map(|(component, log)| (format!("{component}.log"), redactor.text(log))),
+    );
     files
 }
 
@@ -72,9 +102,14 @@ async fn items(api: &Api, collection: &str, api_version: &str, kind: &str) -> Ve
         items: Vec<serde_json::Map<String, Value>>,
     }
     let path = format!("{collection}?limit={MAX_OBJECTS_OF_A_KIND}");
-    let Ok(Ok(List { items })) = tokio::time::timeout(READ_LIMIT, api.get(&path)).await else { return vec![] };
+    let Ok(Ok(List { items })) = tokio::time::timeout(READ_LIMIT, api.get(&path)).await else {
+        return vec![];
+    };
     let typed = |mut item: serde_json::Map<String, Value>| {
-        item.extend([("apiVersion".into(), api_version.into()), ("kind".into(), kind.into())]);
+        item.extend([
+            ("apiVersion".into(), api_version.into()),
+            ("kind".into(), kind.into()),
+        ]);
         Value::from(item)
     };
     items.into_iter().map(typed).collect()

@@ -2,9 +2,11 @@
 
 mod check;
 mod evidence;
+mod gpu_operator;
 mod redaction;
 mod result;
 mod signals;
+mod steps;
 mod worker;
 
 use std::cell::{Cell, RefCell};
@@ -15,17 +17,17 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 pub use check::check;
-pub use result::{CaseResult, Lap, Outcome};
-pub use signals::heeding_signals;
+pub use result::{CaseResult, Outcome, StepTiming};
+pub use signals::with_signal_handling;
 pub use worker::Worker;
 
-use crate::plan::Case;
-use crate::provision::{Backend, Order};
-use crate::tools::{Progress, ToolSource};
+use crate::cluster::backend::{Backend, BackendConfig};
+use crate::cluster::tools::{Progress, ToolSource};
+use crate::model::plan::Case;
 
 #[derive(Debug, Clone, Default)]
 pub struct Settings {
-    pub order: Order,
+    pub backend_config: BackendConfig,
     pub tools: ToolSource,
     pub fail_fast: bool,
     pub deny_skips: bool,
@@ -67,13 +69,24 @@ pub struct Runner {
 
 impl Runner {
     pub fn new(settings: Settings) -> Self {
-        Self { settings, workers: vec![] }
+        Self {
+            settings,
+            workers: vec![],
+        }
     }
 
     /// Gives every case exactly one [`Event::Finished`], also after `interrupt`.
-    pub async fn run(&mut self, cases: &[&Case], interrupt: &CancellationToken, emit: &dyn Fn(Event)) {
+    pub async fn run(
+        &mut self,
+        cases: &[&Case],
+        interrupt: &CancellationToken,
+        emit: &dyn Fn(Event),
+    ) {
         let Self { settings, workers } = self;
-        let (queue, backend) = (RefCell::new(in_turn(cases, settings).into_iter()), settings.order.backend.name());
+        let (queue, backend) = (
+            RefCell::new(in_turn(cases, settings).into_iter()),
+            settings.backend_config.backend.name(),
+        );
         let (has_failed, has_kept) = (Cell::new(false), Cell::new(!settings.keep));
         let (unreported, next) = (RefCell::new(BTreeMap::new()), Cell::new(0));
         let work = async |worker: &mut Worker| {
@@ -81,7 +94,11 @@ impl Runner {
                 let result = if interrupt.is_cancelled() {
                     CaseResult::skipped(case, backend, "the run was interrupted")
                 } else if (settings.fail_fast || case.fail_fast) && has_failed.get() {
-                    CaseResult::skipped(case, backend, "an earlier scenario did not pass (--fail-fast)")
+                    CaseResult::skipped(
+                        case,
+                        backend,
+                        "an earlier scenario did not pass (--fail-fast)",
+                    )
                 } else {
                     worker.run(case, interrupt, emit).await
                 };
@@ -110,9 +127,11 @@ impl Runner {
 /// The cases with their numbers. A kind cluster is slow to start and is not parked, so those that can share one go together.
 fn in_turn<'a>(cases: &[&'a Case], settings: &Settings) -> Vec<(usize, &'a Case)> {
     let mut turns: Vec<(usize, &Case)> = cases.iter().copied().enumerate().collect();
-    if settings.order.backend == Backend::Kind && !settings.fail_fast && !settings.keep {
+    if settings.backend_config.backend == Backend::Kind && !settings.fail_fast && !settings.keep {
         turns.sort_by_cached_key(|(_, case)| {
-            cases.iter().position(|first| first.cluster.api_server == case.cluster.api_server)
+            cases
+                .iter()
+                .position(|first| first.cluster.api_server == case.cluster.api_server)
         });
     }
     turns
@@ -121,5 +140,9 @@ fn in_turn<'a>(cases: &[&'a Case], settings: &Settings) -> Vec<(usize, &'a Case)
 /// A control plane keeps two cores busy, and takes as long to start as a dozen cases take to run.
 pub fn suitable_jobs(backend: Backend, cases: usize) -> usize {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    if backend == Backend::Local { (cores / 2).min(cases / 12).clamp(1, 8) } else { 1 }
+    if backend == Backend::Local {
+        (cores / 2).min(cases / 12).clamp(1, 8)
+    } else {
+        1
+    }
 }

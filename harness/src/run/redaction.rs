@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::CaseResult;
-use crate::observe::Observation;
-use crate::plan::Reason;
-use crate::redact::Redactor;
+use crate::model::observation::Observation;
+use crate::model::plan::Reason;
+use crate::model::redact::Redactor;
 
 /// Findings that Landfall words by itself, from names, labels and taints. A search for secrets could only garble them.
 const OWN_WORDS: [Reason; 21] = [
@@ -34,26 +34,47 @@ const OWN_WORDS: [Reason; 21] = [
 
 /// `observation` is the one that the findings are about.
 pub fn redact(result: &mut CaseResult, observation: &Observation, redactor: &Redactor) {
-    let leaking = quotations(observation).into_iter().map(|quote| (redactor.text(&quote), quote));
-    let leaking: Vec<(String, String)> = leaking.filter(|(redacted, quote)| redacted != quote).collect();
-    for finding in result.failures.iter_mut().flat_map(|failure| &mut failure.findings) {
+    let leaking = quotations(observation)
+        .into_iter()
+        .map(|quote| (redactor.text(&quote), quote));
+    let leaking: Vec<(String, String)> = leaking
+        .filter(|(redacted, quote)| redacted != quote)
+        .collect();
+    for finding in result
+        .failures
+        .iter_mut()
+        .flat_map(|failure| &mut failure.findings)
+    {
         if !OWN_WORDS.contains(&finding.reason) {
             finding.cause = redactor.text(&finding.cause);
         }
         for text in std::iter::once(&mut finding.cause).chain(&mut finding.fix) {
-            leaking.iter().for_each(|(redacted, quote)| *text = text.replace(quote, redacted));
+            leaking
+                .iter()
+                .for_each(|(redacted, quote)| *text = text.replace(quote, redacted));
         }
     }
-    for text in result.warnings.iter_mut().chain(&mut result.message).chain(&mut result.log) {
+    for text in result
+        .warnings
+        .iter_mut()
+        .chain(&mut result.message)
+        .chain(&mut result.log)
+    {
         *text = redactor.text(text);
     }
 }
 
 /// What the API server and the containers have said, which any finding may quote as the cause behind its own.
 fn quotations(observation: &Observation) -> BTreeSet<String> {
-    let refusals = observation.workloads.iter().filter_map(|workload| workload.refusal.clone());
+    let refusals = observation
+        .workloads
+        .iter()
+        .filter_map(|workload| workload.refusal.clone());
     let of_pods = observation.objects.pods.values().flat_map(|pod| {
-        pod.binding_refusal().map(String::from).into_iter().chain(pod.stuck_container().map(|(_, cause)| cause))
+        pod.binding_refusal()
+            .map(String::from)
+            .into_iter()
+            .chain(pod.stuck_container().map(|(_, cause)| cause))
     });
     refusals.chain(of_pods).collect()
 }

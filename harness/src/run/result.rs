@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use crate::fault::Fault;
-use crate::judge::{self, Failure, Picture};
-use crate::kubernetes::labels::Labels;
-use crate::observe::{Observation, Workload};
-use crate::plan::{self, Case};
-use crate::steps::{Moment, Record};
+use super::steps::{Record, StepStart};
+use crate::k8s::labels::Labels;
+use crate::model::judge::{self, Failure, PlacementTable};
+use crate::model::observation::{Observation, Workload};
+use crate::model::plan::{self, Case};
+use crate::util::error::Error;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -47,8 +47,8 @@ pub struct CaseResult {
     /// The nodes with a bound pod, by workload.
     pub placements: BTreeMap<String, Vec<String>>,
     pub nodes: BTreeMap<String, NodeState>,
-    pub picture: Picture,
-    pub timeline: Vec<Lap>,
+    pub placement_table: PlacementTable,
+    pub timeline: Vec<StepTiming>,
     /// Files to keep, by name.
     pub evidence: Vec<(String, String)>,
 }
@@ -63,7 +63,7 @@ pub struct NodeState {
 
 /// The time that one step took.
 #[derive(Debug, Clone)]
-pub struct Lap {
+pub struct StepTiming {
     pub step: &'static str,
     pub location: String,
     /// From the start of the case.
@@ -71,11 +71,22 @@ pub struct Lap {
     pub took: Duration,
 }
 
-impl Lap {
+impl StepTiming {
     /// Each step lasts until the next begins, or the case ends.
-    pub fn all(moments: &[Moment], started: Instant, took: Duration) -> Vec<Self> {
-        let ends = moments.iter().skip(1).map(|next| next.began).chain([started + took]);
-        let lap = |(Moment { step, location, began }, end): (&Moment, Instant)| Self {
+    pub fn all(moments: &[StepStart], started: Instant, took: Duration) -> Vec<Self> {
+        let ends = moments
+            .iter()
+            .skip(1)
+            .map(|next| next.began)
+            .chain([started + took]);
+        let lap = |(
+            StepStart {
+                step,
+                location,
+                began,
+            },
+            end,
+        ): (&StepStart, Instant)| Self {
             step,
             location: location.clone(),
             began: *began - started,
@@ -91,8 +102,11 @@ impl CaseResult {
     }
 
     /// Voids the verdict, and keeps what was found.
-    pub fn add_fault(&mut self, fault: Fault) {
-        self.message = Some(crate::text::joined(self.message.iter().chain([&fault.message]), "; also, "));
+    pub fn add_fault(&mut self, fault: Error) {
+        self.message = Some(crate::util::text::joined(
+            self.message.iter().chain([&fault.message]),
+            "; also, ",
+        ));
         (self.outcome, self.log) = (Outcome::Error, self.log.take().or(fault.log));
     }
 
@@ -116,13 +130,19 @@ impl CaseResult {
             assumptions: vec![],
             placements: BTreeMap::new(),
             nodes: BTreeMap::new(),
-            picture: Picture::default(),
+            placement_table: PlacementTable::default(),
             timeline: vec![],
             evidence: vec![],
         }
     }
 
-    pub fn judged(case: &Case, backend: &'static str, record: &Record, fault: Option<Fault>, took: Duration) -> Self {
+    pub fn judged(
+        case: &Case,
+        backend: &'static str,
+        record: &Record,
+        fault: Option<Error>,
+        took: Duration,
+    ) -> Self {
         let observation = &record.observation;
         let mut result = Self {
             took,
@@ -138,41 +158,67 @@ impl CaseResult {
             message: None,
             ..Self::skipped(case, backend, "")
         };
-        if let Some(Fault { message, log }) = fault {
-            return Self { outcome: Outcome::Error, message: Some(message), log, ..result };
+        if let Some(Error { message, log }) = fault {
+            return Self {
+                outcome: Outcome::Error,
+                message: Some(message),
+                log,
+                ..result
+            };
         }
         result.failures = record.failures.clone();
-        result.picture = Picture::of(observation, &result.failures);
+        result.placement_table = PlacementTable::of(observation, &result.failures);
         if !case.reproduces.is_empty() {
             let complaints = judge::unreproduced(&case.reproduces, &result.failures, observation);
             result.reproduced = complaints.is_empty();
-            result
-                .failures
-                .extend((!result.reproduced).then(|| Failure::of_step("reproduces", &case.location, complaints)));
+            result.failures.extend(
+                (!result.reproduced)
+                    .then(|| Failure::of_step("reproduces", &case.location, complaints)),
+            );
         }
-        result.outcome =
-            if result.reproduced || result.failures.is_empty() { Outcome::Passed } else { Outcome::Failed };
+        result.outcome = if result.reproduced || result.failures.is_empty() {
+            Outcome::Passed
+        } else {
+            Outcome::Failed
+        };
         result
     }
 }
 
 fn placement(observation: &Observation, workload: &Workload) -> Vec<String> {
     let nodes = workload
-        .standing_pods()
+        .current_pods()
         .filter_map(|pod| pod.node())
         .filter(|node| observation.objects.nodes.contains_key(*node));
-    nodes.map(String::from).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+    nodes
+        .map(String::from)
+        .collect::<std::collections::BTreeSet<_>>()
+        .into_iter()
+        .collect()
 }
 
 fn node_states(observation: &Observation) -> BTreeMap<String, NodeState> {
-    let states =
-        observation.plugins().into_iter().zip(observation.objects.nodes.values()).map(|((name, plugins), node)| {
+    let states = observation
+        .plugins()
+        .into_iter()
+        .zip(observation.objects.nodes.values())
+        .map(|((name, plugins), node)| {
             let mut advertisers: BTreeMap<String, Vec<String>> = BTreeMap::new();
             for offer in plugins.all() {
-                advertisers.entry(offer.resource.clone()).or_default().push(offer.by.clone());
+                advertisers
+                    .entry(offer.resource.clone())
+                    .or_default()
+                    .push(offer.by.clone());
             }
             let taints = node.spec.taints.iter().map(ToString::to_string).collect();
-            (name.into(), NodeState { labels: node.metadata.labels.clone(), taints, advertisers })
+            (
+                name.into(),
+                NodeState {
+                    labels: node.metadata.labels.clone(),
+                    taints,
+                    advertisers,
+                },
+            )
         });
     states.collect()
 }

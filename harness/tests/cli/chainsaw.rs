@@ -70,33 +70,76 @@ fn operations_pass_and_fail_for_their_own_reasons() {
     {delete: {ref: {apiVersion: v1, kind: Secret, name: s}}}, {assert: {resource: {('a'): b}}}"#.into(),
         ),
     ];
-    tests.iter().for_each(|(name, _, tries)| test(&project, name, &format!("steps: [{{try: [{tries}]}}]")));
-    project.run("run --set b=given").expect(1, &["d-differs/chainsaw-test.yaml:6", "data.a"]);
-    assert!(project.read("reports/latest/evidence/19-s-secret/chainsaw-1.log").contains("[redacted]"));
+    tests
+        .iter()
+        .for_each(|(name, _, tries)| test(&project, name, &format!("steps: [{{try: [{tries}]}}]")));
+    project
+        .run("run --set b=given")
+        .expect(1, &["d-differs/chainsaw-test.yaml:6", "data.a"]);
+    assert!(
+        project
+            .read("reports/latest/evidence/19-s-secret/chainsaw-1.log")
+            .contains("[redacted]")
+    );
     for ((name, reason, _), result) in tests.iter().zip(project.results()) {
-        let outcome = if reason.is_empty() { "passed" } else { "failed" };
+        let outcome = if reason.is_empty() {
+            "passed"
+        } else {
+            "failed"
+        };
         let found = result["findings"][0]["reason"].as_str().unwrap_or_default();
-        assert_eq!((*name, outcome, *reason), (*name, result["outcome"].as_str().unwrap(), found));
+        assert_eq!(
+            (*name, outcome, *reason),
+            (*name, result["outcome"].as_str().unwrap(), found)
+        );
     }
 }
 
 #[test]
 fn steps_unwind_in_order_and_a_failed_finally_or_cleanup_fails_the_case() {
     let project = Project::new();
-    let note =
-        |word: &str, status: u8| format!("[{{script: {{content: 'echo {word} >> ../../order; exit {status}'}}}}]");
+    let note = |word: &str, status: u8| {
+        format!("[{{script: {{content: 'echo {word} >> ../../order; exit {status}'}}}}]")
+    };
     let step = |name: &str, [tried, finally, cleanup]: [u8; 3]| {
-        let [tried, catch, finally, cleanup] =
-            [("try", tried), ("catch", 0), ("finally", finally), ("cleanup", cleanup)]
-                .map(|(part, status)| note(&format!("{part}{name}"), status));
+        let [tried, catch, finally, cleanup] = [
+            ("try", tried),
+            ("catch", 0),
+            ("finally", finally),
+            ("cleanup", cleanup),
+        ]
+        .map(|(part, status)| note(&format!("{part}{name}"), status));
         format!("{{try: {tried}, catch: {catch}, finally: {finally}, cleanup: {cleanup}}}")
     };
-    test(&project, "a", &format!("steps: [{}, {}, {}]", step("1", [0; 3]), step("2", [1, 0, 0]), step("3", [0; 3])));
-    test(&project, "b", &format!("steps: [{}, {}]", step("4", [0, 1, 0]), step("5", [0; 3])));
-    test(&project, "c", &format!("skipDelete: true\n  steps: [{}]", step("6", [0, 0, 1])));
+    test(
+        &project,
+        "a",
+        &format!(
+            "steps: [{}, {}, {}]",
+            step("1", [0; 3]),
+            step("2", [1, 0, 0]),
+            step("3", [0; 3])
+        ),
+    );
+    test(
+        &project,
+        "b",
+        &format!("steps: [{}, {}]", step("4", [0, 1, 0]), step("5", [0; 3])),
+    );
+    test(
+        &project,
+        "c",
+        &format!("skipDelete: true\n  steps: [{}]", step("6", [0, 0, 1])),
+    );
     let goes_on = step("7", [1, 0, 0]).replacen("{script", "{continueOnError: true, script", 1);
-    test(&project, "d", &format!("steps: [{goes_on}, {}]", step("8", [0; 3])));
-    project.run("run --jobs 1").expect(1, &["step 1, finally", "step 1, cleanup"]);
+    test(
+        &project,
+        "d",
+        &format!("steps: [{goes_on}, {}]", step("8", [0; 3])),
+    );
+    project
+        .run("run --jobs 1")
+        .expect(1, &["step 1, finally", "step 1, cleanup"]);
     assert_eq!(project.outcomes(), ["failed"; 4]);
     let order = "try1 finally1 try2 catch2 finally2 cleanup2 cleanup1 try4 finally4 try5 finally5 cleanup5 cleanup4 \
                  try6 finally6 cleanup6 try7 catch7 finally7 try8 finally8 cleanup8 cleanup7 ";
@@ -106,27 +149,62 @@ fn steps_unwind_in_order_and_a_failed_finally_or_cleanup_fails_the_case() {
 #[test]
 fn a_step_runs_tests_on_its_scenarios_cluster_and_says_why_a_workload_is_short() {
     let project = Project::new();
-    let tree =
-        "{apiVersion: apps/v1, kind: DaemonSet, metadata: {name: agent, namespace: default}, status: {numberReady: 1}}";
-    test(&project, "health", &format!("steps: [{{try: [{{assert: {{timeout: 1h, resource: {tree}}}}}]}}]"));
+    let tree = "{apiVersion: apps/v1, kind: DaemonSet, metadata: {name: agent, namespace: default}, status: {numberReady: 1}}";
+    test(
+        &project,
+        "health",
+        &format!("steps: [{{try: [{{assert: {{timeout: 1h, resource: {tree}}}}}]}}]"),
+    );
     let closed = "{node: {nodes: a, taint: 'busy:NoSchedule'}}";
     project.scenario("healthy", "", &[APPLY, "{chainsaw: health}"]);
     project.scenario("kept-off", "", &[closed, APPLY, "{chainsaw: health}"]);
-    project.run("run").expect(1, &["status.numberReady", "does not tolerate busy:NoSchedule", "The wait ended early"]);
+    project.run("run").expect(
+        1,
+        &[
+            "status.numberReady",
+            "does not tolerate busy:NoSchedule",
+            "The wait ended early",
+        ],
+    );
     assert_eq!(project.outcomes(), ["passed", "failed"]);
 }
 
 #[test]
 fn what_is_not_supported_is_refused_by_name_and_traps_are_pointed_out() {
-    let tree = |key: &str| format!("steps: [{{try: [{{assert: {{resource: {{MAP, '{key}': true}}}}}}]}}]");
+    let tree =
+        |key: &str| format!("steps: [{{try: [{{assert: {{resource: {{MAP, '{key}': true}}}}}}]}}]");
     let sleep = "steps: [{try: [{sleep: {duration: 0s}}]}]";
     for (spec, code, phrase) in [
-        (format!("compiler: cel\n  {sleep}"), 2, "CEL is not supported"),
-        (format!("clusters: {{other: {{kubeconfig: x}}}}\n  {sleep}"), 2, "`clusters` is not supported"),
-        (format!("concurent: true\n  {sleep}"), 2, "did you mean `concurrent`?"),
-        ("steps: [{try: [{proxy: {}}]}]".into(), 2, "`proxy` operation is not supported"),
-        ("steps: [{try: [{apply: {file: 'https://example.com/a'}}]}]".into(), 2, "a URL as `file`"),
-        ("steps: [{try: [{error: {resource: {metadata: {name: m}}}}]}]".into(), 2, "compared with nothing"),
+        (
+            format!("compiler: cel\n  {sleep}"),
+            2,
+            "CEL is not supported",
+        ),
+        (
+            format!("clusters: {{other: {{kubeconfig: x}}}}\n  {sleep}"),
+            2,
+            "`clusters` is not supported",
+        ),
+        (
+            format!("concurent: true\n  {sleep}"),
+            2,
+            "did you mean `concurrent`?",
+        ),
+        (
+            "steps: [{try: [{proxy: {}}]}]".into(),
+            2,
+            "`proxy` operation is not supported",
+        ),
+        (
+            "steps: [{try: [{apply: {file: 'https://example.com/a'}}]}]".into(),
+            2,
+            "a URL as `file`",
+        ),
+        (
+            "steps: [{try: [{error: {resource: {metadata: {name: m}}}}]}]".into(),
+            2,
+            "compared with nothing",
+        ),
         (tree("(cel;true)"), 2, "CEL"),
         (tree("(lenght(data))"), 2, "did you mean `length`?"),
         (tree("(count == `0`)"), 0, "never equals a literal"),
@@ -134,6 +212,8 @@ fn what_is_not_supported_is_refused_by_name_and_traps_are_pointed_out() {
     ] {
         let project = Project::new();
         test(&project, "one", &spec);
-        project.run("lint").expect(code, &["one/chainsaw-test.yaml:6", phrase]);
+        project
+            .run("lint")
+            .expect(code, &["one/chainsaw-test.yaml:6", phrase]);
     }
 }

@@ -20,7 +20,10 @@ const STATE: &str = "state() { kubectl get nodes,ns,ds,rs,pods,cm,secrets,cluste
     -o custom-columns=NAME:.metadata.name,VERSION:.metadata.resourceVersion; }";
 
 fn scenario(name: &str, steps: &[&str]) -> String {
-    format!("---\napiVersion: landfall/v1\nkind: Scenario\nname: {name}\nsteps: [{}]\n", steps.join(", "))
+    format!(
+        "---\napiVersion: landfall/v1\nkind: Scenario\nname: {name}\nsteps: [{}]\n",
+        steps.join(", ")
+    )
 }
 
 /// Runs a script beside a cluster that has somebody else's objects, and which must be as before afterwards.
@@ -29,7 +32,11 @@ fn beside_a_cluster(project: &Project, script: &str) {
     project.scenario(
         "host",
         "timeout: 5m",
-        &[THEIRS, &json!({"run": script}).to_string(), &HOLDS.replace("agent", "theirs")],
+        &[
+            THEIRS,
+            &json!({"run": script}).to_string(),
+            &HOLDS.replace("agent", "theirs"),
+        ],
     );
     let mut run = project.command("run scenarios/all.yaml --report-dir host");
     run.env("LANDFALL", assert_cmd::cargo::cargo_bin!("landfall"));
@@ -40,7 +47,10 @@ fn beside_a_cluster(project: &Project, script: &str) {
 #[test]
 fn it_removes_what_it_made_and_touches_nothing_else() {
     let project = Project::new();
-    let chart = concat!(env!("CARGO_MANIFEST_DIR"), "/harness/tests/scenarios/files/chart");
+    let chart = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/harness/tests/scenarios/files/chart"
+    );
     let helm = json!({"helm": {"chart": chart, "namespace": "new"}}).to_string();
     let own = "{run: 'kubectl create clusterrole mine --verb get --resource pods && kubectl delete pods -l app=agent'}";
     let changes_its_own = "set -e; kubectl create deployment mine --image c; kubectl expose deployment mine --port 80
@@ -50,8 +60,7 @@ fn it_removes_what_it_made_and_touches_nothing_else() {
         "kubectl create namespace new && echo '{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: c},
         spec: {storageClassName: disk, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}' |
         sed '1i ---' | kubectl -n new apply --server-side -f -";
-    let takes_over =
-        "{apply: {objects: {apiVersion: v1, kind: ConfigMap, metadata: {name: theirs}, data: {key: new}}}}";
+    let takes_over = "{apply: {objects: {apiVersion: v1, kind: ConfigMap, metadata: {name: theirs}, data: {key: new}}}}";
     let database = |name: &str, class: &str| {
         let (labels, claim) = (
             json!({"db": name}),
@@ -77,7 +86,13 @@ fn it_removes_what_it_made_and_touches_nothing_else() {
         ),
         scenario("fails", &[APPLY, FAILS]),
         scenario("takes-over", &[takes_over, HOLDS]),
-        scenario("adopts", &["{apply: {files: agent.yaml, replace: {agent: adopter}}}", HOLDS]),
+        scenario(
+            "adopts",
+            &[
+                "{apply: {files: agent.yaml, replace: {agent: adopter}}}",
+                HOLDS,
+            ],
+        ),
         scenario("deletes", &["{delete: {podsOf: ds/theirs}}", HOLDS]),
         scenario("labels", &["{run: kubectl label node a x=y}", HOLDS]),
         scenario("claim", &[&database("theirs", "other"), HOLDS]),
@@ -89,8 +104,18 @@ fn it_removes_what_it_made_and_touches_nothing_else() {
                 HOLDS,
             ],
         ),
-        scenario("orphans", &[APPLY, "{run: kubectl delete ds agent --cascade=orphan}", HOLDS]),
-        scenario("protobuf", &["{run: kubectl create deployment web --image c}", HOLDS]),
+        scenario(
+            "orphans",
+            &[
+                APPLY,
+                "{run: kubectl delete ds agent --cascade=orphan}",
+                HOLDS,
+            ],
+        ),
+        scenario(
+            "protobuf",
+            &["{run: kubectl create deployment web --image c}", HOLDS],
+        ),
         scenario("server-side", &[&run_step(applies_a_claim), HOLDS]),
     ];
     project.write("scenarios/real.yaml", &scenarios.concat());
@@ -99,7 +124,11 @@ fn it_removes_what_it_made_and_touches_nothing_else() {
         r#""$LANDFALL" run scenarios/real.yaml --backend existing --context landfall > said || test $? = 1"#,
     );
     let said = project.read("said");
-    assert_eq!(project.outcomes(), [&["passed"][..], &["failed"; 11]].concat(), "{said}");
+    assert_eq!(
+        project.outcomes(),
+        [&["passed"][..], &["failed"; 11]].concat(),
+        "{said}"
+    );
     let causes = [
         "dedicated=ml",
         "configmaps/theirs was there before",
@@ -114,7 +143,13 @@ fn it_removes_what_it_made_and_touches_nothing_else() {
         "would adopt persistentvolume/free",
     ];
     for (result, cause) in project.results()[1..].iter().zip(causes) {
-        assert!(result["findings"][0]["message"].as_str().unwrap().contains(cause), "{said}");
+        assert!(
+            result["findings"][0]["message"]
+                .as_str()
+                .unwrap()
+                .contains(cause),
+            "{said}"
+        );
     }
     assert_eq!(project.results()[0]["simulated"], json!([]));
     let evidence = project.read("reports/latest/evidence/2-fails/objects.json");
@@ -124,7 +159,13 @@ fn it_removes_what_it_made_and_touches_nothing_else() {
 #[test]
 fn it_removes_what_it_made_when_it_is_stopped() {
     let project = Project::new();
-    project.write("scenarios/real.yaml", &scenario("stopped", &[APPLY, "{run: 'kill -s INT $PPID; sleep 60'}", HOLDS]));
+    project.write(
+        "scenarios/real.yaml",
+        &scenario(
+            "stopped",
+            &[APPLY, "{run: 'kill -s INT $PPID; sleep 60'}", HOLDS],
+        ),
+    );
     beside_a_cluster(
         &project,
         r#""$LANDFALL" run scenarios/real.yaml --backend existing --context landfall || test $? = 130"#,
@@ -137,7 +178,11 @@ fn it_needs_a_named_context_and_a_scenario_that_leaves_the_nodes_alone() {
     let project = Project::new();
     project.write("config", "{contexts: [{name: gone, context: {cluster: c}}], clusters: [{name: c, cluster: {server: 'http://127.0.0.1:1'}}]}");
     project.write("scenarios/real.yaml", &scenario("real", &[HOLDS]));
-    let run = |more: &str| project.run(&format!("run --backend existing --kubeconfig config {more}"));
+    let run = |more: &str| {
+        project.run(&format!(
+            "run --backend existing --kubeconfig config {more}"
+        ))
+    };
     run("").expect(2, &["needs --context"]);
     run("--context other").expect(2, &["no context other; it has: gone"]);
     run("--context gone").expect(3, &["unreachable"]);

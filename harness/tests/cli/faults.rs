@@ -12,26 +12,63 @@ fn no_placement_check_passes_while_the_controller_manager_is_frozen() {
     let opened = "{node: {nodes: b, taint: dedicated-}}";
     project
         .scenario("never-seen", "timeout: 5s", &[&freeze, APPLY, absent])
-        .scenario("node-changed", "timeout: 5s", &[APPLY, absent, &freeze, opened, absent])
+        .scenario(
+            "node-changed",
+            "timeout: 5s",
+            &[APPLY, absent, &freeze, opened, absent],
+        )
         .scenario("frozen-at-the-end", "", &[APPLY, HOLDS, &freeze])
         .scenario("next", "", &[APPLY, HOLDS]);
-    project.run("run").expect(3, &["still waiting for the controller manager"]);
+    project
+        .run("run")
+        .expect(3, &["still waiting for the controller manager"]);
     assert_eq!(project.outcomes(), ["error", "error", "passed", "passed"]);
     project.assert_nothing_is_left();
 }
 
 #[test]
 fn a_component_that_dies_is_an_error_with_its_log() {
-    let (project, components) =
-        (Project::new(), ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"]);
+    let (project, components) = (
+        Project::new(),
+        [
+            "etcd",
+            "kube-apiserver",
+            "kube-controller-manager",
+            "kube-scheduler",
+        ],
+    );
     for program in components {
-        project.scenario(program, "timeout: 1h", &[APPLY, &signal_step("KILL", program), "{run: sleep 9999}", HOLDS]);
+        project.scenario(
+            program,
+            "timeout: 1h",
+            &[
+                APPLY,
+                &signal_step("KILL", program),
+                "{run: sleep 9999}",
+                HOLDS,
+            ],
+        );
     }
-    project.scenario("next", "", &[APPLY, FAILS]).run("run").expect(3, &[]);
-    assert_eq!(project.outcomes(), ["error", "error", "error", "error", "failed"]);
+    project
+        .scenario("next", "", &[APPLY, FAILS])
+        .run("run")
+        .expect(3, &[]);
+    assert_eq!(
+        project.outcomes(),
+        ["error", "error", "error", "error", "failed"]
+    );
     for (program, result) in components.iter().zip(project.results()) {
-        assert!(result["message"].as_str().unwrap().starts_with(&format!("{program} stopped")), "{result}");
-        assert!(result["log"].as_str().unwrap().lines().count() > 1, "{result}");
+        assert!(
+            result["message"]
+                .as_str()
+                .unwrap()
+                .starts_with(&format!("{program} stopped")),
+            "{result}"
+        );
+        assert!(
+            result["log"].as_str().unwrap().lines().count() > 1,
+            "{result}"
+        );
     }
 }
 
@@ -39,11 +76,19 @@ fn a_component_that_dies_is_an_error_with_its_log() {
 fn a_second_run_leaves_the_first_ones_report_folder_alone() {
     let project = Project::new();
     let waits = "{run: 'touch ../waiting; until test -e ../done; do sleep 0.1; done'}";
-    project.scenario("first", "", &[APPLY, FAILS]).scenario("second", "timeout: 1h", &[APPLY, waits, HOLDS]);
+    project.scenario("first", "", &[APPLY, FAILS]).scenario(
+        "second",
+        "timeout: 1h",
+        &[APPLY, waits, HOLDS],
+    );
     std::thread::scope(|scope| {
         scope.spawn(|| project.run("run").expect(1, &[]));
         eventually("the script to start", || project.path("waiting").exists());
-        let runs = [project.run("run"), project.run("run absent"), project.run("run --filter first --report-dir own")];
+        let runs = [
+            project.run("run"),
+            project.run("run absent"),
+            project.run("run --filter first --report-dir own"),
+        ];
         project.write("done", "");
         let [same_folder, bad_input, own_folder] = runs;
         same_folder.expect(3, &["another run is using it"]);
@@ -51,16 +96,26 @@ fn a_second_run_leaves_the_first_ones_report_folder_alone() {
         own_folder.expect(1, &["UntoleratedTaint"]);
     });
     assert_eq!(project.outcomes(), ["failed", "passed"]);
-    assert!(project.path("reports/latest/evidence/1-first/objects.json").exists());
+    assert!(
+        project
+            .path("reports/latest/evidence/1-first/objects.json")
+            .exists()
+    );
 }
 
 #[test]
 #[ignore = "needs root, to mount a small disk"]
 fn a_full_disk_is_named_and_leaves_no_part_of_a_report() {
     let project = Project::new();
-    project.scenario("one", "", &[APPLY, HOLDS]).write("small/.keep", "");
     project
-        .run_after("unshare --mount", "mount -t tmpfs -o size=1m none tmp", "run")
+        .scenario("one", "", &[APPLY, HOLDS])
+        .write("small/.keep", "");
+    project
+        .run_after(
+            "unshare --mount",
+            "mount -t tmpfs -o size=1m none tmp",
+            "run",
+        )
         .expect(3, &["o space left on device"]);
     assert_eq!(project.outcomes(), ["error"]);
     // The page fits, and the next report does not.
@@ -80,24 +135,49 @@ fn only_the_owner_can_reach_a_cluster() {
             if [ "$p/cwd" -ef "$folder" ]; then readlink "$p"/fd/* || true; tr '\0' ' ' < "$p/cmdline" >> ../flags; fi
         done | sed -n 's/^socket:.\([0-9]*\).$/\1/p' > ../sockets
         cat /proc/net/tcp* > ../tcp; kubectl config view --raw -o 'jsonpath={..token}' > ../token"#;
-    project.scenario("one", "", &[APPLY, &serde_json::json!({"run": script}).to_string(), HOLDS]);
+    project.scenario(
+        "one",
+        "",
+        &[
+            APPLY,
+            &serde_json::json!({"run": script}).to_string(),
+            HOLDS,
+        ],
+    );
     project.run("run").expect(0, &[]);
     let (sockets, table) = (project.read("sockets"), project.read("tcp"));
-    let rows = table.lines().map(|row| row.split_whitespace().collect::<Vec<_>>());
-    let listening = rows.filter(|row| row[3] == "0A" && sockets.lines().any(|inode| inode == row[9]));
-    assert_eq!(listening.map(|row| row[1].split(':').next().unwrap()).collect::<Vec<_>>(), ["0100007F"]);
+    let rows = table
+        .lines()
+        .map(|row| row.split_whitespace().collect::<Vec<_>>());
+    let listening =
+        rows.filter(|row| row[3] == "0A" && sockets.lines().any(|inode| inode == row[9]));
+    assert_eq!(
+        listening
+            .map(|row| row[1].split(':').next().unwrap())
+            .collect::<Vec<_>>(),
+        ["0100007F"]
+    );
     assert!(!project.read("flags").contains(&project.read("token")));
 }
 
 #[test]
 fn a_script_that_hangs_or_floods_is_stopped() {
     let project = Project::new();
-    project.scenario("hangs", "timeout: 1s", &["{run: echo last words; sleep 9999}", HOLDS]).scenario(
-        "floods",
-        "",
-        &["{run: 'yes'}", HOLDS],
+    project
+        .scenario(
+            "hangs",
+            "timeout: 1s",
+            &["{run: echo last words; sleep 9999}", HOLDS],
+        )
+        .scenario("floods", "", &["{run: 'yes'}", HOLDS]);
+    project.run("run").expect(
+        3,
+        &[
+            "in vain for the script to end",
+            "last words",
+            "more than the limit of 64 MiB",
+        ],
     );
-    project.run("run").expect(3, &["in vain for the script to end", "last words", "more than the limit of 64 MiB"]);
     assert_eq!(project.outcomes(), ["error", "error"]);
     project.assert_nothing_is_left();
 }
@@ -106,12 +186,29 @@ fn a_script_that_hangs_or_floods_is_stopped() {
 fn tools_that_are_missing_or_broken_are_named() {
     let project = Project::new();
     project.scenario("one", "", &[APPLY, HOLDS]);
-    project.run("run --bin-dir bin").expect(3, &["bin has no etcd"]);
-    for program in ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"] {
-        project.write(&format!("bin/{program}"), "#!/bin/sh\necho the disk is full; exit 7");
-        std::fs::set_permissions(project.path(&format!("bin/{program}")), PermissionsExt::from_mode(0o755)).unwrap();
+    project
+        .run("run --bin-dir bin")
+        .expect(3, &["bin has no etcd"]);
+    for program in [
+        "etcd",
+        "kube-apiserver",
+        "kube-controller-manager",
+        "kube-scheduler",
+        "kubectl",
+    ] {
+        project.write(
+            &format!("bin/{program}"),
+            "#!/bin/sh\necho the disk is full; exit 7",
+        );
+        std::fs::set_permissions(
+            project.path(&format!("bin/{program}")),
+            PermissionsExt::from_mode(0o755),
+        )
+        .unwrap();
     }
-    project.run("run --bin-dir bin").expect(3, &["etcd stopped (exit status: 7)", "the disk is full"]);
+    project
+        .run("run --bin-dir bin")
+        .expect(3, &["etcd stopped (exit status: 7)", "the disk is full"]);
     assert_eq!(project.outcomes(), ["error"]);
     project.assert_nothing_is_left();
 }
@@ -125,21 +222,42 @@ fn a_cluster_that_wont_start_voids_only_the_variants_that_ask_for_it() {
     );
     let broken = "{apiVersion: landfall/v1, kind: Scenario, name: broken, cluster: gate.yaml, matrix: {try: [1, 2, 3]},
                    steps: [{expect: {nodeCount: {nodes: all, min: 1}}}]}";
-    project.scenario("healthy", "", &[APPLY, HOLDS]).write("scenarios/a-first.yaml", broken);
-    project.run("run").expect(3, &["NoSuchGate", "not tried, because the same cluster has twice failed to start"]);
+    project
+        .scenario("healthy", "", &[APPLY, HOLDS])
+        .write("scenarios/a-first.yaml", broken);
+    project.run("run").expect(
+        3,
+        &[
+            "NoSuchGate",
+            "not tried, because the same cluster has twice failed to start",
+        ],
+    );
     assert_eq!(project.outcomes(), ["error", "error", "error", "passed"]);
 }
 
 #[test]
 fn a_long_temporary_folder_with_a_comma_works() {
     let project = Project::new();
-    let chart = concat!(env!("CARGO_MANIFEST_DIR"), "/harness/tests/scenarios/files/chart");
+    let chart = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/harness/tests/scenarios/files/chart"
+    );
     let helm = serde_json::json!({"helm": {"chart": chart, "values": {"unread": 1}}}).to_string();
-    project.scenario("one", "matrix: {run: [1, 2]}", &[APPLY, &helm, HOLDS, "{expect: {valuesConsumed: {}}}"]);
+    project.scenario(
+        "one",
+        "matrix: {run: [1, 2]}",
+        &[APPLY, &helm, HOLDS, "{expect: {valuesConsumed: {}}}"],
+    );
     let folder = project.path(&format!("tmp/a,b \"c\"/{}", "long".repeat(40)));
     std::fs::create_dir_all(&folder).unwrap();
     let mut command = project.command("run");
     command.env("TMPDIR", folder);
     let run = Run::of(command).expect(1, &["DroppedValue"]);
-    assert_eq!((project.outcomes(), run.said.matches("Started a cluster").count()), (vec!["failed".into(); 2], 1));
+    assert_eq!(
+        (
+            project.outcomes(),
+            run.said.matches("Started a cluster").count()
+        ),
+        (vec!["failed".into(); 2], 1)
+    );
 }

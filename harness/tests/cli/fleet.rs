@@ -41,15 +41,28 @@ items:
 ";
 
 fn write_check(project: &Project, name: &str, check: &str) {
-    project.write(name, &format!("apiVersion: landfall/v1\nkind: Scenario\nname: c\nsteps: {{expect: {{{check}}}}}"));
+    project.write(
+        name,
+        &format!(
+            "apiVersion: landfall/v1\nkind: Scenario\nname: c\nsteps: {{expect: {{{check}}}}}"
+        ),
+    );
 }
 
 #[test]
 fn a_broken_cluster_is_checked_explained_captured_and_replayed() {
     let project = Project::new();
     project.write("scenarios/workloads.txt", WORKLOADS);
-    write_check(&project, "nodes.yaml", "nodeLabel: {nodes: {selector: pool=a}, rule: pool=a}");
-    write_check(&project, "pods.yaml", "scheduled: {workloads: ds/*, nodes: b}");
+    write_check(
+        &project,
+        "nodes.yaml",
+        "nodeLabel: {nodes: {selector: pool=a}, rule: pool=a}",
+    );
+    write_check(
+        &project,
+        "pods.yaml",
+        "scheduled: {workloads: ds/*, nodes: b}",
+    );
     // The reader may only list nodes, and gets its token from a credential plugin.
     let script = r#"cd ..; set -x
         expect() { want=$1; shift; "$LANDFALL" "$@"; test $? = $want || exit 1; }
@@ -69,30 +82,49 @@ fn a_broken_cluster_is_checked_explained_captured_and_replayed() {
     project.scenario(
         "broken",
         "",
-        &[APPLY, "{apply: {files: workloads.txt}}", tainted_later, &json!({"run": script}).to_string(), HOLDS],
+        &[
+            APPLY,
+            "{apply: {files: workloads.txt}}",
+            tainted_later,
+            &json!({"run": script}).to_string(),
+            HOLDS,
+        ],
     );
     let mut run = project.command("run");
     run.env("LANDFALL", assert_cmd::cargo::cargo_bin!("landfall"));
     Run::of(run).expect(0, &[]);
     let placements = project.results()[0]["placements"].clone();
     assert!(
-        project.read("forbidden").contains("listing DaemonSets is forbidden")
+        project
+            .read("forbidden")
+            .contains("listing DaemonSets is forbidden")
             && project.read("stale").contains("may have expired")
     );
     assert!(
-        project.read("explained").contains("1 DaemonSet wants no pods")
-            && project.read("explained").contains("tolerations: [{key: dedicated")
+        project
+            .read("explained")
+            .contains("1 DaemonSet wants no pods")
+            && project
+                .read("explained")
+                .contains("tolerations: [{key: dedicated")
     );
     assert_eq!(project.read("live.json"), project.read("dump.json"));
     let told: Value = serde_json::from_str(&project.read("live.json")).unwrap();
-    assert_eq!(told["workloads"]["default/daemonset/lost"]["excluded"]["b"], json!(["UntoleratedTaint"]));
+    assert_eq!(
+        told["workloads"]["default/daemonset/lost"]["excluded"]["b"],
+        json!(["UntoleratedTaint"])
+    );
 
     project.run("run captured").expect(0, &[]);
     assert_eq!(project.results()[0]["placements"], placements);
     project.run("run anonymous").expect(0, &[]);
-    assert_eq!(project.results()[0]["placements"]["default/daemonset/agent"], json!(["node-1"]));
+    assert_eq!(
+        project.results()[0]["placements"]["default/daemonset/agent"],
+        json!(["node-1"])
+    );
     assert!(project.read("anonymous/workloads.yaml").contains("node-2"));
-    let replay = project.read("captured/scenario.yaml") + "\n- expect: {scheduled: {workloads: ds/*, nodes: b}}\n";
+    let replay = project.read("captured/scenario.yaml")
+        + "\n- expect: {scheduled: {workloads: ds/*, nodes: b}}\n";
     project.write("captured/scenario.yaml", &replay);
     project.run("run captured").expect(1, &[]);
     let findings = |result: &Value| {
@@ -104,12 +136,19 @@ fn a_broken_cluster_is_checked_explained_captured_and_replayed() {
             .collect::<Vec<_>>()
     };
     let live: Value = serde_json::from_str(&project.read("live/report.json")).unwrap();
-    assert_eq!(findings(&project.results()[0]), findings(&live["results"][0]));
-    for file in
-        ["captured", "live", "reports"].iter().flat_map(|folder| walkdir::WalkDir::new(project.path(folder))).flatten()
+    assert_eq!(
+        findings(&project.results()[0]),
+        findings(&live["results"][0])
+    );
+    for file in ["captured", "live", "reports"]
+        .iter()
+        .flat_map(|folder| walkdir::WalkDir::new(project.path(folder)))
+        .flatten()
     {
         assert!(
-            !std::fs::read_to_string(file.path()).unwrap_or_default().contains("hunter2"),
+            !std::fs::read_to_string(file.path())
+                .unwrap_or_default()
+                .contains("hunter2"),
             "{}",
             file.path().display()
         );
@@ -119,9 +158,10 @@ fn a_broken_cluster_is_checked_explained_captured_and_replayed() {
 #[test]
 fn the_ready_made_checks_hold_and_fail() {
     let project = Project::new();
-    for (cloud, label) in
-        [("gke", "gke-no-default-nvidia-gpu-device-plugin"), ("oke", "oci.oraclecloud.com/disable-gpu-device-plugin")]
-    {
+    for (cloud, label) in [
+        ("gke", "gke-no-default-nvidia-gpu-device-plugin"),
+        ("oke", "oci.oraclecloud.com/disable-gpu-device-plugin"),
+    ] {
         for (labels, codes) in [(json!({label: "true"}), [0, 1]), (json!({}), [1, 0])] {
             let node = json!({"kind": "Node", "metadata": {"name": "a", "labels": labels}, "status": {"allocatable": {"nvidia.com/gpu": "0"}}});
             project.write("dump.json", &node.to_string());
@@ -134,7 +174,9 @@ fn the_ready_made_checks_hold_and_fail() {
     }
     project.write("notes.yaml", "just: text");
     write_check(&project, "c.yaml", "nodeCount: {nodes: all, min: 1}");
-    project.run("check c.yaml --from notes.yaml").expect(2, &["neither a dump"]);
+    project
+        .run("check c.yaml --from notes.yaml")
+        .expect(2, &["neither a dump"]);
     project
         .scenario("writes", "", &[APPLY, HOLDS])
         .run("check --from dump.json")
@@ -145,7 +187,17 @@ fn the_ready_made_checks_hold_and_fail() {
 fn shards_take_each_variant_exactly_once() {
     let project = Project::new();
     project.scenario("s", "matrix: {size: [1, 2, 3]}", &[HOLDS]);
-    let listed = |shard: &str| project.run(&format!("list --shard {shard}")).expect(0, &[]).said;
-    assert_eq!([listed("1/2"), listed("2/2")], ["s/size=1\ns/size=3\n", "s/size=2\n"]);
-    project.run("list --shard 3/2").expect(2, &["I from 1 to N"]);
+    let listed = |shard: &str| {
+        project
+            .run(&format!("list --shard {shard}"))
+            .expect(0, &[])
+            .said
+    };
+    assert_eq!(
+        [listed("1/2"), listed("2/2")],
+        ["s/size=1\ns/size=3\n", "s/size=2\n"]
+    );
+    project
+        .run("list --shard 3/2")
+        .expect(2, &["I from 1 to N"]);
 }

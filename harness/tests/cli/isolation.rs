@@ -15,8 +15,7 @@ fn nothing_that_a_script_starts_outlives_its_variant() {
             until [ "$(wc -l < ../{name})" = 2 ]; do sleep 0.02; done"#
         )
     };
-    let controller =
-        json!({"controller": {"command": escapes("controller") + "; kubectl get nodes; sleep 9999", "quiet": "100ms"}});
+    let controller = json!({"controller": {"command": escapes("controller") + "; kubectl get nodes; sleep 9999", "quiet": "100ms"}});
     let operation = json!({"script": {"content": escapes("chainsaw")}});
     let test = json!({"apiVersion": "chainsaw.kyverno.io/v1alpha1", "kind": "Test", "metadata": {"name": "t"}, "spec": {"steps": [{"try": [operation]}]}});
     project.write("test/chainsaw-test.yaml", &test.to_string());
@@ -52,20 +51,41 @@ fn no_variable_of_the_users_leads_to_another_cluster() {
     project.write("kuberc", &kuberc.to_string());
     project.write("exports", "export KUBECONFIG=/absent");
     project.write("theirs", "not a kubeconfig");
-    let script =
-        r#"set -e; helm list; bash -c 'kubectl get node a'; test "$MINE" = kept; test -z "$KUBERNETES_SERVICE_HOST""#;
-    let controller = json!({"controller": {"command": format!("{script}; sleep 9999"), "quiet": "100ms"}});
+    let script = r#"set -e; helm list; bash -c 'kubectl get node a'; test "$MINE" = kept; test -z "$KUBERNETES_SERVICE_HOST""#;
+    let controller =
+        json!({"controller": {"command": format!("{script}; sleep 9999"), "quiet": "100ms"}});
     let command = json!({"entrypoint": "kubectl", "args": ["--kubeconfig", "$KUBECONFIG", "get", "node", "a"]});
     let tries = json!([{"script": {"content": script}}, {"command": command}]);
     let test = json!({"apiVersion": "chainsaw.kyverno.io/v1alpha1", "kind": "Test", "metadata": {"name": "t"}, "spec": {"steps": [{"try": tries}]}});
     project.write("test/chainsaw-test.yaml", &test.to_string());
-    project.scenario("one", "", &[&run_step(script), &controller.to_string(), "{chainsaw: ../test}", APPLY, HOLDS]);
+    project.scenario(
+        "one",
+        "",
+        &[
+            &run_step(script),
+            &controller.to_string(),
+            "{chainsaw: ../test}",
+            APPLY,
+            HOLDS,
+        ],
+    );
     let mut run = project.command("run");
-    run.envs([("HELM_KUBECONTEXT", "prod"), ("HELM_KUBEAPISERVER", elsewhere), ("MINE", "kept")]);
-    run.envs([("KUBERNETES_SERVICE_HOST", "127.0.0.1"), ("KUBERNETES_SERVICE_PORT", "1")]);
+    run.envs([
+        ("HELM_KUBECONTEXT", "prod"),
+        ("HELM_KUBEAPISERVER", elsewhere),
+        ("MINE", "kept"),
+    ]);
+    run.envs([
+        ("KUBERNETES_SERVICE_HOST", "127.0.0.1"),
+        ("KUBERNETES_SERVICE_PORT", "1"),
+    ]);
     run.envs(
-        [("KUBERC", "kuberc"), ("BASH_ENV", "exports"), ("KUBECONFIG", "theirs")]
-            .map(|(name, file)| (name, project.path(file))),
+        [
+            ("KUBERC", "kuberc"),
+            ("BASH_ENV", "exports"),
+            ("KUBECONFIG", "theirs"),
+        ]
+        .map(|(name, file)| (name, project.path(file))),
     );
     Run::of(run).expect(0, &[]);
 }

@@ -12,16 +12,30 @@ fn report(outcomes: &[(&str, &str)]) -> String {
 #[test]
 fn a_merge_fails_on_a_missing_shard_or_an_unexpected_skip_and_tells_what_changed() {
     let project = Project::new();
-    let merge = |more: &str| project.run(&format!("merge reports/latest --leg a --shards 2 {more}"));
-    project.write("reports/latest/a/1/report.json", &report(&[("mended", "passed"), ("idle", "skipped")]));
+    let merge =
+        |more: &str| project.run(&format!("merge reports/latest --leg a --shards 2 {more}"));
+    project.write(
+        "reports/latest/a/1/report.json",
+        &report(&[("mended", "passed"), ("idle", "skipped")]),
+    );
     project.write("skips", "# known\na/id*\n");
     merge("--expected-skips skips").expect(3, &["## Missing shards\n\n- `a/2: "]);
     project.write("reports/latest/a/2/report.json", &report(&[]));
     merge("").expect(1, &["## Skipped, and not expected to be\n\n- `a/idle"]);
     merge("--expected-skips skips").expect(0, &["1 passed"]);
 
-    project.write("reports/latest/a/2/report.json", &report(&[("<b>`new`", "failed"), ("old", "failed")]));
-    project.write("earlier.json", &report(&[("mended", "failed"), ("old", "failed"), ("removed", "passed")]));
+    project.write(
+        "reports/latest/a/2/report.json",
+        &report(&[("<b>`new`", "failed"), ("old", "failed")]),
+    );
+    project.write(
+        "earlier.json",
+        &report(&[
+            ("mended", "failed"),
+            ("old", "failed"),
+            ("removed", "passed"),
+        ]),
+    );
     let sections = [
         "## Newly failing\n\n- `a/<b>'new'",
         "## Still failing\n\n- `a/old",
@@ -29,21 +43,33 @@ fn a_merge_fails_on_a_missing_shard_or_an_unexpected_skip_and_tells_what_changed
         "## Gone\n\n- `a/removed`",
     ];
     merge("--expected-skips skips --earlier earlier.json").expect(1, &sections);
-    assert_eq!(project.outcomes(), ["passed", "skipped", "failed", "failed"]);
+    assert_eq!(
+        project.outcomes(),
+        ["passed", "skipped", "failed", "failed"]
+    );
 }
 
 #[test]
 fn the_flag_and_a_scenario_choose_the_version_of_kubernetes() {
     let project = Project::new();
-    project.scenario("by-flag", "", &[APPLY, HOLDS]).run("lint --kubernetes 1.20").expect(2, &["1.29"]);
+    project
+        .scenario("by-flag", "", &[APPLY, HOLDS])
+        .run("lint --kubernetes 1.20")
+        .expect(2, &["1.29"]);
     let own = "cluster: {kubernetes: '1.34', nodes: {name: a}}";
     project.write(
         "scenarios/own.yaml",
-        &format!("apiVersion: landfall/v1\nkind: Scenario\nname: own\n{own}\nsteps: [{APPLY}, {HOLDS}]"),
+        &format!(
+            "apiVersion: landfall/v1\nkind: Scenario\nname: own\n{own}\nsteps: [{APPLY}, {HOLDS}]"
+        ),
     );
     project.run("run --kubernetes 1.29").expect(0, &[]);
     assert_eq!(
-        project.results().iter().map(|result| result["kubernetes"].clone()).collect::<Vec<_>>(),
+        project
+            .results()
+            .iter()
+            .map(|result| result["kubernetes"].clone())
+            .collect::<Vec<_>>(),
         ["1.29", "1.34"]
     );
 }
@@ -51,12 +77,19 @@ fn the_flag_and_a_scenario_choose_the_version_of_kubernetes() {
 #[test]
 fn a_merge_knows_which_shard_each_report_is() {
     let project = Project::new();
-    project.write("dump.json", r#"{"kind": "Node", "metadata": {"name": "a"}}"#);
+    project.write(
+        "dump.json",
+        r#"{"kind": "Node", "metadata": {"name": "a"}}"#,
+    );
     let check = "{apiVersion: landfall/v1, kind: Scenario, name: c, matrix: {size: [1, 2, 3]},
                   steps: [{expect: {nodeCount: {nodes: all, min: 1}}}]}";
     project.write("check.yaml", check);
     let shard = |folder: &str, flags: &str, code| {
-        project.run(&format!("check check.yaml --from dump.json --report-dir lane/{folder} {flags}")).expect(code, &[]);
+        project
+            .run(&format!(
+                "check check.yaml --from dump.json --report-dir lane/{folder} {flags}"
+            ))
+            .expect(code, &[]);
     };
     let merge = |flags: &str| project.run(&format!("merge lane --leg a {flags}"));
     shard("a/1", "--shard 1/2", 0);
@@ -65,19 +98,29 @@ fn a_merge_knows_which_shard_each_report_is() {
     merge("").expect(3, &["a/1: its report is shard 1 of 2, and --shards is 1"]);
 
     for number in [1, 2] {
-        project.write(&format!("lane/b/{number}/report.json"), &project.read(&format!("lane/a/{number}/report.json")));
+        project.write(
+            &format!("lane/b/{number}/report.json"),
+            &project.read(&format!("lane/a/{number}/report.json")),
+        );
     }
     merge("--leg b --shards 2").expect(3, &["b/1: its report is a copy of the one in a/1"]);
     shard("b/1", "--shard 1/2 --tag none", 4);
     shard("b/2", "--shard 2/2 --tag none", 4);
     merge("--leg b --shards 2").expect(4, &["## Legs that ran nothing\n\n- `b`"]);
-    assert!(project.read("lane/junit.xml").contains("the whole leg ran nothing"));
+    assert!(
+        project
+            .read("lane/junit.xml")
+            .contains("the whole leg ran nothing")
+    );
 
     shard("a/2", "--shard 1/2", 0);
     merge("--shards 2").expect(3, &["a/2: its report is that of shard 1"]);
     for (flags, code) in [("--filter size=1", 4), ("--kubernetes 1.29", 0)] {
         shard("a/2", &format!("--shard 2/2 {flags}"), code);
-        merge("--shards 2").expect(3, &["a/2: its run had other variants, or another --kubernetes, than that of a/1"]);
+        merge("--shards 2").expect(
+            3,
+            &["a/2: its run had other variants, or another --kubernetes, than that of a/1"],
+        );
     }
 }
 

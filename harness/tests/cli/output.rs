@@ -13,7 +13,10 @@ const MASKS: [(&str, &str); 6] = [
     (r#""run": "[0-9a-f]{16}""#, r#""run": "[RANDOM]""#),
     (r"\bagent-[a-z0-9]{5}\b", "agent-[RANDOM]"),
     // A fresh machine downloads the tools, and a slow one may need a new cluster where a quick one resets the old.
-    (r"(?m)^(Downloading|Started a cluster|Replacing the cluster) ?.*\n", ""),
+    (
+        r"(?m)^(Downloading|Started a cluster|Replacing the cluster) ?.*\n",
+        "",
+    ),
 ];
 
 fn assert_snapshot(name: &str, output: &str) {
@@ -27,21 +30,34 @@ fn assert_snapshot(name: &str, output: &str) {
 
 fn assert_report_snapshots(project: &Project, name: &str, folder: &str) {
     for (file, suffix) in [("junit.xml", "junit"), ("report.json", "json")] {
-        assert_snapshot(&format!("{name}-{suffix}"), &project.read(&format!("{folder}/{file}")));
+        assert_snapshot(
+            &format!("{name}-{suffix}"),
+            &project.read(&format!("{folder}/{file}")),
+        );
     }
 }
 
 #[test]
 fn a_run_and_its_merge_show_every_outcome() {
     let project = Project::new();
-    project.write("scenarios/outcomes.yaml", include_str!("../output/outcomes.yaml"));
-    project.write("scenarios/chainsaw-test.yaml", include_str!("../output/chainsaw-test.yaml"));
+    project.write(
+        "scenarios/outcomes.yaml",
+        include_str!("../output/outcomes.yaml"),
+    );
+    project.write(
+        "scenarios/chainsaw-test.yaml",
+        include_str!("../output/chainsaw-test.yaml"),
+    );
 
-    let run = project.run("run --jobs 1 --report-dir lane/local/1").expect(3, &[]);
+    let run = project
+        .run("run --jobs 1 --report-dir lane/local/1")
+        .expect(3, &[]);
     assert_snapshot("run-terminal", &run.said);
     assert_report_snapshots(&project, "run", "lane/local/1");
 
-    let merge = project.run("merge lane --leg local --leg kind").expect(3, &[]);
+    let merge = project
+        .run("merge lane --leg local --leg kind")
+        .expect(3, &[]);
     assert_snapshot("merge-terminal", &merge.said);
     assert_report_snapshots(&project, "merge", "lane");
 }
@@ -52,7 +68,9 @@ fn a_dump_is_checked_and_explained() {
     project.write("checks.yaml", include_str!("../output/checks.yaml"));
     project.write("dump.yaml", include_str!("../output/dump.yaml"));
 
-    let check = project.run("check checks.yaml --from dump.yaml").expect(1, &[]);
+    let check = project
+        .run("check checks.yaml --from dump.yaml")
+        .expect(1, &[]);
     assert_snapshot("check-terminal", &check.said);
     assert_report_snapshots(&project, "check", "reports/latest");
 

@@ -23,8 +23,14 @@ impl Project {
     pub fn new() -> Self {
         let project = Self(tempfile::tempdir().unwrap());
         fs::create_dir(project.path("tmp")).unwrap();
-        project.write("scenarios/agent.yaml", include_str!("../scenarios/files/agent.yaml"));
-        project.write("scenarios/cluster.yaml", include_str!("../scenarios/files/two-workers.yaml"));
+        project.write(
+            "scenarios/agent.yaml",
+            include_str!("../scenarios/files/agent.yaml"),
+        );
+        project.write(
+            "scenarios/cluster.yaml",
+            include_str!("../scenarios/files/two-workers.yaml"),
+        );
         project
     }
 
@@ -44,16 +50,25 @@ impl Project {
     /// Adds a scenario after the others. `more` holds further top-level fields.
     pub fn scenario(&self, name: &str, more: &str, steps: &[&str]) -> &Self {
         let earlier = fs::read_to_string(self.path("scenarios/all.yaml")).unwrap_or_default();
-        let header =
-            format!("---\napiVersion: landfall/v1\nkind: Scenario\nname: {name}\ncluster: cluster.yaml\n{more}");
-        self.write("scenarios/all.yaml", &format!("{earlier}{header}\nsteps: [{}]\n", steps.join(", ")));
+        let header = format!(
+            "---\napiVersion: landfall/v1\nkind: Scenario\nname: {name}\ncluster: cluster.yaml\n{more}"
+        );
+        self.write(
+            "scenarios/all.yaml",
+            &format!("{earlier}{header}\nsteps: [{}]\n", steps.join(", ")),
+        );
         self
     }
 
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(assert_cmd::cargo::cargo_bin!("landfall"));
-        command.args(arguments.split_whitespace()).current_dir(self.path("."));
-        command.env("TMPDIR", self.path("tmp")).env("NO_COLOR", "1").env_remove("LANDFALL_BACKEND");
+        command
+            .args(arguments.split_whitespace())
+            .current_dir(self.path("."));
+        command
+            .env("TMPDIR", self.path("tmp"))
+            .env("NO_COLOR", "1")
+            .env_remove("LANDFALL_BACKEND");
         command.env_remove("GITHUB_ACTIONS");
         command
     }
@@ -65,9 +80,19 @@ impl Project {
     /// Runs the command from a shell, after that has run `setup`. `wrapper` starts the shell.
     pub fn run_after(&self, wrapper: &str, setup: &str, arguments: &str) -> Run {
         let (own, mut command) = (self.command(arguments), Command::new("env"));
-        command.args(wrapper.split_whitespace()).args(["sh", "-ec", &format!("{setup}; exec \"$0\" \"$@\"")]);
-        command.arg(own.get_program()).args(own.get_args()).current_dir(self.path("."));
-        command.env_remove("LANDFALL_BACKEND").envs(own.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        command.args(wrapper.split_whitespace()).args([
+            "sh",
+            "-ec",
+            &format!("{setup}; exec \"$0\" \"$@\""),
+        ]);
+        command
+            .arg(own.get_program())
+            .args(own.get_args())
+            .current_dir(self.path("."));
+        command.env_remove("LANDFALL_BACKEND").envs(
+            own.get_envs()
+                .filter_map(|(name, value)| Some((name, value?))),
+        );
         Run::of(command)
     }
 
@@ -80,29 +105,49 @@ impl Project {
     pub fn outcomes(&self) -> Vec<String> {
         let xml = self.read("reports/latest/junit.xml");
         let document = roxmltree::Document::parse(&xml).unwrap();
-        let in_junit = document.descendants().filter(|node| node.has_tag_name("testcase")).map(|case| {
-            let tags = [("failure", "failed"), ("error", "error"), ("skipped", "skipped")];
-            tags.iter()
-                .find(|(tag, _)| case.children().any(|child| child.has_tag_name(*tag)))
-                .map_or("passed", |(_, outcome)| outcome)
-        });
-        let in_json: Vec<String> =
-            self.results().iter().map(|result| result["outcome"].as_str().unwrap().into()).collect();
+        let in_junit = document
+            .descendants()
+            .filter(|node| node.has_tag_name("testcase"))
+            .map(|case| {
+                let tags = [
+                    ("failure", "failed"),
+                    ("error", "error"),
+                    ("skipped", "skipped"),
+                ];
+                tags.iter()
+                    .find(|(tag, _)| case.children().any(|child| child.has_tag_name(*tag)))
+                    .map_or("passed", |(_, outcome)| outcome)
+            });
+        let in_json: Vec<String> = self
+            .results()
+            .iter()
+            .map(|result| result["outcome"].as_str().unwrap().into())
+            .collect();
         assert_eq!(in_junit.collect::<Vec<_>>(), in_json);
         in_json
     }
 
     /// The path and text of each file under `folder`.
     pub fn files(&self, folder: &str) -> Vec<(PathBuf, String)> {
-        let paths = walkdir::WalkDir::new(self.path(folder)).into_iter().flatten().map(|entry| entry.into_path());
-        paths.filter_map(|path| Some((path.clone(), fs::read_to_string(path).ok()?))).collect()
+        let paths = walkdir::WalkDir::new(self.path(folder))
+            .into_iter()
+            .flatten()
+            .map(|entry| entry.into_path());
+        paths
+            .filter_map(|path| Some((path.clone(), fs::read_to_string(path).ok()?)))
+            .collect()
     }
 
     /// The processes that work in this project's folders, which every child of Landfall does.
     pub fn processes(&self) -> Vec<PathBuf> {
-        let all = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path());
-        all.filter(|process| fs::read_link(process.join("cwd")).is_ok_and(|folder| folder.starts_with(self.0.path())))
-            .collect()
+        let all = fs::read_dir("/proc")
+            .unwrap()
+            .flatten()
+            .map(|entry| entry.path());
+        all.filter(|process| {
+            fs::read_link(process.join("cwd")).is_ok_and(|folder| folder.starts_with(self.0.path()))
+        })
+        .collect()
     }
 
     pub fn assert_nothing_is_left(&self) {
@@ -114,15 +159,25 @@ impl Project {
 
 impl Run {
     pub fn of(command: Command) -> Self {
-        let output = assert_cmd::Command::from_std(command).timeout(Duration::from_secs(1500)).output().unwrap();
-        Self { code: output.status.code(), said: String::from_utf8([output.stdout, output.stderr].concat()).unwrap() }
+        let output = assert_cmd::Command::from_std(command)
+            .timeout(Duration::from_secs(1500))
+            .output()
+            .unwrap();
+        Self {
+            code: output.status.code(),
+            said: String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
+        }
     }
 
     #[track_caller]
     pub fn expect(self, code: i32, phrases: &[&str]) -> Self {
         assert_eq!(self.code, Some(code), "{}", self.said);
         for phrase in phrases {
-            assert!(self.said.contains(phrase), "no `{phrase}` in:\n{}", self.said);
+            assert!(
+                self.said.contains(phrase),
+                "no `{phrase}` in:\n{}",
+                self.said
+            );
         }
         self
     }
@@ -148,7 +203,10 @@ pub fn signal_step(signal: &str, program: &str) -> String {
 pub fn eventually(awaited: &str, holds: impl Fn() -> bool) {
     let started = Instant::now();
     while !holds() {
-        assert!(started.elapsed() < Duration::from_secs(600), "waited in vain for {awaited}");
+        assert!(
+            started.elapsed() < Duration::from_secs(600),
+            "waited in vain for {awaited}"
+        );
         std::thread::sleep(Duration::from_millis(20));
     }
 }

@@ -10,14 +10,17 @@ use crate::project::*;
 /// Signals a run in the middle of its second scenario, and returns its exit code.
 fn stop_with(project: &Project, signal: Signal) -> Option<i32> {
     let waits = "{run: 'setsid env -i sleep 9999 & touch ../waiting; wait'}";
-    project.scenario("done", "", &[APPLY, HOLDS]).scenario("cut", "timeout: 1h", &[waits, HOLDS]).scenario(
-        "never",
-        "",
-        &[APPLY, HOLDS],
-    );
+    project
+        .scenario("done", "", &[APPLY, HOLDS])
+        .scenario("cut", "timeout: 1h", &[waits, HOLDS])
+        .scenario("never", "", &[APPLY, HOLDS]);
     // The tests themselves may run under nohup.
     let (own, mut command) = (project.command("run"), std::process::Command::new("env"));
-    command.arg("--default-signal").arg(own.get_program()).arg("run").current_dir(project.path("."));
+    command
+        .arg("--default-signal")
+        .arg(own.get_program())
+        .arg("run")
+        .current_dir(project.path("."));
     let mut landfall = command
         .env("TMPDIR", project.path("tmp"))
         .env_remove("LANDFALL_BACKEND")
@@ -25,7 +28,10 @@ fn stop_with(project: &Project, signal: Signal) -> Option<i32> {
         .spawn()
         .unwrap();
     eventually("the script to start", || project.path("waiting").exists());
-    assert!(project.processes().len() >= 7, "Landfall, four components and a script with its child");
+    assert!(
+        project.processes().len() >= 7,
+        "Landfall, four components and a script with its child"
+    );
     kill(Pid::from_raw(landfall.id().cast_signed()), signal).unwrap();
     let code = landfall.wait().unwrap().code();
     project.assert_nothing_is_left();
@@ -34,7 +40,11 @@ fn stop_with(project: &Project, signal: Signal) -> Option<i32> {
 
 #[test]
 fn an_interrupted_run_still_writes_its_reports() {
-    for (signal, code) in [(Signal::SIGHUP, 129), (Signal::SIGINT, 130), (Signal::SIGTERM, 143)] {
+    for (signal, code) in [
+        (Signal::SIGHUP, 129),
+        (Signal::SIGINT, 130),
+        (Signal::SIGTERM, 143),
+    ] {
         let project = Project::new();
         assert_eq!(stop_with(&project, signal), Some(code));
         assert_eq!(project.outcomes(), ["passed", "error", "skipped"]);

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::stamps::{Stamps, tree};
 use crate::load::KUSTOMIZATIONS;
-use crate::plan::{Action, Case, Chart, HelmPlan, Program};
+use crate::model::plan::{Action, Case, Chart, HelmPlan, Program};
 
 pub struct Inputs {
     plan: u64,
@@ -26,10 +26,21 @@ impl Inputs {
         let (mut found, reports) = (Found::default(), report_dir.canonicalize().ok());
         case.steps.iter().for_each(|step| found.add(&step.action));
         let paths = found.0.iter().filter_map(|path| path.canonicalize().ok());
-        let paths = paths.filter(|path| reports.as_ref().is_none_or(|reports| !path.starts_with(reports)));
+        let paths = paths.filter(|path| {
+            reports
+                .as_ref()
+                .is_none_or(|reports| !path.starts_with(reports))
+        });
         let (folders, files): (Vec<_>, Vec<_>) = paths.partition(|path| path.is_dir());
         // A plan holds all that was read for it. Only the name of its scratch folder differs each time.
-        let plan = format!("{case:?}").replace(&*case.scratch.file_name().unwrap_or_default().to_string_lossy(), "");
+        let plan = format!("{case:?}").replace(
+            &*case
+                .scratch
+                .file_name()
+                .unwrap_or_default()
+                .to_string_lossy(),
+            "",
+        );
         Self {
             plan: BuildHasherDefault::<DefaultHasher>::new().hash_one(plan),
             files: Stamps::of(files),
@@ -51,15 +62,27 @@ impl Found {
     fn add(&mut self, action: &Action) {
         match action {
             Action::Bundle(actions) => actions.iter().for_each(|action| self.add(action)),
-            Action::Helm(HelmPlan { chart: Some(Chart::Local(chart)), .. }) => self.0.extend(tree(chart)),
-            Action::Apply(manifests) => manifests.kustomizations.iter().for_each(|own| self.add_kustomized(own)),
+            Action::Helm(HelmPlan {
+                chart: Some(Chart::Local(chart)),
+                ..
+            }) => self.0.extend(tree(chart)),
+            Action::Apply(manifests) => manifests
+                .kustomizations
+                .iter()
+                .for_each(|own| self.add_kustomized(own)),
             Action::Run { script, folder } => self.add_named(script, folder),
             Action::Controller(plan) => {
                 let (Program::Command(program) | Program::Image(program)) = &plan.program;
-                plan.arguments.iter().chain([program]).for_each(|text| self.add_named(text, &plan.folder));
+                plan.arguments
+                    .iter()
+                    .chain([program])
+                    .for_each(|text| self.add_named(text, &plan.folder));
             }
             Action::Chainsaw(tests) => {
-                tests.iter().for_each(|own| own.command_lines().for_each(|text| self.add_named(text, &own.folder)));
+                tests.iter().for_each(|own| {
+                    own.command_lines()
+                        .for_each(|text| self.add_named(text, &own.folder))
+                });
             }
             _ => {}
         }
@@ -71,13 +94,22 @@ impl Found {
         for word in words(script) {
             let path = folder.join(word);
             if word.starts_with('/') {
-                self.0.extend(
-                    Some(path).filter(|path| path.is_file() && !path.starts_with("/proc") && !path.starts_with("/dev")),
-                );
+                self.0.extend(Some(path).filter(|path| {
+                    path.is_file() && !path.starts_with("/proc") && !path.starts_with("/dev")
+                }));
             } else if word.contains('*') && word.contains('.') {
-                let pattern = Path::new(&glob::Pattern::escape(&folder.to_string_lossy())).join(word);
-                self.0.extend(glob::glob(&pattern.to_string_lossy()).into_iter().flatten().flatten());
-            } else if path.canonicalize().is_ok_and(|path| !home.starts_with(path)) {
+                let pattern =
+                    Path::new(&glob::Pattern::escape(&folder.to_string_lossy())).join(word);
+                self.0.extend(
+                    glob::glob(&pattern.to_string_lossy())
+                        .into_iter()
+                        .flatten()
+                        .flatten(),
+                );
+            } else if path
+                .canonicalize()
+                .is_ok_and(|path| !home.starts_with(path))
+            {
                 self.0.extend(tree(&path));
             }
         }
@@ -85,14 +117,26 @@ impl Found {
 
     /// A kustomization names the files and the other kustomizations that it is made of.
     fn add_kustomized(&mut self, path: &Path) {
-        let Some(path) = path.canonicalize().ok().filter(|path| self.0.insert(path.clone())) else { return };
+        let Some(path) = path
+            .canonicalize()
+            .ok()
+            .filter(|path| self.0.insert(path.clone()))
+        else {
+            return;
+        };
         for file in KUSTOMIZATIONS.iter().map(|name| path.join(name)) {
-            let Ok(text) = std::fs::read_to_string(&file) else { continue };
-            words(&text).map(|word| path.join(word)).chain([file]).for_each(|part| self.add_kustomized(&part));
+            let Ok(text) = std::fs::read_to_string(&file) else {
+                continue;
+            };
+            words(&text)
+                .map(|word| path.join(word))
+                .chain([file])
+                .for_each(|part| self.add_kustomized(&part));
         }
     }
 }
 
 fn words(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|c: char| c.is_whitespace() || "\"'`=;|&<>()[]{},".contains(c)).filter(|word| !word.is_empty())
+    text.split(|c: char| c.is_whitespace() || "\"'`=;|&<>()[]{},".contains(c))
+        .filter(|word| !word.is_empty())
 }

@@ -14,14 +14,14 @@ use super::arguments::Run;
 use super::exit::Exit;
 use super::input::{Choice, bad_input};
 use super::session::Session;
-use crate::fault::Result;
+use crate::cluster::backend::KubeContext;
 use crate::load::{self, Request, Suite};
-use crate::plan::Case;
-use crate::provision::Address;
+use crate::model::plan::Case;
 use crate::report::ReportFolder;
-use crate::report::terminal::say;
+use crate::report::terminal::print_stdout;
 use crate::run::{CaseResult, Outcome};
-use crate::yaml::Problem;
+use crate::util::error::Result;
+use crate::util::yaml::Problem;
 use inputs::Inputs;
 use stamps::Stamps;
 
@@ -38,38 +38,68 @@ struct Standing {
 }
 
 /// Returns only once it is stopped.
-pub async fn watch(arguments: &Run, address: &Address, stop: &CancellationToken) -> Result<Exit> {
-    let (purpose, has_own_binaries) =
-        (arguments.machine.target.backend.purpose(), arguments.machine.has_own_binaries());
+pub async fn watch(
+    arguments: &Run,
+    address: &KubeContext,
+    stop: &CancellationToken,
+) -> Result<Exit> {
+    let (purpose, has_own_binaries) = (
+        arguments.machine.target.backend.purpose(),
+        arguments.machine.has_own_binaries(),
+    );
     let request = arguments.input.request(purpose, has_own_binaries);
     let (mut session, mut standing, mut watched) = (None, Vec::<Standing>::new(), BTreeSet::new());
     // The problems that were shown last; none before the first round.
     let mut shown: Option<Vec<String>> = None;
     loop {
-        let (started, (suite, mut stamps)) = (Instant::now(), load_with_stamps(&request, &mut watched));
-        let (choice, patience) = (arguments.input.choose(suite, purpose, has_own_binaries), started.elapsed() * 20);
-        let problems: Vec<String> = choice.as_ref().err().into_iter().flatten().map(Problem::brief).collect();
-        let is_news = shown.replace(problems.clone()).is_none_or(|shown| shown != problems);
+        let (started, (suite, mut stamps)) =
+            (Instant::now(), load_with_stamps(&request, &mut watched));
+        let (choice, patience) = (
+            arguments.input.choose(suite, purpose, has_own_binaries),
+            started.elapsed() * 20,
+        );
+        let problems: Vec<String> = choice
+            .as_ref()
+            .err()
+            .into_iter()
+            .flatten()
+            .map(Problem::one_line)
+            .collect();
+        let is_news = shown
+            .replace(problems.clone())
+            .is_none_or(|shown| shown != problems);
         match choice {
             Ok(choice) => {
-                let inputs: Vec<Inputs> =
-                    choice.cases.iter().map(|case| Inputs::of(case, &arguments.report_dir)).collect();
+                let inputs: Vec<Inputs> = choice
+                    .cases
+                    .iter()
+                    .map(|case| Inputs::of(case, &arguments.report_dir))
+                    .collect();
                 inputs.iter().for_each(|own| stamps.extend(own.stamps()));
                 if is_news || !inputs.iter().eq(standing.iter().map(|own| &own.inputs)) {
                     let choice = choice.told();
-                    let session = session.get_or_insert_with(|| Session::new(arguments, address, &choice.cases));
+                    let session = session
+                        .get_or_insert_with(|| Session::new(arguments, address, &choice.cases));
                     standing = round(session, &choice, inputs, &standing, stop).await?;
-                    stop.run_until_cancelled(async { say(WATCHING) }).await;
+                    stop.run_until_cancelled(async { print_stdout(WATCHING) })
+                        .await;
                 }
             }
             Err(problems) if is_news => {
                 let _unwritable = ReportFolder::clear(&arguments.report_dir).map(drop);
                 bad_input(&problems);
-                say(WATCHING);
+                print_stdout(WATCHING);
             }
             Err(_) => {}
         }
-        if stop.run_until_cancelled(tokio::time::timeout(patience.max(RELOAD), stamps.until_saved())).await.is_none() {
+        if stop
+            .run_until_cancelled(tokio::time::timeout(
+                patience.max(RELOAD),
+                stamps.until_saved(),
+            ))
+            .await
+            .is_none()
+        {
             return Ok(Exit::Interrupted);
         }
     }
@@ -78,9 +108,23 @@ pub async fn watch(arguments: &Run, address: &Address, stop: &CancellationToken)
 /// Every stamp is older than the reading of its file, so that no save falls between the two.
 fn load_with_stamps(request: &Request, watched: &mut BTreeSet<PathBuf>) -> (Suite, Stamps) {
     loop {
-        watched.extend(request.paths.iter().flat_map(|root| stamps::tree(root)).filter(|path| path.is_dir()));
-        let (stamps, suite, known) = (Stamps::of(watched.iter().cloned()), load::suite(request), watched.len());
-        let folders = suite.files.iter().filter_map(|file| file.parent()).map(|folder| Path::new(".").join(folder));
+        watched.extend(
+            request
+                .paths
+                .iter()
+                .flat_map(|root| stamps::tree(root))
+                .filter(|path| path.is_dir()),
+        );
+        let (stamps, suite, known) = (
+            Stamps::of(watched.iter().cloned()),
+            load::suite(request),
+            watched.len(),
+        );
+        let folders = suite
+            .files
+            .iter()
+            .filter_map(|file| file.parent())
+            .map(|folder| Path::new(".").join(folder));
         watched.extend(folders.chain(suite.files.iter().cloned()));
         if watched.len() == known {
             return (suite, stamps);
@@ -95,20 +139,52 @@ async fn round(
     earlier: &[Standing],
     stop: &CancellationToken,
 ) -> Result<Vec<Standing>> {
-    let with_a_verdict =
-        || earlier.iter().filter(|own| matches!(own.result.outcome, Outcome::Passed | Outcome::Failed));
-    let known =
-        inputs.iter().map(|now| Some(with_a_verdict().find(|own| own.inputs == *now)?.result.clone())).collect();
+    let with_a_verdict = || {
+        earlier
+            .iter()
+            .filter(|own| matches!(own.result.outcome, Outcome::Passed | Outcome::Failed))
+    };
+    let known = inputs
+        .iter()
+        .map(|now| {
+            Some(
+                with_a_verdict()
+                    .find(|own| own.inputs == *now)?
+                    .result
+                    .clone(),
+            )
+        })
+        .collect();
     let results = RefCell::new(vec![]);
-    session.round(cases, shard, known, stop, &|result| results.borrow_mut().push(result.clone())).await?;
+    session
+        .round(cases, shard, known, stop, &|result| {
+            results.borrow_mut().push(result.clone())
+        })
+        .await?;
 
     let stand = |((case, before), result): ((&Case, Inputs), CaseResult)| {
         let after = Inputs::of(case, session.report_dir);
         // Files that change in two rounds in a row are ones that a script writes, and must not set it off for ever.
-        match earlier.iter().any(|own| own.was_disturbed && own.result.title() == result.title()) {
-            true => Standing { result, inputs: after, was_disturbed: false },
-            false => Standing { result, was_disturbed: after != before, inputs: before },
+        match earlier
+            .iter()
+            .any(|own| own.was_disturbed && own.result.title() == result.title())
+        {
+            true => Standing {
+                result,
+                inputs: after,
+                was_disturbed: false,
+            },
+            false => Standing {
+                result,
+                was_disturbed: after != before,
+                inputs: before,
+            },
         }
     };
-    Ok(cases.iter().zip(inputs).zip(results.into_inner()).map(stand).collect())
+    Ok(cases
+        .iter()
+        .zip(inputs)
+        .zip(results.into_inner())
+        .map(stand)
+        .collect())
 }

@@ -16,9 +16,17 @@ pub struct Stamps(BTreeMap<PathBuf, Stamp>);
 
 impl Stamps {
     pub fn of(paths: impl IntoIterator<Item = PathBuf>) -> Self {
-        let stamp =
-            |path: &Path| path.metadata().ok().map(|own| (own.ino(), own.size(), own.ctime(), own.ctime_nsec()));
-        Self(paths.into_iter().map(|path| (path.clone(), stamp(&path))).collect())
+        let stamp = |path: &Path| {
+            path.metadata()
+                .ok()
+                .map(|own| (own.ino(), own.size(), own.ctime(), own.ctime_nsec()))
+        };
+        Self(
+            paths
+                .into_iter()
+                .map(|path| (path.clone(), stamp(&path)))
+                .collect(),
+        )
     }
 
     /// Of two stamps of one file, it keeps its own, which is the older.
@@ -45,8 +53,16 @@ impl Stamps {
 pub fn tree(root: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     let is_wanted = |entry: &walkdir::DirEntry| {
         let name = entry.file_name().as_encoded_bytes();
-        entry.depth() == 0 || name == b".helmignore" || !(name.starts_with(b".") || name.ends_with(b"~"))
+        entry.depth() == 0
+            || name == b".helmignore"
+            || !(name.starts_with(b".") || name.ends_with(b"~"))
     };
-    let entries = walkdir::WalkDir::new(root).follow_links(true).into_iter().filter_entry(is_wanted);
-    entries.flatten().take(MOST_IN_A_TREE).map(walkdir::DirEntry::into_path)
+    let entries = walkdir::WalkDir::new(root)
+        .follow_links(true)
+        .into_iter()
+        .filter_entry(is_wanted);
+    entries
+        .flatten()
+        .take(MOST_IN_A_TREE)
+        .map(walkdir::DirEntry::into_path)
 }

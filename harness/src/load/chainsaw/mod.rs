@@ -12,16 +12,19 @@ use serde_json::Value as Json;
 
 use super::reader::{Reader, Shape};
 use super::trees::Usage;
-use super::{Purpose, cluster, discover};
-use crate::plan::chainsaw::{Operation, Verb};
-use crate::plan::{Action, Case, ClusterPlan, Step};
-use crate::yaml::{Node, Problem};
+use super::{cluster, discover};
+use crate::model::plan::chainsaw::{Operation, Verb};
+use crate::model::plan::{Action, Case, ClusterPlan, Purpose, Step};
+use crate::util::yaml::{Problem, YamlNode};
 use config::Config;
 use test::Found;
 
 pub const GROUP: &str = "chainsaw.kyverno.io/";
 const CONFIG_FILE: &str = ".chainsaw.yaml";
-const STEP: Shape = Shape { name: "`chainsaw`", keys: &["path", "config", "values"] };
+const STEP: Shape = Shape {
+    name: "`chainsaw`",
+    keys: &["path", "config", "values"],
+};
 
 /// The flags for Chainsaw Tests.
 #[derive(Debug, Clone, Default)]
@@ -45,7 +48,11 @@ pub struct Shared {
 
 impl Shared {
     pub fn new(reader: &mut Reader, options: &Options, vars: &super::vars::Vars) -> Self {
-        Self { values: values::read(reader, options, vars), options: options.clone(), claimed: HashSet::new() }
+        Self {
+            values: values::read(reader, options, vars),
+            options: options.clone(),
+            claimed: HashSet::new(),
+        }
     }
 
     pub fn has_steps(&self) -> bool {
@@ -53,21 +60,33 @@ impl Shared {
     }
 }
 
-pub fn is_a_test(document: &Node) -> bool {
-    document.text_of("kind") == Some("Test") && document.text_of("apiVersion").is_some_and(|own| own.starts_with(GROUP))
+pub fn is_a_test(document: &YamlNode) -> bool {
+    document.text_of("kind") == Some("Test")
+        && document
+            .text_of("apiVersion")
+            .is_some_and(|own| own.starts_with(GROUP))
 }
 
 /// Whether Chainsaw would look for Tests in this file.
 pub fn is_a_test_file(file: &Path, name: Option<&str>) -> bool {
     let name = name.unwrap_or("chainsaw-test");
-    file.file_stem().is_some_and(|own| own == name) || file.file_name().is_some_and(|own| own == name)
+    file.file_stem().is_some_and(|own| own == name)
+        || file.file_name().is_some_and(|own| own == name)
 }
 
 /// One case for each run of each Test, but for those in a folder that a scenario runs in a step.
 pub fn cases(reader: &mut Reader, tests: &[discover::TestDocument]) -> Vec<Case> {
     let cluster = cluster(reader).unwrap_or_default();
     let mut cases = vec![];
-    for (discover::TestDocument { document, file, root }, id) in tests.iter().zip(1..) {
+    for (
+        discover::TestDocument {
+            document,
+            file,
+            root,
+        },
+        id,
+    ) in tests.iter().zip(1..)
+    {
         let is_named = file == root;
         if !is_named && reader.chainsaw.claimed.contains(&place(document, file)) {
             continue;
@@ -75,12 +94,15 @@ pub fn cases(reader: &mut Reader, tests: &[discover::TestDocument]) -> Vec<Case>
         let config = config_for(reader, file, root, None);
         if !is_named && !is_a_test_file(file, config.test_file.as_deref()) {
             let name = file.file_name().unwrap_or_default().display();
-            reader.tell(format!(
+            reader.notify(format!(
                 "{} is passed over, as Chainsaw would; name it, or give --test-file {name}",
                 file.display()
             ));
         } else if reader.purpose == Purpose::Check {
-            reader.refuse(document, "`check` only reads a cluster; run a Chainsaw Test with `run --backend existing`");
+            reader.reject(
+                document,
+                "`check` only reads a cluster; run a Chainsaw Test with `run --backend existing`",
+            );
         } else {
             let values = reader.chainsaw.values.clone();
             cases.extend(
@@ -94,13 +116,25 @@ pub fn cases(reader: &mut Reader, tests: &[discover::TestDocument]) -> Vec<Case>
     cases
 }
 
-fn case(Found { test, variant, description, tags, skip }: Found, cluster: &ClusterPlan) -> Case {
+fn case(
+    Found {
+        test,
+        variant,
+        description,
+        tags,
+        skip,
+    }: Found,
+    cluster: &ClusterPlan,
+) -> Case {
     Case {
         scenario: test.name.clone(),
         location: test.location.clone(),
         fail_fast: test.settings.fail_fast,
         cluster: cluster.clone(),
-        steps: vec![Step { location: test.location.clone(), action: Action::Chainsaw(vec![test]) }],
+        steps: vec![Step {
+            location: test.location.clone(),
+            action: Action::Chainsaw(vec![test]),
+        }],
         variant,
         description,
         tags,
@@ -117,9 +151,9 @@ fn cluster(reader: &mut Reader) -> Option<ClusterPlan> {
             ..ClusterPlan::default()
         }),
         (Some(path), _) => {
-            let mention = Node::of_flag("--cluster", &path.to_string_lossy());
+            let mention = YamlNode::of_flag("--cluster", &path.to_string_lossy());
             if reader.purpose == Purpose::Existing {
-                reader.refuse(&mention, "--backend existing has its own nodes");
+                reader.reject(&mention, "--backend existing has its own nodes");
             }
             cluster::read(reader, &mention, Path::new(""))
         }
@@ -127,31 +161,59 @@ fn cluster(reader: &mut Reader) -> Option<ClusterPlan> {
 }
 
 /// The `chainsaw` step.
-pub fn step(reader: &mut Reader, fields: &Node, home: &Path) -> Option<Action> {
-    let mention =
-        if fields.is_map() { reader.map(fields, &STEP).and_then(|own| reader.required(own, "path"))? } else { fields };
+pub fn step(reader: &mut Reader, fields: &YamlNode, home: &Path) -> Option<Action> {
+    let mention = if fields.is_map() {
+        reader
+            .map(fields, &STEP)
+            .and_then(|own| reader.required(own, "path"))?
+    } else {
+        fields
+    };
     let pattern = reader.text(mention)?;
     let roots = reader.accept(mention, super::manifests::matches(home, pattern))?;
-    let mut values = fields.get("values").and_then(|own| values::of_step(reader, own, home)).unwrap_or_default();
-    crate::json::merge(&mut values, &reader.chainsaw.values);
+    let mut values = fields
+        .get("values")
+        .and_then(|own| values::of_step(reader, own, home))
+        .unwrap_or_default();
+    crate::util::json::merge(&mut values, &reader.chainsaw.values);
     let mut found = vec![];
     for root in &roots {
         let files = if root.is_dir() {
-            reader.accept(mention, discover::yaml_files(root, discover::is_a_chart))?
+            reader.accept(
+                mention,
+                crate::util::files::yaml_files(root, discover::is_chart),
+            )?
         } else {
             vec![root.clone()]
         };
         let configs: Vec<Config> = files
             .iter()
-            .map(|file| config_for(reader, file, root, fields.get("config").map(|own| (own, home))))
+            .map(|file| {
+                config_for(
+                    reader,
+                    file,
+                    root,
+                    fields.get("config").map(|own| (own, home)),
+                )
+            })
             .collect();
-        let is_usual = |(file, config): &(&PathBuf, &Config)| is_a_test_file(file, config.test_file.as_deref());
+        let is_usual = |(file, config): &(&PathBuf, &Config)| {
+            is_a_test_file(file, config.test_file.as_deref())
+        };
         let has_usual = files.iter().zip(&configs).any(|pair| is_usual(&pair));
-        for (file, config) in files.iter().zip(&configs).filter(|pair| !has_usual || is_usual(pair)) {
+        for (file, config) in files
+            .iter()
+            .zip(&configs)
+            .filter(|pair| !has_usual || is_usual(pair))
+        {
             for document in reader.file(file, Some(mention)).unwrap_or_default() {
                 if is_a_test(&document) {
                     reader.chainsaw.claimed.insert(place(&document, file));
-                    found.extend(test::read(reader, &document, config, &values, found.len() + 1).into_iter().flatten());
+                    found.extend(
+                        test::read(reader, &document, config, &values, found.len() + 1)
+                            .into_iter()
+                            .flatten(),
+                    );
                 } else if has_usual {
                     refuse_stranger(reader, &document);
                 }
@@ -160,28 +222,43 @@ pub fn step(reader: &mut Reader, fields: &Node, home: &Path) -> Option<Action> {
     }
     let (skipped, wanted): (Vec<Found>, _) = found.into_iter().partition(|own| own.skip.is_some());
     skipped.iter().for_each(|own| {
-        reader.tell(format!("{}: the Test is skipped: {}", own.test.location, own.skip.as_deref().unwrap_or_default()))
+        reader.notify(format!(
+            "{}: the Test is skipped: {}",
+            own.test.location,
+            own.skip.as_deref().unwrap_or_default()
+        ))
     });
     if wanted.is_empty() && !reader.has_problems() {
-        reader.refuse(mention, format!("there is no Chainsaw Test to run in {pattern}"));
+        reader.reject(
+            mention,
+            format!("there is no Chainsaw Test to run in {pattern}"),
+        );
     }
-    let named = |Found { mut test, variant, .. }| {
-        test.name = crate::plan::title(&test.name, variant.as_deref());
+    let named = |Found {
+                     mut test, variant, ..
+                 }| {
+        test.name = crate::model::plan::title(&test.name, variant.as_deref());
         test
     };
     Some(Action::Chainsaw(wanted.into_iter().map(named).collect()))
 }
 
 /// Anything else in a file of Tests is one that was misspelt.
-pub fn refuse_stranger(reader: &mut Reader, document: &Node) {
-    reader.refuse(
+pub fn refuse_stranger(reader: &mut Reader, document: &YamlNode) {
+    reader.reject(
         document,
-        format!("a file of Chainsaw Tests holds only `apiVersion: {GROUP}v1alpha1` and `kind: Test`"),
+        format!(
+            "a file of Chainsaw Tests holds only `apiVersion: {GROUP}v1alpha1` and `kind: Test`"
+        ),
     );
 }
 
 /// Reads a file whose name was known only when its operation came.
-pub fn read_named_file(folder: &Path, name: &str, operation: &Operation) -> Result<Vec<Json>, Vec<Problem>> {
+pub fn read_named_file(
+    folder: &Path,
+    name: &str,
+    operation: &Operation,
+) -> Result<Vec<Json>, Vec<Problem>> {
     let usage = if matches!(operation.verb, Verb::Assert { .. }) {
         Usage::Assertion
     } else {
@@ -193,52 +270,98 @@ pub fn read_named_file(folder: &Path, name: &str, operation: &Operation) -> Resu
 }
 
 /// The step's, or the flag's, or else the nearest between the Test and the path that was named, or the current folder's.
-fn config_for(reader: &mut Reader, file: &Path, root: &Path, own: Option<(&Node, &Path)>) -> Config {
-    let above =
-        file.ancestors().skip(1).enumerate().take_while(|(steps, folder)| *steps == 0 || folder.starts_with(root));
-    let nearest =
-        above.map(|(_, folder)| folder.join(CONFIG_FILE)).chain([CONFIG_FILE.into()]).find(|path| path.is_file());
-    let named =
-        own.and_then(|(node, home)| Some(home.join(reader.text(node)?))).or(reader.chainsaw.options.config.clone());
-    let config =
-        named.or(nearest).and_then(|path| config::read(reader, &path, own.map(|(node, _)| node))).unwrap_or_default();
-    Config { test_file: reader.chainsaw.options.test_file.clone().or(config.test_file.clone()), ..config }
+fn config_for(
+    reader: &mut Reader,
+    file: &Path,
+    root: &Path,
+    own: Option<(&YamlNode, &Path)>,
+) -> Config {
+    let above = file
+        .ancestors()
+        .skip(1)
+        .enumerate()
+        .take_while(|(steps, folder)| *steps == 0 || folder.starts_with(root));
+    let nearest = above
+        .map(|(_, folder)| folder.join(CONFIG_FILE))
+        .chain([CONFIG_FILE.into()])
+        .find(|path| path.is_file());
+    let named = own
+        .and_then(|(node, home)| Some(home.join(reader.text(node)?)))
+        .or(reader.chainsaw.options.config.clone());
+    let config = named
+        .or(nearest)
+        .and_then(|path| config::read(reader, &path, own.map(|(node, _)| node)))
+        .unwrap_or_default();
+    Config {
+        test_file: reader
+            .chainsaw
+            .options
+            .test_file
+            .clone()
+            .or(config.test_file.clone()),
+        ..config
+    }
 }
 
-fn place(document: &Node, file: &Path) -> (PathBuf, usize) {
-    (file.canonicalize().unwrap_or(file.into()), document.span.line())
+fn place(document: &YamlNode, file: &Path) -> (PathBuf, usize) {
+    (
+        file.canonicalize().unwrap_or(file.into()),
+        document.span.line(),
+    )
 }
 
-fn check_header(reader: &mut Reader, document: &Node) {
+fn check_header(reader: &mut Reader, document: &YamlNode) {
     reader.refuse_duplicate_keys(document);
-    reader.map(document, &Shape { name: "this document", keys: &["apiVersion", "kind", "metadata", "spec"] });
-    let known: &[&str] =
-        if document.text_of("kind") == Some("Configuration") { &["v1alpha1", "v1alpha2"] } else { &["v1alpha1"] };
+    reader.map(
+        document,
+        &Shape {
+            name: "this document",
+            keys: &["apiVersion", "kind", "metadata", "spec"],
+        },
+    );
+    let known: &[&str] = if document.text_of("kind") == Some("Configuration") {
+        &["v1alpha1", "v1alpha2"]
+    } else {
+        &["v1alpha1"]
+    };
     let version = document
         .get("apiVersion")
         .filter(|own| !known.contains(&own.text().unwrap_or_default().trim_start_matches(GROUP)));
-    version.inspect(|own| reader.refuse(own, format!("this version is not supported, only {}", known.join(" and "))));
+    version.inspect(|own| {
+        reader.reject(
+            own,
+            format!(
+                "this version is not supported, only {}",
+                known.join(" and ")
+            ),
+        )
+    });
 }
 
 /// The one document of a file that must be of this kind.
 fn only<'a>(
     reader: &mut Reader,
-    documents: &'a [Node],
+    documents: &'a [YamlNode],
     kind: &str,
     path: &Path,
-    mention: Option<&Node>,
-) -> Option<&'a Node> {
+    mention: Option<&YamlNode>,
+) -> Option<&'a YamlNode> {
     match documents {
         [own]
             if own.text_of("kind") == Some(kind)
-                && own.text_of("apiVersion").is_some_and(|own| own.starts_with(GROUP)) =>
+                && own
+                    .text_of("apiVersion")
+                    .is_some_and(|own| own.starts_with(GROUP)) =>
         {
             check_header(reader, own);
             Some(own)
         }
         _ => {
             let message = format!("{} must hold one Chainsaw {kind}", path.display());
-            reader.report(Problem { message, span: mention.map(|node| node.span.clone()) });
+            reader.report(Problem {
+                message,
+                span: mention.map(|node| node.span.clone()),
+            });
             None
         }
     }

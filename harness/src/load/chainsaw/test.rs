@@ -7,8 +7,8 @@ use serde_json::{Value as Json, json};
 use super::config::{self, Config};
 use super::operation::{self, bindings};
 use crate::load::reader::{Reader, Shape};
-use crate::plan::chainsaw::{Settings, Test, TestStep};
-use crate::yaml::Node;
+use crate::model::plan::chainsaw::{Settings, Test, TestStep};
+use crate::util::yaml::YamlNode;
 
 const SPEC: Shape = Shape {
     name: "a Test's spec",
@@ -56,8 +56,10 @@ const STEP: Shape = Shape {
         "deletionPropagationPolicy",
     ],
 };
-const TEMPLATE: Shape =
-    Shape { name: "a StepTemplate's spec", keys: &["bindings", "try", "catch", "finally", "cleanup"] };
+const TEMPLATE: Shape = Shape {
+    name: "a StepTemplate's spec",
+    keys: &["bindings", "try", "catch", "finally", "cleanup"],
+};
 
 /// One run of a Test.
 pub struct Found {
@@ -69,22 +71,47 @@ pub struct Found {
     pub skip: Option<String>,
 }
 
-pub fn read(reader: &mut Reader, document: &Node, config: &Config, values: &Json, id: usize) -> Option<Vec<Found>> {
+pub fn read(
+    reader: &mut Reader,
+    document: &YamlNode,
+    config: &Config,
+    values: &Json,
+    id: usize,
+) -> Option<Vec<Found>> {
     super::check_header(reader, document);
-    let spec = reader.required(document, "spec").and_then(|spec| reader.map(spec, &SPEC))?;
-    let (folder, defaults) = (&document.span.source.folder, config::defaults(reader, spec, &config.defaults));
-    let catch = [&config.catch[..], spec.get("catch").map_or(&[][..], Node::items)].concat();
-    let nodes = reader.required(spec, "steps").map_or(&[][..], Node::items);
-    spec.get("steps").filter(|_| nodes.is_empty()).inspect(|steps| reader.refuse(steps, "a Test needs a step"));
+    let spec = reader
+        .required(document, "spec")
+        .and_then(|spec| reader.map(spec, &SPEC))?;
+    let (folder, defaults) = (
+        &document.span.source.folder,
+        config::defaults(reader, spec, &config.defaults),
+    );
+    let catch = [
+        &config.catch[..],
+        spec.get("catch").map_or(&[][..], YamlNode::items),
+    ]
+    .concat();
+    let nodes = reader
+        .required(spec, "steps")
+        .map_or(&[][..], YamlNode::items);
+    spec.get("steps")
+        .filter(|_| nodes.is_empty())
+        .inspect(|steps| reader.reject(steps, "a Test needs a step"));
     let steps = nodes
         .iter()
         .zip(1..)
         .filter_map(|(node, number)| step(reader, node, number, folder, &defaults.settings, &catch))
         .collect();
     let metadata = reader.required(document, "metadata")?;
-    let name = reader.required(metadata, "name").and_then(|name| reader.text(name))?;
+    let name = reader
+        .required(metadata, "name")
+        .and_then(|name| reader.text(name))?;
     let test = Test {
-        name: if config.has_full_names { format!("{}[{name}]", folder.display()) } else { name.into() },
+        name: if config.has_full_names {
+            format!("{}[{name}]", folder.display())
+        } else {
+            name.into()
+        },
         location: document.span.location(),
         folder: folder.join("."),
         info: json!({"id": id, "scenarioId": 0, "metadata": metadata.to_json().unwrap_or_default()}),
@@ -103,19 +130,26 @@ pub fn read(reader: &mut Reader, document: &Node, config: &Config, values: &Json
         .filter(|skip| *skip)
         .map(|_| "it has `skip: true`".into())
         .or(unchosen(&test.name, config));
-    let labels = metadata.get("labels").map_or(&[][..], Node::entries);
-    let tags: Vec<String> =
-        labels.iter().filter_map(|(key, value)| Some(format!("{}={}", key.text()?, value.text()?))).collect();
+    let labels = metadata.get("labels").map_or(&[][..], YamlNode::entries);
+    let tags: Vec<String> = labels
+        .iter()
+        .filter_map(|(key, value)| Some(format!("{}={}", key.text()?, value.text()?)))
+        .collect();
     let description = reader.optional_text(spec, "description");
-    let runs = scenarios(reader, spec, test).into_iter().flat_map(|(test, variant)| {
-        (1..=config.repeats.max(1)).map(move |run| {
-            let name = crate::text::joined(
-                variant.iter().cloned().chain((config.repeats > 1).then(|| format!("run-{run}"))),
-                ",",
-            );
-            (test.clone(), Some(name).filter(|name| !name.is_empty()))
-        })
-    });
+    let runs = scenarios(reader, spec, test)
+        .into_iter()
+        .flat_map(|(test, variant)| {
+            (1..=config.repeats.max(1)).map(move |run| {
+                let name = crate::util::text::joined(
+                    variant
+                        .iter()
+                        .cloned()
+                        .chain((config.repeats > 1).then(|| format!("run-{run}"))),
+                    ",",
+                );
+                (test.clone(), Some(name).filter(|name| !name.is_empty()))
+            })
+        });
     Some(
         runs.map(|(test, variant)| Found {
             test,
@@ -129,29 +163,52 @@ pub fn read(reader: &mut Reader, document: &Node, config: &Config, values: &Json
 }
 
 fn unchosen(name: &str, config: &Config) -> Option<String> {
-    let fits = |regex: &regex::Regex| regex.is_match(name) || regex.is_match(&format!("chainsaw/{name}"));
-    let is_left_out = config.exclude.as_ref().is_some_and(fits) || !config.include.as_ref().is_none_or(fits);
-    is_left_out.then(|| "the Configuration's includeTestRegex or excludeTestRegex leaves it out".into())
+    let fits =
+        |regex: &regex::Regex| regex.is_match(name) || regex.is_match(&format!("chainsaw/{name}"));
+    let is_left_out =
+        config.exclude.as_ref().is_some_and(fits) || !config.include.as_ref().is_none_or(fits);
+    is_left_out
+        .then(|| "the Configuration's includeTestRegex or excludeTestRegex leaves it out".into())
 }
 
-fn scenarios(reader: &mut Reader, spec: &Node, test: Test) -> Vec<(Test, Option<String>)> {
-    let nodes = spec.get("scenarios").map_or(&[][..], Node::items);
+fn scenarios(reader: &mut Reader, spec: &YamlNode, test: Test) -> Vec<(Test, Option<String>)> {
+    let nodes = spec.get("scenarios").map_or(&[][..], YamlNode::items);
     let each = nodes.iter().zip(1..).filter_map(|(node, number)| {
-        reader.map(node, &Shape { name: "a Test's scenario", keys: &["name", "bindings"] })?;
-        let mut own = Test { early_bindings: bindings(reader, node.get("bindings")), ..test.clone() };
+        reader.map(
+            node,
+            &Shape {
+                name: "a Test's scenario",
+                keys: &["name", "bindings"],
+            },
+        )?;
+        let mut own = Test {
+            early_bindings: bindings(reader, node.get("bindings")),
+            ..test.clone()
+        };
         own.info["scenarioId"] = json!(number);
-        Some((own, Some(reader.optional_text(node, "name").unwrap_or(format!("scenario-{number}")))))
+        Some((
+            own,
+            Some(
+                reader
+                    .optional_text(node, "name")
+                    .unwrap_or(format!("scenario-{number}")),
+            ),
+        ))
     });
-    if nodes.is_empty() { vec![(test, None)] } else { each.collect() }
+    if nodes.is_empty() {
+        vec![(test, None)]
+    } else {
+        each.collect()
+    }
 }
 
 fn step(
     reader: &mut Reader,
-    node: &Node,
+    node: &YamlNode,
     number: usize,
     folder: &Path,
     outer: &Settings,
-    catch: &[Node],
+    catch: &[YamlNode],
 ) -> Option<TestStep> {
     reader.map(node, &STEP)?;
     let settings = config::settings(reader, node, outer);
@@ -160,17 +217,34 @@ fn step(
         None => None,
     };
     let parts = || [node].into_iter().chain(&template);
-    let nodes = |key: &str| parts().filter_map(|part| part.get(key)).flat_map(Node::items).cloned().collect::<Vec<_>>();
+    let nodes = |key: &str| {
+        parts()
+            .filter_map(|part| part.get(key))
+            .flat_map(YamlNode::items)
+            .cloned()
+            .collect::<Vec<_>>()
+    };
     if nodes("try").is_empty() {
-        reader.refuse(node, "a step needs an operation in `try`, or `use`");
+        reader.reject(node, "a step needs an operation in `try`, or `use`");
     }
     let given = node.get("use").and_then(|usage| usage.get("with"));
     Some(TestStep {
-        name: reader.optional_text(node, "name").unwrap_or(format!("step {number}")),
+        name: reader
+            .optional_text(node, "name")
+            .unwrap_or(format!("step {number}")),
         location: node.span.location(),
-        bindings: parts().chain(given).flat_map(|part| bindings(reader, part.get("bindings"))).collect(),
+        bindings: parts()
+            .chain(given)
+            .flat_map(|part| bindings(reader, part.get("bindings")))
+            .collect(),
         tries: operation::list(reader, &nodes("try"), folder, &settings, true),
-        catch: operation::list(reader, &[catch, &nodes("catch")].concat(), folder, &settings, false),
+        catch: operation::list(
+            reader,
+            &[catch, &nodes("catch")].concat(),
+            folder,
+            &settings,
+            false,
+        ),
         finally: operation::list(reader, &nodes("finally"), folder, &settings, false),
         cleanup: operation::list(reader, &nodes("cleanup"), folder, &settings, false),
         settings,
@@ -178,12 +252,29 @@ fn step(
 }
 
 /// The spec of the StepTemplate that a step uses.
-fn used(reader: &mut Reader, usage: &Node, folder: &Path) -> Option<Node> {
-    reader.map(usage, &Shape { name: "`use`", keys: &["template", "with"] })?;
-    usage.get("with").map(|with| reader.map(with, &Shape { name: "`with`", keys: &["bindings"] }));
+fn used(reader: &mut Reader, usage: &YamlNode, folder: &Path) -> Option<YamlNode> {
+    reader.map(
+        usage,
+        &Shape {
+            name: "`use`",
+            keys: &["template", "with"],
+        },
+    )?;
+    usage.get("with").map(|with| {
+        reader.map(
+            with,
+            &Shape {
+                name: "`with`",
+                keys: &["bindings"],
+            },
+        )
+    });
     let mention = reader.required(usage, "template")?;
     let path = folder.join(reader.text(mention)?);
     let documents = reader.file(&path, Some(mention))?;
     let template = super::only(reader, &documents, "StepTemplate", &path, Some(mention))?;
-    reader.required(template, "spec").and_then(|spec| reader.map(spec, &TEMPLATE)).cloned()
+    reader
+        .required(template, "spec")
+        .and_then(|spec| reader.map(spec, &TEMPLATE))
+        .cloned()
 }

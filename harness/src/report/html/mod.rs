@@ -2,21 +2,28 @@
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::account::{assumptions, causes, failure, seconds, summary, verdict};
+use super::describe::{assumptions, causes, failure, seconds, summary, verdict};
 use super::folder::Evidence;
 use super::table::Excerpt;
-use crate::judge::{Cell, Picture};
+use crate::model::judge::{Cell, PlacementTable};
 use crate::run::{CaseResult, Outcome};
-use crate::text::{counted, joined, printable};
+use crate::util::text::{counted, joined, printable};
 
 const MAX_ROWS: usize = 100;
 const MAX_COLUMNS: usize = 24;
 /// Past this many, those that went wrong start closed too.
 const MOST_OPEN: usize = 20;
 
-pub fn render<'a>(results: &[CaseResult], evidence: impl Fn(usize) -> Option<&'a Evidence>) -> String {
-    let rank =
-        |outcome| [Outcome::Failed, Outcome::Error, Outcome::Skipped].iter().take_while(|own| **own != outcome).count();
+pub fn render<'a>(
+    results: &[CaseResult],
+    evidence: impl Fn(usize) -> Option<&'a Evidence>,
+) -> String {
+    let rank = |outcome| {
+        [Outcome::Failed, Outcome::Error, Outcome::Skipped]
+            .iter()
+            .take_while(|own| **own != outcome)
+            .count()
+    };
     let mut ordered: Vec<(usize, &CaseResult)> = results.iter().enumerate().collect();
     ordered.sort_by_key(|(_, result)| rank(result.outcome));
     let headline = summary(results, results.iter().map(|result| result.took).sum());
@@ -58,7 +65,7 @@ fn case(result: &CaseResult, evidence: Option<&Evidence>, may_open: bool) -> Mar
             @for own in &result.failures { pre.cause { (failure(own)) } }
             @for assumption in assumptions(&result.assumptions) { pre { (assumption) } }
             @for warning in &result.warnings { pre { "warning: " (warning) } }
-            (picture(&result.picture))
+            (picture(&result.placement_table))
             (timeline(result))
             (facts(result, evidence))
         }
@@ -67,16 +74,29 @@ fn case(result: &CaseResult, evidence: Option<&Evidence>, may_open: bool) -> Mar
 
 /// What a closed entry says of itself.
 fn gist(result: &CaseResult) -> String {
-    let first = result.failures.iter().find_map(|own| causes(&own.findings).into_iter().next());
+    let first = result
+        .failures
+        .iter()
+        .find_map(|own| causes(&own.findings).into_iter().next());
     let reproduces = if result.reproduced { "reproduces " } else { "" };
     let cause = first.map(|(line, finding)| format!("{reproduces}{}: {line}", finding.reason));
-    let assumed = (!result.assumptions.is_empty()).then(|| counted(result.assumptions.len(), "assumption"));
-    result.message.clone().or(cause).or(assumed).unwrap_or_default().lines().next().unwrap_or_default().into()
+    let assumed =
+        (!result.assumptions.is_empty()).then(|| counted(result.assumptions.len(), "assumption"));
+    result
+        .message
+        .clone()
+        .or(cause)
+        .or(assumed)
+        .unwrap_or_default()
+        .lines()
+        .next()
+        .unwrap_or_default()
+        .into()
 }
 
-fn picture(picture: &Picture) -> Markup {
+fn picture(picture: &PlacementTable) -> Markup {
     let class = |cell: &Cell| {
-        if cell.is_at_fault {
+        if cell.has_finding {
             "fault"
         } else if cell.has_pod {
             "pod"
@@ -100,10 +120,20 @@ fn picture(picture: &Picture) -> Markup {
 }
 
 fn timeline(result: &CaseResult) -> Markup {
-    let share = |part: std::time::Duration| format!("{:.1}%", 100.0 * part.div_duration_f64(result.took));
-    let cluster =
-        result.timeline.first().map(|first| ("cluster", "its reset and nodes", Default::default(), first.began));
-    let steps = result.timeline.iter().map(|lap| (lap.step, lap.location.as_str(), lap.began, lap.took));
+    let share =
+        |part: std::time::Duration| format!("{:.1}%", 100.0 * part.div_duration_f64(result.took));
+    let cluster = result.timeline.first().map(|first| {
+        (
+            "cluster",
+            "its reset and nodes",
+            Default::default(),
+            first.began,
+        )
+    });
+    let steps = result
+        .timeline
+        .iter()
+        .map(|lap| (lap.step, lap.location.as_str(), lap.began, lap.took));
     html! {
         @if cluster.is_some() {
             h2 { "Timeline" }

@@ -1,0 +1,5 @@
+//! `landfall capture`.
+
+mod anonymize;
+pub mod scenario;
+mod workloads;

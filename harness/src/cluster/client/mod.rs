@@ -1,0 +1,5 @@
+//! The client for the Kubernetes API. It has no state beyond a cache of discovery.
+
+pub mod api;
+pub mod discovery;
+pub mod kubeconfig;

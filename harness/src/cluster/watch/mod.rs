@@ -1,0 +1,12 @@
+//! Watches a running cluster, and decides when it may be judged.
+
+mod barrier;
+mod cache;
+mod dry_run;
+mod probe;
+mod settle;
+
+pub use barrier::{controller_manager_has_seen_nodes, scheduler_node_count};
+pub use cache::ClusterCache;
+pub use probe::{NO_IMAGE, allocations};
+pub use settle::{Actors, Settler};

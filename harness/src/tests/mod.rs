@@ -1,0 +1,3 @@
+//! Cluster-free tests that span several top-level modules.
+
+mod fuzz;

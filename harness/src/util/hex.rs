@@ -1,0 +1,12 @@
+//! Hexadecimal text for digests, random names and tokens.
+
+/// `BYTES` random bytes from the operating system, good enough for a password.
+pub fn random_hex<const BYTES: usize>() -> String {
+    let mut bytes = [0; BYTES];
+    getrandom::fill(&mut bytes).expect("the operating system provides random numbers");
+    hex(&bytes)
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
