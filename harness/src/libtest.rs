@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use clap::ValueEnum;
 use libtest_mimic::{Arguments, Failed, Trial};
 
-use crate::cluster::backend::{Backend, BackendConfig, KubeContext};
+use crate::cluster::backend::{BackendConfig, BackendType, KubeContext};
 use crate::cluster::tools::ToolSource;
 use crate::load;
 use crate::model::plan::Case;
@@ -38,6 +38,10 @@ pub fn main(path: impl AsRef<Path>) -> ExitCode {
     if let Some(exit) = crate::cluster::backend::run_if_agent() {
         return exit;
     }
+    if let Err(problem) = crate::report::log::init_from_env() {
+        print_problems(&[problem]);
+        return ExitCode::FAILURE;
+    }
     trials(path.as_ref()).unwrap_or_else(|fault| {
         print_error(fault);
         ExitCode::FAILURE
@@ -65,12 +69,12 @@ fn trials(path: &Path) -> Result<ExitCode> {
     let request = load::Request {
         paths: vec![path.into()],
         purpose: backend.purpose(),
-        has_own_binaries: backend.has_own_binaries(&tools, node_image.as_deref()),
+        kubernetes_versions: backend.kubernetes_versions(&tools, node_image.as_deref()),
         ..load::Request::default()
     };
     let loaded = load::cases(&request);
     if !arguments.list && !loaded.as_ref().is_ok_and(|cases| !cases.is_empty()) {
-        let _unwritable = ReportFolder::clear(REPORT_FOLDER.as_ref()).map(drop);
+        ReportFolder::remove_stale_reports(REPORT_FOLDER.as_ref());
     }
     let cases = match loaded {
         Ok(cases) if cases.is_empty() => {
@@ -128,9 +132,9 @@ fn trials(path: &Path) -> Result<ExitCode> {
     Ok(libtest_mimic::run(&arguments, cases.into_iter().zip(1..).map(trial).collect()).exit_code())
 }
 
-fn address(backend: Backend) -> Result<KubeContext> {
+fn address(backend: BackendType) -> Result<KubeContext> {
     match std::env::var("LANDFALL_CONTEXT").unwrap_or_default() {
-        context if context.is_empty() && backend == Backend::Existing => {
+        context if context.is_empty() && !backend.creates_clusters() => {
             Err(Error::new("the existing backend needs LANDFALL_CONTEXT"))
         }
         context => Ok(KubeContext {
@@ -140,18 +144,18 @@ fn address(backend: Backend) -> Result<KubeContext> {
     }
 }
 
-fn backend() -> Result<Backend> {
+fn backend() -> Result<BackendType> {
     let named = std::env::var("LANDFALL_BACKEND")
         .ok()
         .filter(|name| !name.is_empty());
-    named.map_or(Ok(Backend::default()), |name| {
+    named.map_or(Ok(BackendType::default()), |name| {
         let known = crate::util::text::joined(
-            Backend::value_variants()
+            BackendType::value_variants()
                 .iter()
                 .map(|backend| backend.name()),
             ", ",
         );
-        Backend::from_str(&name, false).map_err(|_| {
+        BackendType::from_str(&name, false).map_err(|_| {
             Error::new(format!(
                 "LANDFALL_BACKEND is {name}, which is not one of: {known}"
             ))
@@ -170,8 +174,8 @@ impl Bench {
         };
         let terminal = std::cell::RefCell::new(Terminal::default());
         let show_downloads = |event| {
-            if let Event::Tools(progress) = event {
-                terminal.borrow_mut().download(&progress);
+            if matches!(event, Event::Downloading { .. } | Event::DownloadFinished) {
+                terminal.borrow_mut().show_download(&event);
             }
         };
         let running =

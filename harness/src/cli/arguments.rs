@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
-use crate::cluster::backend::Backend;
+use crate::cluster::backend::BackendType;
 
 const CHAINSAW: &str = "Chainsaw Tests";
 const EXIT_CODES: &str = "Exit codes:
@@ -48,7 +48,7 @@ pub enum Command {
     /// Write a starter suite that passes
     Init(Init),
     /// Print the JSON Schema of scenarios, for an editor
-    Schema,
+    Schema(Schema),
     /// Print a shell's completions of this command
     Completions(Completions),
     /// Say what each backend lacks on this machine, and how to get it
@@ -65,6 +65,13 @@ pub struct Init {
 }
 
 #[derive(Args)]
+pub struct Schema {
+    /// Print the schema of report.json instead
+    #[arg(long)]
+    pub report: bool,
+}
+
+#[derive(Args)]
 pub struct Completions {
     pub shell: clap_complete::Shell,
 }
@@ -73,7 +80,7 @@ pub struct Completions {
 pub struct Target {
     /// Where scenarios run
     #[arg(long, value_enum, default_value_t, env = "LANDFALL_BACKEND")]
-    pub backend: Backend,
+    pub backend: BackendType,
     /// The image of kind's nodes, in the place of the pinned kindest/node
     #[arg(long, value_name = "IMAGE", env = "LANDFALL_NODE_IMAGE")]
     pub node_image: Option<String>,

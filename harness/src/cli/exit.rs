@@ -1,6 +1,10 @@
 //! The exit codes, which are a public interface.
 
 use crate::run::{CaseResult, Outcome};
+use crate::util::error::CommandError;
+
+/// What every subcommand returns. `main` prints an error, and gives it its exit code.
+pub type CommandResult = Result<Exit, CommandError>;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Exit {

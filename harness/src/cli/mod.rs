@@ -2,34 +2,33 @@
 
 mod arguments;
 mod capture;
+mod commands;
 mod exit;
-mod fleet;
 mod input;
-mod merge;
-mod run;
+mod origin;
 mod session;
-mod setup;
-mod trial;
-mod upkeep;
 mod watch;
 
 use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::report::terminal::{lost_output, print_error, record_write_result};
-use crate::util::error::Result;
+use crate::cluster::backend::run_if_agent;
+use crate::report::log;
+use crate::report::terminal::{lost_output, print_error, print_problems, record_write_result};
+use crate::util::error::CommandError;
+use crate::util::runtime::runtime;
 use arguments::{Arguments, Command};
-use exit::Exit;
+use exit::{CommandResult, Exit};
 
 /// Runs the command that the process's arguments name, and returns its exit code.
 pub fn main() -> ExitCode {
-    if let Some(exit) = crate::cluster::backend::run_if_agent() {
+    if let Some(exit) = run_if_agent() {
         return exit;
     }
     let mut exit = match Arguments::try_parse() {
-        Ok(arguments) => dispatch(arguments.command),
-        // Help and the version come this way too.
+        Ok(arguments) => run(&arguments.command).unwrap_or_else(report_error),
+        // clap returns the help and the version as errors too.
         Err(message) => {
             record_write_result(message.print());
             if message.use_stderr() {
@@ -48,32 +47,42 @@ pub fn main() -> ExitCode {
     ExitCode::from(exit as u8)
 }
 
-fn dispatch(command: Command) -> Exit {
+fn run(command: &Command) -> CommandResult {
+    log::init_from_env()?;
     match command {
-        Command::Run(arguments) => finish(run::run(&arguments)),
-        Command::Try(arguments) => finish(trial::run(&arguments)),
-        Command::Check(arguments) => finish(fleet::check(&arguments)),
-        Command::Explain(arguments) => finish(fleet::explain(&arguments)),
-        Command::Capture(arguments) => finish(fleet::capture(&arguments)),
-        Command::Merge(arguments) => finish(async { merge::merge(&arguments) }),
-        Command::Lint(arguments) => input::lint(&arguments),
-        Command::List(arguments) => input::list(&arguments),
-        Command::Init(arguments) => finish(async { setup::init(&arguments.folder) }),
-        Command::Schema => setup::schema(),
-        Command::Completions(arguments) => setup::completions(arguments.shell),
-        Command::Doctor(arguments) => finish(upkeep::doctor(&arguments)),
-        Command::Clean => finish(upkeep::clean()),
+        Command::Run(arguments) => block_on(commands::run::run(arguments)),
+        Command::Try(arguments) => block_on(commands::try_install::run(arguments)),
+        Command::Check(arguments) => block_on(commands::check::run(arguments)),
+        Command::Explain(arguments) => block_on(commands::explain::run(arguments)),
+        Command::Capture(arguments) => block_on(commands::capture::run(arguments)),
+        Command::Merge(arguments) => commands::merge::run(arguments),
+        Command::Lint(arguments) => commands::lint::run(arguments),
+        Command::List(arguments) => commands::list::run(arguments),
+        Command::Init(arguments) => commands::init::run(arguments),
+        Command::Schema(arguments) => commands::schema::run(arguments),
+        Command::Completions(arguments) => commands::completions::run(arguments),
+        Command::Doctor(arguments) => block_on(commands::doctor::run(arguments)),
+        Command::Clean => block_on(commands::clean::run()),
     }
 }
 
-fn finish(command: impl Future<Output = Result<Exit>>) -> Exit {
-    let outcome = crate::util::runtime::runtime().and_then(|runtime| {
-        let exit = runtime.block_on(command);
-        runtime.shutdown_background();
-        exit
-    });
-    outcome.unwrap_or_else(|fault| {
-        print_error(fault);
-        Exit::NoVerdict
-    })
+fn block_on(command: impl Future<Output = CommandResult>) -> CommandResult {
+    let runtime = runtime()?;
+    let exit = runtime.block_on(command);
+    // Dropping the runtime would wait for any child command that an interruption left running.
+    runtime.shutdown_background();
+    exit
+}
+
+fn report_error(error: CommandError) -> Exit {
+    match error {
+        CommandError::BadInput(problems) => {
+            print_problems(&problems);
+            Exit::BadInput
+        }
+        CommandError::Broken(error) => {
+            print_error(error);
+            Exit::NoVerdict
+        }
+    }
 }

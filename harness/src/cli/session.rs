@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::arguments::Run;
 use super::exit::Exit;
-use crate::cluster::backend::{Backend, BackendConfig, KubeContext};
+use crate::cluster::backend::{BackendConfig, KubeContext};
 use crate::model::plan::Case;
 use crate::report::shards::ShardId;
 use crate::report::terminal::{Detail, Terminal, print_error, print_stdout};
@@ -41,9 +41,7 @@ pub async fn until_signal(
 impl<'a> Session<'a> {
     pub fn new(arguments: &'a Run, address: &KubeContext, cases: &[Case]) -> Self {
         let target = &arguments.machine.target;
-        let jobs = arguments
-            .jobs
-            .filter(|_| target.backend != Backend::Existing);
+        let jobs = arguments.jobs.filter(|_| target.backend.creates_clusters());
         let settings = Settings {
             backend_config: BackendConfig {
                 context: address.clone(),

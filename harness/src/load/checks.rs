@@ -1,93 +1,270 @@
-//! Reads the checks of an `expect` step.
+//! Reads the checks of an `expect` step. [`format`] is the table of them all.
 
-use super::reader::{Reader, Shape};
+use super::format::{Field, MapFormat, TEXTS, Type};
+use super::reader::{KeywordEntry, Reader};
 use super::sets;
 use super::trees::{self, Usage};
 use crate::k8s::labels::validate_resource;
 use crate::model::assertion::{Lookup, Scope, Tree};
 use crate::model::plan::{
-    Advertiser, Check, NodeItem, NodeSet, Reason, Request, Rule, Set, Subjects, WorkloadSet,
+    Advertiser, Check, CheckKind, NodeItem, NodeSet, Reason, Request, Rule, Set, Subjects,
+    WorkloadSet,
 };
 use crate::util::yaml::YamlNode;
 
 const DEFAULT_RESOURCE: &str = "nvidia.com/gpu";
 
-const CHECK: Shape = Shape {
-    name: "a check",
-    keys: &[
-        "scheduled",
-        "notScheduled",
-        "everythingScheduled",
-        "singleAdvertiser",
-        "allocates",
-        "nodeLabel",
-        "nodeCount",
-        "valuesConsumed",
-        "rolledOut",
-        "undisturbed",
-        "noLikelyMistake",
-        "match",
-        "each",
-    ],
-};
+const NAME: Field = Field::optional("name", Type::Text, "A name for the check, in reports.");
+const REMEDIATION: Field = Field::optional(
+    "remediation",
+    Type::Text,
+    "Advice that is printed when the check fails.",
+);
+const WORKLOADS: Field = Field::required(
+    "workloads",
+    sets::WORKLOADS_TYPE,
+    "KIND/NAME or NAMESPACE/KIND/NAME with * globs, operands, {selector}, a list of those, or \
+     {of, except}.",
+);
+const NODES: Field = Field::required(
+    "nodes",
+    sets::NODES_TYPE,
+    "A group or node, a keyword, {selector}, a list of those, or {of, except}.",
+);
+const GPU_NODES: Field = Field::optional(
+    "nodes",
+    sets::NODES_TYPE,
+    "The nodes to check. The default is gpu.",
+);
+const RESOURCE: Field = Field::optional("resource", Type::Text, "The default is nvidia.com/gpu.");
 
-type ReadRule = fn(&mut Reader, &YamlNode) -> Option<Rule>;
+const SCHEDULED: MapFormat = check_fields(&[
+    WORKLOADS,
+    NODES,
+    Field::optional(
+        "only",
+        Type::Flag,
+        "The workloads have no pods on other nodes.",
+    ),
+    Field::optional("ready", Type::Flag, "The pods are Ready."),
+    NAME,
+    REMEDIATION,
+]);
+const NOT_SCHEDULED: MapFormat = check_fields(&[
+    WORKLOADS,
+    NODES,
+    Field::optional(
+        "because",
+        Type::OneOf(|| {
+            Reason::KEEPING_AWAY
+                .iter()
+                .map(|reason| reason.name())
+                .collect()
+        }),
+        "The reason that must keep the pods away.",
+    ),
+    NAME,
+    REMEDIATION,
+]);
+const EVERYTHING_SCHEDULED: MapFormat = check_fields(&[
+    Field::optional(
+        "except",
+        sets::WORKLOADS_TYPE,
+        "The workloads to leave out.",
+    ),
+    NAME,
+    REMEDIATION,
+]);
+const SINGLE_ADVERTISER: MapFormat = check_fields(&[
+    RESOURCE,
+    GPU_NODES,
+    Field::optional(
+        "by",
+        sets::WORKLOADS_TYPE,
+        "The workloads that may advertise it, or host.",
+    ),
+    NAME,
+    REMEDIATION,
+]);
+const ALLOCATES: MapFormat = check_fields(&[
+    RESOURCE,
+    Field::optional(
+        "deviceClass",
+        Type::Text,
+        "Asks through DRA, for a device of this class.",
+    ),
+    GPU_NODES,
+    NAME,
+    REMEDIATION,
+]);
+const NODE_LABEL: MapFormat = check_fields(&[
+    NODES,
+    Field::required(
+        "rule",
+        Type::Text,
+        "key=value, or !key for a label that must be absent.",
+    ),
+    NAME,
+    REMEDIATION,
+]);
+const NODE_COUNT: MapFormat = check_fields(&[
+    NODES,
+    Field::optional("min", Type::Count, "The least number of nodes."),
+    Field::optional("max", Type::Count, "The greatest number of nodes."),
+    NAME,
+    REMEDIATION,
+]);
+const VALUES_CONSUMED: MapFormat = check_fields(&[
+    Field::optional("except", TEXTS, "The paths of values to leave out."),
+    NAME,
+    REMEDIATION,
+]);
+const ROLLED_OUT: MapFormat = check_fields(&[WORKLOADS, NAME, REMEDIATION]);
+const UNDISTURBED: MapFormat = check_fields(&[WORKLOADS, NAME, REMEDIATION]);
+const NO_LIKELY_MISTAKE: MapFormat = check_fields(&[NAME, REMEDIATION]);
+const EACH: MapFormat = check_fields(&[
+    Field::optional("workloads", sets::WORKLOADS_TYPE, "The workloads to check."),
+    Field::optional("nodes", sets::NODES_TYPE, "The nodes to check."),
+    Field::required("match", Type::AnyMap, "The assertion tree."),
+    NAME,
+    REMEDIATION,
+]);
+
+const fn check_fields(fields: &'static [Field]) -> MapFormat {
+    MapFormat {
+        name: "this check",
+        fields,
+    }
+}
+
+/// How one kind of check is written, and the function that reads it.
+pub struct CheckFormat {
+    pub description: &'static str,
+    pub value_type: Type,
+    read: fn(&mut Reader, &YamlNode) -> Option<Rule>,
+}
+
+pub fn format(kind: CheckKind) -> CheckFormat {
+    match kind {
+        CheckKind::Scheduled => CheckFormat {
+            description: "The workloads have their pods on these nodes.",
+            value_type: Type::Map(&SCHEDULED),
+            read: scheduled,
+        },
+        CheckKind::NotScheduled => CheckFormat {
+            description: "No pod is on these nodes, and none could be.",
+            value_type: Type::Map(&NOT_SCHEDULED),
+            read: not_scheduled,
+        },
+        CheckKind::EverythingScheduled => CheckFormat {
+            description: "Every workload wants a pod, and all its pods are bound.",
+            value_type: Type::Map(&EVERYTHING_SCHEDULED),
+            read: everything_scheduled,
+        },
+        CheckKind::SingleAdvertiser => CheckFormat {
+            description: "Each node has exactly one advertiser of the resource.",
+            value_type: Type::Map(&SINGLE_ADVERTISER),
+            read: single_advertiser,
+        },
+        CheckKind::Allocates => CheckFormat {
+            description: "A pod that asks for one device runs on each node.",
+            value_type: Type::Map(&ALLOCATES),
+            read: allocates,
+        },
+        CheckKind::NodeLabel => CheckFormat {
+            description: "Each node has a label, or lacks it.",
+            value_type: Type::Map(&NODE_LABEL),
+            read: node_label,
+        },
+        CheckKind::NodeCount => CheckFormat {
+            description: "There are this many of the nodes.",
+            value_type: Type::Map(&NODE_COUNT),
+            read: node_count,
+        },
+        CheckKind::ValuesConsumed => CheckFormat {
+            description: "Every Helm value is read, and the API server kept every field.",
+            value_type: Type::Map(&VALUES_CONSUMED),
+            read: values_consumed,
+        },
+        CheckKind::RolledOut => CheckFormat {
+            description: "All pods are of the newest template, and Ready.",
+            value_type: Type::Map(&ROLLED_OUT),
+            read: rolled_out,
+        },
+        CheckKind::Undisturbed => CheckFormat {
+            description: "No pod was deleted, evicted or preempted since the last `expect`.",
+            value_type: Type::Map(&UNDISTURBED),
+            read: undisturbed,
+        },
+        CheckKind::NoLikelyMistake => CheckFormat {
+            description: "None of the mistakes that `landfall try` looks for.",
+            value_type: Type::Map(&NO_LIKELY_MISTAKE),
+            read: |_, _| Some(Rule::NoLikelyMistake),
+        },
+        CheckKind::Match => CheckFormat {
+            description: "Some object matches this assertion tree.",
+            // Its keys are those of the tree.
+            value_type: Type::AnyMap,
+            read: any_matches,
+        },
+        CheckKind::Each => CheckFormat {
+            description: "Every one of the workloads or nodes matches the assertion tree.",
+            value_type: Type::Map(&EACH),
+            read: each,
+        },
+    }
+}
 
 pub fn read(reader: &mut Reader, node: &YamlNode) -> Option<Check> {
-    let (key, fields) = reader.choice(node, &CHECK)?;
-    let (keys, read_rule): (&[&str], ReadRule) = match key.text()? {
-        "scheduled" => (
-            &["workloads", "nodes", "only", "ready", "name", "remediation"],
-            scheduled,
-        ),
-        "notScheduled" => (
-            &["workloads", "nodes", "because", "name", "remediation"],
-            not_scheduled,
-        ),
-        "everythingScheduled" => (&["except", "name", "remediation"], everything_scheduled),
-        "singleAdvertiser" => (
-            &["resource", "nodes", "by", "name", "remediation"],
-            single_advertiser,
-        ),
-        "rolledOut" => (&["workloads", "name", "remediation"], |reader, fields| {
-            Some(Rule::RolledOut {
-                workloads: workloads(reader, fields)?,
-            })
-        }),
-        "undisturbed" => (&["workloads", "name", "remediation"], |reader, fields| {
-            Some(Rule::Undisturbed {
-                workloads: workloads(reader, fields)?,
-            })
-        }),
-        "match" => (&[], any_matches),
-        "each" => (
-            &["workloads", "nodes", "match", "name", "remediation"],
-            each,
-        ),
-        "noLikelyMistake" => (&["name", "remediation"], |_, _| Some(Rule::NoLikelyMistake)),
-        "allocates" => (
-            &["resource", "deviceClass", "nodes", "name", "remediation"],
-            allocates,
-        ),
-        "nodeCount" => (&["nodes", "min", "max", "name", "remediation"], node_count),
-        "valuesConsumed" => (&["except", "name", "remediation"], values_consumed),
-        _ => (&["nodes", "rule", "name", "remediation"], node_label),
-    };
-    // The keys of `match` are those of its tree.
-    if !keys.is_empty() {
-        reader.map(
-            fields,
-            &Shape {
-                name: "this check",
-                keys,
-            },
-        )?;
+    let KeywordEntry {
+        kind,
+        key,
+        value: fields,
+    } = reader.keyword(node, "a check")?;
+    let format = format(kind);
+    if let Type::Map(map_format) = format.value_type {
+        reader.map(fields, map_format)?;
     }
     Some(Check {
         name: reader.optional_text(fields, "name"),
         remediation: reader.optional_text(fields, "remediation"),
         location: key.span.location(),
-        rule: read_rule(reader, fields)?,
+        rule: (format.read)(reader, fields)?,
+    })
+}
+
+/// Says why `landfall check`, which reads a cluster once, can't judge a kind of check.
+pub fn why_unfit_for_read_only(kind: CheckKind) -> Option<&'static str> {
+    match kind {
+        CheckKind::Allocates => {
+            Some("`check` only reads a cluster, and `allocates` has to run a pod")
+        }
+        CheckKind::Undisturbed => {
+            Some("`check` sees a cluster at one moment, and `undisturbed` has to watch it")
+        }
+        CheckKind::Scheduled
+        | CheckKind::NotScheduled
+        | CheckKind::EverythingScheduled
+        | CheckKind::SingleAdvertiser
+        | CheckKind::NodeLabel
+        | CheckKind::NodeCount
+        | CheckKind::ValuesConsumed
+        | CheckKind::RolledOut
+        | CheckKind::NoLikelyMistake
+        | CheckKind::Match
+        | CheckKind::Each => None,
+    }
+}
+
+fn rolled_out(reader: &mut Reader, fields: &YamlNode) -> Option<Rule> {
+    Some(Rule::RolledOut {
+        workloads: workloads(reader, fields)?,
+    })
+}
+
+fn undisturbed(reader: &mut Reader, fields: &YamlNode) -> Option<Rule> {
+    Some(Rule::Undisturbed {
+        workloads: workloads(reader, fields)?,
     })
 }
 

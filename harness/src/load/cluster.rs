@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
 use super::API_VERSION;
-use super::reader::{Reader, Shape};
-use crate::cluster::tools;
+use super::format::{
+    API_VERSION_FIELD, DESCRIPTION_FIELD, Field, KIND_FIELD, MapFormat, Type, names,
+};
+use super::reader::Reader;
 use crate::k8s::labels::{self, CONTROL_PLANE, Labels};
 use crate::k8s::quantity::Quantity;
 use crate::k8s::taint::Taint;
@@ -16,55 +18,129 @@ use crate::util::yaml::YamlNode;
 pub const MAX_NODES: u32 = 5000;
 pub const MAX_DEVICES: u32 = 1024;
 
-const CLUSTER: Shape = Shape {
+/// The type of a scenario's `cluster`.
+pub const CLUSTER_TYPE: Type = Type::Either(&[Type::Text, Type::Map(&CLUSTER)]);
+pub const GROUPS_TYPE: Type = Type::List(&Type::Map(&GROUP));
+
+const ROLES: [&str; 2] = ["worker", "control-plane"];
+const POD_SECURITY_LEVELS: [&str; 3] = ["privileged", "baseline", "restricted"];
+
+const CLUSTER: MapFormat = MapFormat {
     name: "a cluster",
-    keys: &["nodes", "kubernetes", "profile", "admission", "from"],
+    fields: CLUSTER_FILE.fields.split_at(CLUSTER_FIELD_COUNT).0,
 };
-const CLUSTER_FILE: Shape = Shape {
-    keys: &[
-        "nodes",
-        "kubernetes",
-        "profile",
-        "admission",
-        "from",
-        "apiVersion",
-        "kind",
-        "name",
-        "description",
+/// A Cluster file has the fields of an inline cluster, followed by those of every file.
+const CLUSTER_FIELD_COUNT: usize = 5;
+pub const CLUSTER_FILE: MapFormat = MapFormat {
+    name: "a cluster",
+    fields: &[
+        Field::optional("nodes", GROUPS_TYPE, "The groups of nodes."),
+        Field::optional("kubernetes", Type::Text, "The minor version, such as 1.34."),
+        Field::optional(
+            "profile",
+            Type::TextLike(|| names(super::PROFILES)),
+            "A provider's labels, taints and admission settings, or the path of a profile.",
+        ),
+        Field::optional(
+            "admission",
+            Type::Map(&ADMISSION),
+            "The API server's admission settings.",
+        ),
+        Field::optional(
+            "from",
+            Type::Text,
+            "A dump whose Nodes are used instead of `nodes`.",
+        ),
+        API_VERSION_FIELD,
+        KIND_FIELD,
+        Field::optional("name", Type::Text, "A name for readers."),
+        DESCRIPTION_FIELD,
     ],
-    ..CLUSTER
 };
-const GROUP: Shape = Shape {
+const GROUP: MapFormat = MapFormat {
     name: "a group of nodes",
-    keys: &[
-        "name",
-        "count",
-        "role",
-        "gpus",
-        "vendor",
-        "product",
-        "labels",
-        "taints",
-        "annotations",
-        "os",
-        "arch",
-        "cpu",
-        "memory",
-        "pods",
-        "advertises",
+    fields: &[
+        Field::required(
+            "name",
+            Type::Text,
+            "One node has this name. Several are NAME-1 to NAME-N.",
+        ),
+        Field::optional(
+            "count",
+            Type::Count,
+            "How many nodes the group has. The default is 1.",
+        ),
+        Field::optional(
+            "role",
+            Type::OneOf(|| ROLES.into()),
+            "The default is worker.",
+        ),
+        Field::optional(
+            "gpus",
+            Type::Count,
+            "The hardware. Something still has to discover and advertise it.",
+        ),
+        Field::optional(
+            "vendor",
+            Type::OneOfAnyCase(|| Vendor::ALL.map(Vendor::name).into()),
+            "The GPUs' vendor. The default is nvidia.",
+        ),
+        Field::optional("product", Type::Text, "The GPU model."),
+        Field::optional("labels", Type::AnyMap, "The nodes' labels."),
+        Field::optional(
+            "taints",
+            Type::List(&Type::Either(&[Type::Text, Type::Map(&TAINT)])),
+            "As kubectl spells them: key=value:NoSchedule.",
+        ),
+        Field::optional("annotations", Type::AnyMap, "The nodes' annotations."),
+        Field::optional("os", Type::Text, "The default is linux."),
+        Field::optional("arch", Type::Text, "The default is amd64."),
+        Field::optional("cpu", Type::Text, "The default is 16."),
+        Field::optional("memory", Type::Text, "The default is 64Gi."),
+        Field::optional("pods", Type::Count, "The default is 110."),
+        Field::optional(
+            "advertises",
+            Type::Any,
+            "Resources that a service on the host advertises, with no pod.",
+        ),
     ],
 };
-const ADMISSION: Shape = Shape {
+const ADMISSION: MapFormat = MapFormat {
     name: "`admission`",
-    keys: &[
-        "podSecurity",
-        "criticalPodQuota",
-        "extendedResourceToleration",
+    fields: &[
+        Field::optional(
+            "podSecurity",
+            Type::OneOfAnyCase(|| POD_SECURITY_LEVELS.into()),
+            "The Pod Security level of a namespace that names none.",
+        ),
+        Field::optional(
+            "criticalPodQuota",
+            Type::Flag,
+            "Whether system-critical pods need a quota in their namespace.",
+        ),
+        Field::optional(
+            "extendedResourceToleration",
+            Type::Flag,
+            "Whether that admission plugin is enabled.",
+        ),
     ],
 };
-const TAINT: Shape = Shape {
+const TAINT: MapFormat = MapFormat {
     name: "a taint",
-    keys: &["key", "value", "effect", "timeAdded"],
+    fields: &[
+        Field::required("key", Type::Text, "The taint's key."),
+        Field::optional("value", Type::Text, "The taint's value."),
+        Field::required(
+            "effect",
+            Type::Text,
+            "NoSchedule, PreferNoSchedule or NoExecute.",
+        ),
+        Field::optional(
+            "timeAdded",
+            Type::Text,
+            "Accepted, so that a taint can be pasted from a Node.",
+        ),
+    ],
 };
 
 pub fn read(reader: &mut Reader, node: &YamlNode, home: &Path) -> Option<ClusterPlan> {
@@ -98,7 +174,7 @@ pub fn read(reader: &mut Reader, node: &YamlNode, home: &Path) -> Option<Cluster
 fn fields(
     reader: &mut Reader,
     cluster: &YamlNode,
-    shape: &Shape,
+    shape: &MapFormat,
     home: &Path,
 ) -> Option<ClusterPlan> {
     reader.map(cluster, shape)?;
@@ -150,7 +226,7 @@ pub fn admission(
     let Some(fields) = field.and_then(|fields| reader.map(fields, &ADMISSION)) else {
         return base;
     };
-    let levels = ["privileged", "baseline", "restricted"].map(|level| (level, level));
+    let levels = POD_SECURITY_LEVELS.map(|level| (level, level));
     let level = fields
         .get("podSecurity")
         .and_then(|level| reader.named(level, "level", &levels));
@@ -172,7 +248,7 @@ pub fn admission(
 
 fn version(reader: &mut Reader, node: &YamlNode) -> Option<String> {
     let text = reader.text(node)?;
-    let verdict = tools::kubernetes_minor(text, reader.has_own_binaries);
+    let verdict = reader.kubernetes_versions.parse_minor(text);
     reader.accept(node, verdict)
 }
 
@@ -309,10 +385,10 @@ pub fn make_control_plane(node: &mut NodePlan, with_taint: bool) {
 
 pub fn is_control_plane(reader: &mut Reader, role: &YamlNode) -> bool {
     let role = reader.valid(role, |role| match role {
-        "worker" | "control-plane" => Ok(()),
+        _ if ROLES.contains(&role) => Ok(()),
         _ => Err(format!(
             "unknown role `{role}`; {}",
-            suggestion(role, &["worker", "control-plane"])
+            suggestion(role, &ROLES)
         )),
     });
     role.is_some_and(|role| role == "control-plane")

@@ -3,15 +3,30 @@
 use std::path::Path;
 use std::time::Duration;
 
-use super::reader::{Reader, Shape};
+use super::format::{Field, MapFormat, TEXTS, Type};
+use super::reader::Reader;
 use crate::model::plan::{ControllerPlan, Program};
 use crate::util::text::{joined, shell_quote};
 use crate::util::yaml::YamlNode;
 
 const DEFAULT_QUIET: Duration = Duration::from_secs(2);
-const CONTROLLER: Shape = Shape {
+pub const CONTROLLER: MapFormat = MapFormat {
     name: "`controller`",
-    keys: &["command", "image", "args", "env", "quiet"],
+    fields: &[
+        Field::optional("command", TEXTS, "The program to run on this machine."),
+        Field::optional("image", Type::Text, "The image to run in Docker."),
+        Field::optional("args", TEXTS, "The controller's arguments."),
+        Field::optional(
+            "env",
+            Type::AnyMap,
+            "The controller's environment variables.",
+        ),
+        Field::optional(
+            "quiet",
+            Type::Text,
+            "How long it must leave the cluster unchanged to count as finished.",
+        ),
+    ],
 };
 
 pub fn read(reader: &mut Reader, fields: &YamlNode, home: &Path) -> Option<ControllerPlan> {

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::reader::{Reader, Shape};
+use super::format::{Field, MapFormat, NAMESPACE_FIELD, Type};
+use super::reader::Reader;
 use super::scenario::Folders;
 use crate::k8s::labels::validate_namespace;
 use crate::model::plan::{Assignment, Chart, HelmPlan, Values, ValuesSource};
@@ -11,17 +12,29 @@ use crate::util::json::Key;
 use crate::util::text::abbreviated_list;
 use crate::util::yaml::{Problem, Value, YamlNode};
 
-const HELM: Shape = Shape {
+pub const HELM: MapFormat = MapFormat {
     name: "`helm`",
-    keys: &[
-        "chart",
-        "repo",
-        "version",
-        "release",
-        "namespace",
-        "values",
-        "set",
-        "uninstall",
+    fields: &[
+        Field::optional(
+            "chart",
+            Type::Text,
+            "A folder, an archive, a URL, or a name in `repo`.",
+        ),
+        Field::optional("repo", Type::Text, "The URL of the chart's repository."),
+        Field::optional(
+            "version",
+            Type::Text,
+            "The chart's version in its repository.",
+        ),
+        Field::optional("release", Type::Text, "The name of the release."),
+        NAMESPACE_FIELD,
+        Field::optional(
+            "values",
+            Type::Any,
+            "Files and inline maps. Later ones win.",
+        ),
+        Field::optional("set", Type::Any, "key=value, as for --set."),
+        Field::optional("uninstall", Type::Flag, "Uninstalls the release."),
     ],
 };
 

@@ -1,7 +1,8 @@
 //! Reads a kind config as a cluster: the nodes, labels and taints that kind would make of it.
 
 use super::cluster::{is_control_plane, make_control_plane, member, plain, taints, text_map};
-use super::reader::{Reader, Shape};
+use super::format::KnownKeys;
+use super::reader::Reader;
 use crate::k8s::labels::{validate_node_name, validate_value};
 use crate::model::plan::{ApiServerPlan, ClusterPlan, LabelEdit, NodePlan};
 use crate::util::yaml::{self, Source, YamlNode};
@@ -9,7 +10,7 @@ use crate::util::yaml::{self, Source, YamlNode};
 /// nvkind hands a node its GPUs by mounting something here.
 const GPU_MOUNTS: &str = "/var/run/nvidia-container-devices/";
 
-const CONFIG: Shape = Shape {
+const CONFIG: KnownKeys = KnownKeys {
     name: "a kind config",
     keys: &[
         "apiVersion",
@@ -24,7 +25,7 @@ const CONFIG: Shape = Shape {
         "containerdConfigPatchesJSON6902",
     ],
 };
-const NODE: Shape = Shape {
+const NODE: KnownKeys = KnownKeys {
     name: "a node of a kind config",
     keys: &[
         "role",

@@ -6,6 +6,7 @@ mod checks;
 mod cluster;
 mod controller;
 mod discover;
+mod format;
 mod helm;
 mod kind_config;
 mod manifests;
@@ -35,7 +36,7 @@ pub use profile::{BUILT_IN as PROFILES, named as profile};
 
 pub use schema::schema;
 
-use crate::model::plan::{Case, Purpose};
+use crate::model::plan::{Case, KubernetesVersions, Purpose};
 use crate::util::yaml::Problem;
 use reader::Reader;
 use vars::Overrides;
@@ -50,8 +51,7 @@ pub struct Request {
     /// `name=value`, from `--var`.
     pub vars: Vec<String>,
     pub vars_files: Vec<PathBuf>,
-    /// Whether the user brings the binaries, so that any version of Kubernetes may be named.
-    pub has_own_binaries: bool,
+    pub kubernetes_versions: KubernetesVersions,
     pub chainsaw: ChainsawOptions,
 }
 
@@ -67,7 +67,7 @@ pub fn cases(request: &Request) -> Result<Vec<Case>, Vec<Problem>> {
 }
 
 pub fn suite(request: &Request) -> Suite {
-    let mut reader = Reader::new(request.has_own_binaries, request.purpose);
+    let mut reader = Reader::new(request.kubernetes_versions.clone(), request.purpose);
     let overrides = Overrides::read(&mut reader, &request.vars, &request.vars_files);
     reader.chainsaw = chainsaw::Shared::new(&mut reader, &request.chainsaw, &overrides.vars);
     let discover::Found {

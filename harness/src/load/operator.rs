@@ -5,26 +5,53 @@ use std::path::Path;
 
 use serde_json::Value;
 
+use super::format::{Field, KnownKeys, MapFormat, NAMESPACE_FIELD, Type, names};
 use super::helm::{OperatorChart, operator_version};
-use super::reader::{Reader, Shape};
+use super::reader::Reader;
 use crate::k8s::labels::validate_namespace;
 use crate::model::gpu_operator::{OPENSHIFT_LABEL, Release, SECTIONS, unmodelled_setting};
 use crate::model::plan::{Action, ClusterPlan, OperatorPlan, SelectorMerge};
 use crate::util::files::yaml_files;
 use crate::util::yaml::YamlNode;
 
-const OPERATOR: Shape = Shape {
+const SELECTOR_MERGES: [(&str, SelectorMerge); 3] = [
+    ("ignored", SelectorMerge::Ignored),
+    ("overwrites", SelectorMerge::Overwrites),
+    ("protected", SelectorMerge::Protected),
+];
+
+pub const OPERATOR: MapFormat = MapFormat {
     name: "`gpuOperator`",
-    keys: &[
-        "version",
-        "clusterPolicy",
-        "assets",
-        "namespace",
-        "daemonsetsNodeSelector",
-        "optional",
+    fields: &[
+        Field::optional(
+            "version",
+            Type::Text,
+            "The version to model. The default is the installed chart's.",
+        ),
+        Field::optional(
+            "clusterPolicy",
+            Type::Any,
+            "A path or a spec. The default is the one in the cluster.",
+        ),
+        Field::optional(
+            "assets",
+            Type::Text,
+            "A checkout's assets, to use instead of the built-in operands.",
+        ),
+        NAMESPACE_FIELD,
+        Field::optional(
+            "daemonsetsNodeSelector",
+            Type::OneOfAnyCase(|| names(&SELECTOR_MERGES)),
+            "What the operator does with daemonsets.nodeSelector.",
+        ),
+        Field::optional(
+            "optional",
+            Type::Flag,
+            "Starts the model only if there is a ClusterPolicy.",
+        ),
     ],
 };
-const SPEC: Shape = Shape {
+const SPEC: KnownKeys = KnownKeys {
     name: "a ClusterPolicy's spec",
     keys: SECTIONS,
 };
@@ -97,12 +124,7 @@ fn installed_chart(actions: &[Action]) -> Option<OperatorChart> {
 }
 
 fn selector_merge(reader: &mut Reader, node: &YamlNode) -> Option<SelectorMerge> {
-    let ways = [
-        ("ignored", SelectorMerge::Ignored),
-        ("overwrites", SelectorMerge::Overwrites),
-        ("protected", SelectorMerge::Protected),
-    ];
-    reader.named(node, "way", &ways)
+    reader.named(node, "way", &SELECTOR_MERGES)
 }
 
 /// The spec of the ClusterPolicy that `node` is or names.

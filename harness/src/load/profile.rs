@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use super::reader::{Reader, Shape};
+use super::format::KnownKeys;
+use super::reader::Reader;
 use super::{API_VERSION, cluster, manifests};
 use crate::k8s::labels::{validate_key, validate_resource, validate_value};
 use crate::model::plan::{HostService, NodeFact, NodePlan, NodeScope, Profile};
@@ -11,7 +12,7 @@ use crate::util::yaml::{self, Problem, Source, YamlNode};
 
 pub const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/profiles.rs"));
 
-const PROFILE: Shape = Shape {
+const PROFILE: KnownKeys = KnownKeys {
     name: "a profile",
     keys: &[
         "apiVersion",
@@ -23,7 +24,7 @@ const PROFILE: Shape = Shape {
         "typical",
     ],
 };
-const FACT: Shape = Shape {
+const FACT: KnownKeys = KnownKeys {
     name: "a fact",
     keys: &[
         "source",
@@ -38,7 +39,7 @@ const FACT: Shape = Shape {
         "objects",
     ],
 };
-const HOST_SERVICE: Shape = Shape {
+const HOST_SERVICE: KnownKeys = KnownKeys {
     name: "`hostService`",
     keys: &["resource", "selector"],
 };

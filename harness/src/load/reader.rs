@@ -6,16 +6,18 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
 
+use super::format::{Keyword, KnownKeys, Shape};
 use crate::k8s::manifest::Manifest;
+use crate::model::plan::KubernetesVersions;
 use crate::model::plan::{Purpose, Replacements};
 use crate::util::text::suggestion;
 use crate::util::yaml::{self, Problem, Source, YamlNode};
 
-/// The keys that a map may have.
-pub struct Shape<'a> {
-    /// What messages call it.
-    pub name: &'a str,
-    pub keys: &'a [&'a str],
+/// The one entry of a step or a check.
+pub struct KeywordEntry<'a, K> {
+    pub kind: K,
+    pub key: &'a YamlNode,
+    pub value: &'a YamlNode,
 }
 
 /// A method that returns `None` has recorded why.
@@ -27,22 +29,19 @@ pub struct Reader {
     /// The objects of the manifest files that have been read.
     pub manifests: HashMap<PathBuf, Vec<Arc<Manifest>>>,
     pub files: BTreeSet<PathBuf>,
-    /// The name and keys of each shape that has been asked for.
-    #[cfg(test)]
-    pub shapes: BTreeSet<(String, BTreeSet<String>)>,
     /// What is not wrong enough to refuse.
     pub warnings: Vec<Problem>,
     pub chainsaw: super::chainsaw::Shared,
-    pub has_own_binaries: bool,
+    pub kubernetes_versions: KubernetesVersions,
     pub purpose: Purpose,
     /// The variables that the included files so far declare or refer to.
     pub included_variables: HashSet<String>,
 }
 
 impl Reader {
-    pub fn new(has_own_binaries: bool, purpose: Purpose) -> Self {
+    pub fn new(kubernetes_versions: KubernetesVersions, purpose: Purpose) -> Self {
         Self {
-            has_own_binaries,
+            kubernetes_versions,
             purpose,
             ..Self::default()
         }
@@ -163,46 +162,38 @@ impl Reader {
         }
     }
 
-    /// The node, if it is a map. Keys that `shape` lacks are problems, but don't stop the reading.
-    pub fn map<'a>(&mut self, node: &'a YamlNode, shape: &Shape) -> Option<&'a YamlNode> {
-        #[cfg(test)]
-        self.shapes.insert((
-            shape.name.into(),
-            shape.keys.iter().map(|key| (*key).into()).collect(),
-        ));
+    /// Returns the node if it is a map. An unknown or missing key is a problem, but reading goes on.
+    pub fn map<'a>(&mut self, node: &'a YamlNode, shape: &impl Shape) -> Option<&'a YamlNode> {
+        let name = shape.name();
+        let keys = shape.keys();
         if !node.is_map() && !node.is_null() {
             self.reject(
                 node,
-                format!(
-                    "{} must be a map, with keys among: {}",
-                    shape.name,
-                    shape.keys.join(", ")
-                ),
+                format!("{name} must be a map, with keys among: {}", keys.join(", ")),
             );
             return None;
         }
         for (key, _) in node.entries() {
-            match key.text().unwrap_or_default() {
-                name if shape.keys.contains(&name) => {}
-
-                name => self.reject(
+            let text = key.text().unwrap_or_default();
+            if !keys.contains(&text) {
+                self.reject(
                     key,
                     format!(
-                        "unknown key `{name}` in {}; {}",
-                        shape.name,
-                        suggestion(name, shape.keys)
+                        "unknown key `{text}` in {name}; {}",
+                        suggestion(text, &keys)
                     ),
-                ),
+                );
             }
         }
+        self.require_all(node, shape.required_keys());
         Some(node)
     }
 
-    /// The one entry of a map, such as a step, whose key says what it is.
+    /// Returns the one entry of a map whose key says what it is, such as a Chainsaw operation.
     pub fn choice<'a>(
         &mut self,
         node: &'a YamlNode,
-        shape: &Shape,
+        shape: &KnownKeys,
     ) -> Option<(&'a YamlNode, &'a YamlNode)> {
         let entries = self.map(node, shape)?.entries();
         let mut known = entries
@@ -221,6 +212,22 @@ impl Reader {
             );
         }
         first.map(|(key, value)| (key, value))
+    }
+
+    /// Like [`Self::choice`], for a step or a check. `name` is what messages call the map.
+    pub fn keyword<'a, K: Keyword>(
+        &mut self,
+        node: &'a YamlNode,
+        name: &str,
+    ) -> Option<KeywordEntry<'a, K>> {
+        let keys: Vec<&str> = K::VARIANTS.iter().map(|&kind| kind.into()).collect();
+        let (key, value) = self.choice(node, &KnownKeys { name, keys: &keys })?;
+        let index = keys.iter().position(|known| key.text() == Some(known))?;
+        Some(KeywordEntry {
+            kind: K::VARIANTS[index],
+            key,
+            value,
+        })
     }
 
     pub fn required<'a>(&mut self, map: &'a YamlNode, key: &str) -> Option<&'a YamlNode> {

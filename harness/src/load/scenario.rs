@@ -4,10 +4,13 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::time::Duration;
 
-use super::reader::{Reader, Shape};
+use super::format::{
+    API_VERSION_FIELD, DESCRIPTION_FIELD, Field, KIND_FIELD, MapFormat, TEXTS, Type, VARS_FIELD,
+};
+use super::reader::Reader;
 use super::vars::{self, Expander, Overrides, Vars};
 use super::{cluster, stand_in, steps, suite};
-use crate::model::plan::{Action, Case, ExpectedFinding, Purpose};
+use crate::model::plan::{Action, Case, ExpectedFinding, Purpose, Reason};
 use crate::util::process::workspace;
 use crate::util::yaml::{Value, YamlNode};
 
@@ -16,34 +19,91 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 /// Definitions are expanded where they are used, and each variant only with its own variables.
 const DEFINITIONS: [&str; 3] = ["vars", "variants", "matrix"];
 
-const SCENARIO: Shape = Shape {
+const KUBELET_REQUIREMENT: &str = "kubelet";
+const REASON_TYPE: Type = Type::OneOf(|| Reason::ALL.iter().map(|reason| reason.name()).collect());
+
+pub const SCENARIO: MapFormat = MapFormat {
     name: "a scenario",
-    keys: &[
-        "apiVersion",
-        "kind",
-        "name",
-        "description",
-        "bug",
-        "tags",
-        "vars",
-        "requires",
-        "timeout",
-        "cluster",
-        "standIns",
-        "realImages",
-        "steps",
-        "matrix",
-        "variants",
+    fields: &[
+        API_VERSION_FIELD,
+        KIND_FIELD,
+        Field::required("name", Type::Text, "The name in reports."),
+        DESCRIPTION_FIELD,
+        Field::optional(
+            "bug",
+            Type::Text,
+            "A link to the report that it reproduces.",
+        ),
+        Field::optional("tags", TEXTS, "Words to select it by, with --tag."),
+        VARS_FIELD,
+        Field::optional(
+            "requires",
+            Type::List(&Type::OneOf(|| vec![KUBELET_REQUIREMENT])),
+            "What a backend must have to run it.",
+        ),
+        Field::optional(
+            "timeout",
+            Type::Text,
+            "The limit on each wait. The default is 60s.",
+        ),
+        Field::optional(
+            "cluster",
+            cluster::CLUSTER_TYPE,
+            "A map, or the path of a Cluster file, a kind config or a dump of Nodes.",
+        ),
+        Field::optional(
+            "standIns",
+            Type::List(&Type::Map(&stand_in::STAND_IN)),
+            "What pods are taken to do, since their containers don't run.",
+        ),
+        Field::optional(
+            "realImages",
+            TEXTS,
+            "Images that really run. They need a kubelet.",
+        ),
+        Field::required("steps", Type::Steps, "What the scenario does, in order."),
+        Field::optional(
+            "matrix",
+            Type::MapOf(&suite::AXIS_TYPE),
+            "Runs every combination of these variables.",
+        ),
+        Field::optional(
+            "variants",
+            Type::List(&Type::Map(&VARIANT)),
+            "Each variant runs on a clean cluster.",
+        ),
     ],
 };
-const VARIANT: Shape = Shape {
+const VARIANT: MapFormat = MapFormat {
     name: "a variant",
-    keys: &["name", "description", "vars", "reproduces"],
+    fields: &[
+        Field::required(
+            "name",
+            Type::Text,
+            "The name in reports, after the scenario's.",
+        ),
+        DESCRIPTION_FIELD,
+        VARS_FIELD,
+        Field::optional(
+            "reproduces",
+            Type::List(&Type::Either(&[REASON_TYPE, Type::Map(&EXPECTED)])),
+            "The findings that this variant is meant to fail with.",
+        ),
+    ],
 };
-const EXPECTED: Shape = Shape {
+const EXPECTED: MapFormat = MapFormat {
     name: "an item of `reproduces`",
-    keys: &["reason", "workload", "node"],
+    fields: &[
+        Field::required("reason", REASON_TYPE, "The finding's reason."),
+        Field::optional(
+            "workload",
+            Type::Text,
+            "The workload that the finding is about.",
+        ),
+        Field::optional("node", Type::Text, "The node that the finding is about."),
+    ],
 };
+
 /// Where the paths in a scenario lead.
 pub struct Folders<'a> {
     /// The folder of the scenario's file.
@@ -247,7 +307,7 @@ fn name_of(reader: &mut Reader, map: &YamlNode) -> Option<String> {
 
 fn requirement(reader: &mut Reader, node: &YamlNode) -> Option<String> {
     reader.valid(node, |name| match name {
-        "kubelet" => Ok(()),
+        KUBELET_REQUIREMENT => Ok(()),
         _ => Err(format!(
             "unknown requirement `{name}`; the only one is `kubelet`"
         )),

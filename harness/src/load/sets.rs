@@ -1,17 +1,28 @@
 //! Reads the ways of naming nodes and workloads.
 
-use super::reader::{Reader, Shape};
+use super::format::{Field, MapFormat, Type};
+use super::reader::Reader;
 use crate::k8s::selector::Selector;
 use crate::model::plan::{NodeItem, NodeSet, Set, WorkloadItem, WorkloadSet};
 use crate::util::yaml::YamlNode;
 
-const DIFFERENCE: Shape = Shape {
+pub const NODES_TYPE: Type = Type::Set(&["all", "workers", "control-plane", "gpu", "selected"]);
+pub const WORKLOADS_TYPE: Type = Type::Set(&["operands", "daemonset/*"]);
+
+pub const DIFFERENCE: MapFormat = MapFormat {
     name: "a set",
-    keys: &["of", "except"],
+    fields: &[
+        Field::required("of", Type::Set(&[]), "What the set holds."),
+        Field::optional("except", Type::Set(&[]), "What is left out of it."),
+    ],
 };
-const SELECTION: Shape = Shape {
+pub const SELECTION: MapFormat = MapFormat {
     name: "a selection",
-    keys: &["selector"],
+    fields: &[Field::required(
+        "selector",
+        Type::Text,
+        "Labels, as for kubectl: a=b,!c",
+    )],
 };
 
 /// Nodes for a check that also names workloads, to which `selected` refers.

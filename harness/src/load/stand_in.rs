@@ -3,24 +3,61 @@
 use std::collections::BTreeMap;
 
 use super::cluster::{MAX_DEVICES, text_map};
-use super::reader::{Reader, Shape};
+use super::format::{Field, MapFormat, TEXTS, Type, names};
+use super::reader::Reader;
 use super::sets;
 use crate::k8s::labels::{validate_key, validate_node_name, validate_resource, validate_value};
 use crate::model::plan::{Behaviour, StandIn, StandInTarget};
 use crate::util::yaml::YamlNode;
 
-const STAND_IN: Shape = Shape {
+pub const STAND_IN: MapFormat = MapFormat {
     name: "a stand-in",
-    keys: &[
-        "workloads",
-        "image",
-        "advertises",
-        "replicas",
-        "draDriver",
-        "labels",
-        "removesLabel",
-        "removesTaint",
-        "behaves",
+    fields: &[
+        Field::optional(
+            "workloads",
+            sets::WORKLOADS_TYPE,
+            "The workloads whose pods it stands in for.",
+        ),
+        Field::optional(
+            "image",
+            Type::Text,
+            "A glob on the image of the containers that it stands in for.",
+        ),
+        Field::optional(
+            "advertises",
+            Type::Any,
+            "Resources, or a map of them to counts.",
+        ),
+        Field::optional(
+            "replicas",
+            Type::Count,
+            "How many times each GPU is offered.",
+        ),
+        Field::optional(
+            "draDriver",
+            Type::Text,
+            "The DRA driver whose ResourceSlices it publishes.",
+        ),
+        Field::optional(
+            "labels",
+            Type::AnyMap,
+            "The labels that it puts on its node.",
+        ),
+        Field::optional(
+            "removesLabel",
+            TEXTS,
+            "The labels that it removes from its node.",
+        ),
+        Field::optional(
+            "removesTaint",
+            TEXTS,
+            "The taints that it removes from its node.",
+        ),
+        Field::optional(
+            "behaves",
+            Type::OneOfAnyCase(|| names(&Behaviour::NAMED)),
+            "How its pods behave. The default is runs.",
+        ),
     ],
 };
 

@@ -1,45 +1,171 @@
-//! Reads a scenario's steps.
+//! Reads a scenario's steps, and rejects those that make no sense together or for the backend.
 
 use std::collections::HashSet;
 use std::path::Path;
 
-use super::reader::{Reader, Shape};
+use strum::VariantArray;
+
+use super::format::{Field, MapFormat, NAMESPACE_FIELD, Shape, TEXTS, Type};
+use super::reader::{KeywordEntry, Reader};
 use super::scenario::Folders;
-use super::suite::Unfolder;
+use super::suite::{self, Unfolder};
 use super::vars::Vars;
-use super::{bundle, checks, cluster, controller, helm, manifests, operator, sets};
-use crate::model::plan::{Action, ClusterPlan, Deletion, NodeEdit, Purpose, Rule, Step};
+use super::{bundle, chainsaw, checks, cluster, controller, helm, manifests, operator, sets};
+use crate::model::plan::{
+    Action, Check, CheckKind, ClusterPlan, Deletion, NodeEdit, Purpose, Step, StepKind,
+};
 use crate::util::yaml::{Value, YamlNode};
 
-const STEP: Shape = Shape {
-    name: "a step",
-    keys: &[
-        "apply",
-        "helm",
-        "bundle",
-        "gpuOperator",
-        "controller",
-        "node",
-        "delete",
-        "refreshDevices",
-        "run",
-        "include",
-        "chainsaw",
-        "expect",
+const APPLY: MapFormat = MapFormat {
+    name: "`apply`",
+    fields: &[
+        Field::optional(
+            "files",
+            TEXTS,
+            "Files, folders and globs, from this file's folder.",
+        ),
+        Field::optional("objects", Type::Any, "Objects that are written out here."),
+        Field::optional("kustomize", TEXTS, "Folders with a kustomization."),
+        NAMESPACE_FIELD,
+        Field::optional(
+            "replace",
+            Type::AnyMap,
+            "Text in the files, and what replaces it.",
+        ),
     ],
 };
-const APPLY: Shape = Shape {
-    name: "`apply`",
-    keys: &["files", "objects", "kustomize", "namespace", "replace"],
-};
-const DELETE: Shape = Shape {
+const DELETE: MapFormat = MapFormat {
     name: "`delete`",
-    keys: &["workloads", "podsOf", "files", "namespace"],
+    fields: &[
+        Field::optional(
+            "workloads",
+            sets::WORKLOADS_TYPE,
+            "The workloads to delete.",
+        ),
+        Field::optional(
+            "podsOf",
+            sets::WORKLOADS_TYPE,
+            "The workloads whose pods to delete.",
+        ),
+        Field::optional("files", TEXTS, "Files whose objects to delete."),
+        Field::optional(
+            "namespace",
+            Type::Text,
+            "The namespace for the objects in `files` that name none.",
+        ),
+    ],
 };
-const NODE: Shape = Shape {
+const NODE: MapFormat = MapFormat {
     name: "`node`",
-    keys: &["nodes", "label", "taint", "cordon", "remove", "add"],
+    fields: &[
+        Field::optional("nodes", sets::NODES_TYPE, "The nodes to change."),
+        Field::optional("label", TEXTS, "key=value, or key- to remove a label."),
+        Field::optional(
+            "taint",
+            TEXTS,
+            "key=value:Effect, or key- to remove a taint.",
+        ),
+        Field::optional("cordon", Type::Flag, "Cordons or uncordons the nodes."),
+        Field::optional("remove", Type::Flag, "Removes the nodes."),
+        Field::optional("add", cluster::GROUPS_TYPE, "Groups of nodes to add."),
+    ],
 };
+const REFRESH_DEVICES: MapFormat = MapFormat {
+    name: "`refreshDevices`",
+    fields: &[Field::required(
+        "workloads",
+        sets::WORKLOADS_TYPE,
+        "The device plugins.",
+    )],
+};
+
+/// The type of a step's value, and what an editor says about the step.
+pub fn format(kind: StepKind) -> (Type, &'static str) {
+    match kind {
+        StepKind::Apply => (Type::Map(&APPLY), "Applies manifests over what is there."),
+        StepKind::Helm => (
+            Type::Map(&helm::HELM),
+            "Installs or upgrades a chart with real Helm.",
+        ),
+        StepKind::Bundle => (Type::Text, "Installs the AICR bundle in this folder."),
+        StepKind::GpuOperator => (
+            Type::Map(&operator::OPERATOR),
+            "Starts the model of the GPU Operator.",
+        ),
+        StepKind::Controller => (
+            Type::Map(&controller::CONTROLLER),
+            "Runs a real controller for the rest of the scenario.",
+        ),
+        StepKind::Node => (Type::Map(&NODE), "Changes, adds or removes nodes."),
+        StepKind::Delete => (
+            Type::Map(&DELETE),
+            "Deletes workloads, only their pods, or the objects in files.",
+        ),
+        StepKind::RefreshDevices => (
+            Type::Map(&REFRESH_DEVICES),
+            "Has device plugins list their devices again. It needs a kubelet.",
+        ),
+        StepKind::Run => (Type::Text, "A script for sh, with kubectl and KUBECONFIG."),
+        StepKind::Include => (
+            Type::Either(&[Type::Text, Type::Map(&suite::INCLUDE)]),
+            "Runs the steps of another file.",
+        ),
+        StepKind::Chainsaw => (
+            Type::Either(&[Type::Text, Type::Map(&chainsaw::STEP)]),
+            "Runs the Chainsaw Tests in a file, folder or glob.",
+        ),
+        StepKind::Expect => (
+            Type::Checks,
+            "Waits until the cluster has settled, and then judges all of these checks.",
+        ),
+    }
+}
+
+/// What a step can do to a cluster, as far as loading has to know.
+#[derive(Clone, Copy, Default)]
+struct Effects {
+    /// Landfall itself sends objects to the API server, and so learns which fields were dropped.
+    sends_objects: bool,
+    /// It may put a ClusterPolicy into the cluster.
+    may_create_objects: bool,
+    changes_nodes: bool,
+    /// It can fail the scenario over the state of the cluster.
+    has_checks: bool,
+}
+
+fn effects(kind: StepKind) -> Effects {
+    let none = Effects::default();
+    match kind {
+        StepKind::Apply | StepKind::Helm | StepKind::Bundle => Effects {
+            sends_objects: true,
+            may_create_objects: true,
+            ..none
+        },
+        StepKind::GpuOperator => Effects {
+            sends_objects: true,
+            changes_nodes: true,
+            ..none
+        },
+        StepKind::Controller | StepKind::Run => Effects {
+            may_create_objects: true,
+            ..none
+        },
+        StepKind::Chainsaw => Effects {
+            may_create_objects: true,
+            has_checks: true,
+            ..none
+        },
+        StepKind::Node => Effects {
+            changes_nodes: true,
+            ..none
+        },
+        StepKind::Expect => Effects {
+            has_checks: true,
+            ..none
+        },
+        StepKind::Delete | StepKind::RefreshDevices | StepKind::Include => none,
+    }
+}
 
 pub fn read(
     reader: &mut Reader,
@@ -48,101 +174,148 @@ pub fn read(
     scratch: &Path,
     cluster: &ClusterPlan,
 ) -> Vec<Step> {
-    let unfolded = reader.required(scenario, "steps").map(|steps| {
-        let mut unfolder = Unfolder {
-            scratch,
-            chain: vec![],
-            steps: vec![],
-        };
-        unfolder.unfold(reader, steps, vars);
-        YamlNode {
-            value: Value::List(unfolder.steps),
-            span: steps.span.clone(),
-        }
-    });
-    let field = unfolded.as_ref();
-    let mut node_names: HashSet<String> =
-        cluster.nodes.iter().map(|node| node.name.clone()).collect();
-    let (mut earlier, mut policy_seekers) = (vec![], vec![]);
-    let steps = reader.each(field, |reader, node| {
-        let (key, fields) = reader.choice(node, &STEP)?;
-        let folders = &Folders { home: &key.span.source.folder, scratch };
-        if reader.purpose == Purpose::Check && key.text() != Some("expect") {
-            reader.reject(key, "`check` only reads a cluster, so its scenarios have only `expect` steps");
-        }
-        if reader.purpose == Purpose::Existing && matches!(key.text(), Some("node" | "gpuOperator")) {
-            reader.reject(key, "this step changes nodes, which Landfall never does on an existing cluster");
-        }
-        let action = match key.text()? {
-            "apply" => apply(reader, fields, folders)?,
-            "helm" => Action::Helm(helm::read(reader, fields, folders)?),
-            "bundle" => bundle::read(reader, fields, folders)?,
-            "gpuOperator" => Action::GpuOperator(operator::read(reader, fields, folders.home, cluster, &earlier)?),
-            "controller" => Action::Controller(controller::read(reader, fields, folders.home)?),
-            "node" => node_step(reader, fields, cluster, &mut node_names)?,
-            "delete" => delete(reader, fields, folders)?,
-            "refreshDevices" => refresh_devices(reader, fields)?,
-            "chainsaw" => super::chainsaw::step(reader, fields, folders.home)?,
-            "run" => run(reader, fields, folders)?,
-            _ => expect(reader, fields),
-        };
-        match &action {
-            Action::Expect(checks)
-                if reader.purpose == Purpose::Check
-                    && checks.iter().any(|check| matches!(check.rule, Rule::Allocates { .. })) =>
-            {
-                reader.reject(key, "`check` only reads a cluster, and `allocates` has to run a pod");
-            }
-            Action::Expect(checks)
-                if reader.purpose == Purpose::Check
-                    && checks.iter().any(|check| matches!(check.rule, Rule::Undisturbed { .. })) =>
-            {
-                reader.reject(key, "`check` sees a cluster at one moment, and `undisturbed` has to watch it");
-            }
-            Action::GpuOperator(plan) if plan.policy.is_none() && !plan.is_optional => policy_seekers.push(key),
-            Action::Expect(checks)
-                if checks.iter().any(|check| matches!(check.rule, Rule::ValuesConsumed { .. }))
-                    && !reader.has_problems()
-                    && !earlier.iter().any(sends_objects) =>
-            {
-                reader
-                    .reject(key, "`valuesConsumed` has nothing to check: no earlier step installs or applies anything");
-            }
-            _ => {}
-        }
-        earlier.push(action.clone());
-        Some(Step { action, location: key.span.location() })
-    });
-    if let Some(field) =
-        field.filter(|field| field.items().len() == steps.len() && !reader.has_problems_near(field))
-        && !steps
-            .iter()
-            .any(|step| matches!(step.action, Action::Expect(_) | Action::Chainsaw(_)))
-    {
+    let Some(written) = reader.required(scenario, "steps") else {
+        return Vec::new();
+    };
+    let mut unfolder = Unfolder {
+        scratch,
+        chain: Vec::new(),
+        steps: Vec::new(),
+    };
+    unfolder.unfold(reader, written, vars);
+    let list = YamlNode {
+        value: Value::List(unfolder.steps),
+        span: written.span.clone(),
+    };
+
+    let mut sequence = Sequence {
+        scratch,
+        cluster,
+        node_names: cluster.nodes.iter().map(|node| node.name.clone()).collect(),
+        actions: Vec::new(),
+        first_to_need_policy: None,
+    };
+    let steps = reader.each(Some(&list), |reader, node| sequence.read_step(reader, node));
+
+    // A step that could not be read may have been the missing one.
+    let has_read_all = list.items().len() == steps.len() && !reader.has_problems_near(&list);
+    if has_read_all && !sequence.has_step(|effects| effects.has_checks) {
         reader.reject(
-            field,
+            &list,
             "the scenario has no check, so it could never fail; add an `expect` step",
         );
     }
-    let may_make_a_policy = |action: &Action| {
-        !matches!(action, Action::GpuOperator(_))
-            && (sends_objects(action)
-                || matches!(
-                    action,
-                    Action::Run { .. } | Action::Controller(_) | Action::Chainsaw(_)
-                ))
-    };
-    if let Some(key) = policy_seekers
-        .first()
-        .filter(|_| !reader.has_problems() && !earlier.iter().any(may_make_a_policy))
+    if let Some(key) = sequence.first_to_need_policy
+        && !reader.has_problems()
+        && !sequence.has_step(|effects| effects.may_create_objects)
     {
         reader.reject(key, "`clusterPolicy` is missing, and no step installs one");
     }
     steps
 }
 
-fn sends_objects(action: &Action) -> bool {
-    ["apply", "helm", "bundle", "gpuOperator"].contains(&action.keyword())
+/// Reads steps in order, and remembers what the later ones depend on.
+struct Sequence<'a> {
+    scratch: &'a Path,
+    cluster: &'a ClusterPlan,
+    /// The names that added nodes must not take.
+    node_names: HashSet<String>,
+    actions: Vec<Action>,
+    /// The key of the first `gpuOperator` step that counts on a ClusterPolicy in the cluster.
+    first_to_need_policy: Option<&'a YamlNode>,
+}
+
+impl<'a> Sequence<'a> {
+    fn read_step(&mut self, reader: &mut Reader, node: &'a YamlNode) -> Option<Step> {
+        let KeywordEntry { kind, key, value } = reader.keyword(node, "a step")?;
+        if reader.purpose == Purpose::Check && kind != StepKind::Expect {
+            reader.reject(
+                key,
+                "`check` only reads a cluster, so its scenarios have only `expect` steps",
+            );
+        }
+        if reader.purpose == Purpose::Existing && effects(kind).changes_nodes {
+            reader.reject(
+                key,
+                "this step changes nodes, which Landfall never does on an existing cluster",
+            );
+        }
+
+        let folders = &Folders {
+            home: &key.span.source.folder,
+            scratch: self.scratch,
+        };
+        let action = self.read_action(reader, kind, value, folders)?;
+        if let Action::Expect(checks) = &action {
+            self.reject_unfit_checks(reader, key, checks);
+        }
+        if let Action::GpuOperator(plan) = &action
+            && plan.policy.is_none()
+            && !plan.is_optional
+        {
+            self.first_to_need_policy.get_or_insert(key);
+        }
+        self.actions.push(action.clone());
+        Some(Step {
+            action,
+            location: key.span.location(),
+        })
+    }
+
+    fn read_action(
+        &mut self,
+        reader: &mut Reader,
+        kind: StepKind,
+        value: &YamlNode,
+        folders: &Folders,
+    ) -> Option<Action> {
+        match kind {
+            StepKind::Apply => apply(reader, value, folders),
+            StepKind::Helm => helm::read(reader, value, folders).map(Action::Helm),
+            StepKind::Bundle => bundle::read(reader, value, folders),
+            StepKind::GpuOperator => {
+                operator::read(reader, value, folders.home, self.cluster, &self.actions)
+                    .map(Action::GpuOperator)
+            }
+            StepKind::Controller => {
+                controller::read(reader, value, folders.home).map(Action::Controller)
+            }
+            StepKind::Node => node_step(reader, value, self.cluster, &mut self.node_names),
+            StepKind::Delete => delete(reader, value, folders),
+            StepKind::RefreshDevices => refresh_devices(reader, value),
+            StepKind::Run => run(reader, value, folders),
+            // Unfolding leaves an `include` only if its step has a second key, which was reported.
+            StepKind::Include => None,
+            StepKind::Chainsaw => chainsaw::step(reader, value, folders.home),
+            StepKind::Expect => Some(expect(reader, value)),
+        }
+    }
+
+    fn reject_unfit_checks(&self, reader: &mut Reader, key: &YamlNode, checks: &[Check]) {
+        let has = |kind: CheckKind| checks.iter().any(|check| check.kind() == kind);
+        if reader.purpose == Purpose::Check {
+            let mut kinds = CheckKind::VARIANTS
+                .iter()
+                .copied()
+                .filter(|kind| has(*kind));
+            if let Some(message) = kinds.find_map(checks::why_unfit_for_read_only) {
+                reader.reject(key, message);
+            }
+        }
+        if has(CheckKind::ValuesConsumed)
+            && !reader.has_problems()
+            && !self.has_step(|effects| effects.sends_objects)
+        {
+            reader.reject(key, "`valuesConsumed` has nothing to check: no earlier step installs or applies anything");
+        }
+    }
+
+    /// Whether one of the steps so far has an effect.
+    fn has_step(&self, has_effect: fn(Effects) -> bool) -> bool {
+        self.actions
+            .iter()
+            .any(|action| has_effect(effects(action.kind())))
+    }
 }
 
 fn apply(reader: &mut Reader, fields: &YamlNode, folders: &Folders) -> Option<Action> {
@@ -213,13 +386,7 @@ fn node_step(
 }
 
 fn refresh_devices(reader: &mut Reader, fields: &YamlNode) -> Option<Action> {
-    reader.map(
-        fields,
-        &Shape {
-            name: "`refreshDevices`",
-            keys: &["workloads"],
-        },
-    )?;
+    reader.map(fields, &REFRESH_DEVICES)?;
     let workloads = reader.required(fields, "workloads")?;
     sets::workloads(reader, workloads).map(Action::RefreshDevices)
 }
@@ -242,11 +409,11 @@ fn expect(reader: &mut Reader, checks: &YamlNode) -> Action {
     Action::Expect(reader.each(Some(checks), checks::read))
 }
 
-fn needs_one_of(reader: &mut Reader, fields: &YamlNode, shape: &Shape, keys: &[&str]) {
+fn needs_one_of(reader: &mut Reader, fields: &YamlNode, shape: &MapFormat, keys: &[&str]) {
     let has_other_problem = fields
         .entries()
         .iter()
-        .any(|(key, _)| !shape.keys.contains(&key.text().unwrap_or_default()));
+        .any(|(key, _)| !shape.keys().contains(&key.text().unwrap_or_default()));
     if !has_other_problem && keys.iter().all(|key| fields.get(key).is_none()) {
         reader.reject(
             fields,

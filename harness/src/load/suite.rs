@@ -3,23 +3,43 @@
 use std::path::{Path, PathBuf};
 
 use super::API_VERSION;
-use super::reader::{Reader, Shape};
+use super::format::{
+    API_VERSION_FIELD, DESCRIPTION_FIELD, Field, KIND_FIELD, MapFormat, TEXTS, Type, VARS_FIELD,
+};
+use super::reader::Reader;
 use super::vars::{self, Expander, Vars};
 use crate::util::yaml::{Value, YamlNode};
 
 const MAX_COMBINATIONS: usize = 10_000;
 const MAX_STEPS: usize = 10_000;
-const INCLUDE: Shape = Shape {
+
+/// The type of each variable of a `matrix`.
+pub const AXIS_TYPE: Type = Type::Either(&[Type::Map(&FILES), Type::Text, Type::AnyList]);
+pub const INCLUDE: MapFormat = MapFormat {
     name: "`include`",
-    keys: &["file", "vars"],
+    fields: &[
+        Field::required("file", Type::Text, "The file whose steps run here."),
+        VARS_FIELD,
+    ],
 };
-const FILES: Shape = Shape {
+const FILES: MapFormat = MapFormat {
     name: "an axis of files",
-    keys: &["files"],
+    fields: &[Field::required(
+        "files",
+        TEXTS,
+        "Globs. Each file that matches is one value.",
+    )],
 };
-const STEPS: Shape = Shape {
+pub const STEPS_FILE: MapFormat = MapFormat {
     name: "a Steps file",
-    keys: &["apiVersion", "kind", "name", "description", "vars", "steps"],
+    fields: &[
+        API_VERSION_FIELD,
+        KIND_FIELD,
+        Field::optional("name", Type::Text, "A name for readers."),
+        DESCRIPTION_FIELD,
+        VARS_FIELD,
+        Field::required("steps", Type::Steps, "The steps that an `include` runs."),
+    ],
 };
 
 /// One value of each axis of a matrix.
@@ -156,7 +176,7 @@ impl Unfolder<'_> {
             }
             match step.entries() {
                 [(key, fields)] if key.text() == Some("include") => {
-                    drop(self.include(reader, key, fields, vars))
+                    self.include(reader, key, fields, vars);
                 }
                 [(key, checks)] if key.text() == Some("expect") && !checks.items().is_empty() => {
                     let kept: Vec<YamlNode> = checks
@@ -216,7 +236,7 @@ impl Unfolder<'_> {
         let document = reader.accept(mention, document)?;
         reader.refuse_duplicate_keys(document);
         if document.text_of("kind") == Some("Steps") {
-            reader.map(document, &STEPS);
+            reader.map(document, &STEPS_FILE);
         }
         let known = vars::known_to(document);
         let passes_on = document

@@ -25,6 +25,7 @@ fn load_files(files: &[(&str, &[u8])], vars: &[&str]) -> Result<Vec<Case>, Vec<S
             .filter(|(name, _)| *name == "vars.yaml")
             .map(|(name, _)| folder.path().join(name))
             .collect(),
+        kubernetes_versions: crate::cluster::tools::packaged_versions(),
         ..Request::default()
     };
     let relative = |problem: &Problem| {

@@ -5,8 +5,9 @@ use std::fs::{self, File, TryLockError};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use super::json::{Report, ResultEntry};
 use super::shards::ShardId;
-use super::{html, json, junit};
+use super::{html, junit};
 use crate::run::CaseResult;
 use crate::util::error::{Context, Result};
 
@@ -46,9 +47,15 @@ impl ReportFolder {
         })
     }
 
+    /// Removes an earlier run's reports before the input is read, so that bad input leaves none
+    /// behind. It ignores errors, because [`Self::open`] reports a folder that can't be used.
+    pub fn remove_stale_reports(path: &Path) {
+        let _ = Self::clear(path);
+    }
+
     /// Removes an earlier run's reports, so that none can be mistaken for this one's.
     /// No other run gets the folder while the returned file is open.
-    pub fn clear(path: &Path) -> std::io::Result<File> {
+    fn clear(path: &Path) -> std::io::Result<File> {
         let lock = File::open(path)?;
         if let Err(TryLockError::WouldBlock) = lock.try_lock() {
             return Err(std::io::Error::other(
@@ -113,12 +120,16 @@ impl ReportFolder {
     /// Writes all the reports or none.
     pub fn write(&self) -> Result<()> {
         let evidence = |index| self.evidence.get(&index);
+        let entries = self.results.iter().enumerate().map(|(index, result)| {
+            ResultEntry::new(
+                result,
+                evidence(index).map(|evidence| evidence.folder.clone()),
+            )
+        });
         let contents = [
             html::render(&self.results, evidence),
-            junit::render(&self.results)?,
-            json::render(&self.results, &self.shard, |index| {
-                evidence(index).map(|own| own.folder.clone())
-            }),
+            junit::render_run(&self.results)?,
+            Report::new(Some(self.shard.clone()), entries.collect()).to_json()?,
         ];
         let written = REPORTS
             .iter()

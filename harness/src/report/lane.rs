@@ -1,245 +1,334 @@
 //! Joins the reports of a lane's legs and shards, and compares them with an earlier night's.
+//!
+//! A lane never passes on a part of its suite: a shard without a usable report is an error.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroUsize;
+use std::path::Path;
+use std::time::Duration;
 
-use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
-use serde::Deserialize;
-use serde_json::Value;
-
-use crate::util::error::{Context, Result};
+use super::json::{Report, ResultEntry};
+use super::junit::{self, Explanation};
+use super::shards::Found;
+use crate::run::Outcome;
+use crate::util::error::{Error, Result};
 use crate::util::text::{joined, matches_glob, printable};
 
-/// A result as `report.json` has it, with the leg that it ran on.
-#[derive(Deserialize)]
-pub struct Entry {
-    #[serde(default)]
-    leg: String,
-    scenario: String,
-    variant: Option<String>,
-    outcome: String,
-    seconds: f64,
-    message: Option<String>,
-    findings: Vec<Value>,
-    #[serde(default)]
-    assumptions: Vec<String>,
-    pub backend: Option<String>,
-}
-
-#[derive(Default)]
 pub struct Lane {
-    pub entries: Vec<Entry>,
-    /// Each shard whose report is missing, unreadable or another shard's, and why.
-    pub missing: Vec<(String, String)>,
-    pub legs: Vec<String>,
-    /// Globs on `LEG/SCENARIO/VARIANT`.
-    pub expected_skips: Vec<String>,
+    legs: Vec<String>,
+    /// Globs on `LEG/SCENARIO/VARIANT`. Any other skip is a failure.
+    expected_skips: Vec<String>,
+    results: Vec<ResultEntry>,
+    missing_shards: Vec<MissingShard>,
 }
 
-impl Entry {
-    pub fn title(&self) -> String {
-        crate::model::plan::title(&self.scenario, self.variant.as_deref())
-    }
+/// A shard whose report is absent, unreadable or another shard's.
+struct MissingShard {
+    leg: String,
+    number: usize,
+    cause: String,
+}
 
-    fn key(&self) -> String {
-        format!("{}/{}", self.leg, self.title())
-    }
-
-    fn went_wrong(&self) -> bool {
-        !["passed", "skipped"].contains(&self.outcome.as_str())
-    }
-
-    fn account(&self) -> String {
-        let findings = self.findings.iter().map(|finding| {
-            format!(
-                "{}: {}",
-                finding["reason"].as_str().unwrap_or_default(),
-                finding["message"].as_str().unwrap_or_default()
-            )
-        });
-        printable(&joined(self.message.iter().cloned().chain(findings), "\n"))
+impl MissingShard {
+    fn folder(&self) -> String {
+        format!("{}/{}", self.leg, self.number)
     }
 }
 
 impl Lane {
+    /// Reads `folder/LEG/NUMBER/report.json` for every shard of every leg.
+    pub fn read(
+        folder: &Path,
+        legs: &[String],
+        shards: NonZeroUsize,
+        expected_skips: Vec<String>,
+    ) -> Self {
+        let shards = shards.get();
+        let mut lane = Self {
+            legs: legs.into(),
+            expected_skips,
+            results: Vec::new(),
+            missing_shards: Vec::new(),
+        };
+        let mut accepted = Vec::new();
+        for leg in legs {
+            for number in 1..=shards {
+                match read_shard(folder, leg, number, shards, &accepted) {
+                    Ok((found, results)) => {
+                        accepted.push(found);
+                        lane.results.extend(results);
+                    }
+                    Err(error) => lane.add_missing_shard(leg, number, error.message),
+                }
+            }
+            // If a report does not say how many shards there were, only a further folder shows it.
+            if accepted
+                .iter()
+                .any(|found| found.leg == *leg && found.id.is_none())
+            {
+                for number in shard_numbers(&folder.join(leg))
+                    .into_iter()
+                    .filter(|number| *number > shards)
+                {
+                    lane.add_missing_shard(
+                        leg,
+                        number,
+                        format!("it has a report, and --shards is {shards}"),
+                    );
+                }
+            }
+        }
+        lane
+    }
+
     pub fn has_errors(&self) -> bool {
-        !self.missing.is_empty() || self.entries.iter().any(|entry| entry.outcome == "error")
+        !self.missing_shards.is_empty() || self.count(Outcome::Error) > 0
     }
 
     pub fn has_failures(&self) -> bool {
-        self.entries
+        self.results
             .iter()
-            .any(|entry| entry.went_wrong() || self.is_an_unexpected_skip(entry))
+            .any(|result| went_wrong(result) || self.is_unexpected_skip(result))
     }
 
-    /// The legs that have all their reports, and in them nothing but skips.
+    /// The legs that have all their reports, and nothing but skips in them.
     pub fn idle_legs(&self) -> Vec<String> {
-        let lacks_a_shard = |leg: &str| {
-            self.missing
-                .iter()
-                .any(|(folder, _)| folder.rsplit_once('/').is_some_and(|(of, _)| of == leg))
-        };
+        let lacks_shard = |leg: &str| self.missing_shards.iter().any(|shard| shard.leg == leg);
         let has_run = |leg: &str| {
-            self.entries
+            self.results
                 .iter()
-                .any(|entry| entry.leg == leg && entry.outcome != "skipped")
+                .any(|result| result.leg == leg && result.outcome != Outcome::Skipped)
         };
         self.legs
             .iter()
-            .filter(|leg| !lacks_a_shard(leg) && !has_run(leg))
+            .filter(|leg| !lacks_shard(leg) && !has_run(leg))
             .cloned()
             .collect()
     }
 
-    fn is_an_unexpected_skip(&self, entry: &Entry) -> bool {
-        entry.outcome == "skipped"
-            && !self
-                .expected_skips
-                .iter()
-                .any(|pattern| matches_glob(pattern, &entry.key()))
+    pub fn into_report(self) -> Report {
+        Report::new(None, self.results)
     }
 
-    /// A suite for each leg. A missing shard or an idle leg is an error, and a skip that was not expected a failure.
+    /// Writes a suite for each leg. A missing shard or an idle leg is an error there, and an
+    /// unexpected skip is a failure.
     pub fn junit(&self) -> Result<String> {
-        let case = |name: &str, mut status: TestCaseStatus, account: &str| {
-            status
-                .set_message(account.lines().next().unwrap_or_default())
-                .set_description(account);
-            TestCase::new(printable(name), status)
-        };
-        let mut suites: BTreeMap<&str, Vec<TestCase>> = BTreeMap::new();
-        for entry in &self.entries {
-            let status = match entry.outcome.as_str() {
-                "passed" => TestCaseStatus::success(),
-                "skipped" if !self.is_an_unexpected_skip(entry) => TestCaseStatus::skipped(),
-                "error" => TestCaseStatus::non_success(NonSuccessKind::Error),
-                _ => TestCaseStatus::non_success(NonSuccessKind::Failure),
+        let mut suites: BTreeMap<String, Vec<junit::Case>> = BTreeMap::new();
+        let mut add = |suite: &str, case| suites.entry(suite.into()).or_default().push(case);
+        for result in &self.results {
+            let outcome = if self.is_unexpected_skip(result) {
+                Outcome::Failed
+            } else {
+                result.outcome
             };
-            let mut case = case(&entry.title(), status, &entry.account());
-            case.set_classname(printable(&entry.leg)).set_time(
-                std::time::Duration::try_from_secs_f64(entry.seconds).unwrap_or_default(),
+            let case = junit::Case {
+                classname: Some(result.leg.clone()),
+                time: Some(Duration::try_from_secs_f64(result.seconds).unwrap_or_default()),
+                assumptions: result.assumptions.clone(),
+                ..explained_case(result.title(), outcome, describe(result))
+            };
+            add(&result.leg, case);
+        }
+        for leg in self.idle_legs() {
+            add(
+                &leg,
+                explained_case(
+                    leg.clone(),
+                    Outcome::Error,
+                    "the whole leg ran nothing".into(),
+                ),
             );
-            super::junit::add_output(&mut case, &entry.assumptions, None);
-            suites.entry(&entry.leg).or_default().push(case);
         }
-        let idle_legs = self.idle_legs();
-        for leg in &idle_legs {
-            let error = TestCaseStatus::non_success(NonSuccessKind::Error);
+        for shard in &self.missing_shards {
+            add(
+                "missing shards",
+                explained_case(shard.folder(), Outcome::Error, shard.cause.clone()),
+            );
+        }
+        junit::render(
             suites
-                .entry(leg)
-                .or_default()
-                .push(case(leg, error, "the whole leg ran nothing"));
-        }
-        for (shard, cause) in &self.missing {
-            suites.entry("missing shards").or_default().push(case(
-                shard,
-                TestCaseStatus::non_success(NonSuccessKind::Error),
-                &printable(cause),
-            ));
-        }
-        let mut report = Report::new("landfall");
-        for (leg, cases) in suites {
-            let mut suite = TestSuite::new(printable(leg));
-            suite.add_test_cases(cases);
-            report.add_test_suite(suite);
-        }
-        report.to_string().context("making the JUnit report")
+                .into_iter()
+                .map(|(name, cases)| junit::Suite {
+                    name,
+                    cases,
+                    time: None,
+                })
+                .collect(),
+        )
     }
 
-    pub fn summary(&self, earlier: &[Entry]) -> String {
-        let [before, now] = [earlier, &self.entries].map(|entries| {
-            entries
-                .iter()
-                .map(|entry| (entry.key(), entry))
-                .collect::<BTreeMap<_, _>>()
-        });
-        let was_wrong = |entry: &Entry| {
+    /// Says in Markdown what is wrong, and what has changed since the `earlier` results.
+    pub fn summary(&self, earlier: &[ResultEntry]) -> String {
+        let mut summary = format!(
+            "# Landfall\n\n{} passed, {} failed, {} with no verdict, {} skipped.\n",
+            self.count(Outcome::Passed),
+            self.count(Outcome::Failed),
+            self.count(Outcome::Error),
+            self.count(Outcome::Skipped)
+        );
+        for (title, lines) in self.sections(earlier) {
+            if !lines.is_empty() {
+                let items = lines.iter().map(|line| format!("- {}", as_code(line)));
+                summary += &format!("\n## {title}\n\n{}\n", joined(items, "\n"));
+            }
+        }
+        summary
+    }
+
+    /// The title and the lines of each section of the summary.
+    fn sections(&self, earlier: &[ResultEntry]) -> [(&'static str, Vec<String>); 7] {
+        let before: BTreeMap<String, &ResultEntry> =
+            earlier.iter().map(|result| (key(result), result)).collect();
+        let now: BTreeSet<String> = self.results.iter().map(key).collect();
+        let was_wrong = |result: &ResultEntry| {
             before
-                .get(&entry.key())
-                .is_some_and(|earlier| earlier.went_wrong())
+                .get(&key(result))
+                .is_some_and(|earlier| went_wrong(earlier))
         };
-        let line = |entry: &Entry| {
-            format!(
-                "{}: {}",
-                entry.key(),
-                entry.account().lines().next().unwrap_or_default()
-            )
-        };
-        let those = |holds: &dyn Fn(&Entry) -> bool| {
-            self.entries
+        let lines = |is_listed: &dyn Fn(&ResultEntry) -> bool| {
+            self.results
                 .iter()
-                .filter(|entry| holds(entry))
-                .map(line)
-                .collect::<Vec<_>>()
+                .filter(|result| is_listed(result))
+                .map(summary_line)
+                .collect()
         };
-        let sections = [
-            (
-                "Missing shards",
-                self.missing
-                    .iter()
-                    .map(|(shard, cause)| format!("{shard}: {cause}"))
-                    .collect(),
-            ),
+
+        let missing = self
+            .missing_shards
+            .iter()
+            .map(|shard| format!("{}: {}", shard.folder(), shard.cause));
+        let fixed = self
+            .results
+            .iter()
+            .filter(|result| result.outcome == Outcome::Passed && was_wrong(result));
+        let gone = before.keys().filter(|key| !now.contains(*key));
+        [
+            ("Missing shards", missing.collect()),
             ("Legs that ran nothing", self.idle_legs()),
             (
                 "Newly failing",
-                those(&|entry| entry.went_wrong() && !was_wrong(entry)),
+                lines(&|result| went_wrong(result) && !was_wrong(result)),
             ),
             (
                 "Still failing",
-                those(&|entry| entry.went_wrong() && was_wrong(entry)),
+                lines(&|result| went_wrong(result) && was_wrong(result)),
             ),
             (
                 "Skipped, and not expected to be",
-                those(&|entry| self.is_an_unexpected_skip(entry)),
+                lines(&|result| self.is_unexpected_skip(result)),
             ),
-            (
-                "Newly fixed",
-                self.entries
-                    .iter()
-                    .filter(|entry| entry.outcome == "passed" && was_wrong(entry))
-                    .map(Entry::key)
-                    .collect(),
-            ),
-            (
-                "Gone",
-                before
-                    .keys()
-                    .filter(|key| !now.contains_key(*key))
-                    .cloned()
-                    .collect(),
-            ),
-        ];
-        let count = |outcome: &str| {
-            self.entries
-                .iter()
-                .filter(|entry| entry.outcome == outcome)
-                .count()
-        };
-        let head = format!(
-            "# Landfall\n\n{} passed, {} failed, {} with no verdict, {} skipped.\n",
-            count("passed"),
-            count("failed"),
-            count("error"),
-            count("skipped")
-        );
-        let section = |(title, lines): &(&str, Vec<String>)| {
-            format!(
-                "\n## {title}\n\n{}\n",
-                joined(
-                    lines.iter().map(|line| format!("- {}", as_code(line))),
-                    "\n"
-                )
-            )
-        };
-        head + &sections
+            ("Newly fixed", fixed.map(key).collect()),
+            ("Gone", gone.cloned().collect()),
+        ]
+    }
+
+    fn add_missing_shard(&mut self, leg: &str, number: usize, cause: String) {
+        self.missing_shards.push(MissingShard {
+            leg: leg.into(),
+            number,
+            cause,
+        });
+    }
+
+    fn count(&self, outcome: Outcome) -> usize {
+        self.results
             .iter()
-            .filter(|(_, lines)| !lines.is_empty())
-            .map(section)
-            .collect::<String>()
+            .filter(|result| result.outcome == outcome)
+            .count()
+    }
+
+    fn is_unexpected_skip(&self, result: &ResultEntry) -> bool {
+        result.outcome == Outcome::Skipped
+            && !self
+                .expected_skips
+                .iter()
+                .any(|pattern| matches_glob(pattern, &key(result)))
     }
 }
 
-/// Users' text stays text: Markdown reads nothing inside a code span.
+/// Reads one shard's report, unless it conflicts with its folder or with the `accepted` ones.
+fn read_shard(
+    folder: &Path,
+    leg: &str,
+    number: usize,
+    shards: usize,
+    accepted: &[Found],
+) -> Result<(Found, Vec<ResultEntry>)> {
+    let shard_folder = format!("{leg}/{number}");
+    let Report {
+        shard, mut results, ..
+    } = Report::read(&folder.join(&shard_folder).join("report.json"))?;
+    for result in &mut results {
+        result.leg = leg.into();
+        result.evidence = result
+            .evidence
+            .take()
+            .map(|evidence| format!("{shard_folder}/{evidence}"));
+    }
+    let found = Found {
+        leg: leg.into(),
+        number,
+        id: shard,
+        titles: results.iter().map(ResultEntry::title).collect(),
+        backend: results
+            .iter()
+            .map(|result| &result.backend)
+            .find(|backend| !backend.is_empty())
+            .cloned(),
+    };
+    match found.why_misplaced(shards, accepted) {
+        Some(cause) => Err(Error::new(cause)),
+        None => Ok((found, results)),
+    }
+}
+
+/// The numbers of a leg's folders that hold a report.
+fn shard_numbers(leg: &Path) -> BTreeSet<usize> {
+    std::fs::read_dir(leg)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter(|folder| folder.path().join("report.json").exists())
+        .filter_map(|folder| folder.file_name().to_str()?.parse().ok())
+        .collect()
+}
+
+/// `LEG/SCENARIO/VARIANT`, by which two nights' results are matched.
+fn key(result: &ResultEntry) -> String {
+    format!("{}/{}", result.leg, result.title())
+}
+
+fn went_wrong(result: &ResultEntry) -> bool {
+    matches!(result.outcome, Outcome::Failed | Outcome::Error)
+}
+
+fn describe(result: &ResultEntry) -> String {
+    let findings = result
+        .findings
+        .iter()
+        .map(|finding| format!("{}: {}", finding.reason, finding.message));
+    joined(result.message.iter().cloned().chain(findings), "\n")
+}
+
+fn summary_line(result: &ResultEntry) -> String {
+    format!(
+        "{}: {}",
+        key(result),
+        describe(result).lines().next().unwrap_or_default()
+    )
+}
+
+fn explained_case(name: String, outcome: Outcome, text: String) -> junit::Case {
+    junit::Case {
+        explanation: Some(Explanation {
+            summary: text.clone(),
+            details: text,
+        }),
+        ..junit::Case::new(name, outcome)
+    }
+}
+
+/// Keeps a user's text as text: Markdown interprets nothing inside a code span.
 fn as_code(text: &str) -> String {
     format!("`{}`", printable(text).replace('`', "'").replace('\n', " "))
 }

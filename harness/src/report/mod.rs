@@ -8,10 +8,11 @@ mod html;
 mod json;
 mod junit;
 pub mod lane;
+pub mod log;
 pub mod shards;
 mod table;
 pub mod terminal;
 
 pub use describe::{assumptions, describe, summary};
 pub use folder::{ReportFolder, write_atomically};
-pub use json::VERSION;
+pub use json::Report;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -9,13 +10,15 @@ use crate::model::plan::Case;
 use crate::util::hex::{hex, random_hex};
 use crate::util::text::counted;
 
-/// The `shard` of `report.json`. A run without `--shard` is shard 1 of 1.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+/// Which part of a suite a run was. A run without `--shard` is shard 1 of 1.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "shard")]
 pub struct ShardId {
-    /// Counted from 1.
+    /// The I of `--shard I/N`, counted from 1.
     pub number: usize,
+    /// The N of `--shard I/N`.
     pub of: usize,
-    /// A digest of the names and Kubernetes versions of the variants that all the shards divide between them.
+    /// A digest of the names and Kubernetes versions of the variants that all N shards share.
     pub suite: String,
     /// Random, so that a copy of a report is not taken for another run.
     pub run: String,

@@ -9,8 +9,6 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::describe::{assumptions, causes, describe, indented, overview, seconds, verdict};
 use super::github;
-use crate::cluster::backend::Backend;
-use crate::cluster::tools::Progress;
 use crate::run::{CaseResult, Event, Outcome};
 use crate::util::text::{counted, joined, printable, shell_quote};
 use crate::util::yaml::Problem;
@@ -100,10 +98,10 @@ impl Terminal {
         }
         match event {
             Event::Waiting { case, awaited } => self.waiting(case, awaited),
-            Event::Tools(progress) => self.download(progress),
-            Event::ClusterStarting(backend) => {
-                if *backend == Backend::Kind {
-                    print_stdout(format_args!("{DIM}Starting a kind cluster{DIM:#}"));
+            Event::Downloading { .. } | Event::DownloadFinished => self.show_download(event),
+            Event::ClusterStarting { slow_backend } => {
+                if let Some(backend) = slow_backend {
+                    print_stdout(format_args!("{DIM}Starting a {backend} cluster{DIM:#}"));
                 }
                 self.waiting("", "a cluster to start");
             }
@@ -158,12 +156,13 @@ impl Terminal {
         }
     }
 
-    pub fn download(&mut self, progress: &Progress) {
-        let Progress::Downloading {
+    /// Draws the progress of a download. Any other event ends the progress bar.
+    pub fn show_download(&mut self, event: &Event) {
+        let Event::Downloading {
             archive,
             done,
             total,
-        } = progress
+        } = event
         else {
             return self
                 .download

@@ -1,86 +1,66 @@
-//! Judges cases that only expect, against a cluster that Landfall only reads.
+//! `landfall check`: judges cases that have only `expect` steps against a cluster that is only read.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use super::steps::Record;
+use super::record::Record;
 use super::{CaseResult, redaction};
 use crate::cluster::read::{Extent, Reading, Source};
+use crate::k8s::lookup::Lookup;
 use crate::k8s::objects::Kind;
 use crate::model::judge;
-use crate::model::observation::Observation;
+use crate::model::observation::{Observation, Workload};
 use crate::model::plan::{Case, ClusterHints};
-use crate::util::error::{CommandError, Error};
+use crate::util::error::{CommandError, Error, Result};
 use crate::util::yaml::Problem;
 
-const PAUSE: Duration = Duration::from_secs(1);
+/// How often a live cluster is read again while its controllers catch up.
+const REREAD_INTERVAL: Duration = Duration::from_secs(1);
 
-/// A cluster that can't be read gives each case an error.
+/// Gives every case a result. If the cluster can't be read, each result is an error.
 pub async fn check(
     cases: &[Case],
     source: &Source,
-    foreign: &ClusterHints,
+    hints: &ClusterHints,
 ) -> Result<Vec<CaseResult>, Vec<Problem>> {
-    let needs_workloads = cases
-        .iter()
-        .flat_map(Case::checks)
-        .any(|check| check.rule.needs_workloads());
-    let extent = if needs_workloads {
-        Extent::Workloads
-    } else {
-        Extent::Nodes
+    let rules = || cases.iter().flat_map(Case::checks).map(|check| &check.rule);
+    let needs_workloads = rules().any(|rule| rule.needs_workloads());
+    let mut reader = Reader {
+        source,
+        hints,
+        extent: if needs_workloads {
+            Extent::Workloads
+        } else {
+            Extent::Nodes
+        },
+        lookups: rules().flat_map(|rule| rule.lookups()).collect(),
+        latest: Ok(Reading::default()),
     };
-    let lookups = cases
-        .iter()
-        .flat_map(Case::checks)
-        .flat_map(|check| check.rule.lookups())
-        .collect();
-    let read = async || match source.read(extent, &lookups).await {
-        Err(CommandError::BadInput(problems)) => Err(problems),
-        Err(CommandError::Broken(fault)) => Ok(Err(fault)),
-        Ok(reading) => Ok(Ok(reading)),
-    };
-    let (mut reading, mut results): (Result<Reading, Error>, _) = (read().await?, vec![]);
+    reader.read().await?;
+
+    let mut results = Vec::new();
     for case in cases {
         let started = Instant::now();
-        let observed = loop {
-            let observation = reading
-                .as_ref()
-                .map(|reading| reading.observe(foreign, &case.stand_ins))
-                .map_err(Error::clone);
-            match observation
-                .as_ref()
-                .ok()
-                .and_then(|observation| unseen(observation, case))
-            {
-                None => break observation,
-                Some(id)
-                    if matches!(source, Source::Files(_)) || started.elapsed() >= case.timeout =>
-                {
-                    break Err(Error::new(format!(
-                        "the controller manager has not looked at the newest version of {id}"
-                    )));
-                }
-                Some(_) => tokio::time::sleep(PAUSE).await,
-            }
-            reading = read().await?;
-        };
         let mut record = Record::default();
-        let fault = observed
-            .map(|observation| record.observation = observation)
-            .err();
-        record.failures = case
-            .expects()
-            .map(|checks| judge::failures(&record.observation, checks))
-            .find(|failures| !failures.is_empty())
-            .unwrap_or_default();
-        let form = reading.as_ref().map_or("live", |reading| reading.form);
-        let mut result = CaseResult::judged(case, form, &record, fault, started.elapsed());
+        let error = match reader.observe(case).await {
+            Ok(observation) => {
+                record.observation = observation;
+                judge_steps(case, &mut record);
+                None
+            }
+            Err(CommandError::Broken(error)) => Some(error),
+            Err(CommandError::BadInput(problems)) => return Err(problems),
+        };
+
+        let form = reader
+            .latest
+            .as_ref()
+            .map_or("live", |reading| reading.form);
+        let mut result = CaseResult::judged(case, form, &record, error, started.elapsed());
         if !result.failures.is_empty() {
-            record
-                .observation
-                .raw_objects
-                .iter()
-                .for_each(|object| record.secrets.learn(object));
+            for object in &record.observation.raw_objects {
+                record.secrets.learn(object);
+            }
             redaction::redact(&mut result, &record.observation, &record.secrets.redactor());
         }
         results.push(result);
@@ -88,18 +68,71 @@ pub async fn check(
     Ok(results)
 }
 
-/// A workload that a check is about, and whose pods may still be those of an older version.
-fn unseen(observation: &Observation, case: &Case) -> Option<String> {
-    let mut judged = observation.workloads.iter().filter(|workload| {
-        case.checks()
-            .any(|check| judge::concerns_workload(observation, &check.rule, workload))
-    });
-    let is_unseen = |uid: &str| {
-        observation.objects.controllers.get(uid).is_some_and(|own| {
-            own.kind != Kind::Job && own.status.observed_generation < own.metadata.generation
-        })
-    };
-    judged
-        .find(|workload| is_unseen(&workload.meta.uid))
-        .map(|workload| workload.id.clone())
+/// Judges each `expect` step until one fails, as a run would.
+fn judge_steps(case: &Case, record: &mut Record) {
+    for checks in case.expects() {
+        record.judge(checks);
+        if !record.failures.is_empty() {
+            break;
+        }
+    }
+}
+
+/// Reads the cluster once for all cases, and again only if a case has to wait.
+struct Reader<'a> {
+    source: &'a Source,
+    hints: &'a ClusterHints,
+    extent: Extent,
+    lookups: BTreeSet<Lookup>,
+    latest: Result<Reading>,
+}
+
+impl Reader<'_> {
+    async fn read(&mut self) -> Result<(), Vec<Problem>> {
+        self.latest = match self.source.read(self.extent, &self.lookups).await {
+            Ok(reading) => Ok(reading),
+            Err(CommandError::Broken(error)) => Err(error),
+            Err(CommandError::BadInput(problems)) => return Err(problems),
+        };
+        Ok(())
+    }
+
+    /// Waits until the controllers have seen every workload that the checks of `case` are about.
+    async fn observe(&mut self, case: &Case) -> Result<Observation, CommandError> {
+        let started = Instant::now();
+        loop {
+            let reading = self.latest.as_ref().map_err(Error::clone)?;
+            let observation = reading.observe(self.hints, &case.stand_ins);
+            let Some(workload) = find_unreconciled(&observation, case) else {
+                return Ok(observation);
+            };
+            if matches!(self.source, Source::Files(_)) || started.elapsed() >= case.timeout {
+                let message = format!(
+                    "the controller manager has not looked at the newest version of {}",
+                    workload.id
+                );
+                return Err(Error::new(message).into());
+            }
+            tokio::time::sleep(REREAD_INTERVAL).await;
+            self.read().await?;
+        }
+    }
+}
+
+/// Finds a workload that a check is about, and whose pods may still be of an older version.
+fn find_unreconciled<'a>(observation: &'a Observation, case: &Case) -> Option<&'a Workload> {
+    observation.workloads.iter().find(|workload| {
+        let is_stale = observation
+            .objects
+            .controllers
+            .get(&workload.meta.uid)
+            .is_some_and(|controller| {
+                controller.kind != Kind::Job
+                    && controller.status.observed_generation < controller.metadata.generation
+            });
+        is_stale
+            && case
+                .checks()
+                .any(|check| judge::concerns_workload(observation, &check.rule, workload))
+    })
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::steps::Record;
+use super::record::Record;
 use super::{CaseResult, Outcome, redaction};
 use crate::cluster::Cluster;
 use crate::cluster::client::api::Api;
@@ -72,9 +72,7 @@ async fn gather(
     let list = |mut items: Vec<Value>, subject: &str| {
         items.retain(|item| {
             let meta = serde::Deserialize::deserialize(&item[subject]).ok();
-            cluster
-                .existing()
-                .is_none_or(|existing| meta.is_some_and(|meta| existing.owns(&meta)))
+            cluster.backend().owns(&meta.unwrap_or_default())
         });
         let mut list = json!({"apiVersion": "v1", "kind": "List", "items": items});
         redactor.json(&mut list);
@@ -85,7 +83,7 @@ async fn gather(
         ("objects.json".into(), list(objects, "metadata")),
         ("events.json".into(), list(events, "involvedObject")),
     ];
-    let logs = tokio::time::timeout(READ_LIMIT * 5, cluster.logs())
+    let logs = tokio::time::timeout(READ_LIMIT * 5, cluster.backend().logs())
         .await
         .unwrap_or_default();
     files.extend(

@@ -3,6 +3,7 @@
 mod check;
 mod evidence;
 mod gpu_operator;
+mod record;
 mod redaction;
 mod result;
 mod signals;
@@ -17,12 +18,12 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 pub use check::check;
-pub use result::{CaseResult, Outcome, StepTiming};
+pub use result::{CaseResult, NodeState, Outcome, StepTiming};
 pub use signals::with_signal_handling;
 pub use worker::Worker;
 
-use crate::cluster::backend::{Backend, BackendConfig};
-use crate::cluster::tools::{Progress, ToolSource};
+use crate::cluster::backend::{BackendConfig, BackendType};
+use crate::cluster::tools::ToolSource;
 use crate::model::plan::Case;
 
 #[derive(Debug, Clone, Default)]
@@ -37,8 +38,17 @@ pub struct Settings {
 }
 
 pub enum Event {
-    Tools(Progress),
-    ClusterStarting(Backend),
+    /// A part of one of the tools has been downloaded.
+    Downloading {
+        archive: String,
+        done: u64,
+        total: Option<u64>,
+    },
+    DownloadFinished,
+    /// `slow_backend` names the backend if its start takes long enough to be worth a line.
+    ClusterStarting {
+        slow_backend: Option<&'static str>,
+    },
     ClusterStarted {
         took: Duration,
     },
@@ -127,7 +137,7 @@ impl Runner {
 /// The cases with their numbers. A kind cluster is slow to start and is not parked, so those that can share one go together.
 fn in_turn<'a>(cases: &[&'a Case], settings: &Settings) -> Vec<(usize, &'a Case)> {
     let mut turns: Vec<(usize, &Case)> = cases.iter().copied().enumerate().collect();
-    if settings.backend_config.backend == Backend::Kind && !settings.fail_fast && !settings.keep {
+    if settings.backend_config.backend.starts_slowly() && !settings.fail_fast && !settings.keep {
         turns.sort_by_cached_key(|(_, case)| {
             cases
                 .iter()
@@ -138,9 +148,9 @@ fn in_turn<'a>(cases: &[&'a Case], settings: &Settings) -> Vec<(usize, &'a Case)
 }
 
 /// A control plane keeps two cores busy, and takes as long to start as a dozen cases take to run.
-pub fn suitable_jobs(backend: Backend, cases: usize) -> usize {
+pub fn suitable_jobs(backend: BackendType, cases: usize) -> usize {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    if backend == Backend::Local {
+    if backend.has_cheap_clusters() {
         (cores / 2).min(cases / 12).clamp(1, 8)
     } else {
         1

@@ -3,17 +3,19 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use super::steps::{Record, StepStart};
+use super::record::{Record, StepStart};
 use crate::k8s::labels::Labels;
 use crate::model::judge::{self, Failure, PlacementTable};
 use crate::model::observation::{Observation, Workload};
 use crate::model::plan::{self, Case};
 use crate::util::error::Error;
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[schemars(inline)]
 pub enum Outcome {
     Passed,
     Failed,
@@ -53,7 +55,7 @@ pub struct CaseResult {
     pub evidence: Vec<(String, String)>,
 }
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone)]
 pub struct NodeState {
     pub labels: Labels,
     pub taints: Vec<String>,

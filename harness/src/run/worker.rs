@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
 
-use super::steps::{Record, StepContext};
+use super::record::Record;
+use super::steps;
 use super::{CaseResult, Event, Outcome, Settings, StepTiming, evidence};
 use crate::cluster::Cluster;
-use crate::cluster::backend::Backend;
-use crate::cluster::tools::Tools;
+use crate::cluster::tools::{Progress, Tools};
 use crate::model::plan::{ApiServerPlan, Case};
 use crate::util::error::{Error, Result};
 
@@ -87,6 +87,7 @@ impl Worker {
         };
         let mut started = Instant::now();
         let title = case.title();
+        tracing::debug!(case = title, "case begins");
         let listener = |awaited: &str| {
             emit(Event::Waiting {
                 case: title.clone(),
@@ -97,7 +98,7 @@ impl Worker {
             listener("a clean cluster with its nodes");
             let cluster = self.clean_cluster(case, &mut started, emit).await?;
             tokio::select! {
-                played = StepContext::new(case, cluster, &mut record, &listener).play() => played,
+                played = steps::run(case, cluster, &mut record, &listener) => played,
                 fault = broken(cluster) => Err(fault),
             }
         };
@@ -110,7 +111,7 @@ impl Worker {
         let fault = self
             .cluster
             .as_ref()
-            .and_then(Cluster::crashed_component)
+            .and_then(|cluster| cluster.backend().crashed_component())
             .or(played.err());
         let has_fault = fault.is_some();
         self.last = Some((case.title(), !has_fault));
@@ -121,12 +122,12 @@ impl Worker {
             result.kubernetes = Some(cluster.kubernetes.clone());
             if has_fault
                 && let Ok(Some(cause)) =
-                    tokio::time::timeout(INQUIRY_LIMIT, cluster.stopped_service()).await
+                    tokio::time::timeout(INQUIRY_LIMIT, cluster.backend().stopped_service()).await
             {
                 result.add_fault(cause);
             }
             let redactor = evidence::attach_and_redact(&mut result, cluster, record).await;
-            if let Err(fault) = cluster.end_case(case).await {
+            if let Err(fault) = cluster.backend().end_case(case).await {
                 let log = fault.log.map(|log| redactor.text(&log));
                 result.add_fault(Error {
                     message: redactor.text(&fault.message),
@@ -174,13 +175,13 @@ impl Worker {
         let is_fit = self.last.take().is_some_and(|(_, is_fit)| is_fit);
         self.parked.extend(self.cluster.take().filter(|_| is_fit));
         self.parked
-            .retain(|cluster| cluster.crashed_component().is_none());
+            .retain(|cluster| cluster.backend().crashed_component().is_none());
         let mut reused = self
             .parked
             .iter()
-            .rposition(|own| own.can_serve(case, &tools))
+            .rposition(|own| own.can_run(case, &tools))
             .map(|index| self.parked.remove(index));
-        let room = if self.settings.backend_config.backend == Backend::Local {
+        let room = if self.settings.backend_config.backend.has_cheap_clusters() {
             MOST_PARKED
         } else {
             0
@@ -236,7 +237,11 @@ impl Worker {
         let spec = ClusterSpec {
             api_server: case.cluster.api_server.clone(),
             kubernetes: minor_version(case),
-            nodes: (self.settings.backend_config.backend == Backend::Kind)
+            nodes: self
+                .settings
+                .backend_config
+                .backend
+                .has_fixed_size()
                 .then(|| case.all_nodes().count()),
         };
         if let Some((_, fault)) = self
@@ -269,7 +274,7 @@ impl Worker {
         let cluster =
             cluster.inspect_err(|fault| self.false_starts.push((spec.clone(), fault.clone())))?;
         self.false_starts.retain(|(failed, _)| *failed != spec);
-        if cluster.existing().is_none() {
+        if self.settings.backend_config.backend.creates_clusters() {
             emit(Event::ClusterStarted {
                 took: started.elapsed(),
             });
@@ -278,7 +283,10 @@ impl Worker {
     }
 
     async fn start(&self, case: &Case, tools: &Tools, emit: &dyn Fn(Event)) -> Result<Cluster> {
-        emit(Event::ClusterStarting(self.settings.backend_config.backend));
+        let backend = self.settings.backend_config.backend;
+        emit(Event::ClusterStarting {
+            slow_backend: backend.starts_slowly().then_some(backend.name()),
+        });
         let cluster = tokio::time::timeout(
             START_LIMIT,
             Cluster::start(&self.settings.backend_config, tools, case),
@@ -305,7 +313,7 @@ impl Worker {
             let tools = self
                 .settings
                 .tools
-                .provide(&key.0, &key.1, &|progress| emit(Event::Tools(progress)))
+                .provide(&key.0, &key.1, &|progress| emit(download_event(progress)))
                 .await;
             self.tools.insert(key.clone(), tools);
         }
@@ -317,14 +325,29 @@ fn minor_version(case: &Case) -> String {
     case.cluster
         .kubernetes
         .clone()
-        .unwrap_or(crate::cluster::tools::KUBERNETES.into())
+        .unwrap_or(crate::model::plan::DEFAULT_KUBERNETES.into())
 }
 
 async fn broken(cluster: &Cluster) -> Error {
     loop {
         tokio::time::sleep(PULSE).await;
-        if let Some(fault) = cluster.crashed_component() {
+        if let Some(fault) = cluster.backend().crashed_component() {
             return fault;
         }
+    }
+}
+
+fn download_event(progress: Progress) -> Event {
+    match progress {
+        Progress::Downloading {
+            archive,
+            done,
+            total,
+        } => Event::Downloading {
+            archive,
+            done,
+            total,
+        },
+        Progress::Installed => Event::DownloadFinished,
     }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::stamps::{Stamps, tree};
 use crate::load::KUSTOMIZATIONS;
-use crate::model::plan::{Action, Case, Chart, HelmPlan, Program};
+use crate::model::plan::{Action, Case, ExternalInput};
 
 pub struct Inputs {
     plan: u64,
@@ -60,31 +60,12 @@ struct Found(BTreeSet<PathBuf>);
 
 impl Found {
     fn add(&mut self, action: &Action) {
-        match action {
-            Action::Bundle(actions) => actions.iter().for_each(|action| self.add(action)),
-            Action::Helm(HelmPlan {
-                chart: Some(Chart::Local(chart)),
-                ..
-            }) => self.0.extend(tree(chart)),
-            Action::Apply(manifests) => manifests
-                .kustomizations
-                .iter()
-                .for_each(|own| self.add_kustomized(own)),
-            Action::Run { script, folder } => self.add_named(script, folder),
-            Action::Controller(plan) => {
-                let (Program::Command(program) | Program::Image(program)) = &plan.program;
-                plan.arguments
-                    .iter()
-                    .chain([program])
-                    .for_each(|text| self.add_named(text, &plan.folder));
+        for input in action.external_inputs() {
+            match input {
+                ExternalInput::Chart(chart) => self.0.extend(tree(chart)),
+                ExternalInput::Kustomization(folder) => self.add_kustomized(folder),
+                ExternalInput::CommandLine { text, folder } => self.add_named(text, folder),
             }
-            Action::Chainsaw(tests) => {
-                tests.iter().for_each(|own| {
-                    own.command_lines()
-                        .for_each(|text| self.add_named(text, &own.folder))
-                });
-            }
-            _ => {}
         }
     }
 

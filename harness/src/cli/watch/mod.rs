@@ -12,13 +12,13 @@ use tokio_util::sync::CancellationToken;
 
 use super::arguments::Run;
 use super::exit::Exit;
-use super::input::{Choice, bad_input};
+use super::input::Selection;
 use super::session::Session;
 use crate::cluster::backend::KubeContext;
 use crate::load::{self, Request, Suite};
 use crate::model::plan::Case;
 use crate::report::ReportFolder;
-use crate::report::terminal::print_stdout;
+use crate::report::terminal::{print_problems, print_stdout};
 use crate::run::{CaseResult, Outcome};
 use crate::util::error::Result;
 use crate::util::yaml::Problem;
@@ -43,11 +43,11 @@ pub async fn watch(
     address: &KubeContext,
     stop: &CancellationToken,
 ) -> Result<Exit> {
-    let (purpose, has_own_binaries) = (
-        arguments.machine.target.backend.purpose(),
-        arguments.machine.has_own_binaries(),
+    let machine = &arguments.machine;
+    let request = arguments.input.request(
+        machine.target.backend.purpose(),
+        machine.kubernetes_versions(),
     );
-    let request = arguments.input.request(purpose, has_own_binaries);
     let (mut session, mut standing, mut watched) = (None, Vec::<Standing>::new(), BTreeSet::new());
     // The problems that were shown last; none before the first round.
     let mut shown: Option<Vec<String>> = None;
@@ -55,7 +55,7 @@ pub async fn watch(
         let (started, (suite, mut stamps)) =
             (Instant::now(), load_with_stamps(&request, &mut watched));
         let (choice, patience) = (
-            arguments.input.choose(suite, purpose, has_own_binaries),
+            arguments.input.select(suite, &request),
             started.elapsed() * 20,
         );
         let problems: Vec<String> = choice
@@ -77,7 +77,7 @@ pub async fn watch(
                     .collect();
                 inputs.iter().for_each(|own| stamps.extend(own.stamps()));
                 if is_news || !inputs.iter().eq(standing.iter().map(|own| &own.inputs)) {
-                    let choice = choice.told();
+                    choice.print_notes();
                     let session = session
                         .get_or_insert_with(|| Session::new(arguments, address, &choice.cases));
                     standing = round(session, &choice, inputs, &standing, stop).await?;
@@ -86,8 +86,8 @@ pub async fn watch(
                 }
             }
             Err(problems) if is_news => {
-                let _unwritable = ReportFolder::clear(&arguments.report_dir).map(drop);
-                bad_input(&problems);
+                ReportFolder::remove_stale_reports(&arguments.report_dir);
+                print_problems(&problems);
                 print_stdout(WATCHING);
             }
             Err(_) => {}
@@ -134,7 +134,7 @@ fn load_with_stamps(request: &Request, watched: &mut BTreeSet<PathBuf>) -> (Suit
 
 async fn round(
     session: &mut Session<'_>,
-    Choice { cases, shard, .. }: &Choice,
+    Selection { cases, shard, .. }: &Selection,
     inputs: Vec<Inputs>,
     earlier: &[Standing],
     stop: &CancellationToken,

@@ -142,6 +142,11 @@ impl Api {
         }
     }
 
+    /// The underlying client, for kube's own watcher. Its requests impersonate nobody.
+    pub fn kube_client(&self) -> kube::Client {
+        self.client.clone()
+    }
+
     fn is_exempt(&self) -> bool {
         self.user == Some(EXEMPT_USER)
     }

@@ -55,7 +55,7 @@ pub async fn ensure(
     };
     let installed = installed.await;
     let _ = fs::remove_dir_all(&staging);
-    progress(Progress::InstalledRelease);
+    progress(Progress::Installed);
     installed.map(|()| home)
 }
 

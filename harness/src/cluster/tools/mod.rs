@@ -9,10 +9,8 @@ use std::path::{Path, PathBuf};
 use rattler_conda_types::{Channel, ChannelConfig, Subdir};
 use serde::Deserialize;
 
+use crate::model::plan::{DEFAULT_KUBERNETES, KubernetesVersions};
 use crate::util::error::{Context, Error, Result};
-
-/// The minor version of Kubernetes that runs unless another is named.
-pub const KUBERNETES: &str = "1.34";
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -33,7 +31,7 @@ pub enum Progress {
         done: u64,
         total: Option<u64>,
     },
-    InstalledRelease,
+    Installed,
 }
 
 /// Where programs come from.
@@ -108,7 +106,7 @@ impl ToolSource {
             self.cache()?,
             programs
                 .iter()
-                .map(|program| pin_of(program, KUBERNETES))
+                .map(|program| pin_of(program, DEFAULT_KUBERNETES))
                 .collect::<Result<Vec<_>>>()?,
         );
         if pins.iter().all(|pin| install::is_installed(pin, &cache)) {
@@ -210,28 +208,12 @@ fn pins() -> Vec<Pin> {
     serde_saphyr::from_str(include_str!("pins.yaml")).expect("every run reads the pins")
 }
 
-/// The minor version that `text` names, if it can be had. Any can, of binaries that the user brings.
-pub fn kubernetes_minor(text: &str, has_own_binaries: bool) -> Result<String, String> {
-    let minor = text.strip_prefix('v').unwrap_or(text);
-    let packaged: BTreeSet<String> = pins()
-        .into_iter()
-        .filter_map(|pin| pin.kubernetes)
-        .collect();
-    if minor
-        .strip_prefix("1.")
-        .is_none_or(|number| number.parse::<u8>().is_err())
-    {
-        Err(format!(
-            "`{text}` is not a minor version of Kubernetes, such as \"{KUBERNETES}\""
-        ))
-    } else if has_own_binaries || packaged.contains(minor) {
-        Ok(minor.into())
-    } else {
-        let cure =
-            "name a folder of its binaries with --bin-dir, or a node image with --node-image";
-        Err(format!(
-            "Kubernetes {minor} is not packaged, only {} are; {cure}",
-            crate::util::text::joined(packaged, ", ")
-        ))
-    }
+/// The minor versions of Kubernetes that Landfall can install.
+pub fn packaged_versions() -> KubernetesVersions {
+    KubernetesVersions::Packaged(
+        pins()
+            .into_iter()
+            .filter_map(|pin| pin.kubernetes)
+            .collect(),
+    )
 }

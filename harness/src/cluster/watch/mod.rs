@@ -5,6 +5,7 @@ mod cache;
 mod dry_run;
 mod probe;
 mod settle;
+mod watcher;
 
 pub use barrier::{controller_manager_has_seen_nodes, scheduler_node_count};
 pub use cache::ClusterCache;

@@ -65,7 +65,7 @@ impl<'a, K: Actors> Settler<'a, K> {
 
     /// For a cluster that Landfall may not disturb, and of which only some workloads matter.
     /// Whether their pods start is not waited for.
-    pub async fn settle_untouched(
+    pub async fn settle_without_barriers(
         &self,
         complete: impl Fn(&mut Observation),
         matters: impl Fn(&Observation, &Workload) -> bool,
@@ -96,7 +96,10 @@ impl<'a, K: Actors> Settler<'a, K> {
         };
         let rounds = async {
             let mut refused_before = false;
+            let mut round = 0;
             loop {
+                round += 1;
+                tracing::debug!(round, "settle round begins");
                 self.cache.wait_for_observation(&assess).await?;
                 if let Some((mut observation, progress)) = assess(self.cache.list_fresh().await?) {
                     let Progress {
@@ -158,13 +161,19 @@ impl<'a, K: Actors> Settler<'a, K> {
                 "the cluster did not settle within {limit}: still waiting for {what}"
             )));
         };
+        if observation.is_ok() {
+            tracing::debug!("settled");
+        }
         observation
     }
 
     async fn rounds(&self) -> Result<Observation> {
         let mut earlier = Obstacles::default();
         let mut is_first = true;
+        let mut round = 0;
         loop {
+            round += 1;
+            tracing::debug!(round, "settle round begins");
             let seen = self
                 .with_patience(
                     "the controller manager to answer; is it running?",
@@ -354,6 +363,9 @@ impl<'a, K: Actors> Settler<'a, K> {
     }
 
     fn wait_for(&self, what: String) {
+        if *self.awaited() != what {
+            tracing::debug!("waiting for {what}");
+        }
         self.actors.hear(&what);
         *self.awaited() = what;
     }

@@ -7,7 +7,8 @@ use regex::Regex;
 use serde_json::Value as Json;
 
 use super::{GROUP, operation};
-use crate::load::reader::{Reader, Shape};
+use crate::load::format::KnownKeys;
+use crate::load::reader::Reader;
 use crate::load::trees::{self, Usage};
 use crate::model::plan::chainsaw::{Settings, Timeouts};
 use crate::util::yaml::{Value, YamlNode};
@@ -72,7 +73,7 @@ const SECTIONS: [(&str, &[&str], &[&str]); 8] = [
         &["template", "compiler"],
     ),
 ];
-const TIMEOUTS: Shape = Shape {
+const TIMEOUTS: KnownKeys = KnownKeys {
     name: "`timeouts`",
     keys: &["apply", "assert", "cleanup", "delete", "error", "exec"],
 };
@@ -148,7 +149,7 @@ fn flattened(reader: &mut Reader, document: &YamlNode) -> Option<YamlNode> {
     let spec = reader.required(document, "spec").and_then(|spec| {
         reader.map(
             spec,
-            &Shape {
+            &KnownKeys {
                 name: "a Configuration",
                 keys: &keys,
             },
@@ -164,7 +165,7 @@ fn flattened(reader: &mut Reader, document: &YamlNode) -> Option<YamlNode> {
             continue;
         };
         for (key, value) in reader
-            .map(value, &Shape { name, keys })
+            .map(value, &KnownKeys { name, keys })
             .map_or(&[][..], YamlNode::entries)
         {
             let renamed = keys

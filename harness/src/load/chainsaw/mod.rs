@@ -10,7 +10,8 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value as Json;
 
-use super::reader::{Reader, Shape};
+use super::format::{Field, KnownKeys, MapFormat, Type};
+use super::reader::Reader;
 use super::trees::Usage;
 use super::{cluster, discover};
 use crate::model::plan::chainsaw::{Operation, Verb};
@@ -21,9 +22,21 @@ use test::Found;
 
 pub const GROUP: &str = "chainsaw.kyverno.io/";
 const CONFIG_FILE: &str = ".chainsaw.yaml";
-const STEP: Shape = Shape {
+pub const STEP: MapFormat = MapFormat {
     name: "`chainsaw`",
-    keys: &["path", "config", "values"],
+    fields: &[
+        Field::optional(
+            "path",
+            Type::Text,
+            "A file, folder or glob of Chainsaw Tests.",
+        ),
+        Field::optional(
+            "config",
+            Type::Text,
+            "The path of a Chainsaw Configuration.",
+        ),
+        Field::optional("values", Type::Any, "What $values holds."),
+    ],
 };
 
 /// The flags for Chainsaw Tests.
@@ -314,7 +327,7 @@ fn check_header(reader: &mut Reader, document: &YamlNode) {
     reader.refuse_duplicate_keys(document);
     reader.map(
         document,
-        &Shape {
+        &KnownKeys {
             name: "this document",
             keys: &["apiVersion", "kind", "metadata", "spec"],
         },

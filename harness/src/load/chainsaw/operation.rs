@@ -5,7 +5,8 @@ use std::path::Path;
 use serde_json::{Value as Json, json};
 
 use super::config::{self, duration};
-use crate::load::reader::{Reader, Shape};
+use crate::load::format::KnownKeys;
+use crate::load::reader::Reader;
 use crate::load::trees::{self, Usage};
 use crate::model::plan::chainsaw::{
     Binding, Documents, Expectation, Invocation, Operation, Settings, Verb,
@@ -75,7 +76,7 @@ fn operation(
     let rest = node.without(&BESIDE);
     let (key, fields) = reader.choice(
         &rest,
-        &Shape {
+        &KnownKeys {
             name: "an operation",
             keys: &names,
         },
@@ -93,7 +94,7 @@ fn operation(
         .collect();
     reader.map(
         fields,
-        &Shape {
+        &KnownKeys {
             name: &format!("`{keyword}`"),
             keys: &keys,
         },
@@ -169,7 +170,7 @@ pub fn bindings(reader: &mut Reader, field: Option<&YamlNode>) -> Vec<Binding> {
 fn binding(reader: &mut Reader, node: &YamlNode, keys: &[&str]) -> Option<Binding> {
     reader.map(
         node,
-        &Shape {
+        &KnownKeys {
             name: "a binding",
             keys,
         },
@@ -196,7 +197,7 @@ fn binding(reader: &mut Reader, node: &YamlNode, keys: &[&str]) -> Option<Bindin
 fn expectation(reader: &mut Reader, node: &YamlNode) -> Option<Expectation> {
     reader.map(
         node,
-        &Shape {
+        &KnownKeys {
             name: "an expectation",
             keys: &["match", "check"],
         },
@@ -250,7 +251,7 @@ fn delete(
         .inspect(|file| reader.reject(file, "`delete` has either `file` or `ref`"));
     reader.map(
         reference,
-        &Shape {
+        &KnownKeys {
             name: "`ref`",
             keys: &["apiVersion", "kind", "name", "namespace", "labels"],
         },
@@ -429,7 +430,7 @@ fn collector(reader: &mut Reader, fields: &YamlNode, keyword: &str, keys: &[&str
         }
         _ => {}
     }
-    let shape = Shape {
+    let shape = KnownKeys {
         name: "`for`",
         keys: &["condition", "jsonPath", "creation", "deletion"],
     };
@@ -444,7 +445,7 @@ fn collector(reader: &mut Reader, fields: &YamlNode, keyword: &str, keys: &[&str
         };
         reader.map(
             detail,
-            &Shape {
+            &KnownKeys {
                 name: "what is waited for",
                 keys,
             },

@@ -6,11 +6,12 @@ use serde_json::{Value as Json, json};
 
 use super::config::{self, Config};
 use super::operation::{self, bindings};
-use crate::load::reader::{Reader, Shape};
+use crate::load::format::KnownKeys;
+use crate::load::reader::Reader;
 use crate::model::plan::chainsaw::{Settings, Test, TestStep};
 use crate::util::yaml::YamlNode;
 
-const SPEC: Shape = Shape {
+const SPEC: KnownKeys = KnownKeys {
     name: "a Test's spec",
     keys: &[
         "description",
@@ -36,7 +37,7 @@ const SPEC: Shape = Shape {
         "deletionPropagationPolicy",
     ],
 };
-const STEP: Shape = Shape {
+const STEP: KnownKeys = KnownKeys {
     name: "a Test's step",
     keys: &[
         "name",
@@ -56,7 +57,7 @@ const STEP: Shape = Shape {
         "deletionPropagationPolicy",
     ],
 };
-const TEMPLATE: Shape = Shape {
+const TEMPLATE: KnownKeys = KnownKeys {
     name: "a StepTemplate's spec",
     keys: &["bindings", "try", "catch", "finally", "cleanup"],
 };
@@ -176,7 +177,7 @@ fn scenarios(reader: &mut Reader, spec: &YamlNode, test: Test) -> Vec<(Test, Opt
     let each = nodes.iter().zip(1..).filter_map(|(node, number)| {
         reader.map(
             node,
-            &Shape {
+            &KnownKeys {
                 name: "a Test's scenario",
                 keys: &["name", "bindings"],
             },
@@ -255,7 +256,7 @@ fn step(
 fn used(reader: &mut Reader, usage: &YamlNode, folder: &Path) -> Option<YamlNode> {
     reader.map(
         usage,
-        &Shape {
+        &KnownKeys {
             name: "`use`",
             keys: &["template", "with"],
         },
@@ -263,7 +264,7 @@ fn used(reader: &mut Reader, usage: &YamlNode, folder: &Path) -> Option<YamlNode
     usage.get("with").map(|with| {
         reader.map(
             with,
-            &Shape {
+            &KnownKeys {
                 name: "`with`",
                 keys: &["bindings"],
             },

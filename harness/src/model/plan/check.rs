@@ -1,7 +1,12 @@
-//! What an `expect` step asks.
+//! The checks of an `expect` step, and what each needs from the cluster.
+//!
+//! No match on a check has a wildcard arm, so the compiler names every place that a new check has
+//! to be added to.
 
 use std::fmt;
 use std::str::FromStr;
+
+use strum::{EnumDiscriminants, IntoStaticStr, VariantArray};
 
 use super::{NodeSet, Reason, WorkloadItem, WorkloadSet};
 use crate::k8s::labels::{validate_key, validate_value};
@@ -11,13 +16,27 @@ use crate::model::assertion::{Lookup, Tree};
 #[derive(Debug, Clone)]
 pub struct Check {
     pub rule: Rule,
+    /// The user's own name for the check.
     pub name: Option<String>,
+    /// The user's advice, which is printed when the check fails.
     pub remediation: Option<String>,
-    /// `file:line`.
+    /// The check's `file:line`.
     pub location: String,
 }
 
-#[derive(Debug, Clone)]
+impl Check {
+    pub fn kind(&self) -> CheckKind {
+        CheckKind::from(&self.rule)
+    }
+}
+
+/// What a check asks. `docs/checks.md` describes each.
+///
+/// A variant's name in camelCase is its key in a scenario, so renaming one changes the format.
+/// [`CheckKind`] is derived from it, and has the same variants without their fields.
+#[derive(Debug, Clone, EnumDiscriminants)]
+#[strum_discriminants(name(CheckKind), derive(IntoStaticStr, VariantArray))]
+#[strum_discriminants(strum(serialize_all = "camelCase"))]
 pub enum Rule {
     Scheduled {
         workloads: WorkloadSet,
@@ -42,6 +61,18 @@ pub enum Rule {
         request: Request,
         nodes: NodeSet,
     },
+    NodeLabel {
+        nodes: NodeSet,
+        rule: LabelRule,
+    },
+    NodeCount {
+        nodes: NodeSet,
+        min: u32,
+        max: Option<u32>,
+    },
+    ValuesConsumed {
+        except: Vec<String>,
+    },
     RolledOut {
         workloads: WorkloadSet,
     },
@@ -57,21 +88,21 @@ pub enum Rule {
         subjects: Subjects,
         tree: Tree,
     },
-    NodeLabel {
-        nodes: NodeSet,
-        rule: LabelRule,
-    },
-    NodeCount {
-        nodes: NodeSet,
-        min: u32,
-        max: Option<u32>,
-    },
-    ValuesConsumed {
-        except: Vec<String>,
-    },
+}
+
+impl CheckKind {
+    /// The check's key in a scenario, such as `notScheduled`.
+    pub fn keyword(self) -> &'static str {
+        self.into()
+    }
 }
 
 impl Rule {
+    pub fn keyword(&self) -> &'static str {
+        CheckKind::from(self).keyword()
+    }
+
+    /// The nodes that the check names, if it names any.
     pub fn nodes(&self) -> Option<&NodeSet> {
         match self {
             Self::Scheduled { nodes, .. }
@@ -79,62 +110,62 @@ impl Rule {
             | Self::SingleAdvertiser { nodes, .. }
             | Self::Allocates { nodes, .. }
             | Self::NodeLabel { nodes, .. }
-            | Self::Each {
-                subjects: Subjects::Nodes(nodes),
-                ..
-            }
             | Self::NodeCount { nodes, .. } => Some(nodes),
-            _ => None,
+            Self::Each { subjects, .. } => match subjects {
+                Subjects::Nodes(nodes) => Some(nodes),
+                Subjects::Workloads(_) => None,
+            },
+            Self::EverythingScheduled { .. }
+            | Self::ValuesConsumed { .. }
+            | Self::RolledOut { .. }
+            | Self::Undisturbed { .. }
+            | Self::NoLikelyMistake
+            | Self::Match { .. } => None,
         }
     }
 
+    /// Whether judging it needs the cluster's workloads and pods, besides its nodes.
     pub fn needs_workloads(&self) -> bool {
-        !matches!(
-            self,
-            Self::NodeLabel { .. }
-                | Self::NodeCount { .. }
-                | Self::Match { .. }
-                | Self::Each {
-                    subjects: Subjects::Nodes(_),
-                    ..
-                }
-        )
+        match self {
+            Self::NodeLabel { .. } | Self::NodeCount { .. } | Self::Match { .. } => false,
+            Self::Each { subjects, .. } => matches!(subjects, Subjects::Workloads(_)),
+            Self::Scheduled { .. }
+            | Self::NotScheduled { .. }
+            | Self::EverythingScheduled { .. }
+            | Self::SingleAdvertiser { .. }
+            | Self::Allocates { .. }
+            | Self::ValuesConsumed { .. }
+            | Self::RolledOut { .. }
+            | Self::Undisturbed { .. }
+            | Self::NoLikelyMistake => true,
+        }
     }
 
-    /// The objects that it needs whole.
+    /// The objects that it needs with all their fields, which an observation otherwise lacks.
     pub fn lookups(&self) -> Vec<Lookup> {
-        let of = |kind: Kind| Lookup::of_kind(kind.api_version(), kind.name());
+        let all_of = |kind: Kind| Lookup::of_kind(kind.api_version(), kind.name());
         match self {
             Self::Match { lookup, .. } => vec![lookup.clone()],
-            Self::Each {
-                subjects: Subjects::Nodes(_),
-                ..
-            } => vec![of(Kind::Node)],
-            Self::Each { .. } => Kind::WORKLOADS.map(of).into(),
-            _ => vec![],
-        }
-    }
-
-    /// The check's key in a scenario.
-    pub fn keyword(&self) -> &'static str {
-        match self {
-            Self::Scheduled { .. } => "scheduled",
-            Self::NotScheduled { .. } => "notScheduled",
-            Self::EverythingScheduled { .. } => "everythingScheduled",
-            Self::SingleAdvertiser { .. } => "singleAdvertiser",
-            Self::Allocates { .. } => "allocates",
-            Self::RolledOut { .. } => "rolledOut",
-            Self::Undisturbed { .. } => "undisturbed",
-            Self::NoLikelyMistake => "noLikelyMistake",
-            Self::Match { .. } => "match",
-            Self::Each { .. } => "each",
-            Self::NodeLabel { .. } => "nodeLabel",
-            Self::NodeCount { .. } => "nodeCount",
-            Self::ValuesConsumed { .. } => "valuesConsumed",
+            Self::Each { subjects, .. } => match subjects {
+                Subjects::Nodes(_) => vec![all_of(Kind::Node)],
+                Subjects::Workloads(_) => Kind::WORKLOADS.map(all_of).into(),
+            },
+            Self::Scheduled { .. }
+            | Self::NotScheduled { .. }
+            | Self::EverythingScheduled { .. }
+            | Self::SingleAdvertiser { .. }
+            | Self::Allocates { .. }
+            | Self::NodeLabel { .. }
+            | Self::NodeCount { .. }
+            | Self::ValuesConsumed { .. }
+            | Self::RolledOut { .. }
+            | Self::Undisturbed { .. }
+            | Self::NoLikelyMistake => Vec::new(),
         }
     }
 }
 
+/// The check's title in reports, such as `scheduled: operands on gpu`.
 impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.keyword())?;
@@ -151,21 +182,16 @@ impl fmt::Display for Rule {
                 resource, nodes, ..
             } => write!(f, ": {resource} on {nodes}"),
             Self::Allocates { request, nodes } => write!(f, ": {request} on {nodes}"),
-            Self::RolledOut { workloads }
-            | Self::Undisturbed { workloads }
-            | Self::Each {
-                subjects: Subjects::Workloads(workloads),
-                ..
-            } => write!(f, ": {workloads}"),
-            Self::Match { lookup, .. } => write!(f, ": {lookup}"),
-            Self::NodeCount { nodes, .. }
-            | Self::Each {
-                subjects: Subjects::Nodes(nodes),
-                ..
-            } => {
-                write!(f, ": {nodes}")
-            }
             Self::NodeLabel { nodes, rule } => write!(f, ": {rule} on {nodes}"),
+            Self::NodeCount { nodes, .. } => write!(f, ": {nodes}"),
+            Self::RolledOut { workloads } | Self::Undisturbed { workloads } => {
+                write!(f, ": {workloads}")
+            }
+            Self::Match { lookup, .. } => write!(f, ": {lookup}"),
+            Self::Each { subjects, .. } => match subjects {
+                Subjects::Workloads(workloads) => write!(f, ": {workloads}"),
+                Subjects::Nodes(nodes) => write!(f, ": {nodes}"),
+            },
             Self::EverythingScheduled { .. }
             | Self::ValuesConsumed { .. }
             | Self::NoLikelyMistake => Ok(()),
@@ -173,6 +199,7 @@ impl fmt::Display for Rule {
     }
 }
 
+/// The objects that an `each` check is about.
 #[derive(Debug, Clone)]
 pub enum Subjects {
     Workloads(WorkloadSet),

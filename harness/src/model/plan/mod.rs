@@ -5,6 +5,7 @@ pub mod chainsaw;
 mod check;
 mod cluster;
 mod helm;
+mod kubernetes_version;
 mod profile;
 mod reason;
 mod sets;
@@ -15,14 +16,18 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use actors::{ControllerPlan, OperatorPlan, Program, SelectorMerge};
-pub use check::{Advertiser, Check, LabelRule, Request, Rule, Subjects};
+pub use check::{Advertiser, Check, CheckKind, LabelRule, Request, Rule, Subjects};
 pub use cluster::{ApiServerPlan, ClusterPlan, Inventory, NodePlan, Vendor};
 pub use helm::{Assignment, Chart, HelmPlan, Values, ValuesSource};
+pub use kubernetes_version::{DEFAULT_KUBERNETES, KubernetesVersions};
 pub use profile::{ClusterHints, HostService, NodeFact, NodeScope, Profile};
 pub use reason::Reason;
 pub use sets::{NodeItem, NodeSet, Set, WorkloadItem, WorkloadName, WorkloadSet};
 pub use stand_in::{Behaviour, StandIn, StandInTarget};
-pub use step::{Action, Deletion, LabelEdit, Manifests, NodeEdit, Replacements, Step, TaintEdit};
+pub use step::{
+    Action, Deletion, ExternalInput, LabelEdit, Manifests, NodeEdit, Replacements, Step, StepKind,
+    TaintEdit,
+};
 
 /// One variant of one scenario: the unit that runs on a clean cluster and gets a verdict.
 #[derive(Debug, Clone, Default)]
@@ -54,12 +59,7 @@ pub struct Case {
 impl Case {
     /// Whether a step needs Helm itself.
     pub fn needs_helm(&self) -> bool {
-        self.steps.iter().any(|step| {
-            matches!(
-                step.action,
-                Action::Helm(_) | Action::Bundle(_) | Action::GeneratedBundle(_)
-            )
-        })
+        self.steps.iter().any(|step| step.action.needs_helm())
     }
 
     /// Whether a script may want Helm on its `PATH`.

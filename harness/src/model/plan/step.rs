@@ -1,9 +1,13 @@
 //! What a case does, in order.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use super::{Check, ControllerPlan, HelmPlan, NodePlan, NodeSet, OperatorPlan, WorkloadSet};
+use strum::{IntoStaticStr, VariantArray};
+
+use super::{
+    Chart, Check, ControllerPlan, HelmPlan, NodePlan, NodeSet, OperatorPlan, Program, WorkloadSet,
+};
 use crate::k8s::labels::{validate_key, validate_value};
 use crate::k8s::manifest::Manifest;
 use crate::k8s::taint::{Effect, Taint};
@@ -38,22 +42,128 @@ pub enum Action {
     Expect(Vec<Check>),
 }
 
+/// The steps that a scenario can have. A variant's name in camelCase is its key in the file.
+#[derive(Debug, Clone, Copy, PartialEq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "camelCase")]
+pub enum StepKind {
+    Apply,
+    Helm,
+    Bundle,
+    GpuOperator,
+    Controller,
+    Node,
+    Delete,
+    RefreshDevices,
+    Run,
+    /// Loading replaces it with the steps of its file, so no [`Action`] has this kind.
+    Include,
+    Chainsaw,
+    Expect,
+}
+
+impl StepKind {
+    /// The step's key in a scenario, such as `gpuOperator`.
+    pub fn keyword(self) -> &'static str {
+        self.into()
+    }
+}
+
+/// Something on disk that another program reads while a step runs. The plan does not hold it.
+pub enum ExternalInput<'a> {
+    /// A chart's folder or archive.
+    Chart(&'a Path),
+    /// A folder with a kustomization.
+    Kustomization(&'a Path),
+    /// A script or an argument, whose words may name files in `folder`.
+    CommandLine { text: &'a str, folder: &'a Path },
+}
+
 impl Action {
-    /// The step's key in a scenario.
-    pub fn keyword(&self) -> &'static str {
+    pub fn kind(&self) -> StepKind {
         match self {
-            Self::Apply(_) | Self::TryApply(_) => "apply",
-            Self::Helm(_) => "helm",
-            Self::Bundle(_) | Self::GeneratedBundle(_) => "bundle",
-            Self::GpuOperator(_) => "gpuOperator",
-            Self::Controller(_) => "controller",
-            Self::AddNodes(_) | Self::EditNodes(_) => "node",
-            Self::Delete(_) => "delete",
-            Self::RefreshDevices(_) => "refreshDevices",
-            Self::Run { .. } => "run",
-            Self::Chainsaw(_) => "chainsaw",
-            Self::Expect(_) => "expect",
+            Self::Apply(_) | Self::TryApply(_) => StepKind::Apply,
+            Self::Helm(_) => StepKind::Helm,
+            Self::Bundle(_) | Self::GeneratedBundle(_) => StepKind::Bundle,
+            Self::GpuOperator(_) => StepKind::GpuOperator,
+            Self::Controller(_) => StepKind::Controller,
+            Self::AddNodes(_) | Self::EditNodes(_) => StepKind::Node,
+            Self::Delete(_) => StepKind::Delete,
+            Self::RefreshDevices(_) => StepKind::RefreshDevices,
+            Self::Run { .. } => StepKind::Run,
+            Self::Chainsaw(_) => StepKind::Chainsaw,
+            Self::Expect(_) => StepKind::Expect,
         }
+    }
+
+    pub fn keyword(&self) -> &'static str {
+        self.kind().keyword()
+    }
+
+    /// Whether Landfall runs Helm for it.
+    pub fn needs_helm(&self) -> bool {
+        match self {
+            Self::Helm(_) | Self::Bundle(_) | Self::GeneratedBundle(_) => true,
+            Self::Apply(_)
+            | Self::TryApply(_)
+            | Self::GpuOperator(_)
+            | Self::Controller(_)
+            | Self::AddNodes(_)
+            | Self::EditNodes(_)
+            | Self::Delete(_)
+            | Self::RefreshDevices(_)
+            | Self::Run { .. }
+            | Self::Chainsaw(_)
+            | Self::Expect(_) => false,
+        }
+    }
+
+    /// What `--watch` has to follow for it, besides the files that were loaded.
+    pub fn external_inputs(&self) -> Vec<ExternalInput<'_>> {
+        let mut inputs = Vec::new();
+        match self {
+            Self::Apply(manifests) => {
+                let folders = manifests.kustomizations.iter();
+                inputs.extend(folders.map(|folder| ExternalInput::Kustomization(folder)));
+            }
+            Self::Helm(plan) => {
+                if let Some(Chart::Local(chart)) = &plan.chart {
+                    inputs.push(ExternalInput::Chart(chart));
+                }
+            }
+            Self::Bundle(actions) => inputs.extend(actions.iter().flat_map(Self::external_inputs)),
+            Self::Controller(plan) => {
+                let (Program::Command(program) | Program::Image(program)) = &plan.program;
+                for text in plan.arguments.iter().chain([program]) {
+                    inputs.push(ExternalInput::CommandLine {
+                        text,
+                        folder: &plan.folder,
+                    });
+                }
+            }
+            Self::Run { script, folder } => inputs.push(ExternalInput::CommandLine {
+                text: script,
+                folder,
+            }),
+            Self::Chainsaw(tests) => {
+                for test in tests {
+                    for text in test.command_lines() {
+                        inputs.push(ExternalInput::CommandLine {
+                            text,
+                            folder: &test.folder,
+                        });
+                    }
+                }
+            }
+            Self::TryApply(_)
+            | Self::GeneratedBundle(_)
+            | Self::GpuOperator(_)
+            | Self::AddNodes(_)
+            | Self::EditNodes(_)
+            | Self::Delete(_)
+            | Self::RefreshDevices(_)
+            | Self::Expect(_) => {}
+        }
+        inputs
     }
 }
 

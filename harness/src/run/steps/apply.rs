@@ -1,15 +1,18 @@
-//! The `apply` step. New objects are created directly; kubectl merges into those that exist.
+//! The `apply` step. It creates new objects directly, and has kubectl merge into existing ones.
+//!
+//! Objects go in [tiers](Tier), whatever their order in the files. A refused object does not stop
+//! the others, so one run shows every refusal.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::StepContext;
-use super::kinds::is_served;
+use super::error::fail_if_any;
+use super::manifests::{self, Located};
 use super::prepare::{Tier, with_last_applied, without_server_fields};
+use super::{StepContext, StepError, StepResult, crds, namespaces};
 use crate::cluster::client::api::if_found;
-use crate::cluster::client::discovery::Resource;
 use crate::k8s::manifest::Manifest;
 use crate::k8s::objects::Kind;
 use crate::k8s::paths::escape_segment;
@@ -17,288 +20,257 @@ use crate::model::judge::Finding;
 use crate::model::observation::{PrunedField, Workload};
 use crate::model::plan::{Manifests, Reason};
 use crate::util::error::{Context, Result};
+use crate::util::process;
 
-/// An object, and where the API server keeps it.
-pub struct Located<'m> {
-    pub manifest: &'m Manifest,
-    pub resource: Resource,
-    pub namespace: &'m str,
-}
+/// The unknown fields that the API server dropped, for the `valuesConsumed` check.
+#[derive(Default)]
+pub struct PrunedFields(BTreeMap<String, Vec<PrunedField>>);
 
-impl Located<'_> {
-    pub fn path(&self) -> String {
-        format!(
-            "{}/{}",
-            self.resource.collection(self.namespace),
-            escape_segment(self.manifest.name())
-        )
+impl PrunedFields {
+    /// Records the fields dropped from an object, forgetting those of its earlier versions.
+    pub fn set(&mut self, object: String, fields: Vec<PrunedField>) {
+        self.0.insert(object, fields);
+    }
+
+    pub fn all(&self) -> Vec<PrunedField> {
+        self.0.values().flatten().cloned().collect()
     }
 }
 
-impl StepContext<'_> {
-    pub(super) async fn apply(&mut self, manifests: &Manifests) -> Result<Vec<Finding>> {
-        let objects = match self.objects_of(manifests).await? {
-            Ok(objects) => objects,
-            Err(findings) => return Ok(findings),
-        };
-        let mut tiers: BTreeMap<Tier, Vec<Arc<Manifest>>> =
-            BTreeMap::from([(Tier::Namespaces, vec![])]);
+/// What the API server made of one object.
+enum Response {
+    Stored { warnings: Vec<String> },
+    Refused(String),
+}
+
+pub async fn run(
+    context: &mut StepContext<'_>,
+    pruned: &mut PrunedFields,
+    manifests: &Manifests,
+) -> StepResult {
+    // The first tier is always there, because the step's own namespace is created with it.
+    let mut tiers: BTreeMap<Tier, Vec<Arc<Manifest>>> =
+        BTreeMap::from([(Tier::Namespaces, Vec::new())]);
+    for object in manifests::gather(context, manifests).await? {
+        tiers.entry(Tier::of(&object)).or_default().push(object);
+    }
+
+    let namespace = manifests.namespace.as_deref();
+    let mut findings = Vec::new();
+    for (&tier, objects) in &tiers {
+        let mut applied = Vec::new();
         for object in objects {
-            tiers.entry(Tier::of(&object)).or_default().push(object);
-        }
-        let (namespace, mut findings) = (manifests.namespace.as_deref(), vec![]);
-        for (tier, objects) in &tiers {
-            let mut applied = vec![];
-            for object in objects {
-                // A bare pod is refused for good if its surroundings are not ready, and a webhook may stop pods.
-                if *tier == Tier::Webhooks
-                    || (object.workload_kind() == Some(Kind::Pod) && applied.is_empty())
-                {
-                    self.wait_for_earlier_changes().await;
-                }
-                match self.apply_one(object, namespace).await? {
-                    Ok(located) => applied.push(located),
-                    Err(refusal) => findings.push(rejected(object, namespace, &refusal)),
-                }
-                self.needs_settle |= *tier == Tier::Workloads;
+            // A bare pod is refused for good if what it needs is not ready, and a webhook may stop
+            // pods that are still on their way.
+            let is_first_bare_pod = object.workload_kind() == Some(Kind::Pod) && applied.is_empty();
+            if tier == Tier::Webhooks || is_first_bare_pod {
+                context.wait_for_earlier_changes().await;
             }
-            for object in &applied {
-                self.until_in_force(object).await?;
+            match apply_object(context, pruned, object, namespace).await {
+                Ok(located) => applied.push(located),
+                Err(error) => error.collect_into(&mut findings)?,
             }
-            match (tier, namespace) {
-                (Tier::Namespaces, Some(namespace)) => {
-                    findings.extend(self.ensure_namespace(namespace).await?)
-                }
-                (Tier::Policies, _) => {
-                    let loading = self.cluster.until_policies_are_in_force();
-                    self.within("the API server to load the admission policies", loading)
-                        .await?;
-                }
-                _ => {}
+            if tier == Tier::Workloads {
+                context.mark_changed();
             }
         }
-        Ok(findings)
-    }
 
-    pub(super) async fn locate<'m>(
-        &mut self,
-        manifest: &'m Manifest,
-        default: Option<&'m str>,
-    ) -> Result<Result<Located<'m>, String>> {
-        let (api_version, kind) = (manifest.api_version(), manifest.kind());
-        let Some(resource) = self
+        for object in &applied {
+            wait_until_in_force(context, object).await?;
+        }
+        if tier == Tier::Namespaces
+            && let Some(namespace) = namespace
+            && let Err(error) = namespaces::ensure(context, namespace).await
+        {
+            error.collect_into(&mut findings)?;
+        }
+        if tier == Tier::Policies {
+            let loading = context.cluster.wait_for_policies();
+            context
+                .within("the API server to load the admission policies", loading)
+                .await?;
+        }
+    }
+    fail_if_any(findings)
+}
+
+async fn apply_object<'m>(
+    context: &mut StepContext<'_>,
+    pruned: &mut PrunedFields,
+    manifest: &'m Manifest,
+    default_namespace: Option<&'m str>,
+) -> StepResult<Located<'m>> {
+    let Some(object) = manifests::locate(context, manifest, default_namespace).await? else {
+        let cause = format!(
+            "the cluster has no kind {} in {}; is its CustomResourceDefinition applied?",
+            manifest.kind(),
+            manifest.api_version()
+        );
+        return Err(rejection(manifest, default_namespace, &cause));
+    };
+
+    let warnings = match send(context, &object).await? {
+        Response::Stored { warnings } => warnings,
+        Response::Refused(cause) => {
+            pruned.set(object.path(), Vec::new());
+            return Err(rejection(manifest, default_namespace, &cause));
+        }
+    };
+    let fields = warnings
+        .iter()
+        .filter_map(|warning| PrunedField::of(manifest, object.namespace, warning));
+    pruned.set(object.path(), fields.collect());
+    for warning in warnings {
+        context.record.warnings.push(format!(
+            "{}: {}: {warning}",
+            manifest.origin,
+            manifest.title()
+        ));
+    }
+    Ok(object)
+}
+
+/// Creates the object, or updates it if it exists.
+async fn send(context: &StepContext<'_>, object: &Located<'_>) -> Result<Response> {
+    let mut body = without_server_fields(object.manifest);
+    if object.resource.namespaced {
+        body["metadata"]["namespace"] = object.namespace.into();
+    }
+    drop_missing_owners(context, &mut body, object.namespace).await?;
+    let annotated = with_last_applied(&body);
+
+    let api = context.api();
+    let collection = object.resource.collection(object.namespace);
+    let path = format!("{collection}?fieldValidation=Warn&fieldManager=kubectl-client-side-apply");
+    let error = match api.create(&path, annotated.as_ref().unwrap_or(&body)).await {
+        Ok(reply) => {
+            return Ok(Response::Stored {
+                warnings: reply.warnings,
+            });
+        }
+        Err(error) => error,
+    };
+    let Some(refusal) = error.refusal() else {
+        return Err(error.into());
+    };
+    // A quota or a policy can refuse a creation before the server sees that the object exists.
+    if error.is_conflict() || api.read(&object.path()).await.is_ok() {
+        return kubectl_apply(context, &body, annotated.is_none()).await;
+    }
+    Ok(Response::Refused(refusal.into()))
+}
+
+/// Updates an object with kubectl's own three-way merge.
+async fn kubectl_apply(
+    context: &StepContext<'_>,
+    body: &Value,
+    is_too_large_to_annotate: bool,
+) -> Result<Response> {
+    let mut arguments = vec![
+        "apply",
+        "--validate=warn",
+        "--request-timeout=45s",
+        "--filename=-",
+    ];
+    if is_too_large_to_annotate {
+        arguments.extend(["--server-side", "--force-conflicts"]);
+    }
+    let kubectl = duct::cmd(context.cluster.tools.path("kubectl"), arguments)
+        .stdin_bytes(body.to_string())
+        .full_env(context.cluster.environment()?);
+    let output = process::output(kubectl).await.context("running kubectl")?;
+    let stderr = String::from_utf8_lossy(&output.stderr);
+
+    if output.status.success() {
+        let warnings = stderr
+            .lines()
+            .filter_map(|line| line.strip_prefix("Warning: "))
+            .filter(|warning| !warning.contains("last-applied-configuration"))
+            .map(String::from)
+            .collect();
+        return Ok(Response::Stored { warnings });
+    }
+    // Only a server that still answers can have refused.
+    context.api().read("/livez").await?;
+    // kubectl quotes the whole patch before the cause.
+    let cause = stderr
+        .rsplit_once("\"STDIN\": ")
+        .map_or(&*stderr, |(_, cause)| cause);
+    Ok(Response::Refused(cause.trim().into()))
+}
+
+/// Removes references to owners in another cluster, over which the garbage collector would delete
+/// the object.
+async fn drop_missing_owners(
+    context: &StepContext<'_>,
+    body: &mut Value,
+    namespace: &str,
+) -> Result<()> {
+    let Some(owners) = body
+        .pointer_mut("/metadata/ownerReferences")
+        .and_then(Value::as_array_mut)
+    else {
+        return Ok(());
+    };
+    let api = context.api();
+    for owner in std::mem::take(owners) {
+        let field = |name: &str| owner[name].as_str().unwrap_or_default();
+        let Some(resource) = context
             .discovery
-            .find(&self.cluster.cache.api, api_version, kind)
+            .find(api, field("apiVersion"), field("kind"))
             .await?
         else {
-            return Ok(Err(format!(
-                "the cluster has no kind {kind} in {api_version}; is its CustomResourceDefinition applied?"
-            )));
+            continue;
         };
-        Ok(Ok(Located {
-            manifest,
-            resource,
-            namespace: manifest.namespace().or(default).unwrap_or("default"),
-        }))
-    }
-
-    /// The inner error is the API server's refusal.
-    async fn apply_one<'m>(
-        &mut self,
-        manifest: &'m Manifest,
-        default: Option<&'m str>,
-    ) -> Result<Result<Located<'m>, String>> {
-        let object = match self.locate(manifest, default).await? {
-            Ok(object) => object,
-            refusal => return Ok(refusal),
-        };
-        let mut body = without_server_fields(manifest);
-        if object.resource.namespaced {
-            body["metadata"]["namespace"] = object.namespace.into();
-        }
-        self.drop_missing_owners(&mut body, object.namespace)
-            .await?;
-        let marked = with_last_applied(&body);
         let path = format!(
-            "{}?fieldValidation=Warn&fieldManager=kubectl-client-side-apply",
-            object.resource.collection(object.namespace)
+            "{}/{}",
+            resource.collection(namespace),
+            escape_segment(field("name"))
         );
-        let api = &self.cluster.cache.api;
-        let outcome = match api.create(&path, marked.as_ref().unwrap_or(&body)).await {
-            Ok(reply) => Ok(reply.warnings),
-            Err(error) => match error.refusal() {
-                // A quota or a policy can refuse a creation before the server sees that the object exists.
-                Some(_) if error.is_conflict() || api.read(&object.path()).await.is_ok() => {
-                    self.merge(&body, marked.is_none()).await?
-                }
-                Some(refusal) => Err(refusal.into()),
-                None => return Err(error.into()),
-            },
-        };
-        let pruned = outcome
-            .iter()
-            .flatten()
-            .filter_map(|warning| PrunedField::of(manifest, object.namespace, warning));
-        self.pruned.insert(object.path(), pruned.collect());
-        let located =
-            |warning: &String| format!("{}: {}: {warning}", manifest.origin, manifest.title());
-        Ok(outcome
-            .map(|warnings| self.record.warnings.extend(warnings.iter().map(located)))
-            .map(|()| object))
-    }
-
-    /// Updates an object with kubectl's own three-way merge. Returns its warnings, or its refusal.
-    async fn merge(&self, body: &Value, is_oversized: bool) -> Result<Result<Vec<String>, String>> {
-        let mut arguments = vec![
-            "apply",
-            "--validate=warn",
-            "--request-timeout=45s",
-            "--filename=-",
-        ];
-        arguments.extend(
-            is_oversized
-                .then_some(["--server-side", "--force-conflicts"])
-                .into_iter()
-                .flatten(),
-        );
-        let kubectl =
-            duct::cmd(self.cluster.tools.path("kubectl"), arguments).stdin_bytes(body.to_string());
-        let kubectl = kubectl.full_env(self.cluster.environment()?);
-        let output = crate::util::process::output(kubectl)
-            .await
-            .context("running kubectl")?;
-        let said = String::from_utf8_lossy(&output.stderr);
-        if output.status.success() {
-            let warnings = said
-                .lines()
-                .filter_map(|line| line.strip_prefix("Warning: "));
-            return Ok(Ok(warnings
-                .filter(|warning| !warning.contains("last-applied-configuration"))
-                .map(String::from)
-                .collect()));
-        }
-        // Only a server that still answers can have refused.
-        self.cluster.cache.api.read("/livez").await?;
-        // kubectl quotes the whole patch before the cause.
-        let cause = said
-            .rsplit_once("\"STDIN\": ")
-            .map_or(&*said, |(_, cause)| cause);
-        Ok(Err(cause.trim().into()))
-    }
-
-    /// The garbage collector would delete an object whose owners are in another cluster.
-    async fn drop_missing_owners(&mut self, body: &mut Value, namespace: &str) -> Result<()> {
-        let Some(owners) = body
-            .pointer_mut("/metadata/ownerReferences")
-            .and_then(Value::as_array_mut)
-        else {
-            return Ok(());
-        };
-        let api = &self.cluster.cache.api;
-        for owner in std::mem::take(owners) {
-            let field = |name: &str| owner[name].as_str().unwrap_or_default();
-            let Some(resource) = self
-                .discovery
-                .find(api, field("apiVersion"), field("kind"))
-                .await?
-            else {
-                continue;
-            };
-            let found: Option<Value> = if_found(
-                api.get(&format!(
-                    "{}/{}",
-                    resource.collection(namespace),
-                    escape_segment(field("name"))
-                ))
-                .await,
-            )?;
-            if found.is_some_and(|found| found["metadata"]["uid"] == field("uid")) {
-                owners.push(owner);
-            }
-        }
-        Ok(())
-    }
-
-    pub(super) async fn ensure_namespace(&self, name: &str) -> Result<Option<Finding>> {
-        match self
-            .cluster
-            .cache
-            .api
-            .create("/api/v1/namespaces", &json!({"metadata": {"name": name}}))
-            .await
-        {
-            // An account that may not create namespaces may still use one.
-            Err(error)
-                if !error.is_conflict()
-                    && self
-                        .cluster
-                        .cache
-                        .api
-                        .read(&format!("/api/v1/namespaces/{name}"))
-                        .await
-                        .is_err() =>
-            {
-                match error.refusal() {
-                    Some(refusal) => Ok(Some(Finding::new(
-                        Reason::ApplyRejected,
-                        format!("namespace/{name}: {refusal}"),
-                    ))),
-                    None => Err(error.into()),
-                }
-            }
-            _ => self.until_usable(name).await.map(|()| None),
+        let found: Option<Value> = if_found(api.get(&path).await)?;
+        if found.is_some_and(|found| found["metadata"]["uid"] == field("uid")) {
+            owners.push(owner);
         }
     }
+    Ok(())
+}
 
-    pub(super) async fn until_usable(&self, namespace: &str) -> Result<()> {
-        let (api, path) = (
-            &self.cluster.cache.api,
-            format!(
-                "/api/v1/namespaces/{}/serviceaccounts/default",
-                escape_segment(namespace)
-            ),
-        );
-        let awaited =
-            format!("the controller manager to give the namespace {namespace} its ServiceAccount");
-        self.poll(&awaited, async || {
-            Ok(if_found(api.read(&path).await)?.is_some())
-        })
-        .await
-    }
-
-    /// Waits for the kinds that do nothing until a controller has seen them.
-    async fn until_in_force(&self, object: &Located<'_>) -> Result<()> {
-        let (api, manifest) = (&self.cluster.cache.api, object.manifest);
-        let awaited = format!("{} to come into force", manifest.title());
-        match (manifest.api_version(), manifest.kind()) {
-            ("v1", "Namespace") => self.until_usable(manifest.name()).await,
-            ("v1", "ResourceQuota") => {
-                let is_counted = |quota: Value| quota["spec"]["hard"] == quota["status"]["hard"];
-                self.poll(&awaited, async || {
+/// Waits for the kinds that do nothing until a controller has seen them.
+async fn wait_until_in_force(context: &StepContext<'_>, object: &Located<'_>) -> Result<()> {
+    let api = context.api();
+    let manifest = object.manifest;
+    let awaited = format!("{} to come into force", manifest.title());
+    match (manifest.api_version(), manifest.kind()) {
+        ("v1", "Namespace") => namespaces::wait_until_usable(context, manifest.name()).await,
+        ("v1", "ResourceQuota") => {
+            let is_counted = |quota: Value| quota["spec"]["hard"] == quota["status"]["hard"];
+            context
+                .poll(&awaited, async || {
                     Ok(is_counted(api.get(&object.path()).await?))
                 })
                 .await
-            }
-            (_, "CustomResourceDefinition") => {
-                self.poll(&awaited, async || is_served(api, &object.path()).await)
-                    .await
-            }
-            _ => Ok(()),
         }
+        (_, "CustomResourceDefinition") => {
+            context
+                .poll(&awaited, async || {
+                    crds::is_served(api, &object.path()).await
+                })
+                .await
+        }
+        _ => Ok(()),
     }
 }
 
-fn rejected(object: &Manifest, default: Option<&str>, refusal: &str) -> Finding {
-    let namespace = object.namespace().or(default).unwrap_or("default");
-    match object.workload_kind() {
-        Some(kind) => Finding::new(
-            Reason::ApplyRejected,
-            format!("{refusal} ({})", object.origin),
-        )
-        .of(&Workload::id_of(namespace, kind, object.name())),
-        None => Finding::new(
-            Reason::ApplyRejected,
-            format!("{}: {refusal} ({})", object.title(), object.origin),
-        ),
-    }
+fn rejection(object: &Manifest, default_namespace: Option<&str>, cause: &str) -> StepError {
+    let origin = &object.origin;
+    let Some(kind) = object.workload_kind() else {
+        return StepError::rejected(format!("{}: {cause} ({origin})", object.title()));
+    };
+    let namespace = object
+        .namespace()
+        .or(default_namespace)
+        .unwrap_or("default");
+    Finding::new(Reason::ApplyRejected, format!("{cause} ({origin})"))
+        .of(&Workload::id_of(namespace, kind, object.name()))
+        .into()
 }

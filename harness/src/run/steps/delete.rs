@@ -1,109 +1,110 @@
-//! The `delete` step.
+//! The `delete` step. It returns once the objects are gone, unless a finalizer holds them.
+
+use std::cmp::Reverse;
 
 use serde_json::json;
 
-use super::StepContext;
+use super::error::fail_if_any;
 use super::prepare::Tier;
+use super::{StepContext, StepResult, manifests};
 use crate::cluster::client::api::if_found;
-use crate::k8s::objects::{Kind, Object};
+use crate::k8s::manifest::Manifest;
+use crate::k8s::objects::{Kind, Meta, Object};
 use crate::model::judge::Finding;
 use crate::model::observation::{Observation, Unmatched};
 use crate::model::plan::{Deletion, Reason};
 use crate::util::error::Result;
 
-impl StepContext<'_> {
-    pub(super) async fn delete(&mut self, deletion: &Deletion) -> Result<Vec<Finding>> {
-        let mut paths = match named_paths(&self.cluster.cache.list_fresh().await?, deletion) {
-            Ok(paths) => paths,
-            Err(unmatched) => return Ok(Finding::of_unmatched(unmatched)),
-        };
-        let mut objects = match self.objects_of(&deletion.manifests).await? {
-            Ok(objects) => objects,
-            Err(findings) => return Ok(findings),
-        };
-        objects.sort_by_key(|object| std::cmp::Reverse(Tier::of(object)));
-        let (api, mut findings) = (&self.cluster.cache.api, vec![]);
-        for object in &objects {
-            match self
-                .locate(object, deletion.manifests.namespace.as_deref())
-                .await?
-            {
-                Ok(located) if if_found(api.read(&located.path()).await)?.is_some() => {
-                    paths.push(located.path())
-                }
-                _ => {
-                    let reason = if object.workload_kind().is_some() {
-                        Reason::NoSuchWorkload
-                    } else {
-                        Reason::ApplyRejected
-                    };
-                    findings.push(Finding::new(
-                        reason,
-                        format!(
-                            "there is no {} to delete ({})",
-                            object.title(),
-                            object.origin
-                        ),
-                    ));
-                }
+pub async fn run(context: &mut StepContext<'_>, deletion: &Deletion) -> StepResult {
+    let api = context.api();
+    let mut paths = workload_and_pod_paths(&context.cluster.cache.list_fresh().await?, deletion)?;
+    let mut findings = Vec::new();
+
+    let mut objects = manifests::gather(context, &deletion.manifests).await?;
+    objects.sort_by_key(|object| Reverse(Tier::of(object)));
+    for object in &objects {
+        match manifests::locate(context, object, deletion.manifests.namespace.as_deref()).await? {
+            Some(located) if if_found(api.read(&located.path()).await)?.is_some() => {
+                paths.push(located.path())
             }
+            _ => findings.push(not_found(object)),
         }
-        let mut doomed = vec![];
-        for path in paths {
-            let Some(Object { metadata }) = if_found(api.get(&path).await)? else {
-                continue;
-            };
-            match if_found(
-                api.delete(&path, &json!({"propagationPolicy": "Background"}))
-                    .await,
-            ) {
-                Ok(_) => doomed.push((path, metadata)),
-                Err(error) => findings.push(Finding::new(
-                    Reason::ApplyRejected,
-                    error.refusal().map(String::from).ok_or(error)?,
-                )),
-            }
-        }
-        for (path, meta) in doomed {
-            if let Some(finalizer) = meta.foreign_finalizer() {
-                self.record.warnings.push(format!(
-                    "{} is deleted, but stays until its finalizer {finalizer} is removed",
-                    meta.name
-                ));
-                continue;
-            }
-            let is_gone = async || {
-                Ok(if_found(api.get::<Object>(&path).await)?
-                    .is_none_or(|now| now.metadata.uid != meta.uid))
-            };
-            self.poll(&format!("{} to be deleted", meta.name), is_gone)
-                .await?;
-        }
-        Ok(findings)
     }
+
+    let mut deleted = Vec::new();
+    for path in paths {
+        let Some(Object { metadata }) = if_found(api.get(&path).await)? else {
+            continue;
+        };
+        match if_found(
+            api.delete(&path, &json!({"propagationPolicy": "Background"}))
+                .await,
+        ) {
+            Ok(_) => deleted.push((path, metadata)),
+            Err(error) => match error.refusal() {
+                Some(refusal) => findings.push(Finding::new(Reason::ApplyRejected, refusal)),
+                None => return Err(error.into()),
+            },
+        }
+    }
+    for (path, meta) in deleted {
+        wait_until_gone(context, &path, &meta).await?;
+    }
+    fail_if_any(findings)
 }
 
-fn named_paths(
+fn workload_and_pod_paths(
     observation: &Observation,
     deletion: &Deletion,
 ) -> Result<Vec<String>, Vec<Unmatched>> {
-    let mut paths = vec![];
+    let mut paths = Vec::new();
     if let Some(set) = &deletion.workloads {
-        paths.extend(
-            observation
-                .workloads_in(set)?
-                .iter()
-                .map(|workload| workload.kind.path(&workload.meta)),
-        );
+        for workload in observation.workloads_in(set)? {
+            paths.push(workload.kind.path(&workload.meta));
+        }
     }
     if let Some(set) = &deletion.pods_of {
-        paths.extend(
-            observation
-                .workloads_in(set)?
-                .iter()
-                .flat_map(|workload| &workload.pods)
-                .map(|pod| Kind::Pod.path(&pod.metadata)),
-        );
+        for workload in observation.workloads_in(set)? {
+            paths.extend(
+                workload
+                    .pods
+                    .iter()
+                    .map(|pod| Kind::Pod.path(&pod.metadata)),
+            );
+        }
     }
     Ok(paths)
+}
+
+fn not_found(object: &Manifest) -> Finding {
+    let reason = match object.workload_kind() {
+        Some(_) => Reason::NoSuchWorkload,
+        None => Reason::ApplyRejected,
+    };
+    Finding::new(
+        reason,
+        format!(
+            "there is no {} to delete ({})",
+            object.title(),
+            object.origin
+        ),
+    )
+}
+
+async fn wait_until_gone(context: &mut StepContext<'_>, path: &str, meta: &Meta) -> Result<()> {
+    let name = &meta.name;
+    if let Some(finalizer) = meta.foreign_finalizer() {
+        context.record.warnings.push(format!(
+            "{name} is deleted, but stays until its finalizer {finalizer} is removed"
+        ));
+        return Ok(());
+    }
+    // A StatefulSet replaces a pod under the same name, so the UID tells.
+    let is_gone = async || {
+        let current = if_found(context.api().get::<Object>(path).await)?;
+        Ok(current.is_none_or(|object| object.metadata.uid != meta.uid))
+    };
+    context
+        .poll(&format!("{name} to be deleted"), is_gone)
+        .await
 }

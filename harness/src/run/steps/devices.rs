@@ -1,34 +1,28 @@
-//! The `refreshDevices` step: what a real plugin does whenever a GPU's health changes.
+//! The `refreshDevices` step: device plugins list their devices again, as real ones do whenever a
+//! GPU's health changes.
 
-use super::StepContext;
-use crate::model::judge::Finding;
+use super::{StepContext, StepResult};
 use crate::model::plan::WorkloadSet;
-use crate::util::error::Result;
 
-impl StepContext<'_> {
-    pub(super) async fn refresh_devices(
-        &mut self,
-        workloads: &WorkloadSet,
-    ) -> Result<Vec<Finding>> {
-        let observation = self.cluster.cache.list_fresh().await?;
-        let ids: Vec<&String> = match observation.workloads_in(workloads) {
-            Ok(workloads) => workloads.iter().map(|workload| &workload.id).collect(),
-            Err(unmatched) => return Ok(Finding::of_unmatched(unmatched)),
-        };
-        for (node, plugins) in observation.plugins() {
-            for pod in plugins
-                .advertisements
-                .iter()
-                .filter(|offer| ids.contains(&&offer.by))
-                .filter_map(|offer| offer.pod.as_ref())
+pub async fn run(context: &StepContext<'_>, workloads: &WorkloadSet) -> StepResult {
+    let observation = context.cluster.cache.list_fresh().await?;
+    let workloads = observation.workloads_in(workloads)?;
+    for (node, plugins) in observation.plugins() {
+        for advertisement in &plugins.advertisements {
+            if let Some(pod) = &advertisement.pod
+                && workloads
+                    .iter()
+                    .any(|workload| workload.id == advertisement.by)
             {
-                self.within(
-                    &format!("the kubelet of {node} to take in the devices"),
-                    self.cluster.refresh_devices(node, pod),
-                )
-                .await?;
+                let refreshing = context.cluster.backend().refresh_devices(node, pod);
+                context
+                    .within(
+                        &format!("the kubelet of {node} to take in the devices"),
+                        refreshing,
+                    )
+                    .await?;
             }
         }
-        Ok(vec![])
     }
+    Ok(())
 }

@@ -1,37 +1,45 @@
-//! The `node` step, as far as it changes nodes that exist.
+//! The `node` step, which adds nodes, or changes or removes existing ones.
+//!
+//! A change is the scenario's own write, so the scenario's webhooks and policies apply to it.
 
 use futures::{StreamExt, TryStreamExt};
 use serde_json::{Value, json};
 
-use super::StepContext;
+use super::error::fail_if_any;
+use super::{StepContext, StepResult};
 use crate::cluster::client::api::Api;
 use crate::k8s::objects::{Kind, Node};
 use crate::model::judge::Finding;
-use crate::model::plan::{NodeEdit, Reason, TaintEdit};
+use crate::model::plan::{NodeEdit, NodePlan, Reason, TaintEdit};
 use crate::util::error::Result;
 
-impl StepContext<'_> {
-    pub(super) async fn edit_nodes(&mut self, edit: &NodeEdit) -> Result<Vec<Finding>> {
-        let observation = self.cluster.cache.list_fresh().await?;
-        let nodes = match observation.nodes_in(&edit.nodes) {
-            Ok(nodes) => nodes,
-            Err(unmatched) => return Ok(Finding::of_unmatched(unmatched)),
-        };
-        self.record.warnings.extend(idle_removals(edit, &nodes));
-        let api = &self.cluster.cache.api;
-        let edits = futures::stream::iter(nodes)
-            .map(|node| edit_node(api, node.clone(), edit))
-            .buffer_unordered(16);
-        let refusals: Vec<Option<Finding>> = self
-            .within("the nodes to be changed", edits.try_collect())
-            .await?;
-        let mut refusals: Vec<Finding> = refusals.into_iter().flatten().collect();
-        refusals.sort_by(|a, b| a.node.cmp(&b.node));
-        Ok(refusals)
-    }
+const MAX_CONCURRENT_EDITS: usize = 16;
+
+pub async fn add(context: &StepContext<'_>, plans: &[NodePlan]) -> Result<()> {
+    let adding = context.cluster.backend().add_nodes(plans);
+    context.within("the new nodes to be noticed", adding).await
 }
 
-/// Returns the API server's refusal. The step is the scenario's own write, so its webhooks and policies apply.
+pub async fn edit(context: &mut StepContext<'_>, edit: &NodeEdit) -> StepResult {
+    let observation = context.cluster.cache.list_fresh().await?;
+    let nodes = observation.nodes_in(&edit.nodes)?;
+    context
+        .record
+        .warnings
+        .extend(warn_of_useless_removals(edit, &nodes));
+
+    let edits = futures::stream::iter(nodes)
+        .map(|node| edit_node(context.api(), node.clone(), edit))
+        .buffer_unordered(MAX_CONCURRENT_EDITS);
+    let refusals: Vec<Option<Finding>> = context
+        .within("the nodes to be changed", edits.try_collect())
+        .await?;
+    let mut refusals: Vec<Finding> = refusals.into_iter().flatten().collect();
+    refusals.sort_by(|a, b| a.node.cmp(&b.node));
+    fail_if_any(refusals)
+}
+
+/// Returns a finding if the API server refuses the change.
 async fn edit_node(api: &Api, mut node: Node, edit: &NodeEdit) -> Result<Option<Finding>> {
     let path = Kind::Node.path(&node.metadata);
     loop {
@@ -41,16 +49,17 @@ async fn edit_node(api: &Api, mut node: Node, edit: &NodeEdit) -> Result<Option<
             api.patch(&path, &patch(&node, edit)).await
         };
         let Err(error) = outcome else { return Ok(None) };
-        match error.refusal() {
-            // Taints are replaced as a whole, so the patch must be made from the newest node.
-            _ if error.is_conflict() => node = api.get(&path).await?,
-            Some(refusal) => {
-                return Ok(Some(
-                    Finding::new(Reason::ApplyRejected, refusal).at("on", &node.metadata.name),
-                ));
-            }
-            None => return Err(error.into()),
+        // A patch replaces the whole list of taints, so it has to be made from the newest node.
+        if error.is_conflict() {
+            node = api.get(&path).await?;
+            continue;
         }
+        return match error.refusal() {
+            Some(refusal) => Ok(Some(
+                Finding::new(Reason::ApplyRejected, refusal).at("on", &node.metadata.name),
+            )),
+            None => Err(error.into()),
+        };
     }
 }
 
@@ -73,34 +82,30 @@ fn patch(node: &Node, edit: &NodeEdit) -> Value {
     })
 }
 
-/// Removing what no node has is most likely a misspelling.
-fn idle_removals(edit: &NodeEdit, nodes: &[&Node]) -> Vec<String> {
-    let labels = edit.labels.iter().filter(|label| label.value.is_none());
-    let labels = labels.filter(|label| {
-        nodes
+/// Removing a label or taint that no node has is most likely a misspelling.
+fn warn_of_useless_removals(edit: &NodeEdit, nodes: &[&Node]) -> Vec<String> {
+    let warning = |what: &str, key: &str| {
+        format!(
+            "no node of {} has the {what} {key} that the step removes",
+            edit.nodes
+        )
+    };
+    let mut warnings = Vec::new();
+    for label in edit.labels.iter().filter(|label| label.value.is_none()) {
+        if !nodes
             .iter()
-            .all(|node| !node.metadata.labels.contains_key(&label.key))
-    });
-    let taints = edit.taints.iter().filter_map(|change| match change {
-        TaintEdit::Remove { key, .. }
-            if !nodes
-                .iter()
-                .flat_map(|node| &node.spec.taints)
-                .any(|taint| change.removes(taint)) =>
+            .any(|node| node.metadata.labels.contains_key(&label.key))
         {
-            Some(key)
+            warnings.push(warning("label", &label.key));
         }
-        _ => None,
-    });
-    let removed = labels
-        .map(|label| ("label", &label.key))
-        .chain(taints.map(|key| ("taint", key)));
-    removed
-        .map(|(what, key)| {
-            format!(
-                "no node of {} has the {what} {key} that the step removes",
-                edit.nodes
-            )
-        })
-        .collect()
+    }
+    for change in &edit.taints {
+        let mut taints = nodes.iter().flat_map(|node| &node.spec.taints);
+        if let TaintEdit::Remove { key, .. } = change
+            && !taints.any(|taint| change.removes(taint))
+        {
+            warnings.push(warning("taint", key));
+        }
+    }
+    warnings
 }

@@ -1,13 +1,16 @@
-//! The `gpuOperator` step.
+//! The `gpuOperator` step, which starts the model of the GPU Operator for the rest of the case.
 
 use std::sync::Arc;
 
 use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::StepContext;
-use crate::cluster::client::api::if_found;
-use crate::k8s::objects::Kind;
+use super::apply::PrunedFields;
+use super::error::fail_if_any;
+use super::helm::Releases;
+use super::{StepContext, StepResult, namespaces};
+use crate::cluster::client::api::{Api, if_found};
+use crate::k8s::objects::{Kind, Objects};
 use crate::model::gpu_operator::{Release, unknown_fields};
 use crate::model::judge::Finding;
 use crate::model::observation::{PrunedField, Workload};
@@ -15,164 +18,162 @@ use crate::model::plan::{OperatorPlan, Reason};
 use crate::run::gpu_operator::Operator;
 use crate::util::error::{Error, Result};
 
+/// What messages call the policy that the step itself gives.
+const STEP_POLICY: &str = "the ClusterPolicy";
+
+/// The model, and the task that keeps it reconciling.
 pub struct RunningOperator {
-    pub model: Arc<Operator>,
-    watch: AbortOnDropHandle<()>,
+    model: Arc<Operator>,
+    task: AbortOnDropHandle<()>,
 }
 
-impl StepContext<'_> {
-    /// A second one takes over from the first.
-    pub(super) async fn start_operator(&mut self, plan: &OperatorPlan) -> Result<Vec<Finding>> {
-        if plan.is_optional && plan.policy.is_none() {
-            let policies: Option<Value> = if_found(
-                self.cluster
-                    .cache
-                    .api
-                    .get("/apis/nvidia.com/v1/clusterpolicies")
-                    .await,
-            )?;
-            if policies.is_none_or(|list| list["items"][0].is_null()) {
-                return Ok(vec![]);
-            }
-            self.stand_in_for_nfd().await?;
-        }
-        if let Some(refusal) = self.ensure_namespace(&plan.namespace).await? {
-            return Ok(vec![refusal]);
-        }
-        self.pruned.remove("the ClusterPolicy");
-        for field in plan
-            .policy
-            .iter()
-            .flat_map(|spec| unknown_fields(spec, plan.selector_merge))
-        {
-            self.record.warnings.push(format!(
-                "the ClusterPolicy has no field {field}, so it does nothing"
-            ));
-            self.pruned
-                .entry("the ClusterPolicy".into())
-                .or_default()
-                .push(PrunedField {
-                    object: "the ClusterPolicy".into(),
-                    workload: None,
-                    origin: "the gpuOperator step".into(),
-                    field,
-                });
-        }
-        self.run_model(plan.clone(), self.operator_release(plan)?)
-            .await?;
-        Ok(vec![])
+impl RunningOperator {
+    /// Reconciles once, and returns whether that changed anything. It fails if the cluster is one
+    /// that the model does not cover.
+    pub async fn reconcile(&self, api: &Api, objects: &Objects) -> Result<bool> {
+        let ((), has_changed) = tokio::try_join!(
+            self.model.refuse_unmodelled(api, objects),
+            self.model.reconcile(api, objects)
+        )?;
+        Ok(has_changed)
     }
 
-    /// A chart that brings no NFD counts on the cluster's own, and without it would have no operand to judge.
-    async fn stand_in_for_nfd(&mut self) -> Result<()> {
-        let (cache, remark) = (&self.cluster.cache, "NFD's labels".to_owned());
-        let observation = cache.list_fresh().await?;
-        for (name, node) in &observation.objects.nodes {
-            let labels = observation
-                .inventory
-                .nodes
-                .get(name)
-                .map(|plan| observation.labels_of_absent_nfd(plan));
-            let Some(labels) = labels.filter(|labels| !labels.is_empty()) else {
-                continue;
-            };
+    /// Makes sure that checks may be judged: the model has seen a ClusterPolicy, is of the chart's
+    /// version, and has had no operand refused.
+    pub async fn verify(&self, releases: &Releases) -> StepResult {
+        let plan = &self.model.plan;
+        if !self.model.has_seen_a_policy().await {
+            let message = "the operator model found no ClusterPolicy; install one, or give it `clusterPolicy`";
+            return Err(Error::new(message).into());
+        }
+        if plan.version.is_some() {
+            choose_release(plan, releases)?;
+        }
+        let finding = |(name, refusal): (String, String)| {
+            let workload = Workload::id_of(&plan.namespace, Kind::DaemonSet, &name);
+            Finding::new(Reason::ApplyRejected, refusal).of(&workload)
+        };
+        fail_if_any(
+            self.model
+                .refusals()
+                .await
+                .into_iter()
+                .map(finding)
+                .collect(),
+        )
+    }
+}
+
+/// Starts the model. It replaces the model of any earlier `gpuOperator` step.
+pub async fn run(
+    context: &mut StepContext<'_>,
+    releases: &Releases,
+    pruned: &mut PrunedFields,
+    plan: &OperatorPlan,
+) -> StepResult {
+    if plan.is_optional && plan.policy.is_none() {
+        if !has_cluster_policy(context.api()).await? {
+            return Ok(());
+        }
+        add_nfd_labels(context).await?;
+    }
+    namespaces::ensure(context, &plan.namespace).await?;
+
+    let mut fields = Vec::new();
+    for field in plan
+        .policy
+        .iter()
+        .flat_map(|spec| unknown_fields(spec, plan.selector_merge))
+    {
+        context.record.warnings.push(format!(
+            "{STEP_POLICY} has no field {field}, so it does nothing"
+        ));
+        fields.push(PrunedField {
+            object: STEP_POLICY.into(),
+            workload: None,
+            origin: "the gpuOperator step".into(),
+            field,
+        });
+    }
+    pruned.set(STEP_POLICY.into(), fields);
+
+    Ok(start(context, plan.clone(), choose_release(plan, releases)?).await?)
+}
+
+/// Upgrades the model along with the operator's chart, unless the scenario fixed its version.
+pub async fn follow_chart_version(
+    context: &mut StepContext<'_>,
+    releases: &Releases,
+) -> Result<()> {
+    let Some(RunningOperator { model, .. }) = &context.operator else {
+        return Ok(());
+    };
+    if model.plan.version.is_some() || releases.operator_version().is_none() {
+        return Ok(());
+    }
+    let release = choose_release(&model.plan, releases)?;
+    if release == model.release {
+        return Ok(());
+    }
+    let plan = model.plan.clone();
+    start(context, plan, release).await
+}
+
+async fn has_cluster_policy(api: &Api) -> Result<bool> {
+    let list: Option<Value> = if_found(api.get("/apis/nvidia.com/v1/clusterpolicies").await)?;
+    Ok(list.is_some_and(|list| !list["items"][0].is_null()))
+}
+
+/// Labels the nodes as NFD would. A chart that brings no NFD counts on the cluster's own, and
+/// without those labels there would be no operand to judge.
+async fn add_nfd_labels(context: &mut StepContext<'_>) -> Result<()> {
+    let cache = &context.cluster.cache;
+    let observation = cache.list_fresh().await?;
+    for (name, node) in &observation.objects.nodes {
+        let Some(plan) = observation.inventory.nodes.get(name) else {
+            continue;
+        };
+        let labels = observation.labels_of_absent_nfd(plan);
+        if !labels.is_empty() {
+            let patch = json!({"metadata": {"labels": labels}});
             cache
                 .exempt_api
-                .patch(
-                    &Kind::Node.path(&node.metadata),
-                    &json!({"metadata": {"labels": labels}}),
-                )
+                .patch(&Kind::Node.path(&node.metadata), &patch)
                 .await?;
-            self.record
-                .simulated
-                .extend((!self.record.simulated.contains(&remark)).then(|| remark.clone()));
+            context.record.add_simulated("NFD's labels".into());
         }
-        Ok(())
     }
+    Ok(())
+}
 
-    /// An upgrade of the chart is an upgrade of the operator, unless the scenario fixed its version.
-    pub(super) async fn follow_the_chart(&mut self) -> Result<()> {
-        let Some(model) = self.operator.as_ref().map(|running| running.model.clone()) else {
-            return Ok(());
-        };
-        if model.plan.version.is_none()
-            && self
-                .releases
-                .iter()
-                .any(|release| release.operator_version().is_some())
-        {
-            let release = self.operator_release(&model.plan)?;
-            if release != model.release {
-                return self.run_model(model.plan.clone(), release).await;
-            }
-        }
-        Ok(())
+fn choose_release(plan: &OperatorPlan, releases: &Releases) -> Result<Release> {
+    let chart_version = releases.operator_version();
+    let mut version = plan.version.as_deref();
+    if plan.is_optional && version.is_none() && chart_version.is_none() {
+        version = Some(Release::newest());
     }
+    Release::choose(version, chart_version).map_err(Error::new)
+}
 
-    /// Nothing may be judged under a model that had nothing to go by, or that is of another version than the chart.
-    pub(super) async fn vouch_for_the_operator(&self) -> Result<()> {
-        let Some(RunningOperator { model, .. }) = &self.operator else {
-            return Ok(());
-        };
-        if !model.has_seen_a_policy().await {
-            return Err(Error::new(
-                "the operator model found no ClusterPolicy; install one, or give it `clusterPolicy`",
-            ));
-        }
-        model
-            .plan
-            .version
-            .as_ref()
-            .map_or(Ok(()), |_| self.operator_release(&model.plan).map(drop))
+async fn start(context: &mut StepContext<'_>, plan: OperatorPlan, release: Release) -> Result<()> {
+    if let Some(earlier) = context.operator.take() {
+        earlier.task.abort();
+        let _cancelled = earlier.task.await;
     }
+    context.record.add_simulated(release.to_string());
 
-    /// The operands that the API server has refused.
-    pub(super) async fn operator_refusals(&self) -> Vec<Finding> {
-        let Some(RunningOperator { model, .. }) = &self.operator else {
-            return vec![];
-        };
-        let finding = |(name, refusal): (String, String)| {
-            Finding::new(Reason::ApplyRejected, refusal).of(&Workload::id_of(
-                &model.plan.namespace,
-                Kind::DaemonSet,
-                &name,
-            ))
-        };
-        model.refusals().await.into_iter().map(finding).collect()
-    }
-
-    fn operator_release(&self, plan: &OperatorPlan) -> Result<Release> {
-        let of_chart = self
-            .releases
-            .iter()
-            .rev()
-            .find_map(|release| release.operator_version());
-        let newest = (plan.is_optional && of_chart.is_none()).then(Release::newest);
-        Release::choose(plan.version.as_deref().or(newest), of_chart).map_err(Error::new)
-    }
-
-    async fn run_model(&mut self, plan: OperatorPlan, release: Release) -> Result<()> {
-        if let Some(earlier) = self.operator.take() {
-            earlier.watch.abort();
-            let _cancelled = earlier.watch.await;
-        }
-        if !self.record.simulated.contains(&release.to_string()) {
-            self.record.simulated.push(release.to_string());
-        }
-        let (model, cache) = (
-            Arc::new(Operator::new(plan, release)),
-            self.cluster.cache.clone(),
-        );
-        model
-            .reconcile(&cache.api, &cache.list_fresh().await?.objects)
-            .await?;
-        let watching = model.clone();
-        self.operator = Some(RunningOperator {
-            model,
-            watch: AbortOnDropHandle::new(tokio::spawn(
-                async move { watching.watch(&cache).await },
-            )),
-        });
-        Ok(())
-    }
+    let model = Arc::new(Operator::new(plan, release));
+    let cache = context.cluster.cache.clone();
+    model
+        .reconcile(&cache.api, &cache.list_fresh().await?.objects)
+        .await?;
+    let task = tokio::spawn({
+        let model = model.clone();
+        async move { model.watch(&cache).await }
+    });
+    context.operator = Some(RunningOperator {
+        model,
+        task: AbortOnDropHandle::new(task),
+    });
+    Ok(())
 }

@@ -4,7 +4,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::cluster::backend::{Backend, BackendConfig};
+use crate::cluster::backend::{BackendConfig, BackendType};
 use crate::cluster::tools::ToolSource;
 use crate::k8s::objects::Kind;
 use crate::k8s::placement::PlacementRules;
@@ -88,11 +88,12 @@ fn daemon_set(rng: &mut Rng, index: usize) -> Value {
 
 /// `LANDFALL_SEEDS=200` runs more.
 #[tokio::test]
+#[ignore = "starts a control plane"]
 async fn the_model_agrees_with_the_controller_in_every_cell() {
     let tools = ToolSource::from_env()
         .provide(
-            Backend::Local.programs(),
-            crate::cluster::tools::KUBERNETES,
+            BackendType::Local.programs(),
+            crate::model::plan::DEFAULT_KUBERNETES,
             &drop,
         )
         .await
@@ -119,8 +120,7 @@ async fn the_model_agrees_with_the_controller_in_every_cell() {
         cluster.reset().await.unwrap();
         cluster.prepare(&case).await.unwrap();
         // A model that disagrees about a count makes the wait end with this error.
-        StepContext::new(&case, cluster, &mut record, &|_| {})
-            .play()
+        run(&case, cluster, &mut record, &|_| {})
             .await
             .unwrap_or_else(|fault| panic!("seed {seed}: {fault}"));
         assert_eq!(

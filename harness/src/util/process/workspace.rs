@@ -134,6 +134,7 @@ impl Workspace {
             .stdout(open(output)?)
             .stderr(open(errors)?);
         self.tag.put_on(command);
+        super::log::log_start(command);
         let child = command.process_group(self.group().as_raw()).spawn();
         self.members
             .push(child.context(format_args!("starting {}", command.get_program().display()))?);

@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 
 use super::agent::{CLUSTER_SOCKET, CLUSTER_SOCKET_FOLDER, Launcher, Routes};
 use super::docker::{self, Docker};
+use crate::cluster::backend::ClusterCredentials;
 use crate::cluster::backend::admission::Egress;
 use crate::cluster::backend::api_server::{self, ADMISSION, FOLDER, SOCKET, TRUSTED};
-use crate::cluster::backend::cluster::ClusterCredentials;
 use crate::cluster::backend::etcd::Etcd;
 use crate::cluster::client::api::Api;
 use crate::cluster::tools::Tools;

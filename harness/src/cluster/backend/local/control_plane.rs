@@ -9,9 +9,9 @@ use serde_json::Value;
 use tokio::net::TcpSocket;
 
 use super::credentials::Credentials;
+use crate::cluster::backend::ClusterCredentials;
 use crate::cluster::backend::admission::Egress;
 use crate::cluster::backend::api_server::{self, ADMISSION, FOLDER, SOCKET, TRUSTED};
-use crate::cluster::backend::cluster::ClusterCredentials;
 use crate::cluster::backend::etcd::Etcd;
 use crate::cluster::client::api::Api;
 use crate::cluster::tools::Tools;

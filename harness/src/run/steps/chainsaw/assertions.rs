@@ -40,7 +40,7 @@ impl TestRun<'_, '_> {
     ) -> OperationResult {
         // Something may be absent only because the controllers have not made it yet.
         if !must_match {
-            self.stage.wait_for_earlier_changes().await;
+            self.context.wait_for_earlier_changes().await;
         }
         let lookup = self
             .evaluate(scope, |scope| Lookup::of(tree, scope))
@@ -111,7 +111,7 @@ impl TestRun<'_, '_> {
         assertion: &mut Assertion<'_>,
         deadline: Instant,
     ) -> OperationResult<bool> {
-        let api = &self.stage.cluster.cache.api;
+        let api = self.context.api();
         let (mut candidates, version) = resource.list(api, lookup).await.map_err(setback)?;
         let holds = self.holds(&candidates, Some(lookup), assertion).await?;
         if holds || Instant::now() >= deadline {
@@ -220,19 +220,19 @@ impl TestRun<'_, '_> {
 
     /// Returns only on a cluster where nothing acts but Kubernetes and the stand-ins, once those have long finished.
     async fn until_nothing_can_change(&self) {
-        let stage = &*self.stage;
-        let is_closed = stage.cluster.existing().is_none()
-            && stage.controllers_quiet().is_none()
-            && stage.case.real_images.is_empty();
+        let context = &*self.context;
+        let is_closed = !context.cluster.capabilities().runs_real_pods
+            && context.controllers.longest_quiet_period().is_none()
+            && context.case.real_images.is_empty();
         tokio::time::sleep(Duration::from_secs(1)).await;
         while is_closed
+            && !self.scratch.has_running_processes()
             && self
                 .leftovers
                 .iter()
-                .chain(&stage.scratch)
                 .all(|own| !own.has_running_processes())
         {
-            let Ok(observation) = stage.settled().await else {
+            let Ok(observation) = context.settle_workloads().await else {
                 break;
             };
             let has_timers = observation
@@ -240,7 +240,7 @@ impl TestRun<'_, '_> {
                 .controllers
                 .values()
                 .any(|own| own.has_a_timer());
-            match stage.change_within(STILLNESS, &observation).await {
+            match context.change_within(STILLNESS, &observation).await {
                 Ok(None)
                     if !has_timers
                         && observation
@@ -270,7 +270,7 @@ impl TestRun<'_, '_> {
             None => return OperationError::of(Reason::Mismatch, "it was never judged"),
         };
         self.observe().await;
-        let observation = &self.stage.record.observation;
+        let observation = &self.context.record.observation;
         let is_about = |own: &&crate::model::observation::Workload| {
             let mut pods = own.pods.iter().map(|pod| {
                 crate::model::observation::Workload::id_of(

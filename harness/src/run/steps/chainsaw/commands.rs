@@ -13,7 +13,7 @@ use super::{OperationError, OperationResult, TestRun};
 use crate::model::assertion::{Difference, Lookup, Scope, fill};
 use crate::model::plan::Reason;
 use crate::model::plan::chainsaw::{Invocation, Operation};
-use crate::run::steps::script::{MAX_OUTPUT_BYTES, QUOTED_BYTES, until_it_ends};
+use crate::run::steps::script::{MAX_OUTPUT_BYTES, QUOTED_BYTES, wait_for_exit};
 use crate::util::error::Context;
 use crate::util::files::tail;
 use crate::util::process::workspace::{Workspace, unique_temp_path};
@@ -53,7 +53,7 @@ impl TestRun<'_, '_> {
             environment.insert(name.clone(), text.into());
             own.bind(&name, value);
         }
-        self.stage.needs_settle = true;
+        self.context.mark_changed();
         let ended = self
             .execute(invocation, &environment, operation.timeout)
             .await?;
@@ -165,7 +165,7 @@ impl TestRun<'_, '_> {
         );
         let invocation = Invocation {
             program: self
-                .stage
+                .context
                 .cluster
                 .tools
                 .path("kubectl")
@@ -191,10 +191,10 @@ impl TestRun<'_, '_> {
             // A simulated kubelet has no address.
             Some(_)
                 if verb == "logs"
-                    && self.stage.cluster.existing().is_none()
+                    && !self.context.cluster.capabilities().runs_real_pods
                     && ended.errors.contains("no preferred addresses") =>
             {
-                self.stage
+                self.context
                     .record
                     .warnings
                     .push(format!("{}: a stand-in has no log", operation.location))
@@ -223,14 +223,7 @@ impl TestRun<'_, '_> {
     /// An account that can't list them has not printed them.
     async fn keep_secrets_in(&self, namespace: &str) {
         let path = crate::k8s::paths::collection_path("v1", "secrets", namespace);
-        let list: Value = self
-            .stage
-            .cluster
-            .cache
-            .api
-            .get(&path)
-            .await
-            .unwrap_or_default();
+        let list: Value = self.context.api().get(&path).await.unwrap_or_default();
         let secrets = list["items"].as_array().into_iter().flatten();
         self.secrets
             .borrow_mut()
@@ -245,8 +238,8 @@ impl TestRun<'_, '_> {
     ) -> OperationResult<Ended> {
         let mut workspace = Workspace::create(unique_temp_path("scratch"))?;
         // Each has a kubeconfig of its own, so that none can change the next one's.
-        let kubeconfig = workspace.write("kubeconfig", self.stage.cluster.kubeconfig_text())?;
-        let mut variables = self.stage.cluster.environment()?;
+        let kubeconfig = workspace.write("kubeconfig", self.context.cluster.kubeconfig_text())?;
+        let mut variables = self.context.cluster.environment()?;
         variables.extend(
             environment
                 .iter()
@@ -285,7 +278,7 @@ impl TestRun<'_, '_> {
         let error = match workspace.spawn_with_stderr(&mut command, &files[0], &files[1]) {
             Err(fault) => Some(fault.message),
             Ok(member) => {
-                match tokio::time::timeout(limit, until_it_ends(&mut workspace, member, &files))
+                match tokio::time::timeout(limit, wait_for_exit(&mut workspace, member, &files))
                     .await
                 {
                     Ok(status) => Some(status?)

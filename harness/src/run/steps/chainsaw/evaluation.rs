@@ -129,7 +129,7 @@ impl TestRun<'_, '_> {
             arguments,
         }: &Question,
     ) -> OperationResult<Value> {
-        let api = &self.stage.cluster.cache.api;
+        let api = self.context.api();
         if function == "x_k8s_server_version" {
             return Ok(api.get("/version").await?);
         }

@@ -11,6 +11,7 @@ use std::fmt::Write;
 use serde_json::{Value, json};
 
 use super::StepContext;
+use super::script::Scratch;
 use crate::model::assertion::{Scope, fill, fill_text};
 use crate::model::judge::{Failure, Finding};
 use crate::model::plan::Reason;
@@ -48,9 +49,10 @@ enum Flow {
     Stopped,
 }
 
-/// One Test on a stage.
+/// One Test on a context.
 struct TestRun<'s, 'a> {
-    stage: &'s mut StepContext<'a>,
+    context: &'s mut StepContext<'a>,
+    scratch: &'s Scratch,
     test: &'s Test,
     namespace: String,
     /// The paths of the objects that the current step has created, oldest first.
@@ -64,49 +66,54 @@ struct TestRun<'s, 'a> {
     fault: Option<Error>,
 }
 
-impl StepContext<'_> {
-    /// Records its own failures, because each has a place in a Test's file.
-    pub(super) async fn run_tests(&mut self, tests: &[Test], is_last_step: bool) -> Result<()> {
-        for (index, test) in tests.iter().enumerate() {
-            if test.settings.fail_fast && !self.record.failures.is_empty() {
-                self.record
-                    .warnings
-                    .push(format!("{} was not run, because of failFast", test.name));
-                continue;
-            }
-            let before = self.record.failures.len();
-            let namespace = test
-                .namespace
-                .clone()
-                .unwrap_or_else(|| format!("chainsaw-{}", random_hex::<4>()));
-            let mut run = TestRun {
-                stage: self,
-                test,
-                namespace,
-                created: vec![],
-                leftovers: vec![],
-                log: String::new(),
-                secrets: RefCell::default(),
-                fault: None,
-            };
-            run.play(is_last_step && index + 1 == tests.len()).await;
-            let TestRun {
-                log,
-                secrets,
-                fault,
-                ..
-            } = run;
-            self.record.secrets.merge(secrets.take());
-            if self.record.failures.len() > before || fault.is_some() {
-                let name = format!("chainsaw-{}", self.record.logs.len() + 1);
-                let path = self.cluster.case_folder().join(format!("{name}.log"));
-                std::fs::write(&path, log).context("writing the Test's log")?;
-                self.record.logs.push((name, path));
-            }
-            fault.map_or(Ok(()), Err)?;
+/// Records its own failures, because each has a place in a Test's file.
+pub async fn run(
+    context: &mut StepContext<'_>,
+    scratch: &Scratch,
+    tests: &[Test],
+    is_last_step: bool,
+) -> Result<()> {
+    for (index, test) in tests.iter().enumerate() {
+        if test.settings.fail_fast && !context.record.failures.is_empty() {
+            context
+                .record
+                .warnings
+                .push(format!("{} was not run, because of failFast", test.name));
+            continue;
         }
-        Ok(())
+        let before = context.record.failures.len();
+        let namespace = test
+            .namespace
+            .clone()
+            .unwrap_or_else(|| format!("chainsaw-{}", random_hex::<4>()));
+        let mut run = TestRun {
+            context,
+            scratch,
+            test,
+            namespace,
+            created: vec![],
+            leftovers: vec![],
+            log: String::new(),
+            secrets: RefCell::default(),
+            fault: None,
+        };
+        run.play(is_last_step && index + 1 == tests.len()).await;
+        let TestRun {
+            log,
+            secrets,
+            fault,
+            ..
+        } = run;
+        context.record.secrets.merge(secrets.take());
+        if context.record.failures.len() > before || fault.is_some() {
+            let name = format!("chainsaw-{}", context.record.logs.len() + 1);
+            let path = context.cluster.case_folder().join(format!("{name}.log"));
+            std::fs::write(&path, log).context("writing the Test's log")?;
+            context.record.logs.push((name, path));
+        }
+        fault.map_or(Ok(()), Err)?;
     }
+    Ok(())
 }
 
 impl TestRun<'_, '_> {
@@ -124,7 +131,7 @@ impl TestRun<'_, '_> {
                 }
             }
         }
-        if self.stage.record.failures.is_empty() && self.stage.case.expects().next().is_none() {
+        if self.context.record.failures.is_empty() && self.context.case.expects().next().is_none() {
             self.observe().await;
         }
         tokio::time::sleep(test.delay_before_cleanup).await;
@@ -144,7 +151,7 @@ impl TestRun<'_, '_> {
             .await;
         }
         // The cluster's reset is far quicker than Kubernetes is to delete a namespace.
-        let is_reset_next = is_last && self.stage.cluster.existing().is_none();
+        let is_reset_next = is_last && self.context.cluster.capabilities().resets_between_cases;
         if let Some(path) = namespace.filter(|_| !test.settings.skip_delete && !is_reset_next) {
             let removed = self.remove_namespace(&path).await;
             self.note("cleanup", "", &test.location, removed);
@@ -208,7 +215,7 @@ impl TestRun<'_, '_> {
     ) -> Flow {
         let mut flow = Flow::Held;
         for (operation, id) in operations.iter().zip(1..) {
-            (self.stage.listener)(&format!(
+            self.context.report_waiting(&format!(
                 "the {} at {}",
                 operation.keyword, operation.location
             ));
@@ -364,7 +371,7 @@ impl TestRun<'_, '_> {
         match outcome {
             Ok(()) => return true,
             Err(OperationError::Failed(finding)) => {
-                self.stage.record.failures.push(Failure {
+                self.context.record.failures.push(Failure {
                     title,
                     ..Failure::of_step(keyword, location, vec![*finding])
                 });
@@ -381,9 +388,9 @@ impl TestRun<'_, '_> {
 
     /// Keeps the cluster as it is now for the report, because the cleanup is still to come.
     async fn observe(&mut self) {
-        if let Ok(mut observation) = self.stage.cluster.cache.list_fresh().await {
-            self.stage.cluster.annotate(&mut observation);
-            self.stage.record.observation = observation;
+        if let Ok(mut observation) = self.context.cluster.cache.list_fresh().await {
+            self.context.cluster.backend().annotate(&mut observation);
+            self.context.record.observation = observation;
         }
     }
 }

@@ -41,14 +41,14 @@ impl TestRun<'_, '_> {
             .settings
             .grace_period
             .inspect(|grace| force_grace_period(&mut object, *grace));
-        self.stage.record.secrets.learn(&object);
+        self.context.record.secrets.learn(&object);
         let query = if is_dry_run {
             "fieldValidation=Strict&dryRun=All"
         } else {
             "fieldValidation=Strict"
         };
         let deadline = Instant::now() + operation.timeout;
-        self.stage.needs_settle = true;
+        self.context.mark_changed();
         loop {
             let write = Write {
                 keyword: operation.keyword,
@@ -87,7 +87,7 @@ impl TestRun<'_, '_> {
 
     /// The inner result is the server's answer to the write itself.
     async fn send(&mut self, write: &Write<'_>, is_dry_run: bool) -> ApiResult<ApiResult<Value>> {
-        let (api, mut object) = (&self.stage.cluster.cache.api, write.object.clone());
+        let (api, mut object) = (self.context.api(), write.object.clone());
         let text = |pointer| {
             write
                 .object
@@ -161,13 +161,9 @@ impl TestRun<'_, '_> {
     /// Gives the lookup the Test's namespace, if its kind has namespaces and it names none.
     pub(super) async fn resource(&self, lookup: &mut Lookup) -> ApiResult<Resource> {
         let found = self
-            .stage
+            .context
             .discovery
-            .find(
-                &self.stage.cluster.cache.api,
-                &lookup.api_version,
-                &lookup.kind,
-            )
+            .find(self.context.api(), &lookup.api_version, &lookup.kind)
             .await?;
         let message = format!(
             "no matches for kind \"{}\" in version \"{}\"",
@@ -254,8 +250,8 @@ impl TestRun<'_, '_> {
             .resource(&mut lookup)
             .await
             .map_err(|error| rejection(&named, error))?;
-        let (api, mut doomed) = (&self.stage.cluster.cache.api, vec![]);
-        self.stage.needs_settle = true;
+        let (api, mut doomed) = (self.context.api(), vec![]);
+        self.context.mark_changed();
         for object in resource.list(api, &lookup).await?.0 {
             let path = format!(
                 "{}/{}",
@@ -291,11 +287,11 @@ impl TestRun<'_, '_> {
         settings: &Settings,
         limit: Duration,
     ) -> OperationResult {
-        let api = &self.stage.cluster.cache.api;
+        let api = self.context.api();
         let Some(object) = if_found(api.get::<Value>(path).await)? else {
             return Ok(());
         };
-        self.stage.needs_settle = true;
+        self.context.mark_changed();
         let deleted = if_found(
             api.delete(path, &json!({"propagationPolicy": settings.propagation}))
                 .await,
@@ -306,7 +302,7 @@ impl TestRun<'_, '_> {
     }
 
     async fn until_gone(&self, path: &str, uid: &Value, deadline: Instant) -> OperationResult {
-        let (api, started) = (&self.stage.cluster.cache.api, Instant::now());
+        let (api, started) = (self.context.api(), Instant::now());
         while let Some(object) =
             if_found(api.get::<Value>(path).await)?.filter(|now| now["metadata"]["uid"] == *uid)
         {
@@ -330,7 +326,7 @@ impl TestRun<'_, '_> {
 
     pub(super) async fn create_namespace(&mut self, object: &Value) -> OperationResult {
         let (api, path) = (
-            &self.stage.cluster.cache.api,
+            self.context.api(),
             format!("/api/v1/namespaces/{}", escape_segment(&self.namespace)),
         );
         if if_found(api.read(&path).await)?.is_none() {
@@ -341,12 +337,12 @@ impl TestRun<'_, '_> {
                 made => self.created.push(made.map(|_| path)?),
             }
         }
-        Ok(self.stage.until_usable(&self.namespace).await?)
+        Ok(crate::run::steps::namespaces::wait_until_usable(self.context, &self.namespace).await?)
     }
 
     pub(super) async fn remove_namespace(&mut self, path: &str) -> OperationResult {
         if self
-            .stage
+            .context
             .cluster
             .drop_namespace_if_empty(&self.namespace)
             .await?

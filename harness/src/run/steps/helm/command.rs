@@ -1,83 +1,99 @@
 //! Runs Helm against the case's cluster, and no other.
 
+use std::fs;
+use std::path::Path;
 use std::process::Command;
 
-use crate::run::steps::StepContext;
-use crate::util::error::{Error, Result};
+use serde_json::Value;
+
+use crate::cluster::Cluster;
+use crate::util::error::{Context, Error, Result};
+use crate::util::hex::random_hex;
 use crate::util::process::workspace::{Workspace, unique_temp_path};
 
+/// What Helm printed, whether it succeeded or refused.
 pub struct HelmOutput {
-    pub output: String,
-    errors: String,
+    pub stdout: String,
+    stderr: String,
     has_succeeded: bool,
 }
 
 impl HelmOutput {
-    /// Helm's own message, if it failed.
-    pub fn complaint(&self) -> Option<&str> {
-        let message = self.errors.find("Error: ").map_or(&*self.errors, |start| {
-            &self.errors[start + "Error: ".len()..]
-        });
-        (!self.has_succeeded).then(|| {
+    /// Returns Helm's own message if it failed.
+    pub fn error_message(&self) -> Option<&str> {
+        if self.has_succeeded {
+            return None;
+        }
+        let message = self
+            .stderr
+            .split_once("Error: ")
+            .map_or(&*self.stderr, |(_, message)| message);
+        Some(
             message
                 .split("\n\nUse --debug")
                 .next()
                 .unwrap_or_default()
-                .trim()
-        })
+                .trim(),
+        )
     }
 
     /// The API server's warnings, which Helm logs as `I0102 15:04:05 1 warnings.go:107] "Warning: …"`.
     pub fn warnings(&self) -> impl Iterator<Item = String> {
-        let logged = self
-            .errors
-            .lines()
-            .filter_map(|line| line.split_once("warnings.go:")?.1.split_once("] "))
-            .map(|(_, text)| text);
-        logged.map(|text| {
-            serde_json::from_str::<String>(text)
-                .unwrap_or_else(|_| text.into())
-                .trim_start_matches("Warning: ")
-                .to_owned()
+        self.stderr.lines().filter_map(|line| {
+            let (_, rest) = line.split_once("warnings.go:")?;
+            let (_, quoted) = rest.split_once("] ")?;
+            let text: String = serde_json::from_str(quoted).unwrap_or_else(|_| quoted.into());
+            Some(text.trim_start_matches("Warning: ").to_owned())
         })
     }
 }
 
-impl StepContext<'_> {
-    /// Helm is killed if the future is dropped.
-    pub(super) async fn run_helm(&self, arguments: &[String]) -> Result<HelmOutput> {
-        let mut workspace = Workspace::create(unique_temp_path("scratch"))?;
-        let (output, errors) = (
-            workspace.path().join("output"),
-            workspace.path().join("errors"),
-        );
-        let mut helm = Command::new(self.cluster.tools.path("helm"));
-        helm.args(arguments).env_clear();
-        helm.envs(self.cluster.environment()?)
-            .env("HELM_CACHE_HOME", self.cluster.case_folder().join("helm"));
-        helm.env("HELM_QPS", "1000").env("HELM_BURST_LIMIT", "1000");
-        let member = workspace.spawn_with_stderr(&mut helm, &output, &errors)?;
-        let status = workspace.wait_for(member).await;
-        let [output, errors] = [output, errors].map(|file| {
-            String::from_utf8_lossy(&std::fs::read(file).unwrap_or_default()).into_owned()
-        });
-        match status.code() {
-            Some(0 | 1) => Ok(HelmOutput {
-                output,
-                errors,
-                has_succeeded: status.success(),
-            }),
-            _ => Err(Error::new(format!("Helm broke ({status})")).with_log(errors)),
-        }
-    }
+/// Runs Helm to its end. Dropping the future kills it. An error means that Helm crashed.
+pub async fn run(cluster: &Cluster, arguments: &[String]) -> Result<HelmOutput> {
+    let mut workspace = Workspace::create(unique_temp_path("scratch"))?;
+    let stdout_path = workspace.path().join("output");
+    let stderr_path = workspace.path().join("errors");
+    let mut helm = Command::new(cluster.tools.path("helm"));
+    helm.args(arguments)
+        .env_clear()
+        .envs(cluster.environment()?)
+        .env("HELM_CACHE_HOME", cluster.case_folder().join("helm"))
+        .env("HELM_QPS", "1000")
+        .env("HELM_BURST_LIMIT", "1000");
+    let child = workspace.spawn_with_stderr(&mut helm, &stdout_path, &stderr_path)?;
+    let status = workspace.wait_for(child).await;
 
-    /// Whether `helm upgrade` has a flag. The pinned Helm has them all; a user's own may be older.
-    pub(super) async fn helm_has(&self, flag: &str) -> Result<bool> {
-        Ok(self.cluster.tools.are_pinned
-            || self
-                .run_helm(&["upgrade".into(), "--help".into()])
-                .await?
-                .output
-                .contains(flag))
+    let stderr = read_text(&stderr_path);
+    match status.code() {
+        Some(0 | 1) => Ok(HelmOutput {
+            stdout: read_text(&stdout_path),
+            stderr,
+            has_succeeded: status.success(),
+        }),
+        _ => Err(Error::new(format!("Helm broke ({status})")).with_log(stderr)),
     }
+}
+
+/// Whether `helm upgrade` has a flag. The pinned Helm has them all, but a user's may be older.
+pub async fn upgrade_has_flag(cluster: &Cluster, flag: &str) -> Result<bool> {
+    if cluster.tools.are_pinned {
+        return Ok(true);
+    }
+    let help = run(cluster, &["upgrade".into(), "--help".into()]).await?;
+    Ok(help.stdout.contains(flag))
+}
+
+/// Writes values to a file, and returns the flag that names it.
+pub fn values_flag(cluster: &Cluster, values: &Value) -> Result<String> {
+    let path = cluster
+        .case_folder()
+        .join(format!("values-{}.json", random_hex::<6>()));
+    fs::write(&path, values.to_string()).context("writing Helm values")?;
+    // Helm reads the flag as a line of CSV, in which a comma in the path would start another file.
+    let escaped = path.to_string_lossy().replace('"', "\"\"");
+    Ok(format!("--values=\"{escaped}\""))
+}
+
+fn read_text(path: &Path) -> String {
+    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
 }

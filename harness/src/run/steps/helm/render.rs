@@ -1,69 +1,175 @@
-//! Renders an installed release again with other values, to learn which of its values it reads.
+//! Finds what the installed releases were given and did not use, for the `valuesConsumed` check.
+//!
+//! It renders each chart again with other values, and never changes the cluster.
 
 use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
 use futures::future::try_join_all;
 use serde_json::Value;
 use tokio::sync::Semaphore;
 
-use super::InstalledRelease;
-use super::consumption::{self, Chart};
+use super::command::{self, HelmOutput};
+use super::consumption::{self, Chart, Render};
+use super::releases::{InstalledRelease, Releases};
+use crate::cluster::client::api::Api;
 use crate::cluster::client::discovery::resources;
 use crate::model::observation::{DroppedValue, PrunedField};
 use crate::run::steps::StepContext;
 use crate::util::error::{Error, Result};
 use crate::util::json::helm_path;
+use crate::util::text::joined;
 
+/// The values that the user gave and no template reads.
+pub async fn dropped_values(
+    context: &StepContext<'_>,
+    releases: &Releases,
+) -> Result<Vec<DroppedValue>> {
+    let capability_flags = capability_flags(context.api()).await?;
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let mut dropped = Vec::new();
+    for release in releases.iter() {
+        let renderer = Renderer {
+            context,
+            release,
+            capability_flags: &capability_flags,
+            cores: Semaphore::new(cores),
+        };
+        let unread = consumption::unread_values(&renderer, &release.record["config"])
+            .await
+            .map_err(|error| Error {
+                message: format!("release {}: {error}", release.name),
+                ..error
+            })?;
+        dropped.extend(unread.into_iter().map(|value| DroppedValue {
+            release: release.name.clone(),
+            place: release.location_of(&value.path),
+            path: helm_path(&value.path),
+            leaves: value.leaves.iter().map(|leaf| helm_path(leaf)).collect(),
+            switch: value.switch.as_deref().map(helm_path),
+            similar: value.similar.as_deref().map(helm_path),
+        }));
+    }
+    Ok(dropped)
+}
+
+/// The rendered fields that the API server does not know. Helm's own warnings don't name their
+/// objects, so each object is sent to the API server again as a dry run.
+pub async fn pruned_fields(
+    context: &StepContext<'_>,
+    releases: &Releases,
+) -> Result<Vec<PrunedField>> {
+    let api = context.api();
+    let mut pruned = Vec::new();
+    for release in releases.iter() {
+        for object in &release.objects {
+            let Some(resource) = context
+                .discovery
+                .find(api, object.api_version(), object.kind())
+                .await?
+            else {
+                continue;
+            };
+            let collection = resource.collection(object.namespace().unwrap_or(&release.namespace));
+            for warning in api.warnings_about(&collection, &object.body).await? {
+                pruned.extend(PrunedField::of(object, &release.namespace, &warning));
+            }
+        }
+    }
+    Ok(pruned)
+}
+
+/// The flags that tell `helm template` what the cluster serves. An install finds that out itself.
+async fn capability_flags(api: &Api) -> Result<Vec<String>> {
+    let (groups, version): (Value, Value) =
+        tokio::try_join!(api.get("/apis"), api.get("/version"))?;
+    let api_versions: Vec<&str> = items(&groups["groups"])
+        .flat_map(|group| items(&group["versions"]))
+        .filter_map(|version| version["groupVersion"].as_str())
+        .chain(["v1"])
+        .collect();
+
+    // Like Helm, go on without the kinds of an APIService that nothing answers.
+    let available_resources = async |api_version: &&str| match resources(api, api_version).await {
+        Err(error) if error.is_unavailable() => Ok(Vec::new()),
+        outcome => outcome,
+    };
+    let resources = try_join_all(api_versions.iter().map(available_resources))
+        .await?
+        .concat();
+    let capabilities = resources
+        .iter()
+        .map(|resource| format!("{}/{}", resource.api_version, resource.kind))
+        .chain(api_versions.into_iter().map(String::from));
+    Ok(vec![
+        format!("--api-versions={}", joined(capabilities, ",")),
+        format!(
+            "--kube-version={}",
+            version["gitVersion"].as_str().unwrap_or_default()
+        ),
+    ])
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+/// Renders one installed release with `helm template`.
 struct Renderer<'a> {
-    stage: &'a StepContext<'a>,
+    context: &'a StepContext<'a>,
     release: &'a InstalledRelease,
-    /// Tell Helm what the cluster serves, as an install would find out by itself.
-    capabilities: &'a [String],
+    capability_flags: &'a [String],
+    /// Limits the renders that run at once to the number of cores.
     cores: Semaphore,
 }
 
+impl Renderer<'_> {
+    async fn helm(&self, awaited: &str, arguments: &[String]) -> Result<HelmOutput> {
+        self.context
+            .within(awaited, command::run(self.context.cluster, arguments))
+            .await
+    }
+}
+
 impl Chart for Renderer<'_> {
-    async fn render(&self, values: &Value) -> Result<Result<String, String>> {
+    async fn render(&self, values: &Value) -> Result<Render> {
         let _core = self.cores.acquire().await;
         let release = self.release;
-        let mut arguments = ["template", "--skip-schema-validation", &release.name]
-            .map(String::from)
-            .to_vec();
-        arguments.extend([
+        let mut arguments = vec![
+            "template".into(),
+            "--skip-schema-validation".into(),
+            release.name.clone(),
             release.chart.display().to_string(),
             format!("--namespace={}", release.namespace),
-        ]);
-        arguments.push(self.stage.values_flag(values)?);
-        arguments.extend((release.record["version"] != 1).then(|| "--is-upgrade".into()));
-        arguments.extend_from_slice(self.capabilities);
-        let said = self
-            .stage
-            .within("Helm to render the chart", self.stage.run_helm(&arguments))
-            .await?;
-        Ok(said
-            .complaint()
-            .map(String::from)
-            .map_or(Ok(said.output), Err))
+            command::values_flag(self.context.cluster, values)?,
+        ];
+        if release.record["version"] != 1 {
+            arguments.push("--is-upgrade".into());
+        }
+        arguments.extend_from_slice(self.capability_flags);
+
+        let output = self.helm("Helm to render the chart", &arguments).await?;
+        Ok(match output.error_message() {
+            Some(message) => Render::Refused(message.into()),
+            None => Render::Manifests(output.stdout),
+        })
     }
 
     async fn computed_values(&self) -> Result<Value> {
+        let InstalledRelease {
+            name, namespace, ..
+        } = self.release;
         let arguments = [
             "get",
             "values",
             "--all",
             "--output=json",
             "--namespace",
-            &self.release.namespace,
-            &self.release.name,
+            namespace,
+            name,
         ]
         .map(String::from);
-        Ok(serde_json::from_str(
-            &self
-                .stage
-                .within("Helm to answer", self.stage.run_helm(&arguments))
-                .await?
-                .output,
-        )
-        .unwrap_or_default())
+        let output = self.helm("Helm to answer", &arguments).await?;
+        Ok(serde_json::from_str(&output.stdout).unwrap_or_default())
     }
 
     fn defaults(&self) -> &Value {
@@ -71,114 +177,9 @@ impl Chart for Renderer<'_> {
     }
 
     fn templates(&self) -> String {
-        let files = self.release.record["chart"]["templates"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter_map(|file| file["data"].as_str());
-        let texts =
-            files.filter_map(|data| base64::engine::general_purpose::STANDARD.decode(data).ok());
-        crate::util::text::joined(
-            texts.map(|text| String::from_utf8_lossy(&text).into_owned()),
-            "\n",
-        )
-    }
-}
-
-impl StepContext<'_> {
-    pub(in crate::run::steps) async fn dropped_values(&self) -> Result<Vec<DroppedValue>> {
-        let (capabilities, mut dropped) = (self.capabilities().await?, vec![]);
-        for release in &self.releases {
-            let cores = Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from));
-            let renderer = Renderer {
-                stage: self,
-                release,
-                capabilities: &capabilities,
-                cores,
-            };
-            let found = consumption::unread_values(&renderer, &release.record["config"]).await;
-            let of_release = |fault: Error| Error {
-                message: format!("release {}: {fault}", release.name),
-                ..fault
-            };
-            dropped.extend(
-                found
-                    .map_err(of_release)?
-                    .into_iter()
-                    .map(|value| DroppedValue {
-                        release: release.name.clone(),
-                        place: release.place_of(&value.path),
-                        path: helm_path(&value.path),
-                        leaves: value.leaves.iter().map(|leaf| helm_path(leaf)).collect(),
-                        switch: value.switch.map(|switch| helm_path(&switch)),
-                        similar: value.similar.map(|similar| helm_path(&similar)),
-                    }),
-            );
-        }
-        Ok(dropped)
-    }
-
-    /// Helm's warnings don't name their objects, so each object is shown to the API server again.
-    pub(in crate::run::steps) async fn fields_pruned_from_releases(
-        &mut self,
-    ) -> Result<Vec<PrunedField>> {
-        let (api, mut pruned) = (&self.cluster.cache.api, vec![]);
-        for (release, object) in self
-            .releases
-            .iter()
-            .flat_map(|release| release.objects.iter().map(move |object| (release, object)))
-        {
-            let Some(resource) = self
-                .discovery
-                .find(api, object.api_version(), object.kind())
-                .await?
-            else {
-                continue;
-            };
-            let warnings = api
-                .warnings_about(
-                    &resource.collection(object.namespace().unwrap_or(&release.namespace)),
-                    &object.body,
-                )
-                .await?;
-            pruned.extend(
-                warnings
-                    .iter()
-                    .filter_map(|warning| PrunedField::of(object, &release.namespace, warning)),
-            );
-        }
-        Ok(pruned)
-    }
-
-    async fn capabilities(&self) -> Result<Vec<String>> {
-        let api = &self.cluster.cache.api;
-        let (groups, version): (Value, Value) =
-            tokio::try_join!(api.get("/apis"), api.get("/version"))?;
-        let served = groups["groups"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .flat_map(|group| group["versions"].as_array().into_iter().flatten());
-        let served: Vec<&str> = served
-            .filter_map(|version| version["groupVersion"].as_str())
-            .chain(["v1"])
-            .collect();
-        // Helm, too, goes on without the kinds of an APIService that nothing answers.
-        let available = async |version: &&str| match resources(api, version).await {
-            Err(error) if error.is_unavailable() => Ok(vec![]),
-            found => found,
-        };
-        let kinds = try_join_all(served.iter().map(available)).await?.concat();
-        let all = kinds
-            .iter()
-            .map(|resource| format!("{}/{}", resource.api_version, resource.kind))
-            .chain(served.into_iter().map(String::from));
-        Ok(vec![
-            format!("--api-versions={}", crate::util::text::joined(all, ",")),
-            format!(
-                "--kube-version={}",
-                version["gitVersion"].as_str().unwrap_or_default()
-            ),
-        ])
+        let texts = items(&self.release.record["chart"]["templates"])
+            .filter_map(|file| BASE64.decode(file["data"].as_str()?).ok())
+            .map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        joined(texts, "\n")
     }
 }

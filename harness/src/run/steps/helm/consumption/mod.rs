@@ -23,9 +23,15 @@ const NOISE_SAMPLES: usize = 4;
 
 const MAX_ATTEMPTS: usize = 4;
 
+/// What Helm made of a chart with some values.
+pub enum Render {
+    Manifests(String),
+    /// The chart refused the values, with this message.
+    Refused(String),
+}
+
 pub trait Chart {
-    /// The inner error is Helm's refusal of these values.
-    async fn render(&self, values: &Value) -> Result<Result<String, String>>;
+    async fn render(&self, values: &Value) -> Result<Render>;
     /// The given values over the defaults, also those of subcharts.
     async fn computed_values(&self) -> Result<Value>;
     fn defaults(&self) -> &Value;
@@ -118,11 +124,12 @@ pub async fn unread_values(chart: &impl Chart, values: &Value) -> Result<Vec<Unr
 }
 
 async fn render_as_installed(chart: &impl Chart, values: &Value) -> Result<String> {
-    chart.render(values).await?.map_err(|complaint| {
-        Error::new(format!(
-            "the chart can't be rendered again to trace its values: {complaint}"
-        ))
-    })
+    match chart.render(values).await? {
+        Render::Manifests(manifests) => Ok(manifests),
+        Render::Refused(message) => Err(Error::new(format!(
+            "the chart can't be rendered again to trace its values: {message}"
+        ))),
+    }
 }
 
 impl<C: Chart> Trial<'_, C> {
@@ -135,7 +142,10 @@ impl<C: Chart> Trial<'_, C> {
         changes
             .into_iter()
             .for_each(|(path, value)| json::set(&mut values, path, value));
-        Ok(self.chart.render(&values).await?.ok())
+        Ok(match self.chart.render(&values).await? {
+            Render::Manifests(manifests) => Some(manifests),
+            Render::Refused(_) => None,
+        })
     }
 
     /// Whether the changes make a difference. A chart that refuses them has read them.

@@ -23,14 +23,15 @@ impl Fake {
 }
 
 impl Chart for Fake {
-    async fn render(&self, values: &Value) -> Result<Result<String, String>> {
+    async fn render(&self, values: &Value) -> Result<Render> {
         let object = (self.template)(
             &self.over_defaults(values),
             self.renders.replace(self.renders.get() + 1),
         );
-        Ok(object
-            .map(|object| format!("---\n# Source: t.yaml\n{object}\n"))
-            .ok_or(String::new()))
+        Ok(match object {
+            Some(object) => Render::Manifests(format!("---\n# Source: t.yaml\n{object}\n")),
+            None => Render::Refused(String::new()),
+        })
     }
 
     async fn computed_values(&self) -> Result<Value> {

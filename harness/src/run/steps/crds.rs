@@ -1,4 +1,5 @@
-//! Waits for the API server to serve the kinds that CustomResourceDefinitions add, which it does in its own time.
+//! Waits until the API server serves the kinds that CustomResourceDefinitions (CRDs) add, which it
+//! does some time after they are stored.
 
 use serde::Deserialize;
 
@@ -42,9 +43,11 @@ struct Status {
 }
 
 impl Definition {
-    /// One whose names are taken is never served.
+    /// A CRD that is being deleted, or whose names are taken, will never be served.
     fn is_awaited(&self) -> bool {
-        let is_refused = |own: &Condition| own.name == "NamesAccepted" && own.status == "False";
+        let is_refused = |condition: &Condition| {
+            condition.name == "NamesAccepted" && condition.status == "False"
+        };
         !self.metadata.is_being_deleted()
             && !self.status.conditions.iter().flatten().any(is_refused)
     }
@@ -68,50 +71,41 @@ impl Definition {
     }
 }
 
-/// Whether the definition at `path` is in force.
+/// Whether the API server serves every version of the CRD at `path`.
 pub async fn is_served(api: &Api, path: &str) -> Result<bool> {
     api.get::<Definition>(path).await?.is_served(api).await
 }
 
-impl StepContext<'_> {
-    /// For the definitions that Helm or a script has made.
-    pub(super) async fn until_kinds_are_served(&self) -> Result<()> {
-        let are_served = async || {
-            for definition in self
-                .own_definitions()
-                .await?
-                .iter()
-                .filter(|own| own.is_awaited())
-            {
-                if !definition.is_served(&self.cluster.cache.api).await? {
-                    return Ok(false);
-                }
+/// Waits for the CRDs that Helm or a script may have created.
+pub async fn wait_until_all_served(context: &StepContext<'_>) -> Result<()> {
+    let are_served = async || {
+        for definition in definitions_of_case(context).await? {
+            if definition.is_awaited() && !definition.is_served(context.api()).await? {
+                return Ok(false);
             }
-            Ok(true)
-        };
-        self.poll(
+        }
+        Ok(true)
+    };
+    context
+        .poll(
             "the API server to serve the new CustomResourceDefinitions",
             are_served,
         )
         .await
-    }
+}
 
-    async fn own_definitions(&self) -> Result<Vec<Definition>> {
-        let (api, mut definitions) = (&self.cluster.cache.api, vec![]);
-        let Some(existing) = self.cluster.existing() else {
-            api.list(DEFINITIONS, |item| {
-                serde_json::from_str(item).map(|own| definitions.push(own))
-            })
-            .await?;
-            return Ok(definitions);
-        };
-        for path in existing
-            .created_paths()
-            .iter()
-            .filter(|path| path.starts_with(DEFINITIONS))
-        {
-            definitions.extend(if_found(api.get(path).await)?);
-        }
-        Ok(definitions)
+/// Lists the CRDs that belong to the case. Other users' CRDs are not its concern.
+async fn definitions_of_case(context: &StepContext<'_>) -> Result<Vec<Definition>> {
+    let api = context.api();
+    let mut definitions = Vec::new();
+    let Some(paths) = context.cluster.backend().created_paths() else {
+        let add =
+            |item: &str| serde_json::from_str(item).map(|definition| definitions.push(definition));
+        api.list(DEFINITIONS, add).await?;
+        return Ok(definitions);
+    };
+    for path in paths.iter().filter(|path| path.starts_with(DEFINITIONS)) {
+        definitions.extend(if_found(api.get(path).await)?);
     }
+    Ok(definitions)
 }

@@ -1,74 +1,119 @@
 //! `landfall try`: writes a scenario for a typical cluster of each provider, and runs them.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::arguments::Try;
-use super::exit::Exit;
-use super::session::Session;
-use crate::cluster::backend::{Backend, BackendConfig};
+use crate::cli::arguments::Try;
+use crate::cli::exit::CommandResult;
+use crate::cli::session::Session;
+use crate::cluster::backend::BackendConfig;
+use crate::cluster::tools::packaged_versions;
 use crate::load;
 use crate::model::plan::{Action, Case};
 use crate::report::ReportFolder;
 use crate::report::shards::ShardId;
-use crate::report::terminal::{Detail, print_problems, print_stdout};
+use crate::report::terminal::{Detail, print_stdout};
 use crate::run::{Runner, Settings};
-use crate::util::error::{Context, Result};
+use crate::util::error::{CommandError, Context};
 use crate::util::text::{printable, shell_quote, slug};
 use crate::util::yaml::Problem;
 
-pub async fn run(arguments: &Try) -> Result<Exit> {
-    let _unwritable = ReportFolder::clear(&arguments.report_dir).map(drop);
-    if arguments.machine.target.backend == Backend::Existing {
-        return Ok(super::input::bad_input(&[Problem::new(
-            "`try` makes its own clusters; use --backend local or kind",
-        )]));
+pub async fn run(arguments: &Try) -> CommandResult {
+    ReportFolder::remove_stale_reports(&arguments.report_dir);
+    let machine = &arguments.machine;
+    if !machine.target.backend.creates_clusters() {
+        return Err(
+            Problem::new("`try` makes its own clusters; use --backend local or kind").into(),
+        );
     }
     let temporary = tempfile::tempdir().context("making a temporary folder")?;
-    let loaded = write(arguments, temporary.path())?.and_then(|paths| {
-        load::cases(&load::Request {
-            paths,
-            ..load::Request::default()
-        })
-    });
-    let saved = match (loaded, &arguments.save) {
-        (Ok(cases), Some(folder)) => write(arguments, folder)?.map(|_| cases),
-        (loaded, _) => loaded,
-    };
-    let cases = match saved {
+    let cases = match generate_cases(arguments, temporary.path()) {
         Ok(cases) => with_flags_for_places(cases),
-        Err(problems) => {
-            print_problems(&without_own_files(problems, temporary.path()));
-            return Ok(Exit::BadInput);
+        Err(CommandError::BadInput(problems)) => {
+            return Err(without_own_files(problems, temporary.path()).into());
         }
+        Err(broken) => return Err(broken),
     };
-    let machine = &arguments.machine;
-    let order = BackendConfig::new(
-        machine.target.backend,
-        machine.target.node_image.clone(),
-        &cases,
-    );
+
     let settings = Settings {
-        backend_config: order,
+        backend_config: BackendConfig::new(
+            machine.target.backend,
+            machine.target.node_image.clone(),
+            &cases,
+        ),
         tools: machine.tools(),
         jobs: 1,
         ..Settings::default()
     };
-    let exit = Session {
+    let session = Session {
         runner: Runner::new(settings),
         report_dir: &arguments.report_dir,
         detail: Detail::Placements,
-    }
-    .run_once(&cases, &ShardId::whole(&cases))
-    .await?;
+    };
+    let exit = session.run_once(&cases, &ShardId::whole(&cases)).await?;
     if let Some(folder) = &arguments.save {
+        let folder = shell_quote(&folder.to_string_lossy());
         print_stdout(printable(&format!(
-            "Run the scenarios again with: landfall run {}",
-            shell_quote(&folder.to_string_lossy())
+            "Run the scenarios again with: landfall run {folder}"
         )));
     }
     Ok(exit)
+}
+
+/// Writes the scenarios to `folder` and loads them. Only valid ones are also written for `--save`.
+fn generate_cases(arguments: &Try, folder: &Path) -> Result<Vec<Case>, CommandError> {
+    let cases = load::cases(&load::Request {
+        paths: write_scenarios(arguments, folder)?,
+        kubernetes_versions: packaged_versions(),
+        ..load::Request::default()
+    })?;
+    if let Some(folder) = &arguments.save {
+        write_scenarios(arguments, folder)?;
+    }
+    Ok(cases)
+}
+
+/// Writes one scenario for each profile, and returns their paths. It overwrites no other content.
+fn write_scenarios(arguments: &Try, folder: &Path) -> Result<Vec<PathBuf>, CommandError> {
+    let writing = format!("writing to {}", folder.display());
+    fs::create_dir_all(folder).context(&writing)?;
+    let built_in: Vec<String> = load::PROFILES
+        .iter()
+        .map(|(name, _)| (*name).into())
+        .collect();
+    let profiles = if arguments.profile.is_empty() {
+        &built_in
+    } else {
+        &arguments.profile
+    };
+    let scenarios: Vec<Value> = profiles
+        .iter()
+        .map(|profile| scenario(arguments, profile, folder))
+        .collect::<Result<_, _>>()?;
+
+    let mut files = Vec::new();
+    for scenario in scenarios {
+        let path = folder.join(format!(
+            "{}.yaml",
+            scenario["name"].as_str().unwrap_or_default()
+        ));
+        // The user's flags are plain text, so nothing in them may be taken for a variable.
+        let text = serde_saphyr::to_string(&scenario)
+            .context(&writing)?
+            .replace("${{", "$${{");
+        if fs::read_to_string(&path).is_ok_and(|earlier| earlier != text) {
+            return Err(Problem::new(format!(
+                "{} exists; remove it, or name another folder",
+                path.display()
+            ))
+            .into());
+        }
+        fs::write(&path, text).context(&writing)?;
+        files.push(path);
+    }
+    Ok(files)
 }
 
 fn with_flags_for_places(mut cases: Vec<Case>) -> Vec<Case> {
@@ -90,46 +135,6 @@ fn without_own_files(mut problems: Vec<Problem>, folder: &Path) -> Vec<Problem> 
     let mut seen = std::collections::HashSet::new();
     problems.retain(|problem| seen.insert(problem.one_line()));
     problems
-}
-
-fn write(arguments: &Try, folder: &Path) -> Result<Result<Vec<PathBuf>, Vec<Problem>>> {
-    let writing = format!("writing to {}", folder.display());
-    std::fs::create_dir_all(folder).context(&writing)?;
-    let all: Vec<String> = load::PROFILES
-        .iter()
-        .map(|(name, _)| (*name).into())
-        .collect();
-    let names = if arguments.profile.is_empty() {
-        &all
-    } else {
-        &arguments.profile
-    };
-    let scenarios: Result<Vec<Value>, _> = names
-        .iter()
-        .map(|name| scenario(arguments, name, folder))
-        .collect();
-    let mut files = vec![];
-    for scenario in match scenarios {
-        Ok(scenarios) => scenarios,
-        Err(problems) => return Ok(Err(problems)),
-    } {
-        let path = folder.join(format!(
-            "{}.yaml",
-            scenario["name"].as_str().unwrap_or_default()
-        ));
-        let text = serde_saphyr::to_string(&scenario)
-            .context(&writing)?
-            .replace("${{", "$${{");
-        if std::fs::read_to_string(&path).is_ok_and(|earlier| earlier != text) {
-            return Ok(Err(vec![Problem::new(format!(
-                "{} exists; remove it, or name another folder",
-                path.display()
-            ))]));
-        }
-        std::fs::write(&path, text).context(&writing)?;
-        files.push(path);
-    }
-    Ok(Ok(files))
 }
 
 fn scenario(arguments: &Try, profile: &str, folder: &Path) -> Result<Value, Vec<Problem>> {

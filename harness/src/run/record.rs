@@ -1,0 +1,59 @@
+//! What a case has produced so far, and the one way in which its checks are judged.
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use crate::model::judge::{self, Failure};
+use crate::model::observation::Observation;
+use crate::model::plan::{Check, CheckKind};
+use crate::model::redact::Secrets;
+
+/// The raw material of a [`CaseResult`](super::CaseResult). It outlives the steps, so that an
+/// interrupted case still has a result.
+#[derive(Default)]
+pub struct Record {
+    pub failures: Vec<Failure>,
+    pub warnings: Vec<String>,
+    /// What Landfall assumed, as sentences that name the object.
+    pub assumptions: Vec<String>,
+    /// The cluster at the last `expect`.
+    pub observation: Observation,
+    /// The secret values of objects that were applied, which may be gone by the end of the case.
+    pub secrets: Secrets,
+    /// What was modelled, besides what the backend always simulates.
+    pub simulated: Vec<String>,
+    /// The name and file of each log that is kept as evidence.
+    pub logs: Vec<(String, PathBuf)>,
+    /// The steps that were begun.
+    pub timeline: Vec<StepStart>,
+}
+
+#[derive(Debug, Clone)]
+pub struct StepStart {
+    /// The step's key, such as `apply`.
+    pub step: &'static str,
+    pub location: String,
+    pub began: Instant,
+}
+
+impl Record {
+    /// Judges one `expect` step against [`Self::observation`], replacing any earlier failures.
+    /// `landfall run` and `landfall check` both get their verdicts here.
+    pub fn judge(&mut self, checks: &[Check]) {
+        self.failures = judge::failures(&self.observation, checks);
+        if checks
+            .iter()
+            .any(|check| check.kind() == CheckKind::NoLikelyMistake)
+        {
+            self.warnings
+                .extend(judge::warnings(&self.observation, &self.failures));
+        }
+    }
+
+    /// Adds to what the report lists as simulated, unless it is listed already.
+    pub fn add_simulated(&mut self, part: String) {
+        if !self.simulated.contains(&part) {
+            self.simulated.push(part);
+        }
+    }
+}

@@ -1,0 +1,255 @@
+//! What every step borrows: the case, its cluster, and ways to wait for that cluster.
+//!
+//! Every wait here ends within the case's timeout, with an error that says what was awaited.
+
+use std::time::Duration;
+
+use humantime::format_duration;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::controller::Controllers;
+use super::crds;
+use super::operator::RunningOperator;
+use crate::cluster::Cluster;
+use crate::cluster::client::api::Api;
+use crate::cluster::client::discovery::Discovery;
+use crate::cluster::watch::{Actors, scheduler_node_count};
+use crate::model::judge;
+use crate::model::observation::{Observation, Workload};
+use crate::model::plan::Case;
+use crate::run::record::Record;
+use crate::util::error::{Error, Result};
+use crate::util::runtime::poll_until;
+
+const CONDITION_POLL_INTERVAL: Duration = Duration::from_millis(4);
+const REVISION_POLL_INTERVAL: Duration = Duration::from_millis(100);
+
+pub struct StepContext<'a> {
+    pub case: &'a Case,
+    pub cluster: &'a Cluster,
+    pub record: &'a mut Record,
+    pub discovery: Discovery,
+    /// The model of the GPU Operator, once a step has started it. Settling waits for it.
+    pub operator: Option<RunningOperator>,
+    /// The real controllers that steps have started. Settling waits for them too.
+    pub controllers: Controllers,
+    on_wait: &'a dyn Fn(&str),
+    /// Whether the cluster has been changed since it last settled.
+    needs_settle: bool,
+    /// Whether Helm or a script has run since then, and so may have created CRDs.
+    may_have_new_crds: bool,
+}
+
+impl<'a> StepContext<'a> {
+    pub fn new(
+        case: &'a Case,
+        cluster: &'a Cluster,
+        record: &'a mut Record,
+        on_wait: &'a dyn Fn(&str),
+    ) -> Self {
+        Self {
+            case,
+            cluster,
+            record,
+            discovery: Discovery::default(),
+            operator: None,
+            controllers: Controllers::default(),
+            on_wait,
+            needs_settle: false,
+            may_have_new_crds: false,
+        }
+    }
+
+    /// The client that acts as the scenario's user, so webhooks and policies apply to it.
+    pub fn api(&self) -> &'a Api {
+        &self.cluster.cache.api
+    }
+
+    /// Makes the next step wait until the cluster has settled.
+    pub fn mark_changed(&mut self) {
+        self.needs_settle = true;
+    }
+
+    /// Makes the next settling wait until the API server serves every CRD.
+    pub fn mark_possible_new_crds(&mut self) {
+        self.may_have_new_crds = true;
+    }
+
+    /// Tells the user what is being waited for.
+    pub fn report_waiting(&self, awaited: &str) {
+        (self.on_wait)(awaited);
+    }
+
+    /// Awaits `future` for up to the case's timeout. `awaited` completes "waiting for …".
+    pub async fn within<T>(
+        &self,
+        awaited: &str,
+        future: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        self.report_waiting(awaited);
+        let limit = self.case.timeout;
+        match timeout(limit, future).await {
+            Ok(outcome) => outcome,
+            Err(_) => Err(Error::new(format!(
+                "waited {} in vain for {awaited}",
+                format_duration(limit)
+            ))),
+        }
+    }
+
+    /// Waits for one of the few conditions that no watch shows.
+    pub async fn poll(
+        &self,
+        awaited: &str,
+        condition: impl AsyncFn() -> Result<bool>,
+    ) -> Result<()> {
+        self.within(awaited, poll_until(CONDITION_POLL_INTERVAL, || condition()))
+            .await
+    }
+
+    /// Waits until all changes so far have taken effect, and returns the cluster as it is then.
+    pub async fn settle(&mut self) -> Result<Observation> {
+        self.needs_settle = false;
+        if std::mem::take(&mut self.may_have_new_crds) {
+            crds::wait_until_all_served(self).await?;
+        }
+        self.cluster.wait_for_admission().await?;
+        self.settle_workloads().await
+    }
+
+    /// The part of [`Self::settle`] that waits for workloads. A step can call it while one of its
+    /// programs is still running.
+    pub async fn settle_workloads(&self) -> Result<Observation> {
+        let matters =
+            |observation: &Observation, workload: &Workload| self.matters(observation, workload);
+        self.cluster.settle(self.case.timeout, self, matters).await
+    }
+
+    /// Settles the cluster if it was changed. Not settling is only a warning here, because the
+    /// next step may be what cures it.
+    pub async fn wait_for_earlier_changes(&mut self) {
+        if !self.needs_settle {
+            return;
+        }
+        let outcome = match self.settle().await {
+            Ok(_) => self.wait_for_scheduler().await,
+            Err(error) => Err(error),
+        };
+        if let Err(error) = outcome {
+            self.record
+                .warnings
+                .push(format!("went on to the next step, although {error}"));
+        }
+    }
+
+    /// Waits until the scheduler, and the cache, have seen every change to a pod so far.
+    pub async fn wait_for_scheduler(&self) -> Result<()> {
+        if self.cluster.capabilities().allows_barriers {
+            self.within(
+                "the scheduler to answer",
+                scheduler_node_count(&self.cluster.cache),
+            )
+            .await?;
+        }
+        Ok(())
+    }
+
+    /// Names an object that is written between the time of `observation` and `duration` from now.
+    pub async fn change_within(
+        &self,
+        duration: Duration,
+        observation: &Observation,
+    ) -> Result<Option<String>> {
+        let before = self.cluster.revisions().await?;
+        let started = Instant::now();
+        let current = self.cluster.cache.list_fresh().await?;
+        if current
+            .objects
+            .revisions()
+            .ne(observation.objects.revisions())
+        {
+            return Ok(Some("a node or workload".into()));
+        }
+        loop {
+            sleep(REVISION_POLL_INTERVAL).await;
+            let is_over = started.elapsed() >= duration;
+            let now = self.cluster.revisions().await?;
+            let changed = now
+                .keys()
+                .chain(before.keys())
+                .find(|key| now.get(*key) != before.get(*key));
+            if changed.is_some() || is_over {
+                return Ok(changed.cloned());
+            }
+        }
+    }
+
+    /// Whether the case created a workload, or has a check about it.
+    pub fn matters(&self, observation: &Observation, workload: &Workload) -> bool {
+        !observation
+            .inventory
+            .preexisting_workloads
+            .contains(&workload.id)
+            || self
+                .case
+                .checks()
+                .any(|check| judge::concerns_workload(observation, &check.rule, workload))
+    }
+
+    /// Says which real controller has yet to connect or to go quiet, if one has.
+    async fn find_busy_controller(&self, observation: &Observation) -> Result<Option<String>> {
+        let Some(quiet) = self.controllers.longest_quiet_period() else {
+            return Ok(None);
+        };
+        if let Some(name) = self.controllers.find_unconnected() {
+            return Ok(Some(format!(
+                "the controller {name} to reach the API server; does it read KUBECONFIG?"
+            )));
+        }
+        let changed = self.change_within(quiet, observation).await?;
+        Ok(changed.map(|key| {
+            format!(
+                "the controller to leave the cluster unchanged for {}; {key} keeps changing",
+                format_duration(quiet)
+            )
+        }))
+    }
+}
+
+/// Settling waits for the backend's kubelets, the operator model and the real controllers.
+impl Actors for StepContext<'_> {
+    fn unfinished(&self, observation: &Observation) -> Option<String> {
+        let pending_work = self.cluster.backend().pending_work();
+        if let Some(awaited) = pending_work(observation) {
+            return Some(awaited);
+        }
+        // Only assertion trees read the counts in a workload's status.
+        if self
+            .case
+            .checks()
+            .all(|check| check.rule.lookups().is_empty())
+        {
+            return None;
+        }
+        let id = observation.lagging_status()?;
+        Some(format!(
+            "the controller manager to count the Ready pods of {id}"
+        ))
+    }
+
+    async fn confirm(&self, observation: &mut Observation) -> Result<Option<String>> {
+        if let Some(operator) = &self.operator
+            && operator.reconcile(self.api(), &observation.objects).await?
+        {
+            return Ok(Some("the operator model to finish".into()));
+        }
+        if let Some(awaited) = self.cluster.backend().confirm(observation).await? {
+            return Ok(Some(awaited));
+        }
+        self.find_busy_controller(observation).await
+    }
+
+    fn hear(&self, awaited: &str) {
+        self.report_waiting(awaited);
+    }
+}

@@ -1,0 +1,182 @@
+//! The `expect` step: waits until the cluster has settled, gathers what the checks need, and has
+//! them judged.
+//!
+//! Failed checks go straight into the record, because each has its own place in the scenario.
+
+mod history;
+mod real_pods;
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+pub use history::History;
+
+use super::apply::PrunedFields;
+use super::helm::{self, Releases};
+use super::{StepContext, StepResult};
+use crate::cluster::watch::{self, NO_IMAGE};
+use crate::model::observation::Observation;
+use crate::model::plan::{Check, CheckKind, Rule};
+use crate::util::error::Result;
+
+/// The quiet period after a failed `match`. That check may read any kind, and settling follows only
+/// the controllers of workloads.
+const OTHER_CONTROLLERS_QUIET_PERIOD: Duration = Duration::from_millis(500);
+const DEFAULT_PROBE_IMAGE: &str = "registry.k8s.io/pause:3.10";
+
+/// One `expect` step, with what earlier steps left for it.
+struct Expect<'s, 'a> {
+    checks: &'s [Check],
+    history: &'s mut History<'a>,
+    releases: &'s Releases,
+    pruned_fields: &'s PrunedFields,
+}
+
+pub async fn run(
+    context: &mut StepContext<'_>,
+    history: &mut History<'_>,
+    releases: &Releases,
+    pruned_fields: &PrunedFields,
+    checks: &[Check],
+) -> StepResult {
+    let mut expect = Expect {
+        checks,
+        history,
+        releases,
+        pruned_fields,
+    };
+    if context.cluster.capabilities().runs_real_pods {
+        real_pods::judge_when_stable(context, &mut expect).await?;
+    } else {
+        judge_when_settled(context, &mut expect).await?;
+    }
+    history.start_from(&context.record.observation);
+    Ok(())
+}
+
+/// With stand-ins, a settled cluster is final, unless a controller that Landfall can't follow is
+/// merely slow. A failure that such a controller could cure has to outlast twice its quiet period.
+async fn judge_when_settled(
+    context: &mut StepContext<'_>,
+    expect: &mut Expect<'_, '_>,
+) -> StepResult {
+    let started = Instant::now();
+    loop {
+        let observation = context.settle().await?;
+        if let Some(operator) = &context.operator {
+            operator.verify(expect.releases).await?;
+        }
+        expect.judge(context, observation).await?;
+
+        let failures = &context.record.failures;
+        if failures.is_empty() || started.elapsed() >= context.case.timeout {
+            return Ok(());
+        }
+        let has_failed_match = failures
+            .iter()
+            .any(|failure| failure.check == CheckKind::Match.keyword());
+        let quiet = match context.controllers.longest_quiet_period() {
+            Some(quiet) => quiet,
+            None if has_failed_match => OTHER_CONTROLLERS_QUIET_PERIOD,
+            None => return Ok(()),
+        };
+        if context
+            .change_within(quiet * 2, &context.record.observation)
+            .await?
+            .is_none()
+        {
+            return Ok(());
+        }
+    }
+}
+
+impl Expect<'_, '_> {
+    /// Completes a settled observation with what the checks need, and records their verdict.
+    async fn judge(
+        &mut self,
+        context: &mut StepContext<'_>,
+        mut observation: Observation,
+    ) -> Result<()> {
+        // A preemption may still be on its way to the cache.
+        if context
+            .case
+            .checks()
+            .any(|check| check.kind() == CheckKind::Undisturbed)
+        {
+            context.wait_for_scheduler().await?;
+        }
+        self.history
+            .add_to(&mut observation, &context.cluster.cache);
+
+        let lookups = self
+            .checks
+            .iter()
+            .flat_map(|check| check.rule.lookups())
+            .collect();
+        observation.raw_objects = context.discovery.gather(context.api(), &lookups).await?;
+        probe_allocations(context, self.checks, &mut observation).await?;
+        if self
+            .checks
+            .iter()
+            .any(|check| check.kind() == CheckKind::ValuesConsumed)
+        {
+            observation.dropped_values = helm::dropped_values(context, self.releases).await?;
+            observation.pruned_fields = self.pruned_fields.all();
+            observation
+                .pruned_fields
+                .extend(helm::pruned_fields(context, self.releases).await?);
+        }
+        self.history.mark_stand_ins_used_in(&observation);
+
+        let record = &mut *context.record;
+        record.observation = observation;
+        record.judge(self.checks);
+        let is_last_expect = context
+            .case
+            .expects()
+            .last()
+            .is_some_and(|last| std::ptr::eq(last, self.checks));
+        if is_last_expect {
+            record
+                .failures
+                .extend(self.history.unused_stand_ins(&record.observation));
+        }
+        Ok(())
+    }
+}
+
+/// Runs the probe pods of `allocates`. They come after the observation, so that no check sees them.
+async fn probe_allocations(
+    context: &mut StepContext<'_>,
+    checks: &[Check],
+    observation: &mut Observation,
+) -> Result<()> {
+    let image = if context.cluster.capabilities().runs_real_pods {
+        std::env::var("LANDFALL_PROBE_IMAGE").unwrap_or(DEFAULT_PROBE_IMAGE.into())
+    } else {
+        NO_IMAGE.into()
+    };
+    for check in checks {
+        let Rule::Allocates { request, nodes } = &check.rule else {
+            continue;
+        };
+        // A set that matches no node gets no probe. Judging reports it.
+        let nodes = observation.nodes_in(nodes).unwrap_or_default();
+        let names: Vec<String> = nodes
+            .iter()
+            .map(|node| node.metadata.name.clone())
+            .collect();
+        let probing = watch::allocations(&context.cluster.cache, &image, request, &names);
+        let outcomes = context
+            .within(&format!("the pods that ask for {request}"), probing)
+            .await?;
+        for (name, outcome) in names.into_iter().zip(outcomes) {
+            observation
+                .allocations
+                .insert((request.clone(), name), outcome);
+        }
+        context.mark_changed();
+    }
+    Ok(())
+}

@@ -1,0 +1,45 @@
+//! Creates the namespaces that steps install into, and waits until pods can be made in them.
+
+use serde_json::json;
+
+use super::{StepContext, StepError, StepResult};
+use crate::cluster::client::api::if_found;
+use crate::k8s::paths::escape_segment;
+use crate::util::error::Result;
+
+/// Creates a namespace unless it exists.
+pub async fn ensure(context: &StepContext<'_>, name: &str) -> StepResult {
+    let api = context.api();
+    let created = api
+        .create("/api/v1/namespaces", &json!({"metadata": {"name": name}}))
+        .await;
+    // An account that may not create namespaces may still use one that exists.
+    if let Err(error) = created
+        && !error.is_conflict()
+        && api
+            .read(&format!("/api/v1/namespaces/{name}"))
+            .await
+            .is_err()
+    {
+        return Err(match error.refusal() {
+            Some(refusal) => StepError::rejected(format!("namespace/{name}: {refusal}")),
+            None => error.into(),
+        });
+    }
+    Ok(wait_until_usable(context, name).await?)
+}
+
+/// Waits for the namespace's default ServiceAccount, without which its pods are refused.
+pub async fn wait_until_usable(context: &StepContext<'_>, namespace: &str) -> Result<()> {
+    let path = format!(
+        "/api/v1/namespaces/{}/serviceaccounts/default",
+        escape_segment(namespace)
+    );
+    let awaited =
+        format!("the controller manager to give the namespace {namespace} its ServiceAccount");
+    context
+        .poll(&awaited, async || {
+            Ok(if_found(context.api().read(&path).await)?.is_some())
+        })
+        .await
+}
