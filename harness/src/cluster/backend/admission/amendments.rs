@@ -1,4 +1,7 @@
-//! Writes [Landfall's amendments](crate::k8s::admission) into the cluster's objects.
+//! Writes [Landfall's amendments](crate::k8s::admission) into the webhook configurations, admission
+//! policies and CustomResourceDefinitions that a scenario has stored.
+//!
+//! Landfall must not become the manager of any field of those objects.
 
 use std::time::Duration;
 
@@ -6,66 +9,21 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Admission;
-use crate::cluster::client::api::if_found;
+use crate::cluster::client::api::{Api, if_found};
 use crate::k8s::admission::{amend, ca_bundle, holds_a_certificate};
-use crate::k8s::objects::Object;
+use crate::k8s::objects::{Meta, Object};
 use crate::k8s::paths::escape_segment;
 use crate::util::error::{Error, Result};
+use crate::util::runtime::poll_until;
 
-const DEFINITION_POLL_INTERVAL: Duration = Duration::from_millis(10);
-/// An accepted name that no definition asks for.
-const DISTURBED_NAME: &str = "landfall-disturbed";
+const CRD_POLL_INTERVAL: Duration = Duration::from_millis(10);
+/// A category that no CRD asks for, so the API server removes it from a CRD's accepted names.
+const MARKER_CATEGORY: &str = "landfall-disturbed";
 
-/// Amends every webhook configuration or policy of a collection. The write may not have named its object.
-pub async fn amend_all(admission: &Admission, collection: &str) -> Result<()> {
-    let mut paths = vec![];
-    let take = |item: &str| {
-        let Object { metadata } = serde_json::from_str(item)?;
-        paths.push(format!("{collection}/{}", escape_segment(&metadata.name)));
-        Ok(())
-    };
-    admission.cache.exempt_api.list(collection, take).await?;
-    for path in paths {
-        amend_one(admission, &path).await?;
-    }
-    Ok(())
-}
-
-/// Makes a definition's conversion webhook trust Landfall, and returns once the API server has seen that.
-pub async fn amend_definition(admission: &Admission, path: &str) -> Result<()> {
-    let api = &admission.cache.exempt_api;
-    let Some(definition) = if_found(api.get::<Definition>(path).await)? else {
-        return Ok(());
-    };
-    let Some(bundle) = ca_bundle(&definition.spec.conversion["webhook"]["clientConfig"]) else {
-        return Ok(());
-    };
-    if !amend_one(admission, path).await? {
-        return Ok(());
-    }
-    if !holds_a_certificate(&bundle) {
-        let name = &definition.metadata.name;
-        admission.assume(format!(
-            "something replaces the caBundle of the CRD {name}, which holds no certificate"
-        ));
-    }
-    // The naming controller shares the copy of the definitions that requests are served from, and restores this.
-    let disturbance = json!({"status": {"acceptedNames": {"categories": [DISTURBED_NAME]}}});
-    if_found(api.merge(&format!("{path}/status"), &disturbance).await)?;
-    let is_disturbed = |definition: Definition| {
-        definition.metadata.deletion_timestamp.is_none()
-            && definition.status.to_string().contains(DISTURBED_NAME)
-    };
-    while if_found(api.get(path).await)?.is_some_and(is_disturbed) {
-        tokio::time::sleep(DEFINITION_POLL_INTERVAL).await;
-    }
-    Ok(())
-}
-
-/// A CustomResourceDefinition without its schemas, which can be megabytes.
+/// A CustomResourceDefinition without its schemas, which can take up megabytes.
 #[derive(Deserialize)]
 struct Definition {
-    metadata: crate::k8s::objects::Meta,
+    metadata: Meta,
     spec: DefinitionSpec,
     #[serde(default)]
     status: Value,
@@ -77,30 +35,104 @@ struct DefinitionSpec {
     conversion: Value,
 }
 
-/// Returns whether the object needed it.
-async fn amend_one(admission: &Admission, path: &str) -> Result<bool> {
+/// Amends every webhook configuration or policy in `collection`.
+///
+/// The whole collection is checked because a write does not always name its object.
+pub async fn amend_collection(admission: &Admission, collection: &str) -> Result<()> {
+    let mut paths = vec![];
+    let collect_path = |item: &str| {
+        let Object { metadata } = serde_json::from_str(item)?;
+        paths.push(format!("{collection}/{}", escape_segment(&metadata.name)));
+        Ok(())
+    };
+    admission
+        .cache
+        .exempt_api
+        .list(collection, collect_path)
+        .await?;
+
+    for path in paths {
+        amend_object(admission, &path).await?;
+    }
+    Ok(())
+}
+
+/// Makes the conversion webhook of the CRD at `path` trust Landfall, and waits until the API server
+/// has seen that change.
+pub async fn amend_crd(admission: &Admission, path: &str) -> Result<()> {
     let api = &admission.cache.exempt_api;
-    while let Some(original) = if_found(api.get::<Value>(path).await)? {
-        admission.case().has_policy_parameters |= original["spec"]["paramKind"].is_object();
-        let mut amended = original.clone();
-        amend(&mut amended, &admission.authority.pem());
-        if amended == original {
-            break;
+    let Some(crd) = if_found(api.get::<Definition>(path).await)? else {
+        return Ok(());
+    };
+    let Some(bundle) = ca_bundle(&crd.spec.conversion["webhook"]["clientConfig"]) else {
+        return Ok(());
+    };
+
+    let was_amended = amend_object(admission, path).await?;
+    if !was_amended {
+        return Ok(());
+    }
+
+    if !holds_a_certificate(&bundle) {
+        let name = &crd.metadata.name;
+        admission.record_assumption(format!(
+            "something replaces the caBundle of the CRD {name}, which holds no certificate"
+        ));
+    }
+    wait_until_crd_reloaded(api, path).await
+}
+
+/// Waits until the API server serves requests from the latest version of the CRD at `path`.
+///
+/// This writes a marker into the CRD's accepted names, which the API server's naming controller
+/// removes again. That controller reads the same cache of CRDs that requests are served from, so
+/// the cache is up to date once the marker is gone.
+async fn wait_until_crd_reloaded(api: &Api, path: &str) -> Result<()> {
+    let marker = json!({"status": {"acceptedNames": {"categories": [MARKER_CATEGORY]}}});
+    if_found(api.merge(&format!("{path}/status"), &marker).await)?;
+    poll_until(CRD_POLL_INTERVAL, || is_marker_gone(api, path)).await
+}
+
+/// A CRD that is deleted, or is being deleted, counts as having no marker.
+async fn is_marker_gone(api: &Api, path: &str) -> Result<bool> {
+    let Some(crd) = if_found(api.get::<Definition>(path).await)? else {
+        return Ok(true);
+    };
+    Ok(crd.metadata.is_being_deleted() || !crd.status.to_string().contains(MARKER_CATEGORY))
+}
+
+/// Amends the object at `path`, retrying on conflicts. Returns whether the object had to change.
+async fn amend_object(admission: &Admission, path: &str) -> Result<bool> {
+    let api = &admission.cache.exempt_api;
+    loop {
+        let Some(original) = if_found(api.get::<Value>(path).await)? else {
+            return Ok(false);
+        };
+        if original["spec"]["paramKind"].is_object() {
+            admission.case().has_policy_parameters = true;
         }
+
+        let mut amended = original.clone();
+        amend(&mut amended, &admission.authority.certificate_pem());
+        if amended == original {
+            return Ok(false);
+        }
+
         match api.replace(path, &amended).await {
+            Ok(_) => {}
             Err(error) if error.is_conflict() || error.is_not_found() => continue,
             Err(error) => {
                 return Err(Error::new(format!(
                     "Landfall can't exempt its own writes: {error}"
                 )));
             }
-            Ok(_) => {}
         }
-        // Landfall must own no field, or a later server-side apply of the scenario's would conflict with it.
-        let managers =
-            json!({"metadata": {"managedFields": original["metadata"]["managedFields"]}});
-        if_found(api.merge(path, &managers).await)?;
+
+        // Restore the field managers. If Landfall owned a field, a later server-side apply by the
+        // scenario would conflict with it.
+        let managed_fields = &original["metadata"]["managedFields"];
+        let patch = json!({"metadata": {"managedFields": managed_fields}});
+        if_found(api.merge(path, &patch).await)?;
         return Ok(true);
     }
-    Ok(false)
 }

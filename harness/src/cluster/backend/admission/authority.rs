@@ -1,4 +1,6 @@
-//! A certificate authority of one cluster, with which Landfall can answer the API server under any host name.
+//! The certificate authority with which Landfall answers the API server under any host name.
+//!
+//! Each cluster has its own. Its private key stays in memory and must never be written anywhere.
 
 use std::sync::Arc;
 
@@ -6,46 +8,50 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 use rustls::ServerConfig;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 
+use crate::cluster::client::api::tls_provider;
 use crate::util::error::{Context, Result};
 
-const MAKING: &str = "making a certificate for a webhook";
+const ERROR_CONTEXT: &str = "making a certificate for a webhook";
 
-/// Its key is never written anywhere.
-pub struct Authority(CertifiedIssuer<'static, KeyPair>);
+/// A self-signed certificate authority that issues server certificates on demand.
+pub struct CertificateAuthority {
+    issuer: CertifiedIssuer<'static, KeyPair>,
+}
 
-impl Authority {
+impl CertificateAuthority {
     pub fn new() -> Result<Self> {
         let mut parameters = CertificateParams::default();
         parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         parameters
             .distinguished_name
             .push(DnType::CommonName, "Landfall");
-        let key = KeyPair::generate().context(MAKING)?;
-        Ok(Self(
-            CertifiedIssuer::self_signed(parameters, key).context(MAKING)?,
-        ))
+
+        let key = KeyPair::generate().context(ERROR_CONTEXT)?;
+        let issuer = CertifiedIssuer::self_signed(parameters, key).context(ERROR_CONTEXT)?;
+        Ok(Self { issuer })
     }
 
-    pub fn pem(&self) -> String {
-        self.0.pem()
+    /// Returns the certificate that the API server has to trust.
+    pub fn certificate_pem(&self) -> String {
+        self.issuer.pem()
     }
 
-    /// The settings of a TLS server for `host`, a name or an address.
+    /// Issues a certificate for `host`, a DNS name or an IP address, and returns the settings of a
+    /// TLS server that presents it.
     pub fn server_config(&self, host: &str) -> Result<Arc<ServerConfig>> {
-        let key = KeyPair::generate().context(MAKING)?;
-        let parameters = CertificateParams::new([host.to_owned()]).context(MAKING)?;
-        let certificate = parameters.signed_by(&key, &self.0).context(MAKING)?;
-        let key = PrivatePkcs8KeyDer::from(key.serialize_der());
-        let builder =
-            ServerConfig::builder_with_provider(crate::cluster::client::api::tls_provider().into());
-        let config = builder
+        let key = KeyPair::generate().context(ERROR_CONTEXT)?;
+        let parameters = CertificateParams::new([host.to_owned()]).context(ERROR_CONTEXT)?;
+        let certificate = parameters
+            .signed_by(&key, &self.issuer)
+            .context(ERROR_CONTEXT)?;
+        let private_key = PrivatePkcs8KeyDer::from(key.serialize_der());
+
+        let config = ServerConfig::builder_with_provider(tls_provider().into())
             .with_safe_default_protocol_versions()
-            .context(MAKING)?
-            .with_no_client_auth();
-        Ok(Arc::new(
-            config
-                .with_single_cert(vec![certificate.into()], key.into())
-                .context(MAKING)?,
-        ))
+            .context(ERROR_CONTEXT)?
+            .with_no_client_auth()
+            .with_single_cert(vec![certificate.into()], private_key.into())
+            .context(ERROR_CONTEXT)?;
+        Ok(Arc::new(config))
     }
 }

@@ -1,6 +1,8 @@
-//! The socket on which the API server's egress selector makes every call, in the place of the network.
+//! Serves the Unix socket to which the API server's egress selector sends every outgoing call,
+//! instead of to the network.
 //!
-//! A call to loopback is passed on. Any other ends here: nothing in this module dials or looks up another address.
+//! A call to a loopback address is forwarded. Every other call is answered here: this module must
+//! never dial or look up any other address.
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
@@ -8,43 +10,74 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::FutureExt;
-use http::{Request, Response, StatusCode, header};
+use http::header::{CONTENT_TYPE, HeaderValue};
+use http::{Request, Response, StatusCode};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
+use rustls::server::Acceptor;
 use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixListener, UnixStream};
+use tokio::task::JoinSet;
 use tokio_rustls::LazyConfigAcceptor;
 
-use super::{Admission, OWN_HOST, audit, canary, reviews};
+use super::{Admission, LANDFALL_HOST, audit, canary, reviews};
 use crate::cluster::backend::tunnel::Tunnel;
 use crate::k8s::admission::loopback_address;
 use crate::util::error::{Context, Error, Result};
 
 const HTTP_PORT: u16 = 80;
 
-/// An EgressSelectorConfiguration. Calls to Services and kubelets go to the second socket, and the rest to the first.
-pub fn configuration(control_plane_socket: &str, cluster_socket: &str) -> Value {
-    let selection = |name: &str, socket: &str| {
-        let connection =
-            json!({"proxyProtocol": "HTTPConnect", "transport": {"uds": {"udsName": socket}}});
-        json!({"name": name, "connection": connection})
-    };
+/// Which webhook the API server is calling on a connection.
+#[derive(Clone, Copy)]
+enum Route {
+    /// Landfall's audit webhook.
+    Audit,
+    /// Landfall's canary webhook.
+    Canary,
+    /// A server that the scenario refers to.
+    Scenario,
+}
+
+/// Builds the API server's EgressSelectorConfiguration.
+///
+/// Calls to Services and kubelets go to `cluster_socket`, and the rest to `control_plane_socket`.
+pub fn selector_config(control_plane_socket: &str, cluster_socket: &str) -> Value {
     json!({
-        "apiVersion": "apiserver.k8s.io/v1beta1", "kind": "EgressSelectorConfiguration",
-        "egressSelections": [selection("controlplane", control_plane_socket), selection("cluster", cluster_socket)],
+        "apiVersion": "apiserver.k8s.io/v1beta1",
+        "kind": "EgressSelectorConfiguration",
+        "egressSelections": [
+            egress_selection("controlplane", control_plane_socket),
+            egress_selection("cluster", cluster_socket),
+        ],
     })
 }
 
+fn egress_selection(name: &str, socket: &str) -> Value {
+    json!({
+        "name": name,
+        "connection": {
+            "proxyProtocol": "HTTPConnect",
+            "transport": {"uds": {"udsName": socket}},
+        },
+    })
+}
+
+/// Accepts the API server's connections. If the listener breaks, the running case fails.
 pub async fn serve(listener: UnixListener, admission: Arc<Admission>) {
-    let mut connections = tokio::task::JoinSet::new();
+    let mut connections = JoinSet::new();
     let error = loop {
-        match listener.accept().await {
-            // The API server sees a connection that fails, and reports it as it would any other.
-            Ok((stream, _)) => connections.spawn(connect(stream, admission.clone())),
+        let stream = match listener.accept().await {
+            Ok((stream, _)) => stream,
             Err(error) => break error,
         };
+        connections.spawn(handle_connection(stream, admission.clone()));
+
+        // The results of finished connections are discarded. The API server notices a connection
+        // that fails, and reports it like any other network error.
         while connections.try_join_next().is_some() {}
     };
     admission.cache.fail(Error::new(format!(
@@ -52,91 +85,88 @@ pub async fn serve(listener: UnixListener, admission: Arc<Admission>) {
     )));
 }
 
-async fn connect(stream: UnixStream, admission: Arc<Admission>) -> Result<()> {
+/// Reads a connection's CONNECT request, and then forwards or answers the call.
+async fn handle_connection(stream: UnixStream, admission: Arc<Admission>) -> Result<()> {
     let tunnel = Tunnel::request(stream).await?;
     if let Some(address) = loopback_address(&tunnel.host) {
         let server = TcpStream::connect(SocketAddr::new(address, tunnel.port)).await;
         return tunnel.join(server).await;
     }
-    if tunnel.host == OWN_HOST && tunnel.port == HTTP_PORT {
-        return serve_http(tunnel.accept().await?, admission, Caller::Audit).await;
+    if tunnel.host == LANDFALL_HOST && tunnel.port == HTTP_PORT {
+        return serve_http(tunnel.accept().await?, admission, Route::Audit).await;
     }
-    let dialled = tunnel.host.clone();
+
+    let dialled_host = tunnel.host.clone();
     let stream = tunnel.accept().await?;
-    let handshake = LazyConfigAcceptor::new(Default::default(), stream)
+    let handshake = LazyConfigAcceptor::new(Acceptor::default(), stream)
         .await
         .context("reading a TLS greeting")?;
-    // The API server dials a Service by its address, and asks for it by its name.
+
+    // The API server dials a Service by its IP address, and gives its name only in the handshake.
     let host = handshake
         .client_hello()
         .server_name()
-        .map_or(dialled, String::from);
+        .map_or(dialled_host, String::from);
+    let tls_config = admission.authority.server_config(&host)?;
     let stream = handshake
-        .into_stream(admission.authority.server_config(&host)?)
+        .into_stream(tls_config)
         .await
         .context("starting TLS")?;
-    serve_http(
-        stream,
-        admission,
-        if host == OWN_HOST {
-            Caller::Canary
-        } else {
-            Caller::Scenario
-        },
-    )
-    .await
-}
 
-/// Whose webhook the API server is calling.
-#[derive(Clone, Copy)]
-enum Caller {
-    Audit,
-    Canary,
-    Scenario,
-}
-
-async fn answer(
-    admission: Arc<Admission>,
-    caller: Caller,
-    request: Request<Incoming>,
-) -> Result<Value> {
-    let (head, body) = request.into_parts();
-    let request = Request::from_parts(
-        head,
-        body.collect().await.context("reading a call")?.to_bytes(),
-    );
-    match caller {
-        Caller::Audit => audit::answer(&admission, request.body()).await,
-        Caller::Canary => canary::answer(&request),
-        Caller::Scenario => reviews::answer(&admission, &request).await,
-    }
+    let route = if host == LANDFALL_HOST {
+        Route::Canary
+    } else {
+        Route::Scenario
+    };
+    serve_http(stream, admission, route).await
 }
 
 async fn serve_http(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     admission: Arc<Admission>,
-    caller: Caller,
+    route: Route,
 ) -> Result<()> {
-    let service = hyper::service::service_fn(move |request| {
-        answer(admission.clone(), caller, request)
-            .map(|outcome| Ok::<_, Infallible>(response(outcome)))
+    let service = service_fn(move |request| {
+        handle_request(admission.clone(), route, request)
+            .map(|result| Ok::<_, Infallible>(http_response(result)))
     });
-    let connection =
-        hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service);
+    let connection = http1::Builder::new().serve_connection(TokioIo::new(stream), service);
     connection.await.context("answering the API server")
 }
 
-fn response(outcome: Result<Value>) -> Response<Full<Bytes>> {
-    let (status, content_type, body) = match outcome {
-        Ok(body) => (StatusCode::OK, "application/json", body.to_string()),
-        // The call fails with any status but 2xx. With this one, the API server quotes the text as it is.
-        Err(fault) => (StatusCode::FORBIDDEN, "text/plain", fault.message),
-    };
+async fn handle_request(
+    admission: Arc<Admission>,
+    route: Route,
+    request: Request<Incoming>,
+) -> Result<Value> {
+    let (head, body) = request.into_parts();
+    let body = body.collect().await.context("reading a call")?.to_bytes();
+    let request = Request::from_parts(head, body);
+
+    match route {
+        Route::Audit => audit::handle_events(&admission, request.body()).await,
+        Route::Canary => canary::handle_review(&request),
+        Route::Scenario => reviews::handle_review(&admission, &request).await,
+    }
+}
+
+fn http_response(result: Result<Value>) -> Response<Full<Bytes>> {
+    match result {
+        Ok(body) => build_response(StatusCode::OK, "application/json", body.to_string()),
+        // Any status but 2xx fails the call. With 403, the API server quotes the text unchanged.
+        Err(error) => build_response(StatusCode::FORBIDDEN, "text/plain", error.message),
+    }
+}
+
+fn build_response(
+    status: StatusCode,
+    content_type: &'static str,
+    body: String,
+) -> Response<Full<Bytes>> {
     let mut response = Response::new(body.into());
     *response.status_mut() = status;
-    response.headers_mut().insert(
-        header::CONTENT_TYPE,
-        header::HeaderValue::from_static(content_type),
-    );
+    response
+        .headers_mut()
+        .insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response
 }

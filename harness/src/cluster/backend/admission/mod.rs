@@ -1,7 +1,9 @@
-//! Webhooks, admission policies and APIServices on a cluster that Landfall made.
+//! Makes admission webhooks, admission policies and APIServices work on a cluster that Landfall
+//! created, where the servers behind them do not run.
 //!
-//! The API server reaches nothing but a socket of Landfall's ([`egress`]), where [`reviews`] answers for the servers
-//! that don't run. [`audit`] hears of each change to a webhook or policy, and exempts Landfall's own writes from it.
+//! The API server can reach nothing but a Unix socket that Landfall listens on ([`egress`]). There,
+//! [`reviews`] answers on behalf of the missing webhook servers, and [`audit`] is told of every
+//! change to a webhook or policy, so that it can exempt Landfall's own writes from it.
 
 mod aggregation;
 mod amendments;
@@ -17,6 +19,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use tokio::net::UnixListener;
+use tokio::sync::Mutex as AsyncMutex;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -27,57 +30,68 @@ use crate::cluster::watch::{Actors, ClusterCache, Settler};
 use crate::model::observation::Observation;
 use crate::util::error::{Context, Error, Result};
 use crate::util::process::workspace::Workspace;
-use authority::Authority;
-use webhook::Webhook;
+use authority::CertificateAuthority;
+use webhook::{Webhook, WebhookCall};
 
-/// The name under which the API server calls Landfall itself. It is never looked up.
-const OWN_HOST: &str = "landfall.invalid";
+/// The host name under which the API server calls Landfall itself. It is never looked up in DNS.
+const LANDFALL_HOST: &str = "landfall.invalid";
 
-/// What the API server needs before it starts. Its calls wait on the socket until [`Self::serve`].
+/// The socket and the certificate authority, which have to exist before the API server starts.
+///
+/// The API server's calls queue up on the socket until [`Self::serve`] is called.
 pub struct Egress {
     listener: UnixListener,
-    authority: Authority,
+    authority: CertificateAuthority,
 }
 
 impl Egress {
-    /// Writes the files that the API server's flags name. The two sockets are paths as the API server sees them.
+    /// Writes the files that the API server's flags refer to, and binds the socket.
+    ///
+    /// `control_plane_socket` and `cluster_socket` are paths as the API server sees them.
     pub fn prepare(
         workspace: &Workspace,
         control_plane_socket: &str,
         cluster_socket: &str,
     ) -> Result<Self> {
-        let authority = Authority::new()?;
+        let authority = CertificateAuthority::new()?;
+
+        let egress_config = egress::selector_config(control_plane_socket, cluster_socket);
+        let certificate_file = format!("{TRUSTED}/landfall.pem");
         let files = [
-            (
-                EGRESS,
-                egress::configuration(control_plane_socket, cluster_socket).to_string(),
-            ),
+            (EGRESS, egress_config.to_string()),
             (AUDIT_POLICY, audit::policy().to_string()),
             (AUDIT_KUBECONFIG, audit::kubeconfig().to_string()),
-            (&format!("{TRUSTED}/landfall.pem"), authority.pem()),
+            (certificate_file.as_str(), authority.certificate_pem()),
         ];
         for (name, content) in files {
             workspace.write(&format!("{FOLDER}/{name}"), content)?;
         }
+
         let socket = workspace.socket_path(&format!("{FOLDER}/{SOCKET}"));
+        let listener =
+            UnixListener::bind(socket).context("listening for the API server's calls")?;
         Ok(Self {
-            listener: UnixListener::bind(socket).context("listening for the API server's calls")?,
+            listener,
             authority,
         })
     }
 
-    /// Answers until the server is dropped. `unfinished` says what the backend's kubelets have still to do.
+    /// Answers the API server's calls until the returned [`Server`] is dropped.
+    ///
+    /// `describe_pending_work` says what the backend's kubelets still have to do, if anything.
     pub fn serve(
         self,
         cache: ClusterCache,
-        unfinished: fn(&Observation) -> Option<String>,
+        describe_pending_work: fn(&Observation) -> Option<String>,
     ) -> Server {
         let admission = Arc::new(Admission {
             cache,
             authority: self.authority,
-            kubelets: Kubelets { unfinished },
-            amending: Default::default(),
-            case: Default::default(),
+            kubelets: Kubelets {
+                describe_pending_work,
+            },
+            amendment_lock: AsyncMutex::default(),
+            case: Mutex::default(),
         });
         let task = tokio::spawn(egress::serve(self.listener, admission.clone()));
         Server {
@@ -87,83 +101,96 @@ impl Egress {
     }
 }
 
+/// The task that answers the API server's calls. It stops when this value is dropped.
 pub struct Server {
     pub admission: Arc<Admission>,
     _task: AbortOnDropHandle<()>,
 }
 
+/// The state that the handlers of the API server's calls share with the code that runs a case.
 pub struct Admission {
     cache: ClusterCache,
-    authority: Authority,
+    authority: CertificateAuthority,
     kubelets: Kubelets,
     /// Held while webhooks or policies are being amended and loaded.
-    amending: tokio::sync::Mutex<()>,
+    amendment_lock: AsyncMutex<()>,
     case: Mutex<CaseState>,
 }
 
-/// What has happened since the case began.
+/// What has happened since the current case began.
 #[derive(Default)]
 struct CaseState {
+    /// What the case's verdict takes for granted about the servers that do not run.
     assumptions: BTreeSet<String>,
-    /// The calls whose webhooks are already among the assumptions.
-    calls: BTreeSet<webhook::Call>,
-    /// The UIDs of the objects that have been converted, in this case and in earlier ones.
-    converted: BTreeSet<String>,
-    converted_earlier: BTreeSet<String>,
-    /// Whether a policy has had a `paramKind`.
+    /// The calls whose webhooks are already listed in `assumptions`.
+    recorded_calls: BTreeSet<WebhookCall>,
+    /// The UIDs of the objects that went through a conversion webhook in this case.
+    converted_uids: BTreeSet<String>,
+    /// The UIDs of the objects that went through a conversion webhook in earlier cases.
+    earlier_converted_uids: BTreeSet<String>,
+    /// Whether any policy has had a `paramKind`.
     has_policy_parameters: bool,
     /// The plugins that the case has configured, each with an API version that serves it.
-    configured: BTreeMap<Plugin, String>,
-    /// Those of them that may not have loaded the last change.
-    unloaded: BTreeSet<Plugin>,
+    configured_plugins: BTreeMap<Plugin, String>,
+    /// The configured plugins that may not have loaded their latest change.
+    stale_plugins: BTreeSet<Plugin>,
+    /// Cancelled when the case ends.
     ended: CancellationToken,
+    /// The task that finalizes namespaces. It runs once the case has an unanswered APIService.
     namespace_finalizer: Option<AbortOnDropHandle<()>>,
 }
 
 impl Admission {
+    /// Forgets the previous case, except for which objects it converted.
     pub fn begin_case(&self) {
         let mut case = self.case();
-        let converted_earlier = &case.converted_earlier | &case.converted;
+        let earlier_converted_uids = &case.earlier_converted_uids | &case.converted_uids;
         *case = CaseState {
-            converted_earlier,
+            earlier_converted_uids,
             ..CaseState::default()
         };
     }
 
+    /// Returns what the current case has taken for granted about the servers that do not run.
     pub fn assumptions(&self) -> Vec<String> {
         self.case().assumptions.iter().cloned().collect()
     }
 
-    /// A sentence for each webhook that refuses what it covers, for want of a server.
+    /// Describes each webhook that refuses every request it covers because its server is
+    /// unreachable.
     pub async fn failing_webhooks(&self) -> Result<Vec<String>> {
-        let mut sentences = vec![];
-        for webhook in Webhook::all(&self.cache.api)
-            .await?
-            .iter()
-            .filter(|webhook| webhook.fails_closed())
-        {
+        let mut descriptions = vec![];
+        for webhook in Webhook::list(&self.cache.api).await? {
+            if !webhook.fails_closed() {
+                continue;
+            }
             let Some(server) = webhook.server() else {
                 continue;
             };
-            let cause = reviews::why_unreachable(self, &server).await?;
-            sentences.extend(
-                cause.map(|cause| format!("{webhook} refuses to {}: {cause}", webhook.requests())),
-            );
+            if let Some(cause) = reviews::why_unreachable(self, &server).await? {
+                let requests = webhook.describe_rules();
+                descriptions.push(format!("{webhook} refuses to {requests}: {cause}"));
+            }
         }
-        Ok(sentences)
+        Ok(descriptions)
     }
 
-    /// Returns once every webhook and policy so far is in force.
+    /// Waits until the API server enforces every webhook and policy written so far.
     pub async fn until_in_force(&self) -> Result<()> {
-        let _one_at_a_time = self.amending.lock().await;
-        self.load_changes(|_| true).await
+        let _amendment_guard = self.amendment_lock.lock().await;
+        self.wait_for_stale_plugins(|_| true).await
     }
 
-    /// Keeps the case's last calls from reaching into the next: those that wait for pods, and any amendment under way.
+    /// Keeps the case's last calls from affecting the next case. It releases the calls that are
+    /// waiting for pods, and waits for any amendment in progress.
+    ///
+    /// Fails if the API server holds state that a reset cannot clear.
     pub async fn end_case(&self) -> Result<()> {
         self.case().ended.cancel();
-        drop(self.amending.lock().await);
-        // The API server stops watching a kind with the last policy that reads it, and keeps its copy for the next.
+        drop(self.amendment_lock.lock().await);
+
+        // When the last policy with some `paramKind` is deleted, the API server stops watching that
+        // kind. It keeps its cached copy, though, and would give that to the next such policy.
         if self.case().has_policy_parameters {
             return Err(Error::new(
                 "the API server would remember the parameters of an admission policy",
@@ -172,44 +199,53 @@ impl Admission {
         Ok(())
     }
 
-    /// Returns once the API server has forgotten the webhooks and policies that a reset has taken out of etcd.
+    /// Waits until the API server has dropped the webhooks and policies that a reset deleted from
+    /// etcd.
     pub async fn until_forgotten(&self) -> Result<()> {
-        {
-            let mut case = self.case();
-            case.unloaded = case.configured.keys().copied().collect();
-        }
+        self.mark_all_plugins_stale();
         self.until_in_force().await
     }
 
-    fn note_change(&self, plugin: Plugin, version: &str) {
+    fn mark_all_plugins_stale(&self) {
         let mut case = self.case();
-        case.configured.insert(plugin, version.into());
-        case.unloaded.insert(plugin);
-        case.calls.clear();
+        case.stale_plugins = case.configured_plugins.keys().copied().collect();
     }
 
-    /// The caller holds `amending`.
-    async fn load_changes(&self, is_awaited: fn(Plugin) -> bool) -> Result<()> {
-        let configured = self.case().configured.clone();
-        for (plugin, version) in configured {
-            if is_awaited(plugin) && self.case().unloaded.contains(&plugin) {
+    /// Records that one of `plugin`'s objects was written through the API version `version`.
+    fn record_change(&self, plugin: Plugin, version: &str) {
+        let mut case = self.case();
+        case.configured_plugins.insert(plugin, version.into());
+        case.stale_plugins.insert(plugin);
+        // The same call may match different webhooks after the change.
+        case.recorded_calls.clear();
+    }
+
+    /// Waits until each stale plugin that `filter` accepts has loaded its changes.
+    ///
+    /// The caller must hold `amendment_lock`.
+    async fn wait_for_stale_plugins(&self, filter: fn(Plugin) -> bool) -> Result<()> {
+        let configured_plugins = self.case().configured_plugins.clone();
+        for (plugin, version) in configured_plugins {
+            if filter(plugin) && self.case().stale_plugins.contains(&plugin) {
                 until_loaded(&self.cache.exempt_api, plugin, &version).await?;
-                self.case().unloaded.remove(&plugin);
+                self.case().stale_plugins.remove(&plugin);
             }
         }
         Ok(())
     }
 
-    /// Waits for the pods that are on their way, so that what follows does not depend on how quick they are.
-    /// A cluster that does not settle is no error here: the next `expect` names the cause.
-    async fn let_pods_start(&self, limit: Duration) {
-        let ended = self.case().ended.clone();
-        ended
-            .run_until_cancelled(Settler::new(&self.cache, limit, &self.kubelets).settle())
+    /// Waits for the pods that are starting, so that what follows does not depend on their speed.
+    ///
+    /// A cluster that does not settle is not an error here, because the next `expect` step reports
+    /// the cause.
+    async fn wait_for_starting_pods(&self, timeout: Duration) {
+        let case_ended = self.case().ended.clone();
+        case_ended
+            .run_until_cancelled(Settler::new(&self.cache, timeout, &self.kubelets).settle())
             .await;
     }
 
-    fn assume(&self, assumption: String) {
+    fn record_assumption(&self, assumption: String) {
         self.case().assumptions.insert(assumption);
     }
 
@@ -218,14 +254,14 @@ impl Admission {
     }
 }
 
-/// The only actors that a pod's start waits for.
+/// The backend's kubelets, which are the only actors that a starting pod waits for.
 struct Kubelets {
-    unfinished: fn(&Observation) -> Option<String>,
+    describe_pending_work: fn(&Observation) -> Option<String>,
 }
 
 impl Actors for Kubelets {
     fn unfinished(&self, observation: &Observation) -> Option<String> {
-        (self.unfinished)(observation)
+        (self.describe_pending_work)(observation)
     }
 
     async fn confirm(&self, _: &mut Observation) -> Result<Option<String>> {

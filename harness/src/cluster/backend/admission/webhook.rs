@@ -1,8 +1,12 @@
-//! Tells which admission webhook a call is of, since a review does not say.
+//! Works out which admission webhook a call belongs to, because an AdmissionReview does not say.
+//!
+//! A call is matched to the cluster's webhooks by its address and by their rules.
 
 use std::fmt;
 
+use http::Uri;
 use http::uri::Authority;
+use k8s_openapi::ByteString;
 use k8s_openapi::api::admissionregistration::v1::{RuleWithOperations, WebhookClientConfig};
 use serde::Deserialize;
 
@@ -15,22 +19,22 @@ use crate::util::text::joined;
 
 const HTTPS_PORT: u16 = 443;
 
-/// Where the API server believes that it is calling.
+/// The server that the API server believes it is calling.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Server {
+pub enum WebhookServer {
+    /// A Service in the cluster.
     Service {
         namespace: String,
         name: String,
         port: u16,
     },
-    Outside {
-        host: String,
-        port: u16,
-    },
+    /// A host outside the cluster.
+    External { host: String, port: u16 },
 }
 
-impl Server {
-    pub fn at(authority: &Authority) -> Self {
+impl WebhookServer {
+    /// Reads the host and port of a URL. The DNS name of a Service stands for that Service.
+    pub fn from_authority(authority: &Authority) -> Self {
         let host = authority.host().to_lowercase();
         let port = authority.port_u16().unwrap_or(HTTPS_PORT);
         match host.split('.').collect::<Vec<_>>()[..] {
@@ -41,15 +45,16 @@ impl Server {
                     port,
                 }
             }
-            _ => Self::Outside { host, port },
+            _ => Self::External { host, port },
         }
     }
 }
 
-/// An admission review, as far as a webhook's rules look at it.
+/// The parts of a call that identify its webhook: the address, and the fields that rules match.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Call {
-    pub server: Server,
+pub struct WebhookCall {
+    pub server: WebhookServer,
+    /// The path of the URL that was called.
     pub path: String,
     pub group: String,
     pub resource: String,
@@ -57,106 +62,121 @@ pub struct Call {
     pub operation: String,
 }
 
-impl Call {
-    /// One for each of the webhooks whose address and rules fit, and one even if the webhook has just been deleted.
+impl WebhookCall {
+    /// Returns an assumption for each of `webhooks` whose address and rules match this call.
+    ///
+    /// If none matches, as when the webhook has just been deleted, it returns one assumption that
+    /// names the server instead.
     pub fn assumptions(&self, webhooks: &[Webhook]) -> Vec<String> {
-        let callers = webhooks.iter().filter(|webhook| webhook.entry.makes(self));
-        let assumptions: Vec<String> = callers.map(Webhook::assumption).collect();
+        let assumptions: Vec<String> = webhooks
+            .iter()
+            .filter(|webhook| webhook.entry.matches(self))
+            .map(Webhook::assumption)
+            .collect();
         if !assumptions.is_empty() {
             return assumptions;
         }
-        let place = match &self.server {
-            Server::Service {
+
+        let location = match &self.server {
+            WebhookServer::Service {
                 namespace, name, ..
-            } => format!("behind the Service {namespace}/{name}"),
-            Server::Outside { host, .. } => format!("at {host}"),
+            } => {
+                format!("behind the Service {namespace}/{name}")
+            }
+            WebhookServer::External { host, .. } => format!("at {host}"),
         };
         vec![format!(
-            "the webhook {place} allows every request and changes nothing; its server was not called"
+            "the webhook {location} allows every request and changes nothing; \
+             its server was not called"
         )]
     }
 }
 
+/// One webhook of a MutatingWebhookConfiguration or a ValidatingWebhookConfiguration.
 pub struct Webhook {
     plugin: Plugin,
-    /// The name of its configuration.
-    configuration: String,
+    configuration_name: String,
     entry: Entry,
 }
 
 impl fmt::Display for Webhook {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let kind = self.plugin.resources()[0].trim_end_matches('s');
+        let name = &self.entry.name;
+        let kind = self.plugin.primary_resource().trim_end_matches('s');
         write!(
             f,
-            "the webhook {} of {kind}/{}",
-            self.entry.name, self.configuration
+            "the webhook {name} of {kind}/{}",
+            self.configuration_name
         )
     }
 }
 
 impl Webhook {
-    pub async fn all(api: &Api) -> Result<Vec<Self>> {
-        let mut all = vec![];
+    /// Lists the cluster's admission webhooks, with the mutating ones first.
+    pub async fn list(api: &Api) -> Result<Vec<Self>> {
+        let mut webhooks = vec![];
         for plugin in [Plugin::MutatingWebhook, Plugin::ValidatingWebhook] {
-            let take = |item: &str| {
-                let Configuration { metadata, webhooks } = serde_json::from_str(item)?;
-                all.extend(webhooks.into_iter().map(|entry| Self {
-                    plugin,
-                    configuration: metadata.name.clone(),
-                    entry,
-                }));
+            let collect_webhooks = |item: &str| {
+                let configuration: Configuration = serde_json::from_str(item)?;
+                for entry in configuration.webhooks {
+                    webhooks.push(Self {
+                        plugin,
+                        configuration_name: configuration.metadata.name.clone(),
+                        entry,
+                    });
+                }
                 Ok(())
             };
-            api.list(&format!("/apis/{GROUP}/v1/{}", plugin.resources()[0]), take)
-                .await?;
+            let path = format!("/apis/{GROUP}/v1/{}", plugin.primary_resource());
+            api.list(&path, collect_webhooks).await?;
         }
-        Ok(all)
+        Ok(webhooks)
     }
 
+    /// Whether the API server refuses a request when the call to this webhook fails.
     pub fn fails_closed(&self) -> bool {
         self.entry.failure_policy != "Ignore"
     }
 
-    pub fn server(&self) -> Option<Server> {
-        self.entry.address().map(|(server, _path)| server)
+    /// Returns the server that the webhook calls, or `None` if its address is invalid.
+    pub fn server(&self) -> Option<WebhookServer> {
+        self.entry.address().map(|address| address.server)
     }
 
-    /// What its rules cover, such as `create or update pods`.
-    pub fn requests(&self) -> String {
-        let described = self.entry.rules.iter().map(|rule| {
-            let operations = joined(rule.operations.iter().flatten(), " or ")
-                .to_lowercase()
-                .replace('*', "write");
-            format!(
-                "{operations} {}",
-                joined(rule.resources.iter().flatten(), ", ")
-            )
-        });
-        joined(described, " and to ")
+    /// Describes the requests that the webhook's rules cover, such as `create or update pods`.
+    pub fn describe_rules(&self) -> String {
+        joined(self.entry.rules.iter().map(describe_rule), " and to ")
     }
 
+    /// States what Landfall takes for granted when it answers for this webhook.
     fn assumption(&self) -> String {
-        let client = &self.entry.client_config;
-        let is_trusted = match &client.ca_bundle {
-            Some(bundle) => holds_a_certificate(&bundle.0),
-            // A public authority may vouch for a URL, but never for a Service's name.
-            None => client.service.is_none(),
-        };
-        let trust = if is_trusted {
-            ""
-        } else {
-            " once something gives it a caBundle"
-        };
-        let unchanged = if self.plugin == Plugin::MutatingWebhook {
+        let mutation_clause = if self.plugin == Plugin::MutatingWebhook {
             " and changes nothing"
         } else {
             ""
         };
-        format!("{self} allows every request{unchanged}{trust}; its server was not called")
+        let trust_clause = if self.can_verify_server() {
+            ""
+        } else {
+            " once something gives it a caBundle"
+        };
+        format!(
+            "{self} allows every request{mutation_clause}{trust_clause}; its server was not called"
+        )
+    }
+
+    /// Whether a real API server would have a way to verify the certificate of the server.
+    fn can_verify_server(&self) -> bool {
+        let client_config = &self.entry.client_config;
+        match &client_config.ca_bundle {
+            Some(ByteString(bundle)) => holds_a_certificate(bundle),
+            // A public certificate authority may vouch for a URL, but never for a Service's name.
+            None => client_config.service.is_none(),
+        }
     }
 }
 
+/// A MutatingWebhookConfiguration or a ValidatingWebhookConfiguration.
 #[derive(Deserialize)]
 struct Configuration {
     metadata: Meta,
@@ -164,6 +184,7 @@ struct Configuration {
     webhooks: Vec<Entry>,
 }
 
+/// An item of a configuration's `webhooks` list.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Entry {
@@ -175,41 +196,74 @@ struct Entry {
     failure_policy: String,
 }
 
+/// Where a webhook sends its calls.
+struct Address {
+    server: WebhookServer,
+    path: String,
+}
+
 impl Entry {
-    fn makes(&self, call: &Call) -> bool {
-        let is_addressed = self.address().is_some_and(|(server, path)| {
-            server == call.server && path.trim_matches('/') == call.path.trim_matches('/')
-        });
-        is_addressed && self.rules.iter().any(|rule| matches(rule, call))
+    /// Whether this webhook could have made `call`.
+    fn matches(&self, call: &WebhookCall) -> bool {
+        let Some(address) = self.address() else {
+            return false;
+        };
+        address.server == call.server
+            && address.path.trim_matches('/') == call.path.trim_matches('/')
+            && self.rules.iter().any(|rule| rule_matches(rule, call))
     }
 
-    fn address(&self) -> Option<(Server, String)> {
+    /// Returns `None` if the `clientConfig` has neither a valid Service nor a valid URL.
+    fn address(&self) -> Option<Address> {
         let Some(service) = self.client_config.service.clone() else {
-            let url: http::Uri = self.client_config.url.as_ref()?.parse().ok()?;
-            return Some((Server::at(url.authority()?), url.path().into()));
+            let url: Uri = self.client_config.url.as_ref()?.parse().ok()?;
+            return Some(Address {
+                server: WebhookServer::from_authority(url.authority()?),
+                path: url.path().into(),
+            });
         };
-        let port = service.port.map_or(Ok(HTTPS_PORT), u16::try_from).ok()?;
-        let server = Server::Service {
-            namespace: service.namespace,
-            name: service.name,
-            port,
+
+        let port = match service.port {
+            Some(port) => u16::try_from(port).ok()?,
+            None => HTTPS_PORT,
         };
-        Some((server, service.path.unwrap_or_default()))
+        Some(Address {
+            server: WebhookServer::Service {
+                namespace: service.namespace,
+                name: service.name,
+                port,
+            },
+            path: service.path.unwrap_or_default(),
+        })
     }
 }
 
-fn matches(rule: &RuleWithOperations, call: &Call) -> bool {
-    let fits = |pattern: &str, value: &str| pattern == "*" || pattern == value;
-    let lists = |patterns: &Option<Vec<String>>, value: &str| {
-        patterns.iter().flatten().any(|one| fits(one, value))
-    };
-    let is_the_resource = |pattern: &String| {
-        let (resource, subresource) = pattern.split_once('/').unwrap_or((pattern, ""));
-        fits(resource, &call.resource) && fits(subresource, &call.subresource)
-    };
-    lists(&rule.operations, &call.operation)
-        && lists(&rule.api_groups, &call.group)
-        && rule.resources.iter().flatten().any(is_the_resource)
+fn describe_rule(rule: &RuleWithOperations) -> String {
+    let operations = joined(rule.operations.iter().flatten(), " or ")
+        .to_lowercase()
+        .replace('*', "write");
+    let resources = joined(rule.resources.iter().flatten(), ", ");
+    format!("{operations} {resources}")
+}
+
+fn rule_matches(rule: &RuleWithOperations, call: &WebhookCall) -> bool {
+    let mut operations = rule.operations.iter().flatten();
+    let mut groups = rule.api_groups.iter().flatten();
+    let mut resources = rule.resources.iter().flatten();
+
+    operations.any(|pattern| pattern_matches(pattern, &call.operation))
+        && groups.any(|pattern| pattern_matches(pattern, &call.group))
+        && resources.any(|pattern| resource_matches(pattern, call))
+}
+
+/// `pattern` is `resource` or `resource/subresource`. The first form matches no subresource.
+fn resource_matches(pattern: &str, call: &WebhookCall) -> bool {
+    let (resource, subresource) = pattern.split_once('/').unwrap_or((pattern, ""));
+    pattern_matches(resource, &call.resource) && pattern_matches(subresource, &call.subresource)
+}
+
+fn pattern_matches(pattern: &str, value: &str) -> bool {
+    pattern == "*" || pattern == value
 }
 
 #[cfg(test)]
@@ -217,40 +271,39 @@ mod tests {
     use super::*;
     use crate::model::observation::builder::yaml;
 
-    fn makes_a_binding_call(client: &str, resource: &str) -> bool {
+    /// Whether a webhook with this `clientConfig` and a rule for `resource` matches a call about a
+    /// pod's binding to `https://hook.ops.svc/bind`.
+    fn matches_binding(client_config: &str, resource: &str) -> bool {
         let rule = format!("{{apiGroups: [''], operations: ['*'], resources: ['{resource}']}}");
-        let entry = yaml(&format!(
-            "{{name: hook, clientConfig: {client}, rules: [{rule}]}}"
-        ));
-        let call = Call {
-            server: Server::at(&"hook.ops.svc:443".parse().unwrap()),
+        let entry = format!("{{name: hook, clientConfig: {client_config}, rules: [{rule}]}}");
+        let entry: Entry = serde_json::from_value(yaml(&entry)).unwrap();
+
+        entry.matches(&WebhookCall {
+            server: WebhookServer::from_authority(&"hook.ops.svc:443".parse().unwrap()),
             path: "/bind".into(),
             group: String::new(),
             resource: "pods".into(),
             subresource: "binding".into(),
             operation: "CREATE".into(),
-        };
-        serde_json::from_value::<Entry>(entry).unwrap().makes(&call)
+        })
     }
 
     #[test]
-    fn webhooks_that_share_a_server_are_told_apart_by_path_and_rules() {
+    fn webhooks_sharing_one_server_are_distinguished_by_path_and_rules() {
         let service = "{service: {name: hook, namespace: ops, path: /bind}}";
-        assert!(
-            makes_a_binding_call(service, "pods/binding") && makes_a_binding_call(service, "*/*")
-        );
-        assert!(makes_a_binding_call(
-            "{url: 'https://hook.ops.svc.cluster.local/bind'}",
-            "pods/*"
-        ));
-        assert!(!makes_a_binding_call(service, "pods") && !makes_a_binding_call(service, "*"));
-        assert!(!makes_a_binding_call(
-            &service.replace("/bind", "/other"),
-            "*/*"
-        ));
-        assert!(!makes_a_binding_call(
-            &service.replace("ops", "ops, port: 9443"),
-            "*/*"
-        ));
+        assert!(matches_binding(service, "pods/binding"));
+        assert!(matches_binding(service, "*/*"));
+
+        let url = "{url: 'https://hook.ops.svc.cluster.local/bind'}";
+        assert!(matches_binding(url, "pods/*"));
+
+        assert!(!matches_binding(service, "pods"));
+        assert!(!matches_binding(service, "*"));
+
+        let other_path = service.replace("/bind", "/other");
+        assert!(!matches_binding(&other_path, "*/*"));
+
+        let other_port = service.replace("ops", "ops, port: 9443");
+        assert!(!matches_binding(&other_port, "*/*"));
     }
 }

@@ -1,265 +1,346 @@
-//! What a case has made on an existing cluster, and its removal.
+//! Records what a case creates on an existing cluster, and deletes it when the case ends.
+//!
+//! The guard fills the ledger, and consults it to decide which objects belong to the case. Cleanup
+//! must never delete anything else, so it deletes a recorded object only if its UID still matches.
 
 use std::collections::{BTreeSet, HashSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use futures::future::join_all;
 use serde_json::json;
 use tokio::task::JoinHandle;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 use tokio_util::task::TaskTracker;
 
-use crate::cluster::client::api::{Api, if_found};
+use crate::cluster::client::api::{Api, Reply, if_found};
 use crate::cluster::watch::ClusterCache;
 use crate::k8s::objects::{Kind, Meta, Object, Objects};
 use crate::k8s::paths::{collection_path, escape_segment};
 use crate::util::error::{Error, Result};
 use crate::util::text::abbreviated_list;
 
-const PAUSE: Duration = Duration::from_millis(100);
+const DELETION_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
+/// The record of the objects that belong to the current case.
 #[derive(Default)]
 pub struct Ledger {
-    pages: Mutex<LedgerState>,
-    writes_under_way: TaskTracker,
+    state: Mutex<LedgerState>,
+    writes_in_flight: TaskTracker,
 }
 
 #[derive(Default)]
 struct LedgerState {
+    /// Whether a case is running. The guard refuses writes at any other time.
     is_open: bool,
-    writes: usize,
-    /// Oldest first.
-    made: Vec<Made>,
-    /// The claims that its StatefulSets get: each namespace, and how their names begin.
-    claims: BTreeSet<(String, String)>,
+    write_count: usize,
+    /// The objects to delete when the case ends, oldest first.
+    objects: Vec<RecordedObject>,
+    /// The PersistentVolumeClaims that Kubernetes creates for the case's StatefulSets.
+    expected_claims: BTreeSet<ExpectedClaims>,
 }
 
 #[derive(Clone)]
-struct Made {
+struct RecordedObject {
+    /// The object's API path.
     path: String,
     uid: String,
 }
 
+/// The claims from one `volumeClaimTemplates` entry. Each is named `prefix` plus a pod's ordinal.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct ExpectedClaims {
+    namespace: String,
+    prefix: String,
+}
+
 impl Ledger {
+    /// Starts an empty record for a new case.
     pub fn open(&self) {
-        *self.pages() = LedgerState {
+        *self.state() = LedgerState {
             is_open: true,
             ..LedgerState::default()
         };
-        self.writes_under_way.reopen();
+        self.writes_in_flight.reopen();
     }
 
+    /// Whether a case is running, and so may write to the cluster.
     pub fn is_open(&self) -> bool {
-        self.pages().is_open
+        self.state().is_open
     }
 
-    pub fn see_through<T: Send + 'static>(
-        self: Arc<Self>,
+    /// Runs `write` in its own task, which finishes even if the caller is dropped. Cleanup waits
+    /// for all such tasks before it reads the ledger.
+    pub fn spawn_write<T: Send + 'static>(
+        &self,
         write: impl Future<Output = T> + Send + 'static,
     ) -> JoinHandle<T> {
-        self.writes_under_way.spawn(write)
+        self.writes_in_flight.spawn(write)
     }
 
-    /// Counts a write, and notes an object that is to be removed.
-    pub fn record(&self, collection: &str, made: Option<Meta>) {
-        let mut pages = self.pages();
-        pages.writes +=
-            usize::from(!collection.ends_with("/leases") && !collection.ends_with("/events"));
-        if let Some(meta) = made.filter(|meta| pages.made.iter().all(|known| known.uid != meta.uid))
-        {
-            pages.made.push(Made {
+    /// Counts a write to `collection`. If it stored an object, that object is recorded for cleanup.
+    pub fn record_write(&self, collection: &str, stored: Option<Meta>) {
+        let mut state = self.state();
+        if !collection.ends_with("/leases") && !collection.ends_with("/events") {
+            state.write_count += 1;
+        }
+
+        let Some(meta) = stored else {
+            return;
+        };
+        let is_recorded = state.objects.iter().any(|object| object.uid == meta.uid);
+        if !is_recorded {
+            state.objects.push(RecordedObject {
                 path: format!("{collection}/{}", escape_segment(&meta.name)),
                 uid: meta.uid,
             });
         }
     }
 
+    /// Records that one of the case's StatefulSets gets claims named `prefix` plus an ordinal.
     pub fn expect_claims(&self, namespace: &str, prefix: String) {
-        self.pages().claims.insert((namespace.into(), prefix));
+        self.state().expected_claims.insert(ExpectedClaims {
+            namespace: namespace.into(),
+            prefix,
+        });
     }
 
-    /// Whether a StatefulSet that the case made gets this claim.
+    /// Whether `claim` belongs to a StatefulSet that the case created.
     pub fn expects_claim(&self, claim: &Meta) -> bool {
-        self.pages().claims.iter().any(|(namespace, prefix)| {
-            *namespace == claim.namespace && is_numbered(&claim.name, prefix)
+        self.state().expected_claims.iter().any(|expected| {
+            expected.namespace == claim.namespace && is_ordinal_name(&claim.name, &expected.prefix)
         })
     }
 
+    /// Returns how many writes the guard has let through, not counting Leases and Events.
     pub fn writes(&self) -> usize {
-        self.pages().writes
+        self.state().write_count
     }
 
+    /// Returns the API paths of the recorded objects, oldest first.
     pub fn paths(&self) -> Vec<String> {
-        self.pages()
-            .made
+        self.state()
+            .objects
             .iter()
-            .map(|made| made.path.clone())
+            .map(|object| object.path.clone())
             .collect()
     }
 
-    pub fn has_namespace(&self, name: &str) -> bool {
-        self.pages()
-            .made
+    /// Whether the case created the namespace `name`.
+    pub fn owns_namespace(&self, name: &str) -> bool {
+        self.state()
+            .objects
             .iter()
-            .any(|made| made.path.strip_prefix("/api/v1/namespaces/") == Some(name))
+            .any(|object| object.path.strip_prefix("/api/v1/namespaces/") == Some(name))
     }
 
-    /// Whether the case made it, its owner or its namespace.
+    /// Whether the case created this object, its controller or its namespace.
     pub fn owns(&self, meta: &Meta) -> bool {
-        let is_it = |made: &Made| {
-            made.uid == meta.uid || meta.controller().is_some_and(|owner| owner.uid == made.uid)
+        self.owns_namespace(&meta.namespace)
+            || self.has_uid(&meta.uid)
+            || meta
+                .controller()
+                .is_some_and(|owner| self.has_uid(&owner.uid))
+    }
+
+    /// Closes the ledger, deletes everything that belongs to the case, and waits until it is gone.
+    ///
+    /// Fails if anything is left after `timeout`. If a deletion failed, it does not wait that long.
+    pub async fn remove_all(
+        &self,
+        api: &Api,
+        cache: &ClusterCache,
+        timeout: Duration,
+    ) -> Result<()> {
+        self.state().is_open = false;
+        self.writes_in_flight.close();
+        self.writes_in_flight.wait().await;
+
+        let mut objects = self.state().objects.clone();
+        let started = Instant::now();
+        // The workloads are listed first, because nothing links a pod to a Deployment once the
+        // ReplicaSet between them is gone.
+        let workload_uids = match cache.list_fresh().await {
+            Ok(observation) => self.owned_workload_uids(&observation.objects),
+            Err(_) => HashSet::new(),
         };
-        self.has_namespace(&meta.namespace) || self.pages().made.iter().any(is_it)
-    }
+        let deletion_errors = delete_newest_first(api, &objects, started, timeout / 2).await;
 
-    /// Newest first, so that an operator is still there when its resources go.
-    pub async fn remove_all(&self, api: &Api, cache: &ClusterCache, limit: Duration) -> Result<()> {
-        self.pages().is_open = false;
-        self.writes_under_way.close();
-        self.writes_under_way.wait().await;
-        let (mut left, started) = (self.pages().made.clone(), Instant::now());
-        let owners = cache
-            .list_fresh()
-            .await
-            .map(|now| self.owners_in(&now.objects))
-            .unwrap_or_default();
-        let mut complaints = vec![];
-        for made in left.iter().rev() {
-            let options =
-                json!({"propagationPolicy": "Background", "preconditions": {"uid": made.uid}});
-            match api.delete(&made.path, &options).await {
-                Err(error) if !error.is_not_found() && !error.is_conflict() => {
-                    complaints.push(error.to_string())
-                }
-                Ok(reply)
-                    if reply
-                        .json::<Object>()
-                        .is_ok_and(|own| own.metadata.foreign_finalizer().is_some()) =>
-                {
-                    while started.elapsed() < limit / 2 && !made.is_gone(api).await {
-                        tokio::time::sleep(PAUSE).await;
-                    }
-                }
-                _ => {}
-            }
-        }
         loop {
-            let pods = self.hasten_pods(api, cache, &owners).await;
-            let claims = self.remove_claims(api).await?;
-            let gone = futures::future::join_all(left.iter().map(|made| made.is_gone(api))).await;
-            left = left
-                .into_iter()
-                .zip(gone)
-                .filter(|(_, is_gone)| !is_gone)
-                .map(|(made, _)| made)
-                .collect();
-            if left.is_empty() && pods.is_empty() && claims.is_empty() {
+            let pod_paths = self
+                .force_delete_pending_pods(api, cache, &workload_uids)
+                .await;
+            let claim_paths = self.delete_claims(api).await?;
+            objects = find_remaining(api, objects).await;
+            if objects.is_empty() && pod_paths.is_empty() && claim_paths.is_empty() {
                 return Ok(());
-            } else if started.elapsed() >= limit || !complaints.is_empty() {
-                let paths = abbreviated_list(
-                    left.iter()
-                        .map(|made| &made.path)
-                        .chain(&pods)
-                        .chain(&claims),
-                );
-                return Err(
-                    Error::new(format!("what the scenario made is not all gone: {paths}"))
-                        .with_log(complaints.join("\n")),
-                );
             }
-            tokio::time::sleep(PAUSE).await;
+
+            if started.elapsed() >= timeout || !deletion_errors.is_empty() {
+                let object_paths = objects.iter().map(|object| &object.path);
+                let paths = abbreviated_list(object_paths.chain(&pod_paths).chain(&claim_paths));
+                let error = Error::new(format!("what the scenario made is not all gone: {paths}"));
+                return Err(error.with_log(deletion_errors.join("\n")));
+            }
+            sleep(DELETION_POLL_INTERVAL).await;
         }
     }
 
-    /// Returns the paths of those that were still there. The guard has made sure that none is older than its StatefulSet.
-    async fn remove_claims(&self, api: &Api) -> Result<Vec<String>> {
-        let (expected, mut paths) = (self.pages().claims.clone(), vec![]);
-        for (namespace, prefix) in expected {
+    /// Deletes the claims of the case's StatefulSets. Returns the paths of those it still found.
+    ///
+    /// Matching them by name is safe, because the guard has made sure that no such claim is older
+    /// than its StatefulSet.
+    async fn delete_claims(&self, api: &Api) -> Result<Vec<String>> {
+        let expected_claims = self.state().expected_claims.clone();
+        let mut paths = vec![];
+        for ExpectedClaims { namespace, prefix } in expected_claims {
             let collection = collection_path("v1", "persistentvolumeclaims", &namespace);
-            let take = |item: &str| {
+            let collect_path = |item: &str| {
                 let Object { metadata } = serde_json::from_str(item)?;
-                paths.extend(
-                    is_numbered(&metadata.name, &prefix)
-                        .then(|| format!("{collection}/{}", metadata.name)),
-                );
+                if is_ordinal_name(&metadata.name, &prefix) {
+                    paths.push(format!("{collection}/{}", metadata.name));
+                }
                 Ok(())
             };
-            api.list(&collection, take).await?;
+            api.list(&collection, collect_path).await?;
         }
+
         for path in &paths {
             if_found(api.delete(path, &json!({})).await)?;
         }
         Ok(paths)
     }
 
-    /// The UIDs of the workloads that are the case's, and of their ReplicaSets.
-    fn owners_in(&self, objects: &Objects) -> HashSet<String> {
-        let is_own = |meta: &Meta| {
-            let owner = meta
+    /// Returns the UIDs of the case's workloads, and of their ReplicaSets.
+    fn owned_workload_uids(&self, objects: &Objects) -> HashSet<String> {
+        let mut uids = HashSet::new();
+        for workload in objects.controllers.values() {
+            let meta = &workload.metadata;
+            let parent = meta
                 .controller()
                 .and_then(|owner| objects.controllers.get(&owner.uid));
-            self.owns(meta) || owner.is_some_and(|owner| self.owns(&owner.metadata))
-        };
-        objects
-            .controllers
-            .values()
-            .filter(|own| is_own(&own.metadata))
-            .map(|own| own.metadata.uid.clone())
-            .collect()
+            if self.owns(meta) || parent.is_some_and(|parent| self.owns(&parent.metadata)) {
+                uids.insert(meta.uid.clone());
+            }
+        }
+        uids
     }
 
-    /// Returns the paths of the case's pods that are left. One that never started has nothing to shut down.
-    async fn hasten_pods(
+    /// Cuts short the grace period of the case's terminating pods that never started, since they
+    /// have nothing to shut down. Returns the paths of all of the case's pods that are left.
+    async fn force_delete_pending_pods(
         &self,
         api: &Api,
         cache: &ClusterCache,
-        owners: &HashSet<String>,
+        workload_uids: &HashSet<String>,
     ) -> Vec<String> {
-        let is_own = |meta: &Meta| {
-            self.owns(meta)
-                || meta
-                    .controller()
-                    .is_some_and(|owner| owners.contains(&owner.uid))
-        };
-        let pods = cache.wait_for(|objects| {
-            Some(
-                objects
+        let pods: Vec<_> = cache
+            .wait_for(|objects| {
+                let owned_pods = objects
                     .pods
                     .values()
-                    .filter(|pod| is_own(&pod.metadata))
-                    .cloned()
-                    .collect(),
-            )
-        });
-        let pods: Vec<_> = pods.await.unwrap_or_default();
-        for pod in pods
-            .iter()
-            .filter(|pod| pod.metadata.is_being_deleted() && pod.status.phase == "Pending")
-        {
-            let options =
-                json!({"gracePeriodSeconds": 0, "preconditions": {"uid": pod.metadata.uid}});
-            let _seen_in_the_next_round =
-                api.delete(&Kind::Pod.path(&pod.metadata), &options).await;
+                    .filter(|pod| self.owns_pod(&pod.metadata, workload_uids));
+                Some(owned_pods.cloned().collect::<Vec<_>>())
+            })
+            .await
+            .unwrap_or_default();
+
+        let mut paths = vec![];
+        for pod in &pods {
+            let path = Kind::Pod.path(&pod.metadata);
+            if pod.metadata.is_being_deleted() && pod.status.phase == "Pending" {
+                let options = json!({
+                    "gracePeriodSeconds": 0,
+                    "preconditions": {"uid": pod.metadata.uid},
+                });
+                // If this fails, the next round of cleanup finds the pod again.
+                let _ = api.delete(&path, &options).await;
+            }
+            paths.push(path);
         }
-        pods.iter()
-            .map(|pod| Kind::Pod.path(&pod.metadata))
-            .collect()
+        paths
     }
 
-    fn pages(&self) -> MutexGuard<'_, LedgerState> {
-        self.pages.lock().unwrap_or_else(PoisonError::into_inner)
+    fn owns_pod(&self, pod: &Meta, workload_uids: &HashSet<String>) -> bool {
+        self.owns(pod)
+            || pod
+                .controller()
+                .is_some_and(|owner| workload_uids.contains(&owner.uid))
+    }
+
+    fn has_uid(&self, uid: &str) -> bool {
+        self.state().objects.iter().any(|object| object.uid == uid)
+    }
+
+    fn state(&self) -> MutexGuard<'_, LedgerState> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Made {
+impl RecordedObject {
+    /// Whether the object is known to be deleted, or replaced by another of the same name.
     async fn is_gone(&self, api: &Api) -> bool {
-        if_found(api.get::<Object>(&self.path).await)
-            .is_ok_and(|now| now.is_none_or(|now| now.metadata.uid != self.uid))
+        match api.get::<Object>(&self.path).await {
+            Ok(current) => current.metadata.uid != self.uid,
+            Err(error) => error.is_not_found(),
+        }
     }
 }
 
-/// Whether `name` is that of a StatefulSet's claim, whose names are `prefix` and a number.
-pub fn is_numbered(name: &str, prefix: &str) -> bool {
+/// Deletes `objects` in reverse order, and returns the messages of the deletions that failed.
+///
+/// The order keeps an operator running while its custom resources are deleted. For the same reason
+/// this waits for each object that has a third-party finalizer, but only until `finalizer_timeout`
+/// has passed since `started`.
+async fn delete_newest_first(
+    api: &Api,
+    objects: &[RecordedObject],
+    started: Instant,
+    finalizer_timeout: Duration,
+) -> Vec<String> {
+    let mut errors = vec![];
+    for object in objects.iter().rev() {
+        let options = json!({
+            "propagationPolicy": "Background",
+            "preconditions": {"uid": object.uid},
+        });
+        match api.delete(&object.path, &options).await {
+            Ok(reply) if has_third_party_finalizer(&reply) => {
+                while started.elapsed() < finalizer_timeout && !object.is_gone(api).await {
+                    sleep(DELETION_POLL_INTERVAL).await;
+                }
+            }
+            Ok(_) => {}
+            // A conflict means that the name belongs to an object with another UID.
+            Err(error) if error.is_not_found() || error.is_conflict() => {}
+            Err(error) => errors.push(error.to_string()),
+        }
+    }
+    errors
+}
+
+/// Whether the reply to a deletion shows a finalizer that Kubernetes itself will not remove.
+fn has_third_party_finalizer(reply: &Reply) -> bool {
+    reply
+        .json::<Object>()
+        .is_ok_and(|object| object.metadata.foreign_finalizer().is_some())
+}
+
+/// Returns those of `objects` that may still exist. It looks them all up concurrently.
+async fn find_remaining(api: &Api, objects: Vec<RecordedObject>) -> Vec<RecordedObject> {
+    let gone = join_all(objects.iter().map(|object| object.is_gone(api))).await;
+
+    let mut remaining = vec![];
+    for (object, is_gone) in objects.into_iter().zip(gone) {
+        if !is_gone {
+            remaining.push(object);
+        }
+    }
+    remaining
+}
+
+/// Whether `name` is `prefix` followed by a number, as the names of a StatefulSet's claims are.
+pub fn is_ordinal_name(name: &str, prefix: &str) -> bool {
     name.strip_prefix(prefix)
-        .is_some_and(|number| number.parse::<u32>().is_ok())
+        .is_some_and(|ordinal| ordinal.parse::<u32>().is_ok())
 }

@@ -1,58 +1,27 @@
-//! The ways in which Kubernetes ties a new object to one that is already there, and then changes or deletes that one.
+//! Finds the [`Relation`]s through which an object could adopt, bind or change other objects.
 //!
-//! Everything here is pure: [`ties`] says what to list, and [`Relation::holds_with`] judges each item.
+//! This module is pure. It reads an object as the API server would store it, with its defaults
+//! filled in. An object that can't be read is an error, and never one without relations.
 
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, ReplicaSet, StatefulSet};
 use k8s_openapi::api::batch::v1::{CronJob, Job, JobSpec};
 use k8s_openapi::api::core::v1::{
-    ObjectReference, PersistentVolume, PersistentVolumeClaim, PersistentVolumeClaimSpec, Pod,
-    PodSpec, PodTemplateSpec, ReplicationController,
+    PersistentVolume, PersistentVolumeClaim, Pod, PodSpec, PodTemplateSpec, ReplicationController,
 };
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use kube::core::{Selector, SelectorExt};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 use serde::Deserialize;
-use serde::de::Error;
-use serde_json::{Result, Value};
+use serde::de::Error as _;
+use serde_json::{Error, Result, Value};
 
+use super::relation::{ClaimName, Relation, Resource, VolumeOffer, VolumeRequest, required};
 use super::request::Target;
-use crate::cluster::backend::existing::ledger::is_numbered;
-use crate::k8s::labels::Labels;
 use crate::k8s::objects::{Meta, Object};
-use crate::k8s::paths::{collection_path, escape_segment};
-use crate::util::text::matches_glob;
 
-/// A kind of object in the namespace of the write, or in none.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Resource {
-    api_version: &'static str,
-    pub plural: &'static str,
-}
+/// The label that assigns an EndpointSlice to a Service.
+const SERVICE_NAME_LABEL: &str = "kubernetes.io/service-name";
 
-const fn resource(api_version: &'static str, plural: &'static str) -> Resource {
-    Resource {
-        api_version,
-        plural,
-    }
-}
-
-const PODS: Resource = resource("v1", "pods");
-const SERVICES: Resource = resource("v1", "services");
-const ENDPOINTS: Resource = resource("v1", "endpoints");
-const CLAIMS: Resource = resource("v1", "persistentvolumeclaims");
-const VOLUMES: Resource = resource("v1", "persistentvolumes");
-const CONTROLLERS: Resource = resource("v1", "replicationcontrollers");
-const JOBS: Resource = resource("batch/v1", "jobs");
-const DAEMON_SETS: Resource = resource("apps/v1", "daemonsets");
-const DEPLOYMENTS: Resource = resource("apps/v1", "deployments");
-const REPLICA_SETS: Resource = resource("apps/v1", "replicasets");
-const STATEFUL_SETS: Resource = resource("apps/v1", "statefulsets");
-const REVISIONS: Resource = resource("apps/v1", "controllerrevisions");
-const SLICES: Resource = resource("discovery.k8s.io/v1", "endpointslices");
-
-const SERVICE_NAME: &str = "kubernetes.io/service-name";
-
-/// The resources whose objects can have ties. Those of every other resource have none.
-const TYING: [(&str, &str); 15] = [
+/// The group and plural name of each resource whose objects can have relations.
+const RESOURCES_WITH_RELATIONS: [(&str, &str); 15] = [
     ("", "pods"),
     ("", "services"),
     ("", "endpoints"),
@@ -70,418 +39,301 @@ const TYING: [(&str, &str); 15] = [
     ("storage.k8s.io", "storageclasses"),
 ];
 
-#[derive(Debug, Clone, PartialEq)]
-pub enum Relation {
-    /// It adopts those that its selector matches and that have no controller.
-    Adopts(Resource, LabelSelector),
-    /// It has no controller, and one whose selector matches these labels takes it for one of its own.
-    AdoptedBy(Resource, Labels),
-    /// It changes the one of this name.
-    Changes(Resource, String),
-    /// It uses the claims whose names are this and a number.
-    UsesClaims(String),
-    /// It has a claim for the named volume, or else for one that is reserved for the claim, or else for any free one of
-    /// the class, or else of a default class. `claims` is a glob that the claim's `namespace/name` fits.
-    BindsVolume {
-        claims: String,
-        name: Option<String>,
-        class: Option<String>,
-    },
-    /// It is a default StorageClass, which unbound claims without a class are given.
-    BecomesDefaultClass,
-    /// It is a volume for the claim of this namespace and name, or else for any unbound one that asks for it or its class.
-    BindsClaim {
-        reserved: Option<(String, String)>,
-        name: String,
-        class: String,
-    },
+/// The controllers that adopt a pod which has none.
+const POD_ADOPTERS: [Resource; 5] = [
+    Resource::REPLICA_SETS,
+    Resource::DAEMON_SETS,
+    Resource::STATEFUL_SETS,
+    Resource::JOBS,
+    Resource::REPLICATION_CONTROLLERS,
+];
+
+/// Whether a write to `target` can give an object relations.
+pub fn can_have_relations(target: &Target) -> bool {
+    target.subresource.is_none()
+        && RESOURCES_WITH_RELATIONS
+            .iter()
+            .any(|(group, plural)| target.is_resource(group, plural))
 }
 
-pub fn can_have_ties(target: &Target) -> bool {
-    target.subresource.is_none() && TYING.iter().any(|(group, plural)| target.is(group, plural))
-}
-
-/// Those of an object as the API server would store it, with its defaults.
-pub fn ties(target: &Target, object: &Value) -> Result<Vec<Relation>> {
+/// Returns the relations of `object`, which is stored, or would be stored, at `target`.
+pub fn find_relations(target: &Target, object: &Value) -> Result<Vec<Relation>> {
     let Object { metadata } = Object::deserialize(object)?;
     let namespace = target.namespace.as_deref().unwrap_or_default();
-    let mut ties = vec![];
+
     match target.plural.as_str() {
-        "pods" => {
-            let adopters = [REPLICA_SETS, DAEMON_SETS, STATEFUL_SETS, JOBS, CONTROLLERS];
-            ties.extend(adopted_by(&adopters, &metadata));
-            ties.extend(ephemeral_volumes(
-                namespace,
-                &present(Pod::deserialize(object)?.spec)?,
-            ));
-        }
-        "deployments" => {
-            let spec = present(Deployment::deserialize(object)?.spec)?;
-            ties.push(Relation::Adopts(REPLICA_SETS, spec.selector.clone()));
-            // Its ReplicaSets select the hash too, so only a pod that a Deployment once made can fit.
-            let mut selector = spec.selector;
-            let has_a_hash = serde_json::json!({"key": "pod-template-hash", "operator": "Exists"});
-            selector
-                .match_expressions
-                .get_or_insert_default()
-                .push(serde_json::from_value(has_a_hash)?);
-            ties.extend(of_workload(namespace, Some(selector), &spec.template));
-        }
-        "replicasets" => {
-            let spec = present(ReplicaSet::deserialize(object)?.spec)?;
-            ties.extend(adopted_by(&[DEPLOYMENTS], &metadata));
-            ties.extend(of_workload(
-                namespace,
-                Some(spec.selector),
-                &present(spec.template)?,
-            ));
-        }
-        "daemonsets" => {
-            let spec = present(DaemonSet::deserialize(object)?.spec)?;
-            ties.extend(of_workload(
-                namespace,
-                Some(spec.selector.clone()),
-                &spec.template,
-            ));
-            ties.push(Relation::Adopts(REVISIONS, spec.selector));
-        }
-        "statefulsets" => {
-            let spec = present(StatefulSet::deserialize(object)?.spec)?;
-            ties.extend(of_workload(
-                namespace,
-                Some(spec.selector.clone()),
-                &spec.template,
-            ));
-            ties.push(Relation::Adopts(REVISIONS, spec.selector));
-            for claim in spec.volume_claim_templates.into_iter().flatten() {
-                let prefix = format!(
-                    "{}-{}-",
-                    claim.metadata.name.unwrap_or_default(),
-                    metadata.name
-                );
-                let claims = format!("{namespace}/{prefix}*");
-                ties.push(Relation::UsesClaims(prefix));
-                ties.push(binds_volume(
-                    claims,
-                    &present(claim.spec)?,
-                    claim.metadata.annotations.as_ref(),
-                ));
-            }
-        }
-        "jobs" => ties.extend(of_job(namespace, present(Job::deserialize(object)?.spec)?)),
-        "cronjobs" => ties.extend(of_job(
-            namespace,
-            present(
-                present(CronJob::deserialize(object)?.spec)?
-                    .job_template
-                    .spec,
-            )?,
-        )),
-        "replicationcontrollers" => {
-            let spec = present(ReplicationController::deserialize(object)?.spec)?;
-            let selector = LabelSelector {
-                match_labels: Some(present(spec.selector)?),
-                match_expressions: None,
-            };
-            ties.extend(of_workload(
-                namespace,
-                Some(selector),
-                &present(spec.template)?,
-            ));
-        }
-        "persistentvolumeclaims" => {
-            let claim = PersistentVolumeClaim::deserialize(object)?;
-            let claims = format!("{namespace}/{}", metadata.name);
-            ties.push(binds_volume(
-                claims,
-                &present(claim.spec)?,
-                claim.metadata.annotations.as_ref(),
-            ));
-        }
-        "persistentvolumes" => {
-            let spec = present(PersistentVolume::deserialize(object)?.spec)?;
-            let reserved = spec
-                .claim_ref
-                .and_then(|claim| claim.namespace.zip(claim.name));
-            ties.push(Relation::BindsClaim {
-                reserved,
-                name: metadata.name,
-                class: spec.storage_class_name.unwrap_or_default(),
-            });
-        }
-        "services" => {
-            let slices = LabelSelector {
-                match_labels: Some([(SERVICE_NAME.into(), metadata.name.clone())].into()),
-                match_expressions: None,
-            };
-            ties.extend([
-                Relation::Changes(ENDPOINTS, metadata.name),
-                Relation::Adopts(SLICES, slices),
-            ]);
-        }
-        "endpoints" => ties.push(Relation::Changes(SERVICES, metadata.name)),
-        "endpointslices" => ties.extend(
-            metadata
-                .labels
-                .get(SERVICE_NAME)
-                .map(|name| Relation::Changes(SERVICES, name.clone())),
-        ),
-        "storageclasses" => {
-            ties.extend(is_default_class(object).then_some(Relation::BecomesDefaultClass))
-        }
-        "horizontalpodautoscalers" => ties.extend(scales(&object["spec"]["scaleTargetRef"])?),
-        _ => return Err(Error::custom("it is of no kind that Landfall can judge")),
+        "pods" => pod_relations(namespace, &metadata, object),
+        "deployments" => deployment_relations(namespace, object),
+        "replicasets" => replica_set_relations(namespace, &metadata, object),
+        "daemonsets" => daemon_set_relations(namespace, object),
+        "statefulsets" => stateful_set_relations(namespace, &metadata, object),
+        "jobs" => job_relations(namespace, object),
+        "cronjobs" => cron_job_relations(namespace, object),
+        "replicationcontrollers" => replication_controller_relations(namespace, object),
+        "persistentvolumeclaims" => claim_relations(namespace, &metadata, object),
+        "persistentvolumes" => volume_relations(&metadata, object),
+        "services" => Ok(service_relations(&metadata)),
+        "endpoints" => Ok(vec![changes_service(&metadata.name)]),
+        "endpointslices" => Ok(endpoint_slice_relations(&metadata)),
+        "storageclasses" => Ok(storage_class_relations(object)),
+        "horizontalpodautoscalers" => autoscaler_relations(object),
+        _ => Err(Error::custom("it is of no kind that Landfall can judge")),
     }
-    Ok(ties)
 }
 
-fn present<T>(field: Option<T>) -> Result<T> {
-    field.ok_or_else(|| Error::custom("it lacks a field that every such object has"))
-}
-
-fn adopted_by(adopters: &[Resource], metadata: &Meta) -> Vec<Relation> {
-    let is_adoptable = metadata.controller().is_none() && !metadata.labels.is_empty();
-    adopters
-        .iter()
-        .filter(|_| is_adoptable)
-        .map(|adopter| Relation::AdoptedBy(*adopter, metadata.labels.clone()))
-        .collect()
-}
-
-fn of_workload(
-    namespace: &str,
-    selector: Option<LabelSelector>,
-    template: &PodTemplateSpec,
-) -> Vec<Relation> {
-    let adoption = selector.map(|selector| Relation::Adopts(PODS, selector));
-    adoption
-        .into_iter()
-        .chain(
-            template
-                .spec
-                .iter()
-                .flat_map(|pod| ephemeral_volumes(namespace, pod)),
-        )
-        .collect()
-}
-
-/// Unless a Job's selector is manual, it is the Job's own UID.
-fn of_job(namespace: &str, spec: JobSpec) -> Vec<Relation> {
-    of_workload(
-        namespace,
-        spec.selector.filter(|_| spec.manual_selector == Some(true)),
-        &spec.template,
-    )
-}
-
-/// The claim of such a volume is named after the pod and the volume.
-fn ephemeral_volumes(namespace: &str, pod: &PodSpec) -> Vec<Relation> {
-    let ties = pod.volumes.iter().flatten().filter_map(|volume| {
-        let claim = volume.ephemeral.as_ref()?.volume_claim_template.as_ref()?;
-        let annotations = claim
-            .metadata
-            .as_ref()
-            .and_then(|meta| meta.annotations.as_ref());
-        Some(binds_volume(
-            format!("{namespace}/*-{}", volume.name),
-            &claim.spec,
-            annotations,
-        ))
-    });
-    ties.collect()
-}
-
-pub fn is_default_class(class: &Value) -> bool {
-    let mut annotations = class["metadata"]["annotations"]
-        .as_object()
-        .into_iter()
-        .flatten();
+/// Whether a StorageClass is marked as a default, by the current or the beta annotation.
+pub fn is_default_storage_class(class: &Value) -> bool {
+    let Some(annotations) = class["metadata"]["annotations"].as_object() else {
+        return false;
+    };
     annotations
+        .iter()
         .any(|(key, value)| key.ends_with("kubernetes.io/is-default-class") && value == "true")
 }
 
-fn binds_volume(
-    claims: String,
-    claim: &PersistentVolumeClaimSpec,
-    annotations: Option<&Labels>,
-) -> Relation {
-    let name = claim.volume_name.clone().filter(|name| !name.is_empty());
-    Relation::BindsVolume {
-        claims,
-        name,
-        class: class_of(annotations, &claim.storage_class_name),
-    }
+fn pod_relations(namespace: &str, meta: &Meta, object: &Value) -> Result<Vec<Relation>> {
+    let spec = required(Pod::deserialize(object)?.spec)?;
+
+    let mut relations = adopter_relations(&POD_ADOPTERS, meta);
+    relations.extend(ephemeral_volume_relations(namespace, &spec));
+    Ok(relations)
 }
 
-/// The old annotation wins over the field.
-fn class_of(annotations: Option<&Labels>, field: &Option<String>) -> Option<String> {
-    annotations
-        .and_then(|annotations| annotations.get("volume.beta.kubernetes.io/storage-class"))
-        .or(field.as_ref())
-        .cloned()
-}
+fn deployment_relations(namespace: &str, object: &Value) -> Result<Vec<Relation>> {
+    let spec = required(Deployment::deserialize(object)?.spec)?;
 
-/// None for a custom resource, which, like all that a custom controller does, is beyond the guard.
-fn scales(reference: &Value) -> Result<Option<Relation>> {
-    let scaled = match reference["kind"].as_str() {
-        Some("Deployment") => DEPLOYMENTS,
-        Some("StatefulSet") => STATEFUL_SETS,
-        Some("ReplicaSet") => REPLICA_SETS,
-        Some("ReplicationController") => CONTROLLERS,
-        _ => return Ok(None),
+    // A Deployment's ReplicaSets also select on the template hash, so they can only adopt a pod
+    // that some Deployment once created.
+    let mut pod_selector = spec.selector.clone();
+    let has_template_hash = LabelSelectorRequirement {
+        key: "pod-template-hash".into(),
+        operator: "Exists".into(),
+        values: None,
     };
-    Ok(Some(Relation::Changes(
-        scaled,
-        present(reference["name"].as_str())?.into(),
-    )))
+    pod_selector
+        .match_expressions
+        .get_or_insert_default()
+        .push(has_template_hash);
+
+    let mut relations = vec![Relation::Adopts {
+        resource: Resource::REPLICA_SETS,
+        selector: spec.selector,
+    }];
+    relations.extend(workload_relations(
+        namespace,
+        Some(pod_selector),
+        &spec.template,
+    ));
+    Ok(relations)
 }
 
-impl Relation {
-    /// What is at its other end.
-    pub fn resource(&self) -> Resource {
-        match self {
-            Self::Adopts(resource, _)
-            | Self::AdoptedBy(resource, _)
-            | Self::Changes(resource, _) => *resource,
-            Self::UsesClaims(_) | Self::BindsClaim { .. } | Self::BecomesDefaultClass => CLAIMS,
-            Self::BindsVolume { .. } => VOLUMES,
-        }
-    }
+fn replica_set_relations(namespace: &str, meta: &Meta, object: &Value) -> Result<Vec<Relation>> {
+    let spec = required(ReplicaSet::deserialize(object)?.spec)?;
+    let template = required(spec.template)?;
 
-    /// The path that lists the objects that it could hold with, for a write in `namespace`.
-    pub fn list_path(&self, namespace: &str) -> String {
-        let Resource {
-            api_version,
-            plural,
-        } = self.resource();
-        let collection = collection_path(
-            api_version,
-            plural,
-            if self.resource() == VOLUMES {
-                ""
-            } else {
-                namespace
-            },
+    let mut relations = adopter_relations(&[Resource::DEPLOYMENTS], meta);
+    relations.extend(workload_relations(
+        namespace,
+        Some(spec.selector),
+        &template,
+    ));
+    Ok(relations)
+}
+
+fn daemon_set_relations(namespace: &str, object: &Value) -> Result<Vec<Relation>> {
+    let spec = required(DaemonSet::deserialize(object)?.spec)?;
+
+    let mut relations = workload_relations(namespace, Some(spec.selector.clone()), &spec.template);
+    relations.push(Relation::Adopts {
+        resource: Resource::CONTROLLER_REVISIONS,
+        selector: spec.selector,
+    });
+    Ok(relations)
+}
+
+fn stateful_set_relations(namespace: &str, meta: &Meta, object: &Value) -> Result<Vec<Relation>> {
+    let spec = required(StatefulSet::deserialize(object)?.spec)?;
+
+    let mut relations = workload_relations(namespace, Some(spec.selector.clone()), &spec.template);
+    relations.push(Relation::Adopts {
+        resource: Resource::CONTROLLER_REVISIONS,
+        selector: spec.selector,
+    });
+
+    for template in spec.volume_claim_templates.unwrap_or_default() {
+        let template_name = template.metadata.name.unwrap_or_default();
+        let prefix = format!("{template_name}-{}-", meta.name);
+        let request = VolumeRequest::new(
+            format!("{namespace}/{prefix}*"),
+            &required(template.spec)?,
+            template.metadata.annotations.as_ref(),
         );
-        match self {
-            Self::Adopts(_, selector)
-                if let Ok(selector) = Selector::try_from(selector.clone()) =>
-            {
-                format!(
-                    "{collection}?labelSelector={}",
-                    escape_segment(&selector.to_string())
-                )
-            }
-            Self::Changes(_, name) => format!(
-                "{collection}?fieldSelector=metadata.name%3D{}",
-                escape_segment(name)
-            ),
-            _ => collection,
-        }
+        relations.push(Relation::UsesClaims { prefix });
+        relations.push(Relation::BindsVolume(request));
     }
+    Ok(relations)
+}
 
-    /// What would happen, before the other object's name.
-    pub fn verb(&self) -> &'static str {
-        match self {
-            Self::AdoptedBy(..) => "be adopted by",
-            Self::Changes(resource, _) if *resource != ENDPOINTS => "change",
-            Self::BecomesDefaultClass => "change",
-            _ => "adopt",
-        }
-    }
+fn job_relations(namespace: &str, object: &Value) -> Result<Vec<Relation>> {
+    let spec = required(Job::deserialize(object)?.spec)?;
+    Ok(job_spec_relations(namespace, spec))
+}
 
-    /// Whether it holds with an item of [`Self::list_path`]. `default_classes` are the cluster's default StorageClasses.
-    pub fn holds_with(&self, item: &Value, default_classes: &[String]) -> Result<bool> {
-        let Object { metadata } = Object::deserialize(item)?;
-        Ok(match self {
-            Self::Adopts(_, selector) => {
-                metadata.controller().is_none() && selects(selector, &metadata.labels)?
-            }
-            Self::AdoptedBy(adopter, labels) => {
-                let selector = &item["spec"]["selector"];
-                let selector = match *adopter {
-                    CONTROLLERS => serde_json::json!({"matchLabels": selector}),
-                    _ => selector.clone(),
-                };
-                selects(&serde_json::from_value(selector)?, labels)?
-            }
-            Self::Changes(_, name) => metadata.name == *name,
-            Self::UsesClaims(prefix) => is_numbered(&metadata.name, prefix),
-            Self::BindsVolume {
-                claims,
-                name,
-                class,
-            } => {
-                let volume = PersistentVolume::deserialize(item)?;
-                let spec = present(volume.spec)?;
-                let offered = class_of(
-                    volume.metadata.annotations.as_ref(),
-                    &spec.storage_class_name,
-                )
-                .unwrap_or_default();
-                match (name, spec.claim_ref, class) {
-                    (Some(name), _, _) if metadata.name != *name => false,
-                    // A reservation outweighs the class.
-                    (
-                        _,
-                        Some(ObjectReference {
-                            uid,
-                            namespace,
-                            name,
-                            ..
-                        }),
-                        _,
-                    ) => {
-                        let reserved_for = format!(
-                            "{}/{}",
-                            namespace.unwrap_or_default(),
-                            name.unwrap_or_default()
-                        );
-                        uid.is_none() && matches_glob(claims, &reserved_for)
-                    }
-                    (Some(_), None, _) => true,
-                    (None, None, Some(class)) => offered == *class,
-                    (None, None, None) if default_classes.is_empty() => offered.is_empty(),
-                    (None, None, None) => default_classes.contains(&offered),
-                }
-            }
-            Self::BecomesDefaultClass => {
-                let claim = PersistentVolumeClaim::deserialize(item)?;
-                let spec = present(claim.spec)?;
-                class_of(
-                    claim.metadata.annotations.as_ref(),
-                    &spec.storage_class_name,
-                )
-                .is_none()
-                    && spec.volume_name.is_none()
-            }
-            Self::BindsClaim {
-                reserved,
-                name,
-                class,
-            } => {
-                let claim = PersistentVolumeClaim::deserialize(item)?;
-                let spec = present(claim.spec)?;
-                let wanted = class_of(
-                    claim.metadata.annotations.as_ref(),
-                    &spec.storage_class_name,
-                )
-                .unwrap_or_default();
-                match (
-                    reserved,
-                    spec.volume_name.filter(|volume| !volume.is_empty()),
-                ) {
-                    (_, Some(volume)) => volume == *name,
-                    (Some(claim), None) => *claim == (metadata.namespace, metadata.name),
-                    (None, None) => wanted == *class,
-                }
-            }
+fn cron_job_relations(namespace: &str, object: &Value) -> Result<Vec<Relation>> {
+    let spec = required(CronJob::deserialize(object)?.spec)?;
+    let job_spec = required(spec.job_template.spec)?;
+    Ok(job_spec_relations(namespace, job_spec))
+}
+
+fn job_spec_relations(namespace: &str, spec: JobSpec) -> Vec<Relation> {
+    // Unless its selector is manual, a Job selects pods by its own UID, and so can't adopt any.
+    let pod_selector = if spec.manual_selector == Some(true) {
+        spec.selector
+    } else {
+        None
+    };
+    workload_relations(namespace, pod_selector, &spec.template)
+}
+
+fn replication_controller_relations(namespace: &str, object: &Value) -> Result<Vec<Relation>> {
+    let spec = required(ReplicationController::deserialize(object)?.spec)?;
+    let pod_selector = LabelSelector {
+        match_labels: Some(required(spec.selector)?),
+        match_expressions: None,
+    };
+    let template = required(spec.template)?;
+    Ok(workload_relations(namespace, Some(pod_selector), &template))
+}
+
+fn claim_relations(namespace: &str, meta: &Meta, object: &Value) -> Result<Vec<Relation>> {
+    let claim = PersistentVolumeClaim::deserialize(object)?;
+    let request = VolumeRequest::new(
+        format!("{namespace}/{}", meta.name),
+        &required(claim.spec)?,
+        claim.metadata.annotations.as_ref(),
+    );
+    Ok(vec![Relation::BindsVolume(request)])
+}
+
+fn volume_relations(meta: &Meta, object: &Value) -> Result<Vec<Relation>> {
+    let spec = required(PersistentVolume::deserialize(object)?.spec)?;
+    let reserved_for = spec.claim_ref.and_then(|claim_ref| {
+        Some(ClaimName {
+            namespace: claim_ref.namespace?,
+            name: claim_ref.name?,
         })
+    });
+    let offer = VolumeOffer {
+        reserved_for,
+        volume_name: meta.name.clone(),
+        class: spec.storage_class_name.unwrap_or_default(),
+    };
+    Ok(vec![Relation::BindsClaim(offer)])
+}
+
+/// A Service takes over the Endpoints of the same name, and the EndpointSlices labelled for it.
+fn service_relations(meta: &Meta) -> Vec<Relation> {
+    let slice_selector = LabelSelector {
+        match_labels: Some([(SERVICE_NAME_LABEL.into(), meta.name.clone())].into()),
+        match_expressions: None,
+    };
+    vec![
+        Relation::Changes {
+            resource: Resource::ENDPOINTS,
+            name: meta.name.clone(),
+        },
+        Relation::Adopts {
+            resource: Resource::ENDPOINT_SLICES,
+            selector: slice_selector,
+        },
+    ]
+}
+
+fn endpoint_slice_relations(meta: &Meta) -> Vec<Relation> {
+    match meta.labels.get(SERVICE_NAME_LABEL) {
+        Some(service_name) => vec![changes_service(service_name)],
+        None => vec![],
     }
 }
 
-fn selects(selector: &LabelSelector, labels: &Labels) -> Result<bool> {
-    Ok(Selector::try_from(selector.clone())
-        .map_err(Error::custom)?
-        .matches(labels))
+fn changes_service(name: &str) -> Relation {
+    Relation::Changes {
+        resource: Resource::SERVICES,
+        name: name.into(),
+    }
+}
+
+fn storage_class_relations(object: &Value) -> Vec<Relation> {
+    if is_default_storage_class(object) {
+        vec![Relation::BecomesDefaultClass]
+    } else {
+        vec![]
+    }
+}
+
+fn autoscaler_relations(object: &Value) -> Result<Vec<Relation>> {
+    let scale_target = &object["spec"]["scaleTargetRef"];
+    let resource = match scale_target["kind"].as_str() {
+        Some("Deployment") => Resource::DEPLOYMENTS,
+        Some("StatefulSet") => Resource::STATEFUL_SETS,
+        Some("ReplicaSet") => Resource::REPLICA_SETS,
+        Some("ReplicationController") => Resource::REPLICATION_CONTROLLERS,
+        // Scaling a custom resource is beyond the guard, like all that a custom controller does.
+        _ => return Ok(vec![]),
+    };
+    let name = required(scale_target["name"].as_str())?.to_owned();
+    Ok(vec![Relation::Changes { resource, name }])
+}
+
+/// Returns a relation to each of `adopters`, provided that the object could be adopted at all.
+fn adopter_relations(adopters: &[Resource], meta: &Meta) -> Vec<Relation> {
+    if meta.controller().is_some() || meta.labels.is_empty() {
+        return vec![];
+    }
+    adopters
+        .iter()
+        .map(|&adopter| Relation::AdoptedBy {
+            adopter,
+            labels: meta.labels.clone(),
+        })
+        .collect()
+}
+
+/// Returns the relations that any workload has: to the pods that `pod_selector` adopts, and to the
+/// volumes that its own pods claim.
+fn workload_relations(
+    namespace: &str,
+    pod_selector: Option<LabelSelector>,
+    template: &PodTemplateSpec,
+) -> Vec<Relation> {
+    let mut relations = vec![];
+    if let Some(selector) = pod_selector {
+        relations.push(Relation::Adopts {
+            resource: Resource::PODS,
+            selector,
+        });
+    }
+    if let Some(pod) = &template.spec {
+        relations.extend(ephemeral_volume_relations(namespace, pod));
+    }
+    relations
+}
+
+fn ephemeral_volume_relations(namespace: &str, pod: &PodSpec) -> Vec<Relation> {
+    let mut relations = vec![];
+    for volume in pod.volumes.iter().flatten() {
+        if let Some(ephemeral) = &volume.ephemeral
+            && let Some(template) = &ephemeral.volume_claim_template
+        {
+            // The claim of an ephemeral volume is named after the pod and the volume.
+            let claim_pattern = format!("{namespace}/*-{}", volume.name);
+            let annotations = template
+                .metadata
+                .as_ref()
+                .and_then(|meta| meta.annotations.as_ref());
+            let request = VolumeRequest::new(claim_pattern, &template.spec, annotations);
+            relations.push(Relation::BindsVolume(request));
+        }
+    }
+    relations
 }

@@ -1,246 +1,293 @@
-//! Decides whether a write is the case's own business. It fails closed: what it can't read or look up, it refuses.
+//! Decides whether a write affects only the case's own objects. The decision fails closed: if
+//! something can't be read or looked up, the write is not sent.
 //!
-//! It never decodes an object from a request. The API server does, in a dry run, so every encoding and every kind of
-//! patch is judged as the object that would be stored.
+//! This module never decodes an object from a request. It has the API server do that in a dry run,
+//! so that every encoding and every kind of patch is judged by the object that would be stored.
 
 use bytes::Bytes;
-use http::{Method, Request, Response, header};
+use http::header::{self, HeaderValue};
+use http::{Method, Request, Response};
 use http_body_util::BodyExt;
+use kube::client::Body;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::adoption::{self, Relation};
-use super::request::{Target, orphans};
+use super::adoption::{can_have_relations, find_relations, is_default_storage_class};
+use super::relation::Relation;
+use super::request::{Target, orphans_dependents};
 use crate::cluster::backend::existing::ledger::Ledger;
 use crate::cluster::client::api::{Api, if_found};
 use crate::k8s::objects::{Kind, Meta, Object};
 use crate::util::error::{Context, Result};
 
-const RULE: &str = "on an existing cluster, Landfall changes only what the scenario made";
+/// The rule that most refusals end with.
+const OWNERSHIP_RULE: &str = "on an existing cluster, Landfall changes only what the scenario made";
 
+/// What the guard does with a write.
 #[derive(Debug)]
 pub enum Decision {
+    /// Send the write to the API server.
     Allow,
+    /// Refuse the write, and give the client this reason.
     Refuse(String),
-    /// The API server refused the dry run, and would refuse the write alike. This is its answer.
-    PassOnRefusal(Response<Bytes>),
+    /// The API server refused the dry run, and would refuse the write in the same way. Give the
+    /// client this response of the API server.
+    DryRunFailed(Response<Bytes>),
 }
 
+/// Judges writes against the ledger and the current state of the cluster.
 pub struct WritePolicy<'a> {
-    /// Leads past the guard.
+    /// Talks to the API server directly, bypassing the write guard.
     pub api: &'a Api,
     pub ledger: &'a Ledger,
 }
 
 impl WritePolicy<'_> {
+    /// Decides on `request`, a write to `target`. After an error, the write must not be sent.
     pub async fn decide(&self, request: &Request<Bytes>, target: &Target) -> Result<Decision> {
-        if target.is("", "nodes") {
+        if target.is_resource("", "nodes") {
             return Ok(Decision::Refuse(
                 "on an existing cluster, Landfall never changes a node".into(),
             ));
-        } else if !self.ledger.is_open() {
+        }
+        if !self.ledger.is_open() {
             return Ok(Decision::Refuse("the scenario has ended".into()));
         }
-        let is_in_own_namespace = target
+
+        let in_case_namespace = target
             .namespace
             .as_ref()
-            .is_some_and(|name| self.ledger.has_namespace(name));
-        let stored: Option<Value> = match target.path() {
+            .is_some_and(|namespace| self.ledger.owns_namespace(namespace));
+        let stored: Option<Value> = match target.object_path() {
             Some(path) => if_found(self.api.get(&path).await)?,
             None => None,
         };
-        if !is_in_own_namespace
-            && let Some(objection) = self
-                .why_not_its_own(request, target, stored.as_ref())
-                .await?
+
+        if !in_case_namespace
+            && let Some(reason) = self.check_target(request, target, stored.as_ref()).await?
         {
-            return Ok(Decision::Refuse(objection));
+            return Ok(Decision::Refuse(reason));
         }
-        if request.method() == Method::DELETE || !adoption::can_have_ties(target) {
+        if request.method() == Method::DELETE || !can_have_relations(target) {
             return Ok(Decision::Allow);
         }
-        let answer = self.dry_run(request).await?;
-        if !answer.status().is_success() {
-            return Ok(Decision::PassOnRefusal(answer));
+        self.decide_by_relations(request, target, stored.as_ref(), in_case_namespace)
+            .await
+    }
+
+    /// Checks the direct target of a write outside the namespaces that the case created. Returns
+    /// the reason to refuse the write, if there is one.
+    ///
+    /// `stored` is the target as the cluster has it, if it exists.
+    async fn check_target(
+        &self,
+        request: &Request<Bytes>,
+        target: &Target,
+        stored: Option<&Value>,
+    ) -> Result<Option<String>> {
+        let plural = &target.plural;
+
+        if let Some(stored) = stored {
+            let Object { metadata } =
+                Object::deserialize(stored).context("reading the object that is to be changed")?;
+            if !self.belongs_to_case(&metadata, plural).await? {
+                let name = metadata.name;
+                return Ok(Some(format!(
+                    "{plural}/{name} was there before; {OWNERSHIP_RULE}"
+                )));
+            }
         }
-        let ties = match new_ties(target, answer.body(), stored.as_ref()) {
-            Ok(ties) => ties,
+
+        if target.is_resource("", "bindings") {
+            return Ok(Some(format!(
+                "Landfall can't tell which pod it binds, so use the pod's `binding` subresource; \
+                 {OWNERSHIP_RULE}"
+            )));
+        }
+        if target.name.is_none() && request.method() != Method::POST {
+            return Ok(Some(format!(
+                "some of these {plural} may have been there before; {OWNERSHIP_RULE}"
+            )));
+        }
+        if request.method() == Method::DELETE && stored.is_some() {
+            return Ok(check_delete_options(request, target));
+        }
+        Ok(None)
+    }
+
+    /// Dry-runs the write, and refuses it if the resulting object would gain a relation to an
+    /// object that does not belong to the case.
+    async fn decide_by_relations(
+        &self,
+        request: &Request<Bytes>,
+        target: &Target,
+        stored: Option<&Value>,
+        in_case_namespace: bool,
+    ) -> Result<Decision> {
+        let response = self.dry_run(request).await?;
+        if !response.status().is_success() {
+            return Ok(Decision::DryRunFailed(response));
+        }
+
+        let relations = match find_new_relations(target, response.body(), stored) {
+            Ok(relations) => relations,
             Err(error) => {
                 return Ok(Decision::Refuse(format!(
-                    "Landfall can't tell what it would adopt: {error}; {RULE}"
+                    "Landfall can't tell what it would adopt: {error}; {OWNERSHIP_RULE}"
                 )));
             }
         };
-        // All that is in the case's namespace is its own, and of what can be tied to it only a volume is in none.
-        for tie in ties
-            .into_iter()
-            .filter(|tie| !is_in_own_namespace || matches!(tie, Relation::BindsVolume { .. }))
-        {
-            if let Some(other) = self
-                .foreign_end(&tie, target.namespace.as_deref().unwrap_or_default())
-                .await?
-            {
+
+        let namespace = target.namespace.as_deref().unwrap_or_default();
+        for relation in relations {
+            // Everything in a namespace that the case created belongs to the case. The only
+            // relation that reaches outside a namespace is that to a PersistentVolume.
+            if in_case_namespace && !matches!(relation, Relation::BindsVolume(_)) {
+                continue;
+            }
+            if let Some(object) = self.find_unowned_match(&relation, namespace).await? {
+                let verb = relation.verb();
                 return Ok(Decision::Refuse(format!(
-                    "it would {} {other}; {RULE}",
-                    tie.verb()
+                    "it would {verb} {object}; {OWNERSHIP_RULE}"
                 )));
             }
         }
         Ok(Decision::Allow)
     }
 
-    /// For a write outside the namespaces that the case made.
-    async fn why_not_its_own(
-        &self,
-        request: &Request<Bytes>,
-        target: &Target,
-        stored: Option<&Value>,
-    ) -> Result<Option<String>> {
-        if let Some(stored) = stored {
-            let Object { metadata } =
-                Object::deserialize(stored).context("reading the object that is to be changed")?;
-            if !self.is_own(&metadata, &target.plural).await? {
-                return Ok(Some(format!(
-                    "{}/{} was there before; {RULE}",
-                    target.plural, metadata.name
-                )));
-            }
-        }
-        Ok(if target.is("", "bindings") {
-            Some(format!(
-                "Landfall can't tell which pod it binds, so use the pod's `binding` subresource; {RULE}"
-            ))
-        } else if target.name.is_none() && request.method() != Method::POST {
-            Some(format!(
-                "some of these {} may have been there before; {RULE}",
-                target.plural
-            ))
-        } else if request.method() == Method::DELETE && stored.is_some() {
-            match orphans(request, target) {
-                Some(false) => None,
-                Some(true) => Some(
-                    "what it orphans would outlast the scenario; do that in a namespace that the scenario makes".into(),
-                ),
-                None => Some(format!("Landfall can't read the options of this deletion; {RULE}")),
-            }
-        } else {
-            None
-        })
-    }
-
-    /// Whether the case made it, or the controller of something that the case made did.
-    async fn is_own(&self, meta: &Meta, plural: &str) -> Result<bool> {
-        if self.ledger.owns(meta)
-            || (plural == "persistentvolumeclaims" && self.ledger.expects_claim(meta))
-        {
+    /// Whether the case created this object of the resource `plural`, or a controller created it
+    /// for one of the case's objects.
+    async fn belongs_to_case(&self, meta: &Meta, plural: &str) -> Result<bool> {
+        if self.ledger.owns(meta) {
             return Ok(true);
         }
-        let Some(owner) = meta.controller() else {
+        if plural == "persistentvolumeclaims" && self.ledger.expects_claim(meta) {
+            return Ok(true);
+        }
+
+        // The ledger follows one owner reference. A Deployment's pod is two away from it.
+        let Some(owner_ref) = meta.controller() else {
             return Ok(false);
         };
-        let Some(kind) = Kind::of_workload(&owner.api_version, &owner.kind) else {
+        let Some(kind) = Kind::of_workload(&owner_ref.api_version, &owner_ref.kind) else {
             return Ok(false);
         };
-        let path = kind.path(&Meta {
-            name: owner.name.clone(),
+        let owner_path = kind.path(&Meta {
+            name: owner_ref.name.clone(),
             ..meta.clone()
         });
-        let found = if_found(self.api.get::<Object>(&path).await)?;
-        Ok(found.is_some_and(|found| {
-            found.metadata.uid == owner.uid && self.ledger.owns(&found.metadata)
-        }))
+        let Some(owner) = if_found(self.api.get::<Object>(&owner_path).await)? else {
+            return Ok(false);
+        };
+        Ok(owner.metadata.uid == owner_ref.uid && self.ledger.owns(&owner.metadata))
     }
 
     async fn dry_run(&self, request: &Request<Bytes>) -> Result<Response<Bytes>> {
-        let mut trial = request.clone();
-        let uri = format!(
-            "{}?dryRun=All&{}",
-            request.uri().path(),
-            request.uri().query().unwrap_or_default()
-        );
-        *trial.uri_mut() = uri.parse().context("reading a request")?;
-        send(self.api, trial).await
+        let path = request.uri().path();
+        let query = request.uri().query().unwrap_or_default();
+        let uri = format!("{path}?dryRun=All&{query}");
+
+        let mut dry_run = request.clone();
+        *dry_run.uri_mut() = uri.parse().context("reading a request")?;
+        send_write(self.api, dry_run).await
     }
 
-    /// `kind/name` of an object with which the tie holds, and that is not the case's.
-    async fn foreign_end(&self, tie: &Relation, namespace: &str) -> Result<Option<String>> {
-        let default_classes = match tie {
-            Relation::BindsVolume {
-                name: None,
-                class: None,
-                ..
-            } => self.default_storage_classes().await?,
-            _ => vec![],
+    /// Returns the `kind/name` of an object that `relation` matches and that does not belong to the
+    /// case, if there is one.
+    async fn find_unowned_match(
+        &self,
+        relation: &Relation,
+        namespace: &str,
+    ) -> Result<Option<String>> {
+        let default_classes = if relation.needs_default_classes() {
+            self.list_default_storage_classes().await?
+        } else {
+            vec![]
         };
-        let mut ends = vec![];
-        let take = |item: &str| {
+
+        let mut matches = vec![];
+        let collect_match = |item: &str| {
             let item: Value = serde_json::from_str(item)?;
-            if tie.holds_with(&item, &default_classes)? {
-                ends.push(Object::deserialize(&item)?.metadata);
+            if relation.matches(&item, &default_classes)? {
+                matches.push(Object::deserialize(&item)?.metadata);
             }
             Ok(())
         };
-        self.api.list(&tie.list_path(namespace), take).await?;
-        let plural = tie.resource().plural;
-        for end in ends {
-            if !self.is_own(&end, plural).await? {
-                let kind = if plural == "endpoints" {
-                    plural
-                } else {
-                    plural.trim_end_matches('s')
-                };
-                return Ok(Some(format!("{kind}/{}", end.name)));
+        self.api
+            .list(&relation.list_path(namespace), collect_match)
+            .await?;
+
+        let resource = relation.resource();
+        for meta in matches {
+            if !self.belongs_to_case(&meta, resource.plural).await? {
+                return Ok(Some(format!("{}/{}", resource.singular(), meta.name)));
             }
         }
         Ok(None)
     }
 
-    async fn default_storage_classes(&self) -> Result<Vec<String>> {
+    async fn list_default_storage_classes(&self) -> Result<Vec<String>> {
         let mut names = vec![];
-        let take = |item: &str| {
+        let collect_name = |item: &str| {
             let class: Value = serde_json::from_str(item)?;
-            if adoption::is_default_class(&class) {
+            if is_default_storage_class(&class) {
                 names.push(Object::deserialize(&class)?.metadata.name);
             }
             Ok(())
         };
         self.api
-            .list("/apis/storage.k8s.io/v1/storageclasses", take)
+            .list("/apis/storage.k8s.io/v1/storageclasses", collect_name)
             .await?;
         Ok(names)
     }
 }
 
-/// Those that the object would have, and does not have yet. What it has were judged when it got them.
-fn new_ties(
-    target: &Target,
-    would_be: &[u8],
-    stored: Option<&Value>,
-) -> serde_json::Result<Vec<Relation>> {
-    let earlier = stored
-        .map(|stored| adoption::ties(target, stored))
-        .transpose()?
-        .unwrap_or_default();
-    let mut ties = adoption::ties(target, &serde_json::from_slice(would_be)?)?;
-    ties.retain(|tie| !earlier.contains(tie));
-    Ok(ties)
+/// Returns the reason to refuse a deletion that would, or might, orphan the object's dependents.
+fn check_delete_options(request: &Request<Bytes>, target: &Target) -> Option<String> {
+    let Some(orphans) = orphans_dependents(request, target) else {
+        return Some(format!(
+            "Landfall can't read the options of this deletion; {OWNERSHIP_RULE}"
+        ));
+    };
+    if orphans {
+        let reason = "what it orphans would outlast the scenario; \
+                      do that in a namespace that the scenario makes";
+        return Some(reason.into());
+    }
+    None
 }
 
-/// Sends a write, and returns the whole answer in JSON, which every client reads.
-pub async fn send(api: &Api, mut request: Request<Bytes>) -> Result<Response<Bytes>> {
-    request.headers_mut().insert(
-        header::ACCEPT,
-        header::HeaderValue::from_static("application/json"),
-    );
-    let (head, body) = api
-        .forward(request.map(kube::client::Body::from))
-        .await?
-        .into_parts();
-    Ok(Response::from_parts(
-        head,
-        body.collect()
-            .await
-            .context("reading the API server's answer")?
-            .to_bytes(),
-    ))
+/// Returns the relations that the object in `dry_run_body` has and the `stored` object does not.
+///
+/// The relations of the stored object were judged when it gained them.
+fn find_new_relations(
+    target: &Target,
+    dry_run_body: &[u8],
+    stored: Option<&Value>,
+) -> serde_json::Result<Vec<Relation>> {
+    let existing = match stored {
+        Some(stored) => find_relations(target, stored)?,
+        None => vec![],
+    };
+
+    let proposed: Value = serde_json::from_slice(dry_run_body)?;
+    let mut relations = find_relations(target, &proposed)?;
+    relations.retain(|relation| !existing.contains(relation));
+    Ok(relations)
+}
+
+/// Sends a write to the API server, and returns the complete response.
+///
+/// The response is requested in JSON, which both the guard and every client can read.
+pub async fn send_write(api: &Api, mut request: Request<Bytes>) -> Result<Response<Bytes>> {
+    request
+        .headers_mut()
+        .insert(header::ACCEPT, HeaderValue::from_static("application/json"));
+
+    let (head, body) = api.forward(request.map(Body::from)).await?.into_parts();
+    let body = body
+        .collect()
+        .await
+        .context("reading the API server's answer")?;
+    Ok(Response::from_parts(head, body.to_bytes()))
 }
