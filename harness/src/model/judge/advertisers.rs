@@ -1,270 +1,341 @@
-//! `singleAdvertiser` and `allocates`.
+//! The checks on who offers a node's devices: `singleAdvertiser` and `allocates`.
+//!
+//! An advertiser is a device plugin, a DRA driver or a service on the host. It is identified by the
+//! ID of its workload, by `dra/DRIVER` if only its ResourceSlices are known, or by `host`.
 
-use super::Finding;
-use super::causes::{Subject, without_preemption};
+use super::causes::describe_scheduler_refusal;
+use super::workload_placement::WorkloadPlacement;
+use super::{CheckResult, Finding};
 use crate::k8s::objects::{Groups, Node};
 use crate::k8s::pod::Pod;
 use crate::model::observation::{
-    Advertisement, Allocation, KubeletView, NodePlugins, Observation, Unmatched, Workload,
+    Advertisement, Allocation, KubeletView, NodePlugins, Observation, Workload,
 };
-use crate::model::plan::{Advertiser, NodeSet, Reason, Request};
+use crate::model::plan::{Advertiser, NodePlan, NodeSet, Reason, Request};
 use crate::util::text::joined;
 
-pub fn single(
+/// Checks that each of the nodes has exactly one advertiser of the resource, which must be `by` if
+/// that is given.
+pub fn check_single_advertiser(
     observation: &Observation,
     resource: &str,
     nodes: &NodeSet,
     by: Option<&Advertiser>,
-) -> Result<Vec<Finding>, Vec<Unmatched>> {
+) -> CheckResult {
     let nodes = observation.nodes_in(nodes)?;
-    let owners: Option<Vec<&str>> = match by {
-        Some(Advertiser::Workloads(set)) => Some(
-            observation
-                .workloads_in(set)?
-                .iter()
-                .map(|workload| workload.id.as_str())
-                .collect(),
-        ),
+    let expected_ids: Option<Vec<&str>> = match by {
+        Some(Advertiser::Workloads(set)) => {
+            let workloads = observation.workloads_in(set)?;
+            let ids = workloads.into_iter().map(|workload| workload.id.as_str());
+            Some(ids.collect())
+        }
         Some(Advertiser::Host) => Some(vec![Advertisement::HOST]),
         None => None,
     };
-    let (plugins, explainer) = (observation.plugins(), Explainer::new(observation, resource));
+
+    let plugins_by_node = observation.plugins();
+    let checker = ResourceChecker::new(observation, resource);
     let mut findings = vec![];
     for node in nodes {
-        let (name, plugins) = (&node.metadata.name, &plugins[node.metadata.name.as_str()]);
-        findings.extend(plugins.unknown.iter().map(|workload| {
-            Finding::new(
-                Reason::UnknownAdvertiser,
-                "it mounts the kubelet's device-plugins folder, and is not a plugin that Landfall knows",
-            )
-            .with_fix(format!(
-                "Say what it advertises:\n    standIns: [{{workloads: {workload}, advertises: [RESOURCE, …]}}]"
-            ))
-            .of(workload)
-            .at("on", name)
-        }));
-        let known: Vec<&str> = plugins.plugins_of(resource).collect();
-        let advertisers: Vec<&str> = known
-            .iter()
-            .copied()
-            .chain(plugins.drivers_of(resource))
-            .collect();
-        let view = observation
-            .kubelets
-            .get(name)
-            .map(|views| views.get(resource).copied().unwrap_or_default());
-        let finding = match (&advertisers[..], &owners) {
-            ([] | [_], _) if let Some(finding) = view.and_then(|view| contradiction(resource, &known, view)) => finding,
-            ([], _) => explainer.no_advertiser(node, plugins),
-            ([only], Some(owners)) if !owners.contains(only) => {
-                let cause = format!(
-                    "{resource} is advertised by {}, not by {}",
-                    spoken(only),
-                    joined(owners.iter().map(|owner| spoken(owner)), " or ")
-                );
-                Finding {
-                    workload: (*only != Advertisement::HOST).then(|| (*only).into()),
-                    ..Finding::new(Reason::WrongAdvertiser, cause)
-                }
-            }
-            ([_], _) => continue,
-            (several, _) => Finding {
-                involved: several.iter().map(|id| (*id).into()).collect(),
-                ..Finding::new(
-                    Reason::MultipleAdvertisers,
-                    format!("{resource} is advertised by {}", joined(several.iter().map(|id| spoken(id)), " and by ")),
-                )
-                .with_fix(if known.len() > 1 {
-                    "Keep all but one off the node: the kubelet can hand one plugin's device IDs to another."
-                } else {
-                    "Turn off the plugin, or the DRA driver's GPUs: each can hand out the same GPU."
-                })
-            },
-        };
-        findings.push(finding.at("on", name));
+        let name = node.metadata.name.as_str();
+        let plugins = &plugins_by_node[name];
+        for workload_id in &plugins.unknown {
+            findings.push(explain_unknown_plugin(workload_id).at("on", name));
+        }
+        if let Some(finding) = checker.check_advertisers(node, plugins, expected_ids.as_deref()) {
+            findings.push(finding.at("on", name));
+        }
     }
     Ok(findings)
 }
 
-pub fn allocates(
+/// Checks that a probe pod that asked for one device ran on each of the nodes. The probes have
+/// already been tried, and the observation holds their outcomes.
+pub fn check_allocates(
     observation: &Observation,
     request: &Request,
     nodes: &NodeSet,
-) -> Result<Vec<Finding>, Vec<Unmatched>> {
+) -> CheckResult {
     let (Request::Resource(resource) | Request::DeviceClass(resource)) = request;
-    let (plugins, explainer) = (observation.plugins(), Explainer::new(observation, resource));
-    let is_unadvertised = |node: &str| {
-        matches!(request, Request::Resource(_))
-            && plugins[node].plugins_of(resource).next().is_none()
-    };
-    let judge = |node: &Node| {
+    let needs_device_plugin = matches!(request, Request::Resource(_));
+    let plugins_by_node = observation.plugins();
+    let checker = ResourceChecker::new(observation, resource);
+
+    let mut findings = vec![];
+    for node in observation.nodes_in(nodes)? {
         let name = &node.metadata.name;
-        let finding = match observation
-            .allocations
-            .get(&(request.clone(), name.clone()))
-        {
-            Some(Allocation::Ran) => return None,
-            Some(Allocation::Unschedulable(_)) if is_unadvertised(name) => {
-                let unadvertised = explainer.no_advertiser(node, &plugins[name.as_str()]);
-                Finding {
-                    reason: Reason::Unschedulable,
-                    cause: format!("Insufficient {resource}: {}", unadvertised.cause),
-                    ..unadvertised
+        let probe = (request.clone(), name.clone());
+        let finding = match observation.allocations.get(&probe) {
+            Some(Allocation::Ran) => continue,
+            Some(Allocation::Unschedulable(message)) => {
+                let plugins = &plugins_by_node[name.as_str()];
+                if needs_device_plugin && plugins.plugins_of(resource).next().is_none() {
+                    let no_advertiser = checker.explain_no_advertiser(node, plugins);
+                    Finding {
+                        reason: Reason::Unschedulable,
+                        cause: format!("Insufficient {resource}: {}", no_advertiser.cause),
+                        ..no_advertiser
+                    }
+                } else {
+                    Finding::new(Reason::Unschedulable, describe_scheduler_refusal(message))
                 }
             }
-            Some(Allocation::Unschedulable(message)) => Finding::new(
-                Reason::Unschedulable,
-                format!("the scheduler refuses it: {}", without_preemption(message)),
-            ),
             Some(Allocation::Failed(message)) => Finding::new(Reason::AllocationFailed, message),
             None => Finding::new(Reason::AllocationFailed, "none was tried"),
         };
-        Some(finding.at("no probe pod ran on", name))
-    };
-    Ok(observation
-        .nodes_in(nodes)?
-        .into_iter()
-        .filter_map(judge)
-        .collect())
-}
-
-/// What is wrong, if a kubelet's own view is not that of a node with these advertisers, of which there is at most one.
-fn contradiction(resource: &str, advertisers: &[&str], view: KubeletView) -> Option<Finding> {
-    let known = advertisers
-        .first()
-        .map_or("none of them".into(), |only| spoken(only));
-    let finding = match (view.plugins, advertisers) {
-        (2.., _) => Finding::new(
-            Reason::MultipleAdvertisers,
-            format!(
-                "the kubelet is connected to {} plugins of {resource}; Landfall knows only of {known}",
-                view.plugins
-            ),
-        ),
-        (1, []) if view.is_served => Finding::new(
-            Reason::UnknownAdvertiser,
-            format!(
-                "the kubelet is connected to a plugin of {resource} that the scenario does not describe"
-            ),
-        ),
-        (_, [_]) if !view.is_served => Finding::new(
-            Reason::NoAdvertiser,
-            format!(
-                "{known} runs, but the kubelet dropped {resource} when another plugin of it left"
-            ),
-        )
-        .with_fix("Restart the plugin that stays, as `delete: {podsOf: …}` does."),
-        _ => return None,
-    };
-    Some(Finding {
-        involved: advertisers.iter().map(|id| (*id).into()).collect(),
-        ..finding
-    })
-}
-
-fn spoken(advertiser: &str) -> String {
-    match advertiser
-        .strip_prefix(Advertisement::DRA)
-        .filter(|driver| !driver.contains('/'))
-    {
-        Some(driver) => format!("the DRA driver {driver}"),
-        None if advertiser == Advertisement::HOST => "a service on the host".into(),
-        None => advertiser.into(),
+        findings.push(finding.at("no probe pod ran on", name));
     }
+    Ok(findings)
 }
 
-/// Says why nothing advertises a resource on a node.
-struct Explainer<'a> {
+/// Whether the workload is, or looks like, a device plugin or DRA driver. The first GPU node stands
+/// for all of them.
+pub fn may_advertise(observation: &Observation, workload: &Workload) -> bool {
+    let mut plans = observation.inventory.nodes.values();
+    let Some(plan) = plans.find(|plan| plan.gpus > 0) else {
+        return false;
+    };
+    let effects = observation.pod_effects(&workload.template, Some(workload), plan);
+    effects.is_unknown || effects.dra_driver.is_some() || !effects.offers.is_empty()
+}
+
+/// Judges and explains the advertisers of one resource, node by node.
+struct ResourceChecker<'a> {
     observation: &'a Observation,
     resource: &'a str,
-    neighbours: Groups<'a, Pod>,
+    pods_by_node: Groups<'a, Pod>,
 }
 
-impl<'a> Explainer<'a> {
+impl<'a> ResourceChecker<'a> {
     fn new(observation: &'a Observation, resource: &'a str) -> Self {
         Self {
             observation,
             resource,
-            neighbours: observation.objects.pods_by_node(),
+            pods_by_node: observation.objects.pods_by_node(),
         }
     }
 
-    fn no_advertiser(&self, node: &Node, own: &NodePlugins) -> Finding {
-        let (observation, resource) = (self.observation, self.resource);
-        let others = own
-            .advertisements
-            .iter()
-            .map(|offer| offer.resource.clone());
-        let others = joined(
-            others.chain(
-                own.through_dra
-                    .keys()
-                    .map(|driver| format!("{driver} through DRA")),
-            ),
-            ", ",
-        );
-        let nothing = format!(
-            "nothing advertises {resource}{}",
-            if others.is_empty() {
-                others
-            } else {
-                format!(" (the node has {others})")
+    /// Returns a finding unless the node has exactly one advertiser. If `expected_ids` is given,
+    /// that advertiser must be among them.
+    fn check_advertisers(
+        &self,
+        node: &Node,
+        plugins: &NodePlugins,
+        expected_ids: Option<&[&str]>,
+    ) -> Option<Finding> {
+        let resource = self.resource;
+        let device_plugins: Vec<&str> = plugins.plugins_of(resource).collect();
+        let mut advertisers = device_plugins.clone();
+        advertisers.extend(plugins.drivers_of(resource));
+        if advertisers.len() > 1 {
+            let plugin_count = device_plugins.len();
+            return Some(explain_multiple_advertisers(
+                resource,
+                &advertisers,
+                plugin_count,
+            ));
+        }
+
+        // What a real kubelet reports overrules what the pods suggest.
+        if let Some(views) = self.observation.kubelets.get(&node.metadata.name) {
+            let view = views.get(resource).copied().unwrap_or_default();
+            let known_plugin = device_plugins.first().copied();
+            if let Some(finding) = find_kubelet_mismatch(resource, known_plugin, view) {
+                return Some(finding);
             }
-        );
-        let Some(plan) = observation
-            .inventory
-            .nodes
-            .get(&node.metadata.name)
-            .filter(|plan| plan.gpus > 0)
-        else {
-            return Finding::new(
-                Reason::NoAdvertiser,
-                format!("{nothing}: the node declares no `gpus`"),
-            );
+        }
+
+        let Some(&advertiser) = advertisers.first() else {
+            return Some(self.explain_no_advertiser(node, plugins));
         };
-        let would_advertise = |workload: &&Workload| {
-            observation
-                .pod_effects(&workload.template, Some(workload), plan)
-                .offers
-                .contains_key(resource)
+        if let Some(expected_ids) = expected_ids
+            && !expected_ids.contains(&advertiser)
+        {
+            return Some(explain_wrong_advertiser(resource, advertiser, expected_ids));
+        }
+        None
+    }
+
+    /// Explains why nothing advertises the resource on the node.
+    fn explain_no_advertiser(&self, node: &Node, plugins: &NodePlugins) -> Finding {
+        let inventory = &self.observation.inventory;
+        let summary = describe_missing_resource(self.resource, plugins);
+        let plan = match inventory.nodes.get(&node.metadata.name) {
+            Some(plan) if plan.gpus > 0 => plan,
+            _ => {
+                let cause = format!("{summary}: the node declares no `gpus`");
+                return Finding::new(Reason::NoAdvertiser, cause);
+            }
         };
-        let plugins: Vec<&Workload> = observation
-            .workloads
+
+        let candidates = self.find_candidate_plugins(plan);
+        let mut causes = vec![];
+        for workload in &candidates {
+            let placement = WorkloadPlacement::new(self.observation, workload, &self.pods_by_node);
+            for cause in placement.exclusion_causes(node) {
+                causes.push(cause.of(&workload.id));
+            }
+        }
+
+        let mut involved: Vec<String> = candidates
             .iter()
-            .filter(would_advertise)
+            .map(|workload| workload.id.clone())
             .collect();
-        let causes = plugins.iter().flat_map(|plugin| {
-            Subject::new(observation, plugin, &self.neighbours)
-                .keeping_away(node)
-                .into_iter()
-                .map(|cause| cause.of(&plugin.id))
-        });
-        let causes: Vec<Finding> = causes.collect();
-        let account = match (&plugins[..], &causes[..]) {
-            _ if observation.inventory.is_inferred && causes.is_empty() => {
-                "the node has none allocatable".into()
-            }
-            ([], _) => format!(
-                "no workload is a known plugin for {} GPUs that mounts the kubelet's device-plugins folder",
+        let explanation = if !causes.is_empty() {
+            joined(causes.iter().map(Finding::message), "; ")
+        } else if inventory.is_inferred {
+            "the node has none allocatable".into()
+        } else if candidates.is_empty() {
+            format!(
+                "no workload is a known plugin for {} GPUs \
+                 that mounts the kubelet's device-plugins folder",
                 plan.vendor.name()
-            ),
-            (_, []) => format!(
-                "{} has no running pod there",
-                joined(plugins.iter().map(|plugin| &plugin.id), ", ")
-            ),
-            _ => joined(causes.iter().map(Finding::message), "; "),
+            )
+        } else {
+            format!("{} has no running pod there", involved.join(", "))
+        };
+        for cause in &causes {
+            involved.extend_from_slice(&cause.involved);
+        }
+
+        // With several candidates, there is no telling which one the user wants on the node.
+        let fix = match causes.first() {
+            Some(cause) if candidates.len() == 1 => cause.fix.clone(),
+            _ => None,
         };
         Finding {
-            fix: causes
-                .first()
-                .and_then(|cause| cause.fix.clone())
-                .filter(|_| plugins.len() == 1),
-            involved: plugins
-                .iter()
-                .map(|plugin| plugin.id.clone())
-                .chain(causes.iter().flat_map(|cause| cause.involved.clone()))
-                .collect(),
-            ..Finding::new(Reason::NoAdvertiser, format!("{nothing}; {account}"))
+            fix,
+            involved,
+            ..Finding::new(Reason::NoAdvertiser, format!("{summary}; {explanation}"))
         }
+    }
+
+    /// Finds the workloads that would advertise the resource if they ran on such a node.
+    fn find_candidate_plugins(&self, plan: &NodePlan) -> Vec<&'a Workload> {
+        let observation = self.observation;
+        let mut candidates = vec![];
+        for workload in &observation.workloads {
+            let effects = observation.pod_effects(&workload.template, Some(workload), plan);
+            if effects.offers.contains_key(self.resource) {
+                candidates.push(workload);
+            }
+        }
+        candidates
+    }
+}
+
+/// Says that nothing advertises the resource, and lists what the node advertises instead.
+fn describe_missing_resource(resource: &str, plugins: &NodePlugins) -> String {
+    let through_kubelet = plugins
+        .advertisements
+        .iter()
+        .map(|advertisement| advertisement.resource.clone());
+    let through_dra = plugins
+        .through_dra
+        .keys()
+        .map(|driver| format!("{driver} through DRA"));
+    let advertised = joined(through_kubelet.chain(through_dra), ", ");
+
+    let mut description = format!("nothing advertises {resource}");
+    if !advertised.is_empty() {
+        description += &format!(" (the node has {advertised})");
+    }
+    description
+}
+
+fn explain_unknown_plugin(workload_id: &str) -> Finding {
+    let cause = "it mounts the kubelet's device-plugins folder, \
+                 and is not a plugin that Landfall knows";
+    let fix = format!(
+        "Say what it advertises:\n    \
+         standIns: [{{workloads: {workload_id}, advertises: [RESOURCE, …]}}]"
+    );
+    Finding::new(Reason::UnknownAdvertiser, cause)
+        .with_fix(fix)
+        .of(workload_id)
+}
+
+fn explain_wrong_advertiser(resource: &str, actual_id: &str, expected_ids: &[&str]) -> Finding {
+    let actual = describe_advertiser(actual_id);
+    let expected = describe_advertisers(expected_ids, " or ");
+    let cause = format!("{resource} is advertised by {actual}, not by {expected}");
+
+    let finding = Finding::new(Reason::WrongAdvertiser, cause);
+    if actual_id == Advertisement::HOST {
+        finding
+    } else {
+        finding.of(actual_id)
+    }
+}
+
+/// `plugin_count` is the number of advertisers that register this very resource with the kubelet.
+fn explain_multiple_advertisers(resource: &str, ids: &[&str], plugin_count: usize) -> Finding {
+    let advertisers = describe_advertisers(ids, " and by ");
+    let cause = format!("{resource} is advertised by {advertisers}");
+    let fix = if plugin_count > 1 {
+        "Keep all but one off the node: the kubelet can hand one plugin's device IDs to another."
+    } else {
+        "Turn off the plugin, or the DRA driver's GPUs: each can hand out the same GPU."
+    };
+    Finding {
+        involved: ids.iter().copied().map(String::from).collect(),
+        ..Finding::new(Reason::MultipleAdvertisers, cause).with_fix(fix)
+    }
+}
+
+/// Returns a finding if the kubelet's view contradicts `known_plugin`, which is the one device
+/// plugin of the resource that the node seems to have, if it has any.
+fn find_kubelet_mismatch(
+    resource: &str,
+    known_plugin: Option<&str>,
+    view: KubeletView,
+) -> Option<Finding> {
+    let known = match known_plugin {
+        Some(id) => describe_advertiser(id),
+        None => "none of them".into(),
+    };
+
+    let mut finding = if view.plugins > 1 {
+        let cause = format!(
+            "the kubelet is connected to {} plugins of {resource}; Landfall knows only of {known}",
+            view.plugins
+        );
+        Finding::new(Reason::MultipleAdvertisers, cause)
+    } else if known_plugin.is_none() && view.plugins == 1 && view.is_served {
+        let cause = format!(
+            "the kubelet is connected to a plugin of {resource} that the scenario does not describe"
+        );
+        Finding::new(Reason::UnknownAdvertiser, cause)
+    } else if known_plugin.is_some() && !view.is_served {
+        let cause = format!(
+            "{known} runs, but the kubelet dropped {resource} when another plugin of it left"
+        );
+        Finding::new(Reason::NoAdvertiser, cause)
+            .with_fix("Restart the plugin that stays, as `delete: {podsOf: …}` does.")
+    } else {
+        return None;
+    };
+
+    if let Some(id) = known_plugin {
+        finding.involved.push(id.into());
+    }
+    Some(finding)
+}
+
+fn describe_advertisers(ids: &[&str], separator: &str) -> String {
+    joined(ids.iter().copied().map(describe_advertiser), separator)
+}
+
+/// Turns an advertiser's ID into words for a message.
+fn describe_advertiser(id: &str) -> String {
+    // The ID of a workload in a namespace called `dra` has the same prefix, but a second slash.
+    if let Some(driver) = id.strip_prefix(Advertisement::DRA)
+        && !driver.contains('/')
+    {
+        format!("the DRA driver {driver}")
+    } else if id == Advertisement::HOST {
+        "a service on the host".into()
+    } else {
+        id.into()
     }
 }

@@ -1,42 +1,40 @@
-//! What a failed check says.
+//! The result of a failed check: a [`Failure`], and the [`Finding`]s that explain it.
 
 use crate::model::observation::Unmatched;
 use crate::model::plan::Reason;
 
+/// The reasons that have nothing to do with where pods are placed.
+const NON_PLACEMENT_REASONS: [Reason; 10] = [
+    Reason::ApplyRejected,
+    Reason::ScriptFailed,
+    Reason::DroppedValue,
+    Reason::PrunedField,
+    Reason::LabelMissing,
+    Reason::LabelDiffers,
+    Reason::LabelPresent,
+    Reason::WrongNodeCount,
+    Reason::UnreadableSnapshot,
+    Reason::Mismatch,
+];
+
 /// A check or step that did not hold.
 #[derive(Debug, Clone)]
 pub struct Failure {
-    /// Its key in the scenario, such as `scheduled`.
+    /// The key of the check or step in the scenario, such as `scheduled`.
     pub check: &'static str,
-    /// What it asked, in short.
+    /// A short summary of what the check asked for.
     pub title: String,
-    /// `file:line`.
+    /// Where the check or step is written, as `file:line`.
     pub location: String,
+    /// The name that the scenario gives the check.
     pub name: Option<String>,
+    /// The advice that the scenario gives for when the check fails.
     pub remediation: Option<String>,
     pub findings: Vec<Finding>,
 }
 
 impl Failure {
-    /// Whether a picture of the placements would help with it.
-    pub fn is_about_placement(&self) -> bool {
-        let elsewhere = [
-            Reason::ApplyRejected,
-            Reason::ScriptFailed,
-            Reason::DroppedValue,
-            Reason::PrunedField,
-            Reason::LabelMissing,
-            Reason::LabelDiffers,
-            Reason::LabelPresent,
-            Reason::WrongNodeCount,
-            Reason::UnreadableSnapshot,
-            Reason::Mismatch,
-        ];
-        self.findings
-            .iter()
-            .any(|finding| !elsewhere.contains(&finding.reason))
-    }
-
+    /// Creates the failure of a step, which has no name or remediation, unlike a check.
     pub fn of_step(keyword: &'static str, location: &str, findings: Vec<Finding>) -> Self {
         Self {
             check: keyword,
@@ -47,23 +45,36 @@ impl Failure {
             findings,
         }
     }
+
+    /// Whether the placement table would help a reader understand this failure.
+    pub fn is_about_placement(&self) -> bool {
+        self.findings
+            .iter()
+            .any(|finding| !NON_PLACEMENT_REASONS.contains(&finding.reason))
+    }
 }
 
-/// One reason, for one workload on one node.
+/// One reason for a failure, about at most one workload and one node.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Finding {
     pub reason: Reason,
+    /// The ID of the workload that the finding is about.
     pub workload: Option<String>,
+    /// The name of the node that the finding is about.
     pub node: Option<String>,
-    /// The words before the node's name, such as "no pod on", so that like findings can share a line.
+    /// The words before the node's name, such as "no pod on". They are kept apart from the cause so
+    /// that findings which differ only in their node can share a line.
     pub lead: &'static str,
+    /// What went wrong, in words.
     pub cause: String,
+    /// What the user could change to make the check hold.
     pub fix: Option<String>,
     /// Other workloads that share the blame, such as each of two advertisers.
     pub involved: Vec<String>,
 }
 
 impl Finding {
+    /// Creates a finding with no workload, node or fix.
     pub fn new(reason: Reason, cause: impl Into<String>) -> Self {
         Self {
             reason,
@@ -76,6 +87,20 @@ impl Finding {
         }
     }
 
+    /// Creates a finding for each node or workload name that matched nothing.
+    pub fn of_unmatched(unmatched: Vec<Unmatched>) -> Vec<Self> {
+        let mut findings = vec![];
+        for item in unmatched {
+            let mut finding = Self::new(item.reason, item.message);
+            if item.reason == Reason::NoSuchWorkload {
+                finding.involved.push(item.name);
+            }
+            findings.push(finding);
+        }
+        findings
+    }
+
+    /// Sets the workload that the finding is about.
     pub fn of(self, workload: &str) -> Self {
         Self {
             workload: Some(workload.into()),
@@ -83,14 +108,16 @@ impl Finding {
         }
     }
 
-    pub fn at(self, lead: &'static str, node: &str) -> Self {
+    /// Sets the node that the finding is about, and the words that go before the node's name.
+    pub fn at(self, prefix: &'static str, node: &str) -> Self {
         Self {
-            lead,
+            lead: prefix,
             node: Some(node.into()),
             ..self
         }
     }
 
+    /// Sets the suggested fix.
     pub fn with_fix(self, fix: impl Into<String>) -> Self {
         Self {
             fix: Some(fix.into()),
@@ -98,34 +125,20 @@ impl Finding {
         }
     }
 
-    pub fn of_unmatched(unmatched: Vec<Unmatched>) -> Vec<Self> {
-        let finding = |unmatched: Unmatched| {
-            let involved = (unmatched.reason == Reason::NoSuchWorkload)
-                .then_some(unmatched.name)
-                .into_iter()
-                .collect();
-            Self {
-                involved,
-                ..Self::new(unmatched.reason, unmatched.message)
-            }
-        };
-        unmatched.into_iter().map(finding).collect()
-    }
-
+    /// Formats the workload, the node and the cause as one message. The fix is left out.
     pub fn message(&self) -> String {
         self.message_for(self.node.as_deref())
     }
 
-    /// The message, with `nodes` in the place of its own node.
+    /// Like [`Self::message`], but names `nodes` instead of the finding's own node.
     pub fn message_for(&self, nodes: Option<&str>) -> String {
-        let workload = self
-            .workload
-            .as_ref()
-            .map(|workload| format!("{workload}: "))
-            .unwrap_or_default();
-        let place = nodes
-            .map(|nodes| format!("{} {nodes}: ", self.lead))
-            .unwrap_or_default();
-        format!("{workload}{place}{}", self.cause)
+        let mut message = String::new();
+        if let Some(workload) = &self.workload {
+            message += &format!("{workload}: ");
+        }
+        if let Some(nodes) = nodes {
+            message += &format!("{} {nodes}: ", self.lead);
+        }
+        message + &self.cause
     }
 }

@@ -1,146 +1,128 @@
-//! Fails a check that needs a reading which a dump or snapshot lacks. Damage elsewhere does not matter to it.
+//! Finds out whether a dump or snapshot lacks data that a check needs.
+//!
+//! Such a check must fail rather than be judged on partial data. Missing or damaged data that the
+//! check does not need never affects it.
 
-use crate::k8s::labels::CONTROL_PLANE;
+use super::concerns_workload;
+use crate::k8s::labels::{CONTROL_PLANE, Labels};
 use crate::k8s::objects::Kind;
 use crate::model::observation::{Observation, Workload, gpu_label_keys};
-use crate::model::plan::{LabelRule, NodeItem, Rule, Subjects};
+use crate::model::plan::{LabelRule, NodeItem, Rule};
 
-/// Why the check can't be judged, if it can't.
-pub fn gap(observation: &Observation, rule: &Rule) -> Option<String> {
-    let gaps = &observation.gaps;
-    let needs = [Kind::Node]
-        .into_iter()
-        .chain(rule.needs_workloads().then_some(Kind::Pod));
-    let missing = || {
-        needs
-            .into_iter()
-            .find(|kind| gaps.kinds.contains(kind))
-            .map(|kind| {
-                format!(
-                    "the check needs {}s, and there are none to read",
-                    kind.name()
-                )
-            })
+/// Describes why the check can't be judged. Returns `None` if all the data that it needs is there.
+pub fn find_gap(observation: &Observation, rule: &Rule) -> Option<String> {
+    if let Some(cause) = &observation.gaps.everything {
+        return Some(cause.clone());
+    }
+    if observation.gaps.has_only_labels && !rule.lookups().is_empty() {
+        return Some("the check needs whole objects, and a snapshot has only labels".into());
+    }
+
+    find_missing_kind(observation, rule)
+        .or_else(|| find_damaged_label(observation, rule))
+        .or_else(|| find_missing_nodes(observation, rule))
+        .or_else(|| find_missing_pods(observation, rule))
+}
+
+fn find_missing_kind(observation: &Observation, rule: &Rule) -> Option<String> {
+    let missing_kinds = &observation.gaps.kinds;
+    let kind = if missing_kinds.contains(&Kind::Node) {
+        Kind::Node
+    } else if rule.needs_workloads() && missing_kinds.contains(&Kind::Pod) {
+        Kind::Pod
+    } else {
+        return None;
     };
-    let items = rule
-        .nodes()
-        .into_iter()
-        .flat_map(|set| set.of.iter().chain(&set.except));
-    let mut keys: Vec<&str> = items.flat_map(|item| keys_of(observation, item)).collect();
+    Some(format!(
+        "the check needs {}s, and there are none to read",
+        kind.name()
+    ))
+}
+
+fn find_damaged_label(observation: &Observation, rule: &Rule) -> Option<String> {
+    let mut needed_keys: Vec<&str> = vec![];
+    if let Some(set) = rule.nodes() {
+        for item in set.of.iter().chain(&set.except) {
+            needed_keys.extend(label_keys_read_by(observation, item));
+        }
+    }
     if let Rule::NodeLabel {
         rule: LabelRule::Equals { key, .. } | LabelRule::Absent { key },
         ..
     } = rule
     {
-        keys.push(key);
+        needed_keys.push(key);
     }
-    let label = || {
-        gaps.labels
-            .iter()
-            .find(|(key, _)| keys.contains(&key.as_str()))
-            .map(|(key, damage)| format!("the reading of the label {key} {damage}"))
-    };
-    // A node that no label names is missed only by a set that a node with no labels would be in.
-    let takes_any_node = |item: &NodeItem| match item {
-        NodeItem::Name(name) => ["all", "workers"].contains(&name.as_str()),
-        NodeItem::Selector(selector) => selector.matches(&Default::default()),
-        NodeItem::Selected => true,
-    };
-    let nodes = || {
-        gaps.nodes.clone().filter(|_| {
-            rule.nodes()
-                .is_some_and(|set| set.of.iter().any(takes_any_node))
-        })
-    };
-    let pods = || {
-        observation
-            .workloads
-            .iter()
-            .filter(|workload| gaps.may_lack_pods && concerns_workload(observation, rule, workload))
-            .find_map(|workload| missing_pods(observation, workload))
-    };
-    let whole = || {
-        (gaps.has_only_labels && !rule.lookups().is_empty())
-            .then(|| "the check needs whole objects, and a snapshot has only labels".to_owned())
-    };
-    gaps.everything
-        .clone()
-        .or_else(whole)
-        .or_else(missing)
-        .or_else(label)
-        .or_else(nodes)
-        .or_else(pods)
+
+    let mut damaged_labels = observation.gaps.labels.iter();
+    let (key, damage) = damaged_labels.find(|(key, _)| needed_keys.contains(&key.as_str()))?;
+    Some(format!("the reading of the label {key} {damage}"))
 }
 
-fn keys_of<'a>(observation: &'a Observation, item: &'a NodeItem) -> Vec<&'a str> {
-    match (item, &observation.gaps.gpu_nodes) {
-        (NodeItem::Selector(selector), _) => selector.keys().collect(),
-        (NodeItem::Name(name), Some(selector)) if name == "gpu" => selector.keys().collect(),
-        (NodeItem::Name(name), None) if name == "gpu" => {
-            gpu_label_keys().map(|key| -> &str { key }).collect()
-        }
-        (NodeItem::Name(name), _) if name == "workers" || name == "control-plane" => {
+/// The keys of the node labels that decide which nodes `item` matches.
+fn label_keys_read_by<'a>(observation: &'a Observation, item: &'a NodeItem) -> Vec<&'a str> {
+    match item {
+        NodeItem::Selector(selector) => selector.keys().collect(),
+        NodeItem::Name(name) if name == "gpu" => match &observation.gaps.gpu_nodes {
+            Some(selector) => selector.keys().collect(),
+            None => gpu_label_keys().collect::<Vec<&'static str>>(),
+        },
+        NodeItem::Name(name) if name == "workers" || name == "control-plane" => {
             vec![CONTROL_PLANE]
         }
-        _ => vec![],
+        NodeItem::Name(_) | NodeItem::Selected => vec![],
     }
 }
 
-pub fn concerns_workload(observation: &Observation, rule: &Rule, workload: &Workload) -> bool {
-    match rule {
-        Rule::Scheduled { workloads, .. }
-        | Rule::NotScheduled { workloads, .. }
-        | Rule::Each {
-            subjects: Subjects::Workloads(workloads),
-            ..
-        }
-        | Rule::RolledOut { workloads }
-        | Rule::Undisturbed { workloads } => workload.is_in(workloads),
-        Rule::EverythingScheduled { .. } | Rule::NoLikelyMistake
-            if observation
-                .inventory
-                .preexisting_workloads
-                .contains(&workload.id) =>
-        {
-            false
-        }
-        Rule::NoLikelyMistake => true,
-        Rule::EverythingScheduled { except } => !except.iter().any(|item| workload.is(item)),
-        Rule::SingleAdvertiser { .. } => {
-            let may_advertise = |node| {
-                let conduct = observation.pod_effects(&workload.template, Some(workload), node);
-                conduct.is_unknown || conduct.dra_driver.is_some() || !conduct.offers.is_empty()
-            };
-            observation
-                .inventory
-                .nodes
-                .values()
-                .find(|node| node.gpus > 0)
-                .is_some_and(may_advertise)
-        }
-        _ => false,
+/// A snapshot knows of a node only through its labels, so it may miss a node that has none of
+/// them. That matters only to a node set that would include an unlabelled node.
+fn find_missing_nodes(observation: &Observation, rule: &Rule) -> Option<String> {
+    let cause = observation.gaps.nodes.as_ref()?;
+    let set = rule.nodes()?;
+    if set.of.iter().any(may_match_unlabelled_node) {
+        Some(cause.clone())
+    } else {
+        None
     }
 }
 
-fn missing_pods(observation: &Observation, workload: &Workload) -> Option<String> {
-    let status = &observation
-        .objects
-        .controllers
-        .get(&workload.meta.uid)?
-        .status;
-    let (counted, held) = (
-        status.current_number_scheduled + status.replicas + status.active,
-        workload.pods.len(),
-    );
+fn may_match_unlabelled_node(item: &NodeItem) -> bool {
+    match item {
+        NodeItem::Name(name) => name == "all" || name == "workers",
+        NodeItem::Selector(selector) => selector.matches(&Labels::new()),
+        NodeItem::Selected => true,
+    }
+}
+
+fn find_missing_pods(observation: &Observation, rule: &Rule) -> Option<String> {
+    if !observation.gaps.may_lack_pods {
+        return None;
+    }
+    observation
+        .workloads
+        .iter()
+        .filter(|workload| concerns_workload(observation, rule, workload))
+        .find_map(|workload| describe_missing_pods(observation, workload))
+}
+
+/// Compares the number of pods in a workload's status with the number in the dump.
+fn describe_missing_pods(observation: &Observation, workload: &Workload) -> Option<String> {
+    let controller = observation.objects.controllers.get(&workload.meta.uid)?;
+    let status = &controller.status;
+    // Each kind of controller sets only one of these counts.
+    let reported = status.current_number_scheduled + status.replicas + status.active;
+    let dumped = workload.pods.len();
+    if dumped >= reported {
+        return None;
+    }
+
     let hint = if workload.kind == Kind::Deployment {
         ", or lacks their ReplicaSets"
     } else {
         ""
     };
-    (held < counted).then(|| {
-        format!(
-            "{} has {counted} pods, and the dump holds {held} of them{hint}",
-            workload.id
-        )
-    })
+    Some(format!(
+        "{} has {reported} pods, and the dump holds {dumped} of them{hint}",
+        workload.id
+    ))
 }

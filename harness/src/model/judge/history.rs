@@ -1,72 +1,63 @@
-//! The checks about change: `rolledOut` and `undisturbed`.
+//! The checks on how workloads change over time: `rolledOut` and `undisturbed`.
 
-use super::Finding;
-use super::causes::Subject;
-use super::placement::unready;
-use crate::k8s::objects::{Kind, Node};
+use super::placement::explain_first_unready_pod;
+use super::workload_placement::WorkloadPlacement;
+use super::{CheckResult, Finding};
+use crate::k8s::controller::Controller;
+use crate::k8s::objects::Kind;
 use crate::k8s::placement::PlacementRules;
-use crate::k8s::pod::{Container, Pod};
-use crate::model::observation::{Observation, PodDisruption, Unmatched, Workload};
+use crate::k8s::pod::Pod;
+use crate::model::observation::{Observation, PodDisruption, Workload};
 use crate::model::plan::{Reason, WorkloadSet};
 use crate::util::text::{counted, joined};
 
-pub fn rolled_out(
-    observation: &Observation,
-    workloads: &WorkloadSet,
-) -> Result<Vec<Finding>, Vec<Unmatched>> {
-    let neighbours = observation.objects.pods_by_node();
-    let each = observation
-        .workloads_in(workloads)?
-        .into_iter()
-        .filter_map(|workload| {
-            Some(stall(&Subject::new(observation, workload, &neighbours))?.of(&workload.id))
-        });
-    Ok(each.collect())
+/// Checks that each workload has all its pods, that they come from its current template, and that
+/// they are Ready or have completed.
+pub fn check_rolled_out(observation: &Observation, workloads: &WorkloadSet) -> CheckResult {
+    let pods_by_node = observation.objects.pods_by_node();
+    let mut findings = vec![];
+    for workload in observation.workloads_in(workloads)? {
+        let placement = WorkloadPlacement::new(observation, workload, &pods_by_node);
+        if let Some(finding) = find_stalled_rollout(&placement) {
+            findings.push(finding.of(&workload.id));
+        }
+    }
+    Ok(findings)
 }
 
-fn stall(subject: &Subject) -> Option<Finding> {
-    let (observation, workload) = (subject.observation, subject.workload);
-    let pods = || workload.current_pods().map(|pod| &**pod);
-    let (old, ready) = (
-        outdated(observation, workload),
-        pods()
-            .filter(|pod| pod.is_ready() || pod.has_ended())
-            .count(),
-    );
-    let (have, wanted) = (pods().count(), workload.wanted_pods.max(1));
-    if old == 0 && ready == have && have >= wanted {
+fn find_stalled_rollout(placement: &WorkloadPlacement) -> Option<Finding> {
+    let observation = placement.observation;
+    let workload = placement.workload;
+    // A bare pod has no controller.
+    let controller = observation.objects.controllers.get(&workload.meta.uid);
+
+    let current = workload.current_pods().count();
+    let ready = count_pods(workload, |pod| pod.is_ready() || pod.has_ended());
+    let outdated = match controller {
+        Some(controller) => count_outdated_pods(observation, workload, controller),
+        None => 0,
+    };
+    if outdated == 0 && ready == current && current >= workload.wanted_pods.max(1) {
         return None;
     }
-    let nodes: Vec<&Node> = observation
-        .objects
-        .nodes
-        .values()
-        .map(|node| &**node)
-        .collect();
-    let obstacle = subject
-        .scheduled_anywhere(&nodes)
+
+    let obstacle = placement
+        .explain_unplaced()
         .into_iter()
         .next()
-        .or_else(|| unready(pods()));
-    let spec = observation
-        .objects
-        .controllers
-        .get(&workload.meta.uid)
-        .map(|own| &own.spec);
-    let why = match (&obstacle, spec) {
-        (Some(obstacle), _) => obstacle.message(),
-        (None, Some(spec)) if spec.paused => "it is paused".into(),
-        (None, Some(spec)) if spec.update_strategy.name == "OnDelete" => {
-            "its updateStrategy is OnDelete".into()
-        }
-        (None, Some(spec)) if spec.update_strategy.rolling_update.partition > 0 => {
-            "its partition holds pods back".into()
-        }
-        (None, _) => "its controller has not replaced them".into(),
+        .or_else(|| explain_first_unready_pod(workload.current_pods().map(|pod| &**pod)));
+    let explanation = match &obstacle {
+        Some(obstacle) => obstacle.message(),
+        None => controller
+            .and_then(|controller| describe_update_restriction(controller))
+            .unwrap_or("its controller has not replaced them")
+            .to_owned(),
     };
+
+    let wanted = counted(workload.wanted_pods, "pod");
     let cause = format!(
-        "it wants {} and has {have}, with {old} of an older template and {ready} Ready; {why}",
-        counted(workload.wanted_pods, "pod")
+        "it wants {wanted} and has {current}, with {outdated} of an older template \
+         and {ready} Ready; {explanation}"
     );
     Some(Finding {
         fix: obstacle.and_then(|obstacle| obstacle.fix),
@@ -74,105 +65,137 @@ fn stall(subject: &Subject) -> Option<Finding> {
     })
 }
 
-/// How many of its pods are of an older template.
-fn outdated(observation: &Observation, workload: &Workload) -> usize {
-    let controllers = &observation.objects.controllers;
-    let Some(status) = controllers.get(&workload.meta.uid).map(|own| &own.status) else {
-        return 0;
-    };
-    let count =
-        |is_old: &dyn Fn(&Pod) -> bool| workload.current_pods().filter(|pod| is_old(pod)).count();
+/// Describes the setting that stops a controller from replacing its old pods, if there is one.
+fn describe_update_restriction(controller: &Controller) -> Option<&'static str> {
+    let spec = &controller.spec;
+    if spec.paused {
+        Some("it is paused")
+    } else if spec.update_strategy.name == "OnDelete" {
+        Some("its updateStrategy is OnDelete")
+    } else if spec.update_strategy.rolling_update.partition > 0 {
+        Some("its partition holds pods back")
+    } else {
+        None
+    }
+}
+
+/// Counts the workload's pods that were created from an older template.
+fn count_outdated_pods(
+    observation: &Observation,
+    workload: &Workload,
+    controller: &Controller,
+) -> usize {
+    let status = &controller.status;
     match workload.kind {
         Kind::DaemonSet => {
-            // Its status leaves out the pods on nodes that it would no longer go to.
-            let (rules, nodes) = (workload.rules(), &observation.objects.nodes);
-            let is_uncounted = |pod: &Pod| {
-                pod.node()
-                    .and_then(|name| nodes.get(name))
-                    .is_some_and(|own| !rules.allows(own))
-            };
-            let generation = workload.meta.annotations.template_generation.as_ref();
-            status
+            let in_status = status
                 .current_number_scheduled
-                .saturating_sub(status.updated_number_scheduled)
-                + count(&|pod| {
-                    is_uncounted(pod)
-                        && pod.metadata.labels.get("pod-template-generation") != generation
-                })
+                .saturating_sub(status.updated_number_scheduled);
+            in_status + count_outdated_misscheduled_pods(observation, workload)
         }
-        // It never replaces a pod, and its pods bear no mark of their template.
-        Kind::ReplicaSet => count(&|pod| {
-            let has = |wanted: &Container| {
-                pod.spec
-                    .containers
-                    .iter()
-                    .any(|own| (&own.image, &own.command) == (&wanted.image, &wanted.command))
-            };
-            !workload.template.containers.iter().all(has)
-        }),
-        Kind::StatefulSet => count(&|pod| {
+        // A ReplicaSet never replaces a pod, and its pods carry no mark of their template.
+        Kind::ReplicaSet => count_pods(workload, |pod| !has_template_containers(pod, workload)),
+        Kind::StatefulSet => count_pods(workload, |pod| {
             pod.metadata.labels.get("controller-revision-hash") != Some(&status.update_revision)
         }),
-        Kind::Deployment => {
-            let is_old = |pod: &Pod| {
-                let set = pod
-                    .metadata
-                    .controller()
-                    .and_then(|owner| controllers.get(&owner.uid));
-                set.is_none_or(|set| {
-                    set.metadata.annotations.rollout != workload.meta.annotations.rollout
-                })
-            };
-            // A paused Deployment makes no ReplicaSet for its new template, and only its status tells.
-            let is_paused = controllers[&workload.meta.uid].spec.paused;
-            if is_paused {
-                status.replicas.saturating_sub(status.updated_replicas)
-            } else {
-                count(&is_old)
-            }
+        // A paused Deployment creates no ReplicaSet for its new template, so only its status shows
+        // that its pods are outdated.
+        Kind::Deployment if controller.spec.paused => {
+            status.replicas.saturating_sub(status.updated_replicas)
         }
+        Kind::Deployment => count_pods(workload, |pod| {
+            !is_from_current_replica_set(observation, pod, workload)
+        }),
         _ => 0,
     }
 }
 
-/// A workload may have gone with its pods, so those of the last `expect` can be named too.
-pub fn undisturbed(
-    observation: &Observation,
-    workloads: &WorkloadSet,
-) -> Result<Vec<Finding>, Vec<Unmatched>> {
-    let bare = observation
-        .disruptions
-        .iter()
-        .filter(|own| own.pod.metadata.controller().is_none())
-        .map(|own| Workload::of_pod(&own.pod));
-    let all = observation
-        .workloads
-        .iter()
-        .chain(&observation.earlier_workloads)
-        .cloned()
-        .chain(bare);
-    let ever = Observation {
-        workloads: all.collect(),
-        ..Observation::default()
-    };
-    let named = ever.workloads_in(workloads)?;
-    let findings = observation.disruptions.iter().filter_map(|departure| {
-        let workload = named
-            .iter()
-            .find(|workload| workload.id == departure.workload)?;
-        let finding =
-            Finding::new(Reason::Disrupted, why_it_left(departure, workload)).of(&workload.id);
-        Some(match departure.pod.target() {
-            Some(node) => finding.at("lost a pod on", node),
-            None => finding,
-        })
-    });
-    Ok(findings.collect())
+/// Counts a DaemonSet's outdated pods on nodes that it would no longer go to. Its status leaves
+/// those pods out.
+fn count_outdated_misscheduled_pods(observation: &Observation, daemon_set: &Workload) -> usize {
+    let rules = daemon_set.rules();
+    let nodes = &observation.objects.nodes;
+    let generation = daemon_set.meta.annotations.template_generation.as_ref();
+
+    count_pods(daemon_set, |pod| {
+        let node = pod.node().and_then(|name| nodes.get(name));
+        let is_misscheduled = node.is_some_and(|node| !rules.allows(node));
+        is_misscheduled && pod.metadata.labels.get("pod-template-generation") != generation
+    })
 }
 
-fn why_it_left(PodDisruption { pod, node, .. }: &PodDisruption, workload: &Workload) -> String {
+/// Whether the pod has every container of the workload's template, by image and command.
+fn has_template_containers(pod: &Pod, workload: &Workload) -> bool {
+    workload.template.containers.iter().all(|wanted| {
+        let mut containers = pod.spec.containers.iter();
+        containers.any(|actual| actual.image == wanted.image && actual.command == wanted.command)
+    })
+}
+
+fn is_from_current_replica_set(
+    observation: &Observation,
+    pod: &Pod,
+    deployment: &Workload,
+) -> bool {
+    let Some(owner) = pod.metadata.controller() else {
+        return false;
+    };
+    let Some(replica_set) = observation.objects.controllers.get(&owner.uid) else {
+        return false;
+    };
+    replica_set.metadata.annotations.rollout == deployment.meta.annotations.rollout
+}
+
+fn count_pods(workload: &Workload, predicate: impl Fn(&Pod) -> bool) -> usize {
+    workload.current_pods().filter(|pod| predicate(pod)).count()
+}
+
+/// Checks that no pod of the workloads was deleted, evicted or preempted since the last `expect`.
+pub fn check_undisturbed(observation: &Observation, workloads: &WorkloadSet) -> CheckResult {
+    // This observation exists only to resolve the names in the set.
+    let history = Observation {
+        workloads: current_and_former_workloads(observation),
+        ..Observation::default()
+    };
+    let named = history.workloads_in(workloads)?;
+
+    let mut findings = vec![];
+    for disruption in &observation.disruptions {
+        let id = &disruption.workload;
+        let Some(workload) = named.iter().find(|workload| workload.id == *id) else {
+            continue;
+        };
+        let cause = describe_disruption(disruption, workload);
+        let mut finding = Finding::new(Reason::Disrupted, cause).of(id);
+        if let Some(node) = disruption.pod.target() {
+            finding = finding.at("lost a pod on", node);
+        }
+        findings.push(finding);
+    }
+    Ok(findings)
+}
+
+/// A workload may have disappeared along with its pods. So a check can also name the workloads of
+/// the last `expect`, and the bare pods that were disrupted since.
+fn current_and_former_workloads(observation: &Observation) -> Vec<Workload> {
+    let mut workloads = observation.workloads.clone();
+    workloads.extend_from_slice(&observation.earlier_workloads);
+    for disruption in &observation.disruptions {
+        if disruption.pod.metadata.controller().is_none() {
+            workloads.push(Workload::of_pod(&disruption.pod));
+        }
+    }
+    workloads
+}
+
+fn describe_disruption(disruption: &PodDisruption, workload: &Workload) -> String {
+    let pod = &disruption.pod;
     let rules = PlacementRules::of_template(workload.kind, &workload.template);
-    let blockers = joined(node.iter().flat_map(|node| rules.blockers(node)), ", and ");
+    let blockers = match &disruption.node {
+        Some(node) => joined(rules.blockers(node), ", and "),
+        None => String::new(),
+    };
+
     match pod.disruption().map(|condition| condition.reason.as_str()) {
         Some("PreemptionByScheduler") => {
             "it was preempted, to make room for a pod of higher priority".into()

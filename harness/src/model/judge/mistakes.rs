@@ -1,221 +1,274 @@
-//! `noLikelyMistake`: what is nearly always wrong, whatever the workloads are for.
+//! The `noLikelyMistake` check, which reports what is nearly always wrong, whatever the workloads
+//! are for. What is only suspicious becomes one of the [`warnings`] instead.
+//!
+//! Workloads that were in the cluster before the case are never blamed for their placement.
 
-use super::causes::Subject;
-use super::{Failure, Finding, advertisers};
+use std::collections::BTreeSet;
+
+use super::advertisers::check_single_advertiser;
+use super::placement::{NO_POD_ON, require_applied_workloads};
+use super::workload_placement::WorkloadPlacement;
+use super::{CheckResult, Failure, Finding, all_nodes, is_applied_by_case, why_unplaced};
 use crate::k8s::labels::CONTROL_PLANE;
 use crate::k8s::objects::{Kind, Node};
 use crate::k8s::placement::Blocker;
 use crate::model::observation::{Observation, Workload, is_gpu_resource};
 use crate::model::plan::{NodeItem, NodePlan, Reason, Set, Vendor};
 
-/// Labels that NFD, GFD or the operator would set, had they been installed.
-const DISCOVERED: [&str; 2] = ["nvidia.com/", "feature.node.kubernetes.io/"];
-/// A DaemonSet for all nodes is taken to be meant for the GPU nodes if its name or an image has one of these.
-const GPU_WORDS: [&str; 5] = ["gpu", "nvidia", "dcgm", "cuda", "rocm"];
+/// Prefixes of the labels that Node Feature Discovery (NFD), GPU Feature Discovery or the GPU
+/// Operator would set if they were installed.
+const DISCOVERY_LABEL_PREFIXES: [&str; 2] = ["nvidia.com/", "feature.node.kubernetes.io/"];
 
-pub fn likely(observation: &Observation) -> Vec<Finding> {
-    let neighbours = observation.objects.pods_by_node();
-    let own = observation.workloads.iter().filter(|own| {
-        !observation
-            .inventory
-            .preexisting_workloads
-            .contains(&own.id)
-    });
-    let of_workloads = own.flat_map(|workload| {
-        let subject = Subject::new(observation, workload, &neighbours);
-        let findings = [
-            kept_from_gpus(&subject),
-            subject.refused().into_iter().collect(),
-            on_the_control_plane(&subject),
-        ];
-        findings
-            .concat()
-            .into_iter()
-            .map(|finding| finding.of(&workload.id))
-    });
-    let plugins = observation.plugins();
-    let resources: std::collections::BTreeSet<&str> = plugins
-        .values()
-        .flat_map(|own| own.all())
-        .map(|offer| offer.resource.as_str())
-        .collect();
-    let all = Set::of(NodeItem::Name("all".into()));
-    let doubled = resources.into_iter().flat_map(|resource| {
-        advertisers::single(observation, resource, &all, None).unwrap_or_default()
-    });
-    of_workloads
-        .chain(doubled.filter(|finding| finding.reason == Reason::MultipleAdvertisers))
-        .collect()
-}
+/// NVIDIA's PCI vendor ID, which NFD's labels use instead of the vendor's name.
+const NVIDIA_PCI_ID: &str = "10de";
 
-/// Why workloads have no pod, where that is no mistake in itself. Some operands are idle on most clusters.
-pub fn warnings(observation: &Observation, failures: &[Failure]) -> Vec<String> {
-    let is_blamed = |id: &String| {
-        failures
-            .iter()
-            .flat_map(|own| &own.findings)
-            .any(|own| own.workload.as_ref() == Some(id))
-    };
-    let own = observation.workloads.iter().filter(|own| {
-        !observation
-            .inventory
-            .preexisting_workloads
-            .contains(&own.id)
-            && !own.is_operand()
-    });
-    let idle =
-        own.filter(|own| !is_blamed(&own.id) && own.pods.iter().all(|pod| pod.node().is_none()));
-    let remark = |workload: &Workload| {
-        let causes = super::why_unplaced(observation, workload);
-        let is_on_gpus = |cause: &&Finding| {
-            cause
-                .node
-                .as_ref()
-                .and_then(|node| observation.inventory.nodes.get(node))
-                .is_some_and(|plan| plan.gpus > 0)
-        };
-        Some(format!(
-            "{} has no pod: {}",
-            workload.id,
-            causes.iter().find(is_on_gpus).or(causes.first())?.cause
-        ))
-    };
-    let plugins = observation.plugins();
-    let unknown: std::collections::BTreeSet<&String> =
-        plugins.values().flat_map(|own| &own.unknown).collect();
-    let unjudged = unknown.iter().map(|id| {
-        format!(
-            "{id} looks like a device plugin, but not a known one, so a clash with another goes unseen; add a stand-in"
-        )
-    });
-    idle.filter_map(remark).chain(unjudged).collect()
-}
+/// A DaemonSet for all nodes counts as meant for the GPU nodes if its name or one of its images
+/// contains one of these.
+const GPU_KEYWORDS: [&str; 5] = ["gpu", "nvidia", "dcgm", "cuda", "rocm"];
 
-fn kept_from_gpus(subject: &Subject) -> Vec<Finding> {
-    let each = workers(subject.observation)
-        .filter(|(node, plan)| plan.gpus > 0 && !subject.is_on(node) && wants(subject, node, plan));
-    let causes = each.flat_map(|(node, _)| {
-        subject
-            .keeping_away(node)
-            .into_iter()
-            .map(|cause| cause.at("no pod on", &node.metadata.name))
-    });
-    causes
-        .filter(|cause| cause.reason == Reason::UntoleratedTaint)
-        .collect()
-}
+/// Reports GPU workloads that a taint keeps off GPU nodes, pods that the API server refuses,
+/// operands and device plugins on the control plane, and resources with several advertisers.
+pub fn check_no_likely_mistake(observation: &Observation) -> CheckResult {
+    let workloads = require_applied_workloads(observation, &[])?;
+    let pods_by_node = observation.objects.pods_by_node();
 
-/// Whether the workload is meant for this GPU node.
-fn wants(subject: &Subject, node: &Node, plan: &NodePlan) -> bool {
-    let (observation, workload) = (subject.observation, subject.workload);
-    // The node as it would be once its GPUs were found. Finer labels could have any value.
-    let mut node = node.clone();
-    let present = (plan.vendor == Vendor::Nvidia)
-        .then(|| ("nvidia.com/gpu.present".to_owned(), "true".to_owned()));
-    for (key, value) in observation
-        .labels_of_absent_nfd(plan)
-        .into_iter()
-        .chain(present)
-    {
-        node.metadata.labels.entry(key).or_insert(value);
+    let mut findings = vec![];
+    for workload in workloads {
+        let placement = WorkloadPlacement::new(observation, workload, &pods_by_node);
+        let mut mistakes = find_untolerated_gpu_taints(&placement);
+        mistakes.extend(placement.explain_refusal());
+        mistakes.extend(find_control_plane_pods(&placement));
+        for mistake in mistakes {
+            findings.push(mistake.of(&workload.id));
+        }
     }
-    let is_discovered = |key: &str| {
-        let is_of_its_vendor = key.contains(plan.vendor.name())
-            || (plan.vendor == Vendor::Nvidia && key.contains("10de"));
-        is_of_its_vendor
-            && DISCOVERED.iter().any(|start| key.starts_with(start))
-            && !node.metadata.labels.contains_key(key)
-    };
-    let awaits_a_label = |blocker: &Blocker| match blocker {
-        Blocker::Taint(_) => true,
-        Blocker::Selector { key, wanted, .. } => is_discovered(key) && wanted != "false",
-        Blocker::Affinity(_) => workload
-            .template
-            .node_terms()
-            .unwrap_or_default()
-            .iter()
-            .any(|term| {
-                let mut required = term.match_expressions.iter();
-                term.match_fields.is_empty()
-                    && required
-                        .all(|own| own.holds_in(&node.metadata.labels) || is_discovered(&own.key))
-            }),
-        Blocker::NodeName(_) => false,
-    };
-    let selects_others =
-        workers(observation).any(|(other, plan)| plan.gpus == 0 && subject.rules.selects(other));
-    let asks_for_gpus = workload
-        .template
-        .containers
-        .iter()
-        .flat_map(|own| {
-            own.resources
-                .requests
-                .keys()
-                .chain(own.resources.limits.keys())
-        })
-        .any(|name| is_gpu_resource(name));
-    let is_for_gpus = !selects_others
-        || asks_for_gpus
-        || (workload.kind == Kind::DaemonSet && is_about_gpus(observation, workload, plan));
-    is_for_gpus && subject.rules.blockers(&node).iter().all(awaits_a_label)
+    findings.extend(find_multiple_advertisers(observation));
+    Ok(findings)
 }
 
-fn is_about_gpus(observation: &Observation, workload: &Workload, plan: &NodePlan) -> bool {
-    let conduct = observation.pod_effects(&workload.template, Some(workload), plan);
-    let mut names = workload
-        .template
-        .containers
-        .iter()
-        .map(|own| &own.image)
-        .chain([&workload.meta.name]);
-    conduct.is_unknown
-        || !conduct.offers.is_empty()
-        || !conduct.labels.is_empty()
-        || names.any(|name| GPU_WORDS.iter().any(|word| name.contains(word)))
-}
+/// Warns of workloads that have no pod, which is no mistake in itself, and of device plugins that
+/// Landfall does not know. A workload that one of the failures is about gets no warning for
+/// lacking pods.
+pub fn warnings(observation: &Observation, failures: &[Failure]) -> Vec<String> {
+    let mut warnings = vec![];
 
-fn on_the_control_plane(subject: &Subject) -> Vec<Finding> {
-    let (observation, workload) = (subject.observation, subject.workload);
-    let is_a_plugin = || {
-        !observation
-            .pod_effects(
-                &workload.template,
-                Some(workload),
-                &NodePlan {
-                    gpus: 1,
-                    ..NodePlan::default()
-                },
-            )
-            .offers
-            .is_empty()
-    };
-    let nodes = observation
-        .objects
-        .nodes
+    for workload in &observation.workloads {
+        // Operands are left out, because some of them have no pod on most clusters.
+        let is_unexpectedly_idle = is_applied_by_case(observation, workload)
+            && !workload.is_operand()
+            && !has_finding(failures, workload)
+            && workload.pods.iter().all(|pod| pod.node().is_none());
+        if is_unexpectedly_idle {
+            warnings.extend(describe_idle_workload(observation, workload));
+        }
+    }
+
+    let plugins_by_node = observation.plugins();
+    let unknown_plugins: BTreeSet<&String> = plugins_by_node
         .values()
-        .filter(|node| node.metadata.labels.contains_key(CONTROL_PLANE));
-    let landed =
-        nodes.filter(|node| subject.is_on(node) && (workload.is_operand() || is_a_plugin()));
-    landed
-        .map(|node| {
-            subject
-                .letting_in(Reason::UnexpectedPod, node)
-                .at("a pod is on the control plane,", &node.metadata.name)
+        .flat_map(|plugins| &plugins.unknown)
+        .collect();
+    for id in unknown_plugins {
+        warnings.push(format!(
+            "{id} looks like a device plugin, but not a known one, \
+             so a clash with another goes unseen; add a stand-in"
+        ));
+    }
+    warnings
+}
+
+fn has_finding(failures: &[Failure], workload: &Workload) -> bool {
+    failures
+        .iter()
+        .flat_map(|failure| &failure.findings)
+        .any(|finding| finding.workload.as_ref() == Some(&workload.id))
+}
+
+/// Gives one cause for a workload having no pod, from a GPU node if possible.
+fn describe_idle_workload(observation: &Observation, workload: &Workload) -> Option<String> {
+    let findings = why_unplaced(observation, workload);
+    let finding = findings
+        .iter()
+        .find(|finding| is_on_gpu_node(observation, finding))
+        .or(findings.first())?;
+    Some(format!("{} has no pod: {}", workload.id, finding.cause))
+}
+
+fn is_on_gpu_node(observation: &Observation, finding: &Finding) -> bool {
+    let Some(node) = &finding.node else {
+        return false;
+    };
+    let plan = observation.inventory.nodes.get(node);
+    plan.is_some_and(|plan| plan.gpus > 0)
+}
+
+fn find_multiple_advertisers(observation: &Observation) -> Vec<Finding> {
+    let plugins_by_node = observation.plugins();
+    let resources: BTreeSet<&str> = plugins_by_node
+        .values()
+        .flat_map(|plugins| plugins.all())
+        .map(|advertisement| advertisement.resource.as_str())
+        .collect();
+
+    let every_node = Set::of(NodeItem::Name("all".into()));
+    resources
+        .into_iter()
+        .flat_map(|resource| {
+            check_single_advertiser(observation, resource, &every_node, None).unwrap_or_default()
         })
+        .filter(|finding| finding.reason == Reason::MultipleAdvertisers)
         .collect()
 }
 
-fn workers(observation: &Observation) -> impl Iterator<Item = (&Node, &NodePlan)> {
-    let workers = observation
-        .objects
-        .nodes
-        .values()
-        .filter(|node| !node.metadata.labels.contains_key(CONTROL_PLANE));
-    workers.filter_map(|node| {
-        Some((
-            &**node,
-            observation.inventory.nodes.get(&node.metadata.name)?,
-        ))
+/// Finds the taints that keep the workload off GPU nodes that it is meant for.
+fn find_untolerated_gpu_taints(placement: &WorkloadPlacement) -> Vec<Finding> {
+    let mut findings = vec![];
+    for (node, plan) in worker_nodes(placement.observation) {
+        if plan.gpus == 0 || placement.has_pod_on(node) || !is_meant_for(placement, node, plan) {
+            continue;
+        }
+        for cause in placement.exclusion_causes(node) {
+            if cause.reason == Reason::UntoleratedTaint {
+                findings.push(cause.at(NO_POD_ON, &node.metadata.name));
+            }
+        }
+    }
+    findings
+}
+
+/// Whether the workload is meant for this GPU node: it is a GPU workload, and would select the node
+/// once the node's GPUs were discovered.
+fn is_meant_for(placement: &WorkloadPlacement, node: &Node, plan: &NodePlan) -> bool {
+    if !is_gpu_workload(placement, plan) {
+        return false;
+    }
+
+    let node = with_gpu_presence_labels(placement.observation, node, plan);
+    let blockers = placement.rules.blockers(&node);
+    blockers.iter().all(|blocker| match blocker {
+        // A taint does not show where the workload is meant to go. It is the suspected mistake.
+        Blocker::Taint(_) => true,
+        Blocker::Selector { key, wanted, .. } => {
+            is_undiscovered_label(key, &node, plan) && wanted != "false"
+        }
+        Blocker::Affinity(_) => may_match_after_discovery(placement.workload, &node, plan),
+        Blocker::NodeName(_) => false,
     })
+}
+
+/// Returns the node as it would be once its GPUs were found. Only the labels that say that a GPU is
+/// present are added, because the more detailed ones could have any value.
+fn with_gpu_presence_labels(observation: &Observation, node: &Node, plan: &NodePlan) -> Node {
+    let mut node = node.clone();
+    let labels = &mut node.metadata.labels;
+    for (key, value) in observation.labels_of_absent_nfd(plan) {
+        labels.entry(key).or_insert(value);
+    }
+    if plan.vendor == Vendor::Nvidia {
+        let key = "nvidia.com/gpu.present".to_owned();
+        labels.entry(key).or_insert_with(|| "true".to_owned());
+    }
+    node
+}
+
+/// Whether the node lacks this label, but could get it from the discovery of its GPUs.
+fn is_undiscovered_label(key: &str, node: &Node, plan: &NodePlan) -> bool {
+    let names_vendor = key.contains(plan.vendor.name())
+        || (plan.vendor == Vendor::Nvidia && key.contains(NVIDIA_PCI_ID));
+    let is_discovery_label = DISCOVERY_LABEL_PREFIXES
+        .iter()
+        .any(|prefix| key.starts_with(prefix));
+    names_vendor && is_discovery_label && !node.metadata.labels.contains_key(key)
+}
+
+/// Whether some term of the workload's node affinity lacks only labels that discovery could add.
+fn may_match_after_discovery(workload: &Workload, node: &Node, plan: &NodePlan) -> bool {
+    let terms = workload.template.node_terms().unwrap_or_default();
+    terms.iter().any(|term| {
+        term.match_fields.is_empty()
+            && term.match_expressions.iter().all(|requirement| {
+                requirement.holds_in(&node.metadata.labels)
+                    || is_undiscovered_label(&requirement.key, node, plan)
+            })
+    })
+}
+
+/// Whether the workload selects no worker without GPUs, requests a GPU, or is a DaemonSet that
+/// seems to manage GPUs.
+fn is_gpu_workload(placement: &WorkloadPlacement, plan: &NodePlan) -> bool {
+    let observation = placement.observation;
+    let workload = placement.workload;
+    let selects_non_gpu_worker = worker_nodes(observation)
+        .any(|(worker, worker_plan)| worker_plan.gpus == 0 && placement.rules.selects(worker));
+
+    !selects_non_gpu_worker
+        || requests_gpus(workload)
+        || (workload.kind == Kind::DaemonSet && seems_to_manage_gpus(observation, workload, plan))
+}
+
+fn requests_gpus(workload: &Workload) -> bool {
+    workload.template.containers.iter().any(|container| {
+        let resources = &container.resources;
+        let mut names = resources.requests.keys().chain(resources.limits.keys());
+        names.any(|name| is_gpu_resource(name))
+    })
+}
+
+/// Whether the workload looks like a device plugin, labels nodes, or has a GPU keyword in its name
+/// or images.
+fn seems_to_manage_gpus(observation: &Observation, workload: &Workload, plan: &NodePlan) -> bool {
+    let effects = observation.pod_effects(&workload.template, Some(workload), plan);
+    if effects.is_unknown || !effects.offers.is_empty() || !effects.labels.is_empty() {
+        return true;
+    }
+
+    let mut containers = workload.template.containers.iter();
+    has_gpu_keyword(&workload.meta.name)
+        || containers.any(|container| has_gpu_keyword(&container.image))
+}
+
+fn has_gpu_keyword(text: &str) -> bool {
+    GPU_KEYWORDS.iter().any(|keyword| text.contains(keyword))
+}
+
+/// Finds the control plane nodes that run the workload, if it is an operand or a device plugin.
+fn find_control_plane_pods(placement: &WorkloadPlacement) -> Vec<Finding> {
+    let observation = placement.observation;
+    let workload = placement.workload;
+
+    let mut findings = vec![];
+    for node in all_nodes(observation) {
+        if is_control_plane(node)
+            && placement.has_pod_on(node)
+            && (workload.is_operand() || is_device_plugin(observation, workload))
+        {
+            let finding = placement.explain_eligibility(Reason::UnexpectedPod, node);
+            findings.push(finding.at("a pod is on the control plane,", &node.metadata.name));
+        }
+    }
+    findings
+}
+
+/// Whether the workload would advertise a resource on a node that had a GPU.
+fn is_device_plugin(observation: &Observation, workload: &Workload) -> bool {
+    let gpu_node = NodePlan {
+        gpus: 1,
+        ..NodePlan::default()
+    };
+    let effects = observation.pod_effects(&workload.template, Some(workload), &gpu_node);
+    !effects.offers.is_empty()
+}
+
+/// The nodes outside the control plane that the inventory knows, each with its plan.
+fn worker_nodes(observation: &Observation) -> impl Iterator<Item = (&Node, &NodePlan)> {
+    all_nodes(observation)
+        .filter(|node| !is_control_plane(node))
+        .filter_map(|node| {
+            let plan = observation.inventory.nodes.get(&node.metadata.name)?;
+            Some((node, plan))
+        })
+}
+
+fn is_control_plane(node: &Node) -> bool {
+    node.metadata.labels.contains_key(CONTROL_PLANE)
 }

@@ -1,8 +1,12 @@
-//! Pure functions from an observation to findings. Nothing here waits, reads or prints.
+//! Evaluates a scenario's checks against an [`Observation`] and explains the ones that fail.
+//!
+//! Everything here is a pure function: nothing waits, reads or prints.
+//!
+//! A new check needs an arm in both [`evaluate`] and [`concerns_workload`]. Neither match has a
+//! wildcard arm, so that the compiler points out an omission.
 
 mod advertisers;
 mod causes;
-mod chain;
 mod finding;
 mod gaps;
 mod history;
@@ -11,105 +15,154 @@ mod nodes;
 mod placement;
 mod placement_table;
 mod reproduces;
+mod root_cause;
 #[cfg(test)]
 mod tests;
 mod trees;
 mod values;
+mod workload_placement;
 
-pub use causes::reason_of;
 pub use finding::{Failure, Finding};
-pub use gaps::concerns_workload;
 pub use mistakes::warnings;
 pub use placement::{why_absent, why_unfinished, why_unplaced};
 pub use placement_table::{Cell, PlacementTable};
 pub use reproduces::unreproduced;
 pub use trees::add_cause;
+pub use workload_placement::reason_of;
 
-use super::observation::{Observation, Unmatched};
-use super::plan::{Check, Reason, Rule, StandIn, StandInTarget};
+use crate::k8s::objects::Node;
+use crate::model::observation::{Observation, Unmatched, Workload};
+use crate::model::plan::{Check, Reason, Rule, StandIn, StandInTarget, Subjects};
 
-/// The checks that do not hold.
+/// The findings of one check, which holds if there are none. The error lists the node or workload
+/// names in the check that match nothing.
+type CheckResult = Result<Vec<Finding>, Vec<Unmatched>>;
+
+/// Evaluates the checks, and returns a [`Failure`] for each one that does not hold.
 pub fn failures(observation: &Observation, checks: &[Check]) -> Vec<Failure> {
-    let failure = |check: &Check| Failure {
-        check: check.rule.keyword(),
-        title: check.rule.to_string(),
-        location: check.location.clone(),
-        name: check.name.clone(),
-        remediation: check.remediation.clone(),
-        findings: findings(observation, &check.rule).unwrap_or_else(Finding::of_unmatched),
-    };
-    checks
-        .iter()
-        .map(failure)
-        .filter(|failure| !failure.findings.is_empty())
-        .collect()
+    let mut failures = vec![];
+    for check in checks {
+        let findings = evaluate(observation, &check.rule).unwrap_or_else(Finding::of_unmatched);
+        if findings.is_empty() {
+            continue;
+        }
+        failures.push(Failure {
+            check: check.rule.keyword(),
+            title: check.rule.to_string(),
+            location: check.location.clone(),
+            name: check.name.clone(),
+            remediation: check.remediation.clone(),
+            findings,
+        });
+    }
+    failures
 }
 
-fn findings(observation: &Observation, rule: &Rule) -> Result<Vec<Finding>, Vec<Unmatched>> {
-    if let Some(gap) = gaps::gap(observation, rule) {
+fn evaluate(observation: &Observation, rule: &Rule) -> CheckResult {
+    if let Some(gap) = gaps::find_gap(observation, rule) {
         return Ok(vec![Finding::new(Reason::UnreadableSnapshot, gap)]);
     }
+
     match rule {
         Rule::Scheduled {
             workloads,
             nodes,
             only,
             ready,
-        } => placement::for_each(observation, workloads, nodes, |subject, nodes| {
-            subject.scheduled(nodes, *only, *ready)
-        }),
+        } => placement::check_scheduled(observation, workloads, nodes, *only, *ready),
         Rule::NotScheduled {
             workloads,
             nodes,
             because,
-        } => placement::for_each(observation, workloads, nodes, |subject, nodes| {
-            subject.not_scheduled(nodes, *because)
-        }),
+        } => placement::check_not_scheduled(observation, workloads, nodes, *because),
         Rule::EverythingScheduled { except } => {
-            placement::everything_scheduled(observation, except)
+            placement::check_everything_scheduled(observation, except)
         }
         Rule::SingleAdvertiser {
             resource,
             nodes,
             by,
-        } => advertisers::single(observation, resource, nodes, by.as_ref()),
-        Rule::Allocates { request, nodes } => advertisers::allocates(observation, request, nodes),
-        Rule::Match { lookup, tree } => Ok(trees::any_matches(observation, lookup, tree)),
-        Rule::Each { subjects, tree } => trees::each_matches(observation, subjects, tree),
-        Rule::RolledOut { workloads } => history::rolled_out(observation, workloads),
-        Rule::Undisturbed { workloads } => history::undisturbed(observation, workloads),
-        Rule::NoLikelyMistake => {
-            placement::applied(observation, &[]).map(|_| mistakes::likely(observation))
+        } => advertisers::check_single_advertiser(observation, resource, nodes, by.as_ref()),
+        Rule::Allocates { request, nodes } => {
+            advertisers::check_allocates(observation, request, nodes)
         }
-        Rule::ValuesConsumed { except } => Ok(values::consumed(observation, except)),
-        Rule::NodeCount { nodes, min, max } => nodes::count(observation, nodes, *min, *max),
-        Rule::NodeLabel { nodes, rule } => nodes::label(observation, nodes, rule),
+        Rule::Match { lookup, tree } => Ok(trees::check_match(observation, lookup, tree)),
+        Rule::Each { subjects, tree } => trees::check_each(observation, subjects, tree),
+        Rule::RolledOut { workloads } => history::check_rolled_out(observation, workloads),
+        Rule::Undisturbed { workloads } => history::check_undisturbed(observation, workloads),
+        Rule::NoLikelyMistake => mistakes::check_no_likely_mistake(observation),
+        Rule::ValuesConsumed { except } => Ok(values::check_values_consumed(observation, except)),
+        Rule::NodeCount { nodes, min, max } => {
+            nodes::check_node_count(observation, nodes, *min, *max)
+        }
+        Rule::NodeLabel { nodes, rule } => nodes::check_node_label(observation, nodes, rule),
     }
 }
 
-/// A stand-in that covers no workload is a misspelling, and the scenario did not test what it says.
+/// Whether a check is about this workload, so that its verdict needs the workload's pods to be
+/// complete and up to date.
+pub fn concerns_workload(observation: &Observation, rule: &Rule, workload: &Workload) -> bool {
+    match rule {
+        Rule::Scheduled { workloads, .. }
+        | Rule::NotScheduled { workloads, .. }
+        | Rule::Each {
+            subjects: Subjects::Workloads(workloads),
+            ..
+        }
+        | Rule::RolledOut { workloads }
+        | Rule::Undisturbed { workloads } => workload.is_in(workloads),
+        Rule::EverythingScheduled { except } => {
+            is_applied_by_case(observation, workload)
+                && !except.iter().any(|item| workload.is(item))
+        }
+        Rule::NoLikelyMistake => is_applied_by_case(observation, workload),
+        Rule::SingleAdvertiser { .. } => advertisers::may_advertise(observation, workload),
+        Rule::Allocates { .. }
+        | Rule::Match { .. }
+        | Rule::Each {
+            subjects: Subjects::Nodes(_),
+            ..
+        }
+        | Rule::ValuesConsumed { .. }
+        | Rule::NodeCount { .. }
+        | Rule::NodeLabel { .. } => false,
+    }
+}
+
+/// Returns a failure if the stand-in covers no workload. Its target is then misspelled, and the
+/// scenario did not test what it claims to.
 pub fn unused_stand_in(observation: &Observation, stand_in: &StandIn) -> Option<Failure> {
     let findings = match &stand_in.target {
         StandInTarget::Workloads(set) => {
-            Finding::of_unmatched(observation.workloads_in(set).err()?)
-        }
-        StandInTarget::Image(_)
-            if observation.workloads.iter().any(|own| {
-                own.pods
-                    .iter()
-                    .map(|pod| &pod.spec)
-                    .chain([&own.template])
-                    .any(|pod| stand_in.covers(pod, Some(own)))
-            }) =>
-        {
-            return None;
+            let unmatched = observation.workloads_in(set).err()?;
+            Finding::of_unmatched(unmatched)
         }
         StandInTarget::Image(image) => {
-            vec![Finding::new(
-                Reason::NoSuchWorkload,
-                format!("no workload has an image like {image}"),
-            )]
+            let mut workloads = observation.workloads.iter();
+            if workloads.any(|workload| covers_pod_or_template(stand_in, workload)) {
+                return None;
+            }
+            let cause = format!("no workload has an image like {image}");
+            vec![Finding::new(Reason::NoSuchWorkload, cause)]
         }
     };
     Some(Failure::of_step("standIns", &stand_in.location, findings))
+}
+
+fn covers_pod_or_template(stand_in: &StandIn, workload: &Workload) -> bool {
+    let pod_specs = workload.pods.iter().map(|pod| &pod.spec);
+    pod_specs
+        .chain([&workload.template])
+        .any(|spec| stand_in.covers(spec, Some(workload)))
+}
+
+/// Whether the case applied the workload, rather than finding it in the cluster.
+fn is_applied_by_case(observation: &Observation, workload: &Workload) -> bool {
+    let preexisting = &observation.inventory.preexisting_workloads;
+    !preexisting.contains(&workload.id)
+}
+
+/// Every node of the cluster, in name order.
+fn all_nodes(observation: &Observation) -> impl Iterator<Item = &Node> {
+    observation.objects.nodes.values().map(|node| &**node)
 }

@@ -1,72 +1,76 @@
-//! Checks on the nodes themselves.
+//! The checks on the nodes themselves: `nodeLabel` and `nodeCount`.
 
-use super::Finding;
+use super::{CheckResult, Finding};
 use crate::k8s::objects::Node;
-use crate::model::observation::{Observation, Unmatched};
+use crate::model::observation::Observation;
 use crate::model::plan::{LabelRule, NodeSet, Reason};
+use crate::util::text::abbreviated_list;
 
-pub fn label(
+/// Checks that every node in the set satisfies the label rule.
+pub fn check_node_label(
     observation: &Observation,
     nodes: &NodeSet,
     rule: &LabelRule,
-) -> Result<Vec<Finding>, Vec<Unmatched>> {
-    let (LabelRule::Equals { key, .. } | LabelRule::Absent { key }) = rule;
-    let judge = |node: &Node| {
-        let (reason, cause, fix) = match (rule, node.metadata.labels.get(key)) {
-            (LabelRule::Equals { .. }, None) => (
-                Reason::LabelMissing,
-                format!("there is no label {key}"),
-                format!("Label the node {rule}."),
-            ),
-            (LabelRule::Equals { value, .. }, Some(found)) if found != value => (
-                Reason::LabelDiffers,
-                format!("{key} is \"{found}\", not \"{value}\""),
-                format!("Label the node {rule}."),
-            ),
-            (LabelRule::Absent { .. }, Some(found)) => (
-                Reason::LabelPresent,
-                format!("there is a label {key}={found}"),
-                format!("Remove the label {key}."),
-            ),
-            _ => return None,
-        };
-        Some(
-            Finding::new(reason, cause)
-                .with_fix(fix)
-                .at("on", &node.metadata.name),
-        )
-    };
-    Ok(observation
-        .nodes_in(nodes)?
-        .into_iter()
-        .filter_map(judge)
-        .collect())
+) -> CheckResult {
+    let mut findings = vec![];
+    for node in observation.nodes_in(nodes)? {
+        if let Some(finding) = find_label_violation(node, rule) {
+            findings.push(finding.at("on", &node.metadata.name));
+        }
+    }
+    Ok(findings)
 }
 
-pub fn count(
+fn find_label_violation(node: &Node, rule: &LabelRule) -> Option<Finding> {
+    let labels = &node.metadata.labels;
+    match rule {
+        LabelRule::Equals { key, value } => {
+            let finding = match labels.get(key) {
+                Some(found) if found == value => return None,
+                Some(found) => Finding::new(
+                    Reason::LabelDiffers,
+                    format!("{key} is \"{found}\", not \"{value}\""),
+                ),
+                None => Finding::new(Reason::LabelMissing, format!("there is no label {key}")),
+            };
+            Some(finding.with_fix(format!("Label the node {rule}.")))
+        }
+        LabelRule::Absent { key } => {
+            let found = labels.get(key)?;
+            let cause = format!("there is a label {key}={found}");
+            let fix = format!("Remove the label {key}.");
+            Some(Finding::new(Reason::LabelPresent, cause).with_fix(fix))
+        }
+    }
+}
+
+/// Checks that the number of nodes in the set is within the bounds, which are inclusive.
+pub fn check_node_count(
     observation: &Observation,
     nodes: &NodeSet,
     min: u32,
     max: Option<u32>,
-) -> Result<Vec<Finding>, Vec<Unmatched>> {
+) -> CheckResult {
     let count = observation.count_of(nodes)?;
-    let bound = match max {
-        _ if count < min as usize => format!("at least {min}"),
-        Some(max) if count > max as usize => format!("at most {max}"),
-        _ if count == 0 && max != Some(0) => return observation.nodes_in(nodes).map(|_| vec![]),
-        _ => return Ok(vec![]),
+
+    let violated_bound = if count < min as usize {
+        format!("at least {min}")
+    } else if let Some(max) = max
+        && count > max as usize
+    {
+        format!("at most {max}")
+    } else {
+        // Unless `max: 0` asks for it, an empty set is an error, as it is in every other check.
+        if count == 0 && max != Some(0) {
+            observation.nodes_in(nodes)?;
+        }
+        return Ok(vec![]);
     };
-    let names = observation
-        .nodes_in(nodes)
-        .map(|nodes| {
-            format!(
-                ": {}",
-                crate::util::text::abbreviated_list(nodes.iter().map(|node| &node.metadata.name))
-            )
-        })
-        .unwrap_or_default();
-    Ok(vec![Finding::new(
-        Reason::WrongNodeCount,
-        format!("{nodes} must be {bound} nodes, and is {count}{names}"),
-    )])
+
+    let mut cause = format!("{nodes} must be {violated_bound} nodes, and is {count}");
+    if let Ok(members) = observation.nodes_in(nodes) {
+        let names = members.iter().map(|node| &node.metadata.name);
+        cause += &format!(": {}", abbreviated_list(names));
+    }
+    Ok(vec![Finding::new(Reason::WrongNodeCount, cause)])
 }

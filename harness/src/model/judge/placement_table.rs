@@ -1,106 +1,156 @@
-//! The workload-by-node table, with like nodes in one column and a reason in each cell.
+//! The workload-by-node table that reports show beside a failure.
+//!
+//! Nodes that are alike share a column, which keeps the table small on a large cluster.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::Failure;
-use super::causes::Subject;
+use super::workload_placement::WorkloadPlacement;
 use crate::k8s::objects::Node;
 use crate::model::observation::Observation;
 use crate::model::plan::Reason;
 
+/// Where each workload has pods, and what keeps it off the other nodes.
 #[derive(Debug, Clone, Default)]
 pub struct PlacementTable {
-    /// Each column's heading, with the number of its nodes.
+    /// Each column's heading, with the number of nodes that the column stands for.
     pub columns: Vec<(String, usize)>,
     /// Each workload's ID, with a cell for each column.
     pub rows: Vec<(String, Vec<Cell>)>,
 }
 
+/// The state of one workload on the nodes of one column.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Cell {
     pub has_pod: bool,
-    /// What keeps the workload away, if anything does.
+    /// What keeps the workload off these nodes, if anything does.
     pub reasons: BTreeSet<Reason>,
-    /// Whether a finding points here.
+    /// Whether a finding is about this workload on these nodes.
     pub has_finding: bool,
 }
 
 impl PlacementTable {
+    /// Builds the table, and marks the cells that the failures are about.
     pub fn of(observation: &Observation, failures: &[Failure]) -> Self {
-        let findings = failures.iter().flat_map(|failure| &failure.findings);
-        let stalls = findings
-            .clone()
-            .filter(|finding| finding.reason == Reason::RolloutStalled);
-        let stalled: Vec<&str> = stalls
-            .filter_map(|finding| finding.workload.as_deref())
-            .collect();
-        let faults: HashSet<(&str, Option<&str>)> = findings
-            .flat_map(|finding| {
-                finding
-                    .workload
-                    .iter()
-                    .chain(&finding.involved)
-                    .map(|id| (id.as_str(), finding.node.as_deref()))
-            })
-            .collect();
-        let neighbours = observation.objects.pods_by_node();
-        let subjects: Vec<Subject> = observation
-            .workloads
-            .iter()
-            .map(|workload| Subject::new(observation, workload, &neighbours))
-            .collect();
-        let cell = |subject: &Subject, node: &Node| {
-            let (has_pod, id) = (subject.is_on(node), subject.workload.id.as_str());
-            let reasons: BTreeSet<Reason> = if has_pod {
-                BTreeSet::new()
-            } else {
-                subject.reasons_away(node)
-            };
-            let is_refused =
-                faults.contains(&(id, None)) && reasons.contains(&Reason::AdmissionRefused);
-            let is_stalled = has_pod && stalled.contains(&id);
-            Cell {
-                has_pod,
-                reasons,
-                has_finding: is_refused
-                    || is_stalled
-                    || faults.contains(&(id, Some(&node.metadata.name))),
-            }
-        };
+        let columns = build_columns(observation, &FindingIndex::new(failures));
 
-        // Nodes share a column if they are of one group and every workload fares alike on them.
-        let mut alike: BTreeMap<(&str, Vec<Cell>), Vec<&str>> = BTreeMap::new();
-        for (name, node) in &observation.objects.nodes {
-            let cells = subjects.iter().map(|subject| cell(subject, node)).collect();
-            alike
-                .entry((observation.group_of(name), cells))
-                .or_default()
-                .push(name);
+        let mut rows = vec![];
+        for (index, workload) in observation.workloads.iter().enumerate() {
+            let cells: Vec<Cell> = columns
+                .iter()
+                .map(|column| column.cells[index].clone())
+                .collect();
+            rows.push((workload.id.clone(), cells));
         }
-        let mut columns: Vec<_> = alike.iter().collect();
-        columns.sort_by_key(|(_, names)| names[0]);
-        let heading = |((group, _), names): &(&(&str, Vec<Cell>), &Vec<&str>)| {
-            (
-                if names.len() == 1 {
-                    names[0].to_owned()
-                } else {
-                    (*group).to_owned()
-                },
-                names.len(),
-            )
-        };
-        let row = |(index, subject): (usize, &Subject)| {
-            (
-                subject.workload.id.clone(),
-                columns
-                    .iter()
-                    .map(|((_, cells), _)| cells[index].clone())
-                    .collect(),
-            )
-        };
+
+        let headings = columns
+            .iter()
+            .map(|column| (column.heading(), column.node_names.len()))
+            .collect();
         Self {
-            columns: columns.iter().map(heading).collect(),
-            rows: subjects.iter().enumerate().map(row).collect(),
+            columns: headings,
+            rows,
         }
+    }
+}
+
+/// Nodes that belong to the same group and have the same cell for every workload.
+struct Column<'a> {
+    group: &'a str,
+    /// The names in order. There is always at least one.
+    node_names: Vec<&'a str>,
+    /// One cell for each workload, in the order of the observation.
+    cells: Vec<Cell>,
+}
+
+impl Column<'_> {
+    fn heading(&self) -> String {
+        if self.node_names.len() == 1 {
+            self.node_names[0].to_owned()
+        } else {
+            self.group.to_owned()
+        }
+    }
+}
+
+/// Groups the nodes into columns, which are sorted by the name of their first node.
+fn build_columns<'a>(observation: &'a Observation, findings: &FindingIndex) -> Vec<Column<'a>> {
+    let pods_by_node = observation.objects.pods_by_node();
+    let placements: Vec<WorkloadPlacement> = observation
+        .workloads
+        .iter()
+        .map(|workload| WorkloadPlacement::new(observation, workload, &pods_by_node))
+        .collect();
+
+    let mut alike_nodes: BTreeMap<(&str, Vec<Cell>), Vec<&str>> = BTreeMap::new();
+    for (name, node) in &observation.objects.nodes {
+        let group = observation.group_of(name);
+        let cells = placements
+            .iter()
+            .map(|placement| build_cell(placement, node, findings))
+            .collect();
+        alike_nodes.entry((group, cells)).or_default().push(name);
+    }
+
+    let mut columns: Vec<Column> = alike_nodes
+        .into_iter()
+        .map(|((group, cells), node_names)| Column {
+            group,
+            node_names,
+            cells,
+        })
+        .collect();
+    columns.sort_by_key(|column| column.node_names[0]);
+    columns
+}
+
+fn build_cell(placement: &WorkloadPlacement, node: &Node, findings: &FindingIndex) -> Cell {
+    let has_pod = placement.has_pod_on(node);
+    let reasons = if has_pod {
+        BTreeSet::new()
+    } else {
+        placement.exclusion_reasons(node)
+    };
+
+    // Findings about refused pods and stalled rollouts may name no node, so they mark every cell
+    // that they affect.
+    let id = placement.workload.id.as_str();
+    let is_refused =
+        findings.locations.contains(&(id, None)) && reasons.contains(&Reason::AdmissionRefused);
+    let is_stalled = has_pod && findings.stalled_workloads.contains(&id);
+    let node_name = node.metadata.name.as_str();
+    let is_named = findings.locations.contains(&(id, Some(node_name)));
+
+    Cell {
+        has_pod,
+        reasons,
+        has_finding: is_refused || is_stalled || is_named,
+    }
+}
+
+/// The workloads and nodes that findings are about.
+#[derive(Default)]
+struct FindingIndex<'a> {
+    /// Pairs of a workload's ID and a node's name. The node is `None` if the finding names none.
+    locations: HashSet<(&'a str, Option<&'a str>)>,
+    /// The IDs of the workloads whose rollout has stalled.
+    stalled_workloads: Vec<&'a str>,
+}
+
+impl<'a> FindingIndex<'a> {
+    fn new(failures: &'a [Failure]) -> Self {
+        let mut index = Self::default();
+        for finding in failures.iter().flat_map(|failure| &failure.findings) {
+            let node = finding.node.as_deref();
+            for id in finding.workload.iter().chain(&finding.involved) {
+                index.locations.insert((id.as_str(), node));
+            }
+            if finding.reason == Reason::RolloutStalled
+                && let Some(id) = &finding.workload
+            {
+                index.stalled_workloads.push(id);
+            }
+        }
+        index
     }
 }

@@ -1,80 +1,91 @@
-//! Compares a variant's findings with those that it is meant to reproduce.
+//! Compares a variant's findings with the ones that its `reproduces` field lists.
+//!
+//! The two must agree in both directions: every listed finding occurs, and no other finding does.
 
 use super::{Failure, Finding};
 use crate::model::observation::Observation;
 use crate::model::plan::{ExpectedFinding, Reason, WorkloadName};
 use crate::util::text::abbreviated_list;
 
-/// The ways in which the failures are not exactly the expected ones.
+/// Returns a finding for each expected finding that did not occur, and one more that lists all the
+/// unexpected ones. The list is empty if the failures are exactly the expected ones.
 pub fn unreproduced(
     expected: &[ExpectedFinding],
     failures: &[Failure],
     observation: &Observation,
 ) -> Vec<Finding> {
-    let found: Vec<&Finding> = failures
+    let actual: Vec<&Finding> = failures
         .iter()
         .flat_map(|failure| &failure.findings)
         .collect();
-    let matches = |item: &ExpectedFinding, finding: &Finding| is_match(item, finding, observation);
-    let missing = expected
-        .iter()
-        .filter(|item| !found.iter().any(|finding| matches(item, finding)));
-    let suffix = if found.is_empty() {
+    let mut mismatches = vec![];
+
+    let suffix = if actual.is_empty() {
         "; every check held"
     } else {
         ""
     };
-    let mut complaints: Vec<String> = missing
-        .map(|item| format!("expected {item}, which was not found{suffix}"))
-        .collect();
-    let mut surplus: Vec<String> = found
-        .iter()
-        .filter(|finding| !expected.iter().any(|item| matches(item, finding)))
-        .map(|finding| label(finding))
-        .collect();
-    surplus.dedup();
-    if !surplus.is_empty() {
-        complaints.push(format!(
-            "found what `reproduces` does not list: {}",
-            abbreviated_list(surplus)
-        ));
-    }
-    complaints
-        .into_iter()
-        .map(|complaint| Finding::new(Reason::NotReproduced, complaint))
-        .collect()
-}
-
-fn is_match(item: &ExpectedFinding, finding: &Finding, observation: &Observation) -> bool {
-    let is_workload = |name: &WorkloadName| {
-        finding
-            .workload
+    for item in expected {
+        let was_found = actual
             .iter()
-            .chain(&finding.involved)
-            .any(|id| name.matches(id))
-    };
-    let is_node = |name: &str| {
-        let own = finding
-            .node
-            .as_ref()
-            .and_then(|own| observation.objects.nodes.get(own));
-        own.is_some_and(|node| observation.is_called(node, name))
-    };
-    item.reason == finding.reason
-        && item.workload.as_ref().is_none_or(is_workload)
-        && item.node.as_deref().is_none_or(is_node)
+            .any(|finding| is_match(item, finding, observation));
+        if !was_found {
+            let cause = format!("expected {item}, which was not found{suffix}");
+            mismatches.push(Finding::new(Reason::NotReproduced, cause));
+        }
+    }
+
+    let mut unexpected = vec![];
+    for finding in actual {
+        let is_expected = expected
+            .iter()
+            .any(|item| is_match(item, finding, observation));
+        if !is_expected {
+            unexpected.push(summarize(finding));
+        }
+    }
+    unexpected.dedup();
+    if !unexpected.is_empty() {
+        let cause = format!(
+            "found what `reproduces` does not list: {}",
+            abbreviated_list(unexpected)
+        );
+        mismatches.push(Finding::new(Reason::NotReproduced, cause));
+    }
+    mismatches
 }
 
-fn label(finding: &Finding) -> String {
-    let workload = finding
-        .workload
-        .as_ref()
-        .map(|workload| format!(" for {workload}"))
-        .unwrap_or_default();
-    let node = finding
-        .node
-        .as_ref()
-        .map(|node| format!(" on {node}"))
-        .unwrap_or_default();
-    format!("{}{workload}{node}", finding.reason)
+/// An expected finding that names no workload or no node matches any.
+fn is_match(expected: &ExpectedFinding, finding: &Finding, observation: &Observation) -> bool {
+    let workload = expected.workload.as_ref();
+    let node = expected.node.as_deref();
+    expected.reason == finding.reason
+        && workload.is_none_or(|name| involves_workload(finding, name))
+        && node.is_none_or(|name| is_on_node(finding, name, observation))
+}
+
+fn involves_workload(finding: &Finding, name: &WorkloadName) -> bool {
+    let mut ids = finding.workload.iter().chain(&finding.involved);
+    ids.any(|id| name.matches(id))
+}
+
+/// `name` may be a node, a node group, or a keyword such as `gpu`.
+fn is_on_node(finding: &Finding, name: &str, observation: &Observation) -> bool {
+    let Some(node_name) = &finding.node else {
+        return false;
+    };
+    let node = observation.objects.nodes.get(node_name);
+    node.is_some_and(|node| observation.is_called(node, name))
+}
+
+/// Formats a finding as `REASON for WORKLOAD on NODE`, like an [`ExpectedFinding`].
+fn summarize(finding: &Finding) -> String {
+    let mut summary = finding.reason.to_string();
+    if let Some(workload) = &finding.workload {
+        summary += &format!(" for {workload}");
+    }
+    if let Some(node) = &finding.node {
+        summary += &format!(" on {node}");
+    }
+    summary
 }

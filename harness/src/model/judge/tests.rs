@@ -1,184 +1,217 @@
-//! Each check holds, and fails for each of its reasons.
+//! Tests that each check holds when it should, and fails for each of its reasons.
 
 use std::sync::Arc;
 
-use super::*;
+use super::{Failure, PlacementTable, failures, unreproduced, unused_stand_in};
 use crate::k8s::objects::Kind::{self, DaemonSet, ReplicaSet};
 use crate::load::case_from;
-use crate::model::observation::Allocation;
 use crate::model::observation::builder::ObservationBuilder;
-use crate::model::plan::{Action, Case};
+use crate::model::observation::{Allocation, KubeletView, Observation};
+use crate::model::plan::{Action, Case, Request};
 
 const CLUSTER: &str = "cluster: {nodes: [
     {name: cp, role: control-plane},
-    {name: pool, count: 2, gpus: 2, labels: {gpu: 'yes', empty: ''}, taints: ['gpu=present:NoSchedule']},
+    {name: pool, count: 2, gpus: 2, labels: {gpu: 'yes', empty: ''}, \
+     taints: ['gpu=present:NoSchedule']},
     {name: cpu}]}";
+
+/// A pod template that selects the GPU pool and tolerates its taint.
 const TOLERANT: &str = "{nodeSelector: {gpu: 'yes'}, tolerations: [{key: gpu, operator: Exists}]}";
+
+/// The nodes of the GPU pool.
 const POOL: &[&str] = &["pool-1", "pool-2"];
+
+/// The reasons of a check that holds.
 const HOLDS: [&str; 0] = [];
 
-fn case(more: &str, check: &str) -> Case {
+const PLUGIN_FOLDER: &str = "/var/lib/kubelet/device-plugins";
+
+/// A workload to put into an observation.
+struct TestWorkload<'a> {
+    kind: Kind,
+    name: &'a str,
+    /// The pod spec, in YAML.
+    template: &'a str,
+    /// The node of each pod. `?NODE` is a pod that the scheduler refuses on its only node, and `?`
+    /// is one that it refuses everywhere.
+    nodes: &'a [&'a str],
+}
+
+fn daemon_set<'a>(name: &'a str, template: &'a str, nodes: &'a [&'a str]) -> TestWorkload<'a> {
+    TestWorkload {
+        kind: DaemonSet,
+        name,
+        template,
+        nodes,
+    }
+}
+
+fn replica_set<'a>(name: &'a str, template: &'a str, nodes: &'a [&'a str]) -> TestWorkload<'a> {
+    TestWorkload {
+        kind: ReplicaSet,
+        name,
+        template,
+        nodes,
+    }
+}
+
+/// Loads a scenario with the test cluster, some more top-level fields, and one check.
+fn load_case(extra_fields: &str, check: &str) -> Case {
     case_from(&format!(
-        "{CLUSTER}\n{more}\nsteps: [{{expect: [{{{check}}}]}}]"
+        "{CLUSTER}\n{extra_fields}\nsteps: [{{expect: [{{{check}}}]}}]"
     ))
 }
 
-fn with(workloads: &[(Kind, &str, &str, &[&str])]) -> Observation {
-    sketch("", workloads).observe()
-}
-
-fn sketch(more: &str, workloads: &[(Kind, &str, &str, &[&str])]) -> ObservationBuilder {
-    let mut sketch = ObservationBuilder::of(&case(more, "everythingScheduled: {}"));
-    for (kind, name, template, nodes) in workloads {
-        sketch.workload(*kind, name, template, nodes);
+fn observation_builder(extra_fields: &str, workloads: &[TestWorkload]) -> ObservationBuilder {
+    let mut builder = ObservationBuilder::of(&load_case(extra_fields, "everythingScheduled: {}"));
+    for workload in workloads {
+        builder.workload(
+            workload.kind,
+            workload.name,
+            workload.template,
+            workload.nodes,
+        );
     }
-    sketch
+    builder
 }
 
-fn judged(observation: &Observation, check: &str) -> Vec<Failure> {
-    let Action::Expect(checks) = &case("", check).steps[0].action else {
+/// Observes the test cluster with these workloads on it.
+fn observe(workloads: &[TestWorkload]) -> Observation {
+    observation_builder("", workloads).observe()
+}
+
+fn run_check(observation: &Observation, check: &str) -> Vec<Failure> {
+    let case = load_case("", check);
+    let Action::Expect(checks) = &case.steps[0].action else {
         unreachable!()
     };
     failures(observation, checks)
 }
 
-/// Each finding as `Reason` or `Reason@node`.
+/// Runs a check, and returns each finding as `Reason` or `Reason@node`.
 fn reasons(observation: &Observation, check: &str) -> Vec<String> {
-    let brief = |finding: Finding| {
-        finding.node.map_or(finding.reason.to_string(), |node| {
-            format!("{}@{node}", finding.reason)
+    run_check(observation, check)
+        .iter()
+        .flat_map(|failure| &failure.findings)
+        .map(|finding| match &finding.node {
+            Some(node) => format!("{}@{node}", finding.reason),
+            None => finding.reason.to_string(),
         })
-    };
-    judged(observation, check)
-        .into_iter()
-        .flat_map(|failure| failure.findings)
-        .map(brief)
         .collect()
 }
 
-fn plugin(image: &str, host_path: &str) -> String {
+/// A pod template with one container, which mounts a path of the host.
+fn template_with_mount(image: &str, host_path: &str) -> String {
     format!(
-        "{{containers: [{{image: '{image}', volumeMounts: [{{name: v, mountPath: /x}}]}}], volumes: [{{name: v, hostPath: {{path: {host_path}}}}}]}}"
+        "{{containers: [{{image: '{image}', volumeMounts: [{{name: v, mountPath: /x}}]}}], \
+         volumes: [{{name: v, hostPath: {{path: {host_path}}}}}]}}"
     )
 }
 
 #[test]
 fn scheduled_names_every_rule_that_keeps_a_daemon_set_away() {
-    let picky = "{nodeSelector: {a: b}, affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution:
+    let picky = "{nodeSelector: {a: b}, \
+        affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution:
         {nodeSelectorTerms: [{matchExpressions: [{key: gpu, operator: DoesNotExist}]}]}}}}";
-    let seen = with(&[
-        (DaemonSet, "good", TOLERANT, POOL),
-        (DaemonSet, "picky", picky, &[]),
+    let observation = observe(&[
+        daemon_set("good", TOLERANT, POOL),
+        daemon_set("picky", picky, &[]),
     ]);
-    assert_eq!(
-        reasons(
-            &seen,
-            "scheduled: {workloads: ds/good, nodes: gpu, only: true, ready: true}"
-        ),
-        HOLDS
-    );
+
+    let check = "scheduled: {workloads: ds/good, nodes: gpu, only: true, ready: true}";
+    assert_eq!(reasons(&observation, check), HOLDS);
+
     let check = "scheduled: {workloads: ds/picky, nodes: pool-1}";
     assert_eq!(
-        reasons(&seen, check),
+        reasons(&observation, check),
         [
             "SelectorMismatch@pool-1",
             "AffinityMismatch@pool-1",
             "UntoleratedTaint@pool-1"
         ]
     );
-    let taint = &judged(&seen, check)[0].findings[2];
+
+    let taint_finding = &run_check(&observation, check)[0].findings[2];
     assert_eq!(
-        taint.message(),
+        taint_finding.message(),
         "default/daemonset/picky: no pod on pool-1: it does not tolerate gpu=present:NoSchedule"
     );
     assert_eq!(
-        taint.fix.as_deref(),
+        taint_finding.fix.as_deref(),
         Some(
-            "1 other DaemonSet in default tolerates it. Add:\n    tolerations: [{key: gpu, operator: Exists, effect: NoSchedule}]"
+            "1 other DaemonSet in default tolerates it. Add:\n    \
+             tolerations: [{key: gpu, operator: Exists, effect: NoSchedule}]"
         )
     );
 }
 
 #[test]
-fn scheduled_fails_on_a_refused_waiting_unready_or_stray_pod() {
-    let mut sketch = sketch(
-        "",
-        &[
-            (DaemonSet, "w", TOLERANT, &["pool-1", "?pool-2"]),
-            (DaemonSet, "refused", TOLERANT, &[]),
-        ],
-    );
-    Arc::make_mut(sketch.objects.pods.get_mut("w-0").unwrap())
-        .status
-        .conditions
-        .clear();
-    let mut seen = sketch.observe();
-    seen.workloads[0].refusal = Some("no such serviceaccount".into());
-    assert_eq!(
-        reasons(&seen, "scheduled: {workloads: ds/refused, nodes: pool-1}"),
-        ["AdmissionRefused@pool-1"]
-    );
-    assert_eq!(
-        reasons(&seen, "scheduled: {workloads: ds/w, nodes: pool}"),
-        ["Unschedulable@pool-2"]
-    );
-    assert_eq!(
-        reasons(&seen, "scheduled: {workloads: ds/w, nodes: pool-1}"),
-        HOLDS
-    );
-    assert_eq!(
-        reasons(
-            &seen,
-            "scheduled: {workloads: ds/w, nodes: pool-1, ready: true}"
-        ),
-        ["NotReady@pool-1"]
-    );
-    let seen = with(&[(DaemonSet, "w", TOLERANT, POOL)]);
-    assert_eq!(
-        reasons(
-            &seen,
-            "scheduled: {workloads: ds/w, nodes: pool-1, only: true}"
-        ),
-        ["UnexpectedPod@pool-2"]
-    );
+fn scheduled_fails_on_a_refused_waiting_unready_or_unexpected_pod() {
+    let workloads = [
+        daemon_set("w", TOLERANT, &["pool-1", "?pool-2"]),
+        daemon_set("refused", TOLERANT, &[]),
+    ];
+    let mut builder = observation_builder("", &workloads);
+    let unready_pod = Arc::make_mut(builder.objects.pods.get_mut("w-0").unwrap());
+    unready_pod.status.conditions.clear();
+    let mut observation = builder.observe();
+    // Workloads are sorted by ID, so the first is `refused`.
+    observation.workloads[0].refusal = Some("no such serviceaccount".into());
+
+    let check = "scheduled: {workloads: ds/refused, nodes: pool-1}";
+    assert_eq!(reasons(&observation, check), ["AdmissionRefused@pool-1"]);
+
+    let check = "scheduled: {workloads: ds/w, nodes: pool}";
+    assert_eq!(reasons(&observation, check), ["Unschedulable@pool-2"]);
+
+    let check = "scheduled: {workloads: ds/w, nodes: pool-1}";
+    assert_eq!(reasons(&observation, check), HOLDS);
+
+    let check = "scheduled: {workloads: ds/w, nodes: pool-1, ready: true}";
+    assert_eq!(reasons(&observation, check), ["NotReady@pool-1"]);
+
+    let observation = observe(&[daemon_set("w", TOLERANT, POOL)]);
+    let check = "scheduled: {workloads: ds/w, nodes: pool-1, only: true}";
+    assert_eq!(reasons(&observation, check), ["UnexpectedPod@pool-2"]);
 }
 
 #[test]
 fn replicas_must_all_be_among_the_nodes() {
-    let seen = with(&[
-        (ReplicaSet, "split", TOLERANT, POOL),
-        (ReplicaSet, "plain", "{}", &["cpu", "?"]),
-        (ReplicaSet, "none", "{}", &[]),
+    let observation = observe(&[
+        replica_set("split", TOLERANT, POOL),
+        replica_set("plain", "{}", &["cpu", "?"]),
+        replica_set("none", "{}", &[]),
     ]);
-    assert_eq!(
-        reasons(&seen, "scheduled: {workloads: rs/split, nodes: all}"),
-        HOLDS
-    );
-    assert_eq!(
-        reasons(&seen, "scheduled: {workloads: rs/split, nodes: pool-1}"),
-        ["UnexpectedPod@pool-2"]
-    );
-    assert_eq!(
-        reasons(&seen, "scheduled: {workloads: rs/plain, nodes: all}"),
-        ["Unschedulable@cpu"]
-    );
-    assert_eq!(
-        reasons(&seen, "scheduled: {workloads: rs/plain, nodes: pool-1}"),
-        ["UntoleratedTaint@pool-1"]
-    );
-    assert_eq!(
-        reasons(&seen, "scheduled: {workloads: rs/none, nodes: all}"),
-        ["NoPodsWanted"]
-    );
+
+    let check = "scheduled: {workloads: rs/split, nodes: all}";
+    assert_eq!(reasons(&observation, check), HOLDS);
+
+    let check = "scheduled: {workloads: rs/split, nodes: pool-1}";
+    assert_eq!(reasons(&observation, check), ["UnexpectedPod@pool-2"]);
+
+    let check = "scheduled: {workloads: rs/plain, nodes: all}";
+    assert_eq!(reasons(&observation, check), ["Unschedulable@cpu"]);
+
+    let check = "scheduled: {workloads: rs/plain, nodes: pool-1}";
+    assert_eq!(reasons(&observation, check), ["UntoleratedTaint@pool-1"]);
+
+    let check = "scheduled: {workloads: rs/none, nodes: all}";
+    assert_eq!(reasons(&observation, check), ["NoPodsWanted"]);
 }
 
 #[test]
 fn not_scheduled_needs_something_that_keeps_the_workload_away() {
-    let seen = with(&[
-        (DaemonSet, "w", TOLERANT, &["pool-1", "?pool-2"]),
-        (ReplicaSet, "r", TOLERANT, &["pool-1"]),
+    let observation = observe(&[
+        daemon_set("w", TOLERANT, &["pool-1", "?pool-2"]),
+        replica_set("r", TOLERANT, &["pool-1"]),
     ]);
-    let check = |rest: &str| reasons(&seen, &format!("notScheduled: {{workloads: {rest}}}"));
+    let check = |rest: &str| {
+        reasons(
+            &observation,
+            &format!("notScheduled: {{workloads: {rest}}}"),
+        )
+    };
+
     assert_eq!(check("'*/*', nodes: [cp, cpu]"), HOLDS);
     assert_eq!(
         check("ds/w, nodes: pool"),
@@ -198,50 +231,46 @@ fn not_scheduled_needs_something_that_keeps_the_workload_away() {
 
 #[test]
 fn everything_scheduled_blames_the_nodes_that_a_daemon_set_comes_closest_to() {
-    let seen = with(&[
-        (DaemonSet, "good", TOLERANT, POOL),
-        (DaemonSet, "bad", "nodeSelector: {gpu: 'yes'}", &[]),
+    let observation = observe(&[
+        daemon_set("good", TOLERANT, POOL),
+        daemon_set("bad", "nodeSelector: {gpu: 'yes'}", &[]),
     ]);
+
     assert_eq!(
-        reasons(&seen, "everythingScheduled: {}"),
+        reasons(&observation, "everythingScheduled: {}"),
         ["UntoleratedTaint@pool-1", "UntoleratedTaint@pool-2"]
     );
     assert_eq!(
-        reasons(&seen, "everythingScheduled: {except: ds/bad}"),
+        reasons(&observation, "everythingScheduled: {except: ds/bad}"),
         HOLDS
     );
     assert_eq!(
-        reasons(&seen, "everythingScheduled: {except: ds/*}"),
+        reasons(&observation, "everythingScheduled: {except: ds/*}"),
         ["NoSuchWorkload"]
     );
     assert_eq!(
-        reasons(&with(&[]), "everythingScheduled: {}"),
+        reasons(&observe(&[]), "everythingScheduled: {}"),
         ["NoSuchWorkload"]
     );
 }
 
 #[test]
-fn every_name_must_match_and_something_must_be_left() {
+fn every_name_must_match_and_no_set_may_be_empty() {
     let operand = "nodeSelector: {nvidia.com/gpu.deploy.driver: 'true'}";
-    let seen = with(&[
-        (DaemonSet, "w", TOLERANT, POOL),
-        (DaemonSet, "driver", operand, &[]),
+    let observation = observe(&[
+        daemon_set("w", TOLERANT, POOL),
+        daemon_set("driver", operand, &[]),
     ]);
     let check = |workloads: &str, nodes: &str| {
-        reasons(
-            &seen,
-            &format!("scheduled: {{workloads: {workloads}, nodes: {nodes}}}"),
-        )
+        let yaml = format!("scheduled: {{workloads: {workloads}, nodes: {nodes}}}");
+        reasons(&observation, &yaml)
     };
-    assert_eq!(
-        check(
-            "{selector: app=w}",
-            "{of: workers, except: {selector: '!gpu'}}"
-        ),
-        HOLDS
-    );
+
+    let gpu_workers = "{of: workers, except: {selector: '!gpu'}}";
+    assert_eq!(check("{selector: app=w}", gpu_workers), HOLDS);
     assert_eq!(check("{of: ds/*, except: operands}", "gpu"), HOLDS);
     assert_eq!(check("ds/*", "selected"), HOLDS);
+
     for nodes in [
         "[pool, typo]",
         "{of: pool, except: typo}",
@@ -252,6 +281,7 @@ fn every_name_must_match_and_something_must_be_left() {
         assert_eq!(check("ds/w", nodes), ["EmptyNodeSet"], "{nodes}");
     }
     assert_eq!(check("operands", "selected"), ["EmptyNodeSet"]);
+
     for workloads in [
         "[ds/w, ds/typo]",
         "{of: ds/w, except: ds/typo}",
@@ -265,117 +295,87 @@ fn every_name_must_match_and_something_must_be_left() {
 
 #[test]
 fn an_advertiser_is_a_known_image_that_mounts_the_plugin_folder() {
-    const FOLDER: &str = "/var/lib/kubelet/device-plugins/";
-    let (nvidia, gke) = (
-        plugin("nvcr.io/nvidia/k8s-device-plugin:1", FOLDER),
-        plugin("gcr.io/nvidia-gpu-device-plugin", FOLDER),
-    );
-    let (labeller, amd) = (
-        plugin("nvcr.io/nvidia/k8s-device-plugin:1", "/sys"),
-        plugin("rocm/k8s-device-plugin", FOLDER),
-    );
-    let bystanders = [
-        (DaemonSet, "gfd", &*labeller, POOL),
-        (DaemonSet, "amd", &amd, POOL),
-        (DaemonSet, "root", &plugin("x", "/"), POOL),
+    let folder_with_slash = format!("{PLUGIN_FOLDER}/");
+    let nvidia = template_with_mount("nvcr.io/nvidia/k8s-device-plugin:1", &folder_with_slash);
+    let gke = template_with_mount("gcr.io/nvidia-gpu-device-plugin", &folder_with_slash);
+    let labeller = template_with_mount("nvcr.io/nvidia/k8s-device-plugin:1", "/sys");
+    let amd = template_with_mount("rocm/k8s-device-plugin", &folder_with_slash);
+    let root = template_with_mount("x", "/");
+
+    // None of these advertises NVIDIA GPUs.
+    let mut workloads = vec![
+        daemon_set("gfd", &labeller, POOL),
+        daemon_set("amd", &amd, POOL),
+        daemon_set("root", &root, POOL),
     ];
+    let check = "singleAdvertiser: {nodes: pool-1}";
     assert_eq!(
-        reasons(&with(&bystanders), "singleAdvertiser: {nodes: pool-1}"),
+        reasons(&observe(&workloads), check),
         ["NoAdvertiser@pool-1"]
     );
 
-    let seen = with(
-        &[
-            &bystanders[..],
-            &[
-                (DaemonSet, "nvidia", &nvidia, POOL),
-                (DaemonSet, "gke", &gke, &["pool-2"]),
-            ],
-        ]
-        .concat(),
-    );
-    assert_eq!(
-        reasons(&seen, "singleAdvertiser: {nodes: pool-1, by: ds/nvidia}"),
-        HOLDS
-    );
-    assert_eq!(
-        reasons(&seen, "singleAdvertiser: {}"),
-        ["MultipleAdvertisers@pool-2"]
-    );
-    assert_eq!(
-        reasons(&seen, "singleAdvertiser: {nodes: pool-1, by: ds/gke}"),
-        ["WrongAdvertiser@pool-1"]
-    );
-    assert_eq!(
-        reasons(&seen, "singleAdvertiser: {nodes: pool-1, by: host}"),
-        ["WrongAdvertiser@pool-1"]
-    );
+    workloads.push(daemon_set("nvidia", &nvidia, POOL));
+    workloads.push(daemon_set("gke", &gke, &["pool-2"]));
+    let observation = observe(&workloads);
 
-    let stranger = plugin("example.com/own", FOLDER);
-    let workloads = [(DaemonSet, "own", &*stranger, &POOL[..1])];
+    let check = "singleAdvertiser: {nodes: pool-1, by: ds/nvidia}";
+    assert_eq!(reasons(&observation, check), HOLDS);
+
+    let check = "singleAdvertiser: {}";
+    assert_eq!(reasons(&observation, check), ["MultipleAdvertisers@pool-2"]);
+
+    let check = "singleAdvertiser: {nodes: pool-1, by: ds/gke}";
+    assert_eq!(reasons(&observation, check), ["WrongAdvertiser@pool-1"]);
+
+    let check = "singleAdvertiser: {nodes: pool-1, by: host}";
+    assert_eq!(reasons(&observation, check), ["WrongAdvertiser@pool-1"]);
+
+    // An unknown image counts only once a stand-in describes it.
+    let unknown = template_with_mount("example.com/own", &folder_with_slash);
+    let workloads = [daemon_set("own", &unknown, &POOL[..1])];
     let check = "singleAdvertiser: {nodes: pool-1}";
     assert_eq!(
-        reasons(&with(&workloads), check),
+        reasons(&observe(&workloads), check),
         ["UnknownAdvertiser@pool-1", "NoAdvertiser@pool-1"]
     );
-    assert_eq!(
-        reasons(
-            &sketch(
-                "standIns: {image: '*/own', advertises: nvidia.com/gpu}",
-                &workloads
-            )
-            .observe(),
-            check
-        ),
-        HOLDS
-    );
+
+    let stand_in = "standIns: {image: '*/own', advertises: nvidia.com/gpu}";
+    let observation = observation_builder(stand_in, &workloads).observe();
+    assert_eq!(reasons(&observation, check), HOLDS);
 }
 
 #[test]
 fn a_stand_in_must_cover_a_workload() {
-    let seen = with(&[(DaemonSet, "w", "containers: [{image: a/b}]", &[])]);
+    let observation = observe(&[daemon_set("w", "containers: [{image: a/b}]", &[])]);
     let is_unused = |target: &str| {
-        unused_stand_in(
-            &seen,
-            &case(&format!("standIns: {{{target}}}"), "allocates: {}").stand_ins[0],
-        )
-        .is_some()
+        let case = load_case(&format!("standIns: {{{target}}}"), "allocates: {}");
+        unused_stand_in(&observation, &case.stand_ins[0]).is_some()
     };
-    assert_eq!(
-        [
-            "workloads: ds/w",
-            "image: a/*",
-            "workloads: ds/x",
-            "image: x"
-        ]
-        .map(is_unused),
-        [false, false, true, true]
-    );
+
+    assert!(!is_unused("workloads: ds/w"));
+    assert!(!is_unused("image: a/*"));
+    assert!(is_unused("workloads: ds/x"));
+    assert!(is_unused("image: x"));
 }
 
 #[test]
 fn allocates_holds_only_where_a_probe_ran() {
-    let mut seen = with(&[]);
+    let mut observation = observe(&[]);
     let outcomes = [
         ("pool-1", Allocation::Ran),
         ("pool-2", Allocation::Failed("bad ID".into())),
         ("cpu", Allocation::Unschedulable(String::new())),
     ];
-    seen.allocations = outcomes
-        .into_iter()
-        .map(|(node, outcome)| {
-            (
-                (
-                    crate::model::plan::Request::Resource("nvidia.com/gpu".into()),
-                    node.into(),
-                ),
-                outcome,
-            )
-        })
-        .collect();
-    assert_eq!(reasons(&seen, "allocates: {nodes: pool-1}"), HOLDS);
+    for (node, outcome) in outcomes {
+        let request = Request::Resource("nvidia.com/gpu".into());
+        observation
+            .allocations
+            .insert((request, node.into()), outcome);
+    }
+
+    assert_eq!(reasons(&observation, "allocates: {nodes: pool-1}"), HOLDS);
     assert_eq!(
-        reasons(&seen, "allocates: {nodes: all}"),
+        reasons(&observation, "allocates: {nodes: all}"),
         [
             "AllocationFailed@cp",
             "Unschedulable@cpu",
@@ -385,69 +385,57 @@ fn allocates_holds_only_where_a_probe_ran() {
 }
 
 #[test]
-fn node_label_tells_missing_from_empty() {
+fn node_label_distinguishes_missing_from_empty() {
+    let observation = observe(&[]);
     let check = |rule: &str| {
-        reasons(
-            &with(&[]),
-            &format!("nodeLabel: {{nodes: pool-1, rule: '{rule}'}}"),
-        )
-        .concat()
+        let yaml = format!("nodeLabel: {{nodes: pool-1, rule: '{rule}'}}");
+        reasons(&observation, &yaml)
     };
-    assert_eq!(["gpu=yes", "empty=", "!other"].map(check), ["", "", ""]);
-    assert_eq!(
-        ["other=", "gpu=", "!empty"].map(check),
-        [
-            "LabelMissing@pool-1",
-            "LabelDiffers@pool-1",
-            "LabelPresent@pool-1"
-        ]
-    );
+
+    assert_eq!(check("gpu=yes"), HOLDS);
+    assert_eq!(check("empty="), HOLDS);
+    assert_eq!(check("!other"), HOLDS);
+
+    assert_eq!(check("other="), ["LabelMissing@pool-1"]);
+    assert_eq!(check("gpu="), ["LabelDiffers@pool-1"]);
+    assert_eq!(check("!empty"), ["LabelPresent@pool-1"]);
 }
 
 #[test]
 fn reproduces_must_match_both_ways() {
-    let seen = with(&[(DaemonSet, "w", "nodeSelector: {gpu: 'yes'}", &[])]);
-    let found = judged(&seen, "scheduled: {workloads: ds/w, nodes: workers}");
-    let complaints = |items: &str, found: &[Failure]| {
-        let case = case(
-            &format!("variants: [{{name: v, reproduces: {items}}}]"),
-            "allocates: {}",
-        );
-        unreproduced(&case.reproduces, found, &seen).len()
+    let observation = observe(&[daemon_set("w", "nodeSelector: {gpu: 'yes'}", &[])]);
+    let found = run_check(&observation, "scheduled: {workloads: ds/w, nodes: workers}");
+    let count_mismatches = |expected: &str, found: &[Failure]| {
+        let variants = format!("variants: [{{name: v, reproduces: {expected}}}]");
+        let case = load_case(&variants, "allocates: {}");
+        unreproduced(&case.reproduces, found, &observation).len()
     };
-    assert_eq!(
-        complaints(
-            "[SelectorMismatch, {reason: UntoleratedTaint, workload: ds/w, node: pool}]",
-            &found
-        ),
-        0
-    );
-    assert_eq!(complaints("UntoleratedTaint", &found), 1);
-    assert_eq!(
-        complaints("[SelectorMismatch, UntoleratedTaint, Eligible]", &found),
-        1
-    );
-    assert_eq!(
-        complaints(
-            "[SelectorMismatch, {reason: UntoleratedTaint, node: pool-1}]",
-            &found
-        ),
-        1
-    );
-    assert_eq!(
-        complaints(
-            "[SelectorMismatch, {reason: UntoleratedTaint, workload: ds/x}]",
-            &found
-        ),
-        2
-    );
-    assert_eq!(complaints("UntoleratedTaint", &[]), 1);
+
+    let exact = "[SelectorMismatch, {reason: UntoleratedTaint, workload: ds/w, node: pool}]";
+    assert_eq!(count_mismatches(exact, &found), 0);
+
+    let too_few = "UntoleratedTaint";
+    assert_eq!(count_mismatches(too_few, &found), 1);
+
+    let too_many = "[SelectorMismatch, UntoleratedTaint, Eligible]";
+    assert_eq!(count_mismatches(too_many, &found), 1);
+
+    let only_one_node = "[SelectorMismatch, {reason: UntoleratedTaint, node: pool-1}]";
+    assert_eq!(count_mismatches(only_one_node, &found), 1);
+
+    let wrong_workload = "[SelectorMismatch, {reason: UntoleratedTaint, workload: ds/x}]";
+    assert_eq!(count_mismatches(wrong_workload, &found), 2);
+
+    assert_eq!(count_mismatches("UntoleratedTaint", &[]), 1);
 }
 
 #[test]
-fn the_picture_splits_a_group_only_where_its_nodes_differ() {
-    let columns =
-        |nodes| PlacementTable::of(&with(&[(DaemonSet, "w", TOLERANT, nodes)]), &[]).columns;
+fn the_placement_table_splits_a_group_only_where_its_nodes_differ() {
+    let columns = |nodes: &[&str]| {
+        let observation = observe(&[daemon_set("w", TOLERANT, nodes)]);
+        PlacementTable::of(&observation, &[]).columns
+    };
+
     assert_eq!(
         columns(POOL),
         [("cp".into(), 1), ("cpu".into(), 1), ("pool".into(), 2)]
@@ -456,94 +444,67 @@ fn the_picture_splits_a_group_only_where_its_nodes_differ() {
 }
 
 #[test]
-fn a_kubelets_own_view_overrules_the_pods() {
-    let nvidia = plugin(
-        "nvidia/k8s-device-plugin",
-        "/var/lib/kubelet/device-plugins",
-    );
-    let judge = |node: &str, plugins, is_served| {
-        let mut seen = with(&[(DaemonSet, "nvidia", &nvidia, &POOL[..1])]);
-        seen.kubelets.insert(
-            node.into(),
-            [(
-                "nvidia.com/gpu".into(),
-                crate::model::observation::KubeletView { plugins, is_served },
-            )]
-            .into(),
-        );
-        reasons(&seen, &format!("singleAdvertiser: {{nodes: {node}}}"))
+fn the_kubelet_view_overrules_the_pods() {
+    let nvidia = template_with_mount("nvidia/k8s-device-plugin", PLUGIN_FOLDER);
+    let check = |node: &str, plugins: usize, is_served: bool| {
+        let mut observation = observe(&[daemon_set("nvidia", &nvidia, &POOL[..1])]);
+        let views = observation.kubelets.entry(node.into()).or_default();
+        views.insert("nvidia.com/gpu".into(), KubeletView { plugins, is_served });
+        reasons(
+            &observation,
+            &format!("singleAdvertiser: {{nodes: {node}}}"),
+        )
     };
-    assert_eq!(judge("pool-1", 1, true), HOLDS);
-    assert_eq!(judge("pool-1", 2, true), ["MultipleAdvertisers@pool-1"]);
-    assert_eq!(judge("pool-1", 1, false), ["NoAdvertiser@pool-1"]);
-    assert_eq!(judge("pool-2", 1, true), ["UnknownAdvertiser@pool-2"]);
+
+    assert_eq!(check("pool-1", 1, true), HOLDS);
+    assert_eq!(check("pool-1", 2, true), ["MultipleAdvertisers@pool-1"]);
+    assert_eq!(check("pool-1", 1, false), ["NoAdvertiser@pool-1"]);
+    assert_eq!(check("pool-2", 1, true), ["UnknownAdvertiser@pool-2"]);
 }
 
 #[test]
-fn a_pod_that_is_aimed_at_a_node_or_has_nowhere_to_go_is_never_overlooked() {
-    let seen = with(&[
-        (DaemonSet, "w", "{}", &["cpu", "?pool-1"]),
-        (ReplicaSet, "typo", "nodeSelector: {a: b}", &["?"]),
+fn a_pod_that_is_pinned_to_a_node_or_has_nowhere_to_go_is_never_overlooked() {
+    let observation = observe(&[
+        daemon_set("w", "{}", &["cpu", "?pool-1"]),
+        replica_set("typo", "nodeSelector: {a: b}", &["?"]),
     ]);
-    assert_eq!(
-        reasons(
-            &seen,
-            "notScheduled: {workloads: ds/w, nodes: pool-1, because: UntoleratedTaint}"
-        ),
-        ["UnexpectedPod@pool-1"]
-    );
-    assert_eq!(
-        reasons(
-            &seen,
-            "scheduled: {workloads: '*/*', nodes: {of: selected, except: [cp, pool]}}"
-        ),
-        ["SelectorMismatch@cpu"]
-    );
+
+    let check = "notScheduled: {workloads: ds/w, nodes: pool-1, because: UntoleratedTaint}";
+    assert_eq!(reasons(&observation, check), ["UnexpectedPod@pool-1"]);
+
+    let check = "scheduled: {workloads: '*/*', nodes: {of: selected, except: [cp, pool]}}";
+    assert_eq!(reasons(&observation, check), ["SelectorMismatch@cpu"]);
 }
 
 #[test]
 fn a_stand_in_for_an_init_container_leaves_the_plugin_counted() {
-    let nvidia = plugin(
-        "nvidia/k8s-device-plugin",
-        "/var/lib/kubelet/device-plugins",
-    );
-    let validated = nvidia.replacen('{', "{initContainers: [{image: a/validator}], ", 1);
-    let seen = sketch(
-        "standIns: {image: '*/validator*'}",
-        &[
-            (DaemonSet, "a", &validated, POOL),
-            (DaemonSet, "b", &nvidia, &POOL[..1]),
-        ],
-    )
-    .observe();
+    let nvidia = template_with_mount("nvidia/k8s-device-plugin", PLUGIN_FOLDER);
+    let with_validator = nvidia.replacen('{', "{initContainers: [{image: a/validator}], ", 1);
+    let workloads = [
+        daemon_set("a", &with_validator, POOL),
+        daemon_set("b", &nvidia, &POOL[..1]),
+    ];
+    let stand_in = "standIns: {image: '*/validator*'}";
+    let observation = observation_builder(stand_in, &workloads).observe();
+
     assert_eq!(
-        reasons(&seen, "singleAdvertiser: {}"),
+        reasons(&observation, "singleAdvertiser: {}"),
         ["MultipleAdvertisers@pool-1"]
     );
 }
 
 #[test]
 fn node_count_has_both_bounds_and_takes_no_misspelling_for_zero() {
-    let check = |fields: &str| reasons(&with(&[]), &format!("nodeCount: {{{fields}}}")).concat();
-    assert_eq!(
-        [
-            "nodes: gpu, min: 2, max: 2",
-            "nodes: {selector: a=b}, max: 0"
-        ]
-        .map(check),
-        ["", ""]
-    );
-    assert_eq!(
-        [
-            "nodes: gpu, min: 3",
-            "nodes: gpu, max: 1",
-            "nodes: {selector: a=b}, min: 1"
-        ]
-        .map(check),
-        ["WrongNodeCount"; 3]
-    );
-    assert_eq!(
-        ["nodes: typo, max: 0", "nodes: {selector: a=b}, max: 3"].map(check),
-        ["EmptyNodeSet"; 2]
-    );
+    let observation = observe(&[]);
+    let check = |fields: &str| reasons(&observation, &format!("nodeCount: {{{fields}}}"));
+
+    assert_eq!(check("nodes: gpu, min: 2, max: 2"), HOLDS);
+    assert_eq!(check("nodes: {selector: a=b}, max: 0"), HOLDS);
+
+    assert_eq!(check("nodes: gpu, min: 3"), ["WrongNodeCount"]);
+    assert_eq!(check("nodes: gpu, max: 1"), ["WrongNodeCount"]);
+    assert_eq!(check("nodes: {selector: a=b}, min: 1"), ["WrongNodeCount"]);
+
+    assert_eq!(check("nodes: typo, max: 0"), ["EmptyNodeSet"]);
+    assert_eq!(check("nodes: {selector: a=b}, max: 3"), ["EmptyNodeSet"]);
 }

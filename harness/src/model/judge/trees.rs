@@ -1,107 +1,115 @@
-//! `match` and `each`.
+//! The checks that compare API objects with an assertion tree: `match` and `each`.
+
+use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::{Finding, why_unfinished, why_unplaced};
+use super::{CheckResult, Finding, why_unfinished, why_unplaced};
 use crate::k8s::manifest::id_of;
 use crate::k8s::objects::Kind;
 use crate::model::assertion::{Difference, Lookup, Scope, Tree, nearest_miss};
-use crate::model::observation::{Observation, Unmatched, Workload};
+use crate::model::observation::{Observation, Workload};
 use crate::model::plan::{Reason, Subjects};
 
-pub fn any_matches(observation: &Observation, lookup: &Lookup, tree: &Tree) -> Vec<Finding> {
-    let candidates = observation
+/// Checks that at least one object that the lookup finds matches the tree. If none does, the
+/// finding describes the object that differs least.
+pub fn check_match(observation: &Observation, lookup: &Lookup, tree: &Tree) -> Vec<Finding> {
+    let compared: Vec<(&Value, Vec<Difference>)> = observation
         .raw_objects
         .iter()
-        .filter(|object| lookup.finds(object));
-    let compared: Vec<_> = candidates
-        .map(|object| (object, differences(tree, object)))
+        .filter(|object| lookup.finds(object))
+        .map(|object| (object, find_differences(tree, object)))
         .collect();
-    if compared
+    let has_match = compared
         .iter()
-        .any(|(_, differences)| differences.is_empty())
-    {
+        .any(|(_, differences)| differences.is_empty());
+    if has_match {
         return vec![];
     }
+
     let Some((object, cause)) = nearest_miss(&compared) else {
-        return vec![Finding::new(
-            Reason::Mismatch,
-            format!("there is no {lookup}"),
-        )];
+        let cause = format!("there is no {lookup}");
+        return vec![Finding::new(Reason::Mismatch, cause)];
     };
     let mut finding = Finding::new(Reason::Mismatch, cause);
-    observation
-        .workloads
-        .iter()
-        .find(|own| own.id == id_of(object))
-        .inspect(|own| add_cause(&mut finding, observation, own));
+
+    let id = id_of(object);
+    let mut workloads = observation.workloads.iter();
+    if let Some(workload) = workloads.find(|workload| workload.id == id) {
+        add_cause(&mut finding, observation, workload);
+    }
     vec![finding]
 }
 
-pub fn each_matches(
-    observation: &Observation,
-    subjects: &Subjects,
-    tree: &Tree,
-) -> Result<Vec<Finding>, Vec<Unmatched>> {
-    let whole: std::collections::HashMap<String, &Value> = observation
+/// Checks that every one of the workloads or nodes matches the tree.
+pub fn check_each(observation: &Observation, subjects: &Subjects, tree: &Tree) -> CheckResult {
+    let objects_by_id: HashMap<String, &Value> = observation
         .raw_objects
         .iter()
         .map(|object| (id_of(object), object))
         .collect();
-    let judge = |id: &str| {
-        let Some(object) = whole.get(id) else {
-            return Some(Finding::new(
-                Reason::Mismatch,
-                "it was gone when it was read",
-            ));
-        };
-        let differences = Some(differences(tree, object)).filter(|own| !own.is_empty())?;
-        Some(Finding::new(
-            Reason::Mismatch,
-            format!("it differs:{}", Difference::list(&differences)),
-        ))
-    };
-    Ok(match subjects {
-        Subjects::Workloads(set) => observation
-            .workloads_in(set)?
-            .iter()
-            .filter_map(|own| Some(judge(&own.id)?.of(&own.id)))
-            .collect(),
-        Subjects::Nodes(set) => {
-            let names = observation
-                .nodes_in(set)?
-                .into_iter()
-                .map(|node| &node.metadata.name);
-            names
-                .filter_map(|name| {
-                    Some(judge(&format!("{}/{name}", Kind::Node.singular()))?.at("on", name))
-                })
-                .collect()
+
+    let mut findings = vec![];
+    match subjects {
+        Subjects::Workloads(set) => {
+            for workload in observation.workloads_in(set)? {
+                let object = objects_by_id.get(&workload.id).copied();
+                if let Some(finding) = find_mismatch(tree, object) {
+                    findings.push(finding.of(&workload.id));
+                }
+            }
         }
-    })
+        Subjects::Nodes(set) => {
+            for node in observation.nodes_in(set)? {
+                let name = &node.metadata.name;
+                let id = format!("{}/{name}", Kind::Node.singular());
+                let object = objects_by_id.get(&id).copied();
+                if let Some(finding) = find_mismatch(tree, object) {
+                    findings.push(finding.at("on", name));
+                }
+            }
+        }
+    }
+    Ok(findings)
 }
 
-/// Loading has refused any tree that would ask the cluster.
-fn differences(tree: &Tree, object: &Value) -> Vec<Difference> {
-    let asks = |_| {
-        vec![Difference {
+/// `object` is `None` if it was deleted before it could be read in full.
+fn find_mismatch(tree: &Tree, object: Option<&Value>) -> Option<Finding> {
+    let Some(object) = object else {
+        let cause = "it was gone when it was read";
+        return Some(Finding::new(Reason::Mismatch, cause));
+    };
+
+    let differences = find_differences(tree, object);
+    if differences.is_empty() {
+        return None;
+    }
+    let cause = format!("it differs:{}", Difference::list(&differences));
+    Some(Finding::new(Reason::Mismatch, cause))
+}
+
+fn find_differences(tree: &Tree, object: &Value) -> Vec<Difference> {
+    match tree.differences(object, &Scope::default()) {
+        Ok(differences) => differences,
+        // This should not happen: the loader rejects a check whose tree would query the cluster.
+        Err(_) => vec![Difference {
             path: String::new(),
             complaint: "it asks the cluster".into(),
             is_undecided: true,
-        }]
-    };
-    tree.differences(object, &Scope::default())
-        .unwrap_or_else(asks)
+        }],
+    }
 }
 
-/// Adds to a mismatch why its workload lacks pods or has unready ones, which is often what lies behind it.
+/// Appends to a mismatch why its workload lacks pods or has unready ones, which is often the real
+/// cause of the mismatch.
 pub fn add_cause(finding: &mut Finding, observation: &Observation, workload: &Workload) {
     finding.involved.push(workload.id.clone());
-    if let Some(cause) = why_unplaced(observation, workload)
+
+    let cause = why_unplaced(observation, workload)
         .into_iter()
         .next()
-        .or_else(|| why_unfinished(observation, workload))
-    {
+        .or_else(|| why_unfinished(observation, workload));
+    if let Some(cause) = cause {
         finding.cause += &format!("\n{}", cause.message());
         finding.fix = cause.fix;
     }

@@ -1,71 +1,76 @@
-//! `valuesConsumed`.
+//! The `valuesConsumed` check, which reports Helm values that the chart never reads and manifest
+//! fields that the API server pruned.
 
 use super::Finding;
 use crate::model::observation::{DroppedValue, Observation, PrunedField};
 use crate::model::plan::Reason;
 use crate::util::text::{abbreviated_list, matches_glob};
 
-pub fn consumed(observation: &Observation, except: &[String]) -> Vec<Finding> {
-    let is_excepted = |path: &str| {
-        except.iter().any(|start| {
-            ["", ".*", "[*"].iter().any(|rest| {
-                matches_glob(
-                    &format!("{}{rest}", start.replace("\\.", ".")),
-                    &path.replace("\\.", "."),
-                )
-            })
-        })
-    };
-    let dropped = observation.dropped_values.iter().filter_map(|value| {
-        let leaves: Vec<&String> = value
+/// Reports every dropped value and pruned field whose path is not covered by `except`.
+pub fn check_values_consumed(observation: &Observation, except: &[String]) -> Vec<Finding> {
+    let mut findings = vec![];
+
+    for value in &observation.dropped_values {
+        let leaves: Vec<&str> = value
             .leaves
             .iter()
-            .filter(|leaf| !is_excepted(leaf))
+            .map(String::as_str)
+            .filter(|leaf| !is_excepted(leaf, except))
             .collect();
-        (!leaves.is_empty()).then(|| dropped(value, &leaves))
-    });
-    dropped
-        .chain(
-            observation
-                .pruned_fields
-                .iter()
-                .filter(|pruned| !is_excepted(&pruned.field))
-                .map(pruned),
-        )
-        .collect()
-}
-
-fn dropped(value: &DroppedValue, leaves: &[&String]) -> Finding {
-    let DroppedValue {
-        release,
-        place,
-        path,
-        ..
-    } = value;
-    let name = match leaves {
-        [only] => (*only).clone(),
-        _ if leaves.len() < value.leaves.len() => abbreviated_list(leaves),
-        _ => path.clone(),
-    };
-    let finding = |cause: String| {
-        Finding::new(
-            Reason::DroppedValue,
-            format!("{name}, given at {place}: {cause}"),
-        )
-    };
-    match (&value.switch, &value.similar) {
-        (Some(switch), _) => finding(format!(
-            "unused only because its feature is off: {switch} is false"
-        ))
-        .with_fix(format!("Turn {switch} on, or remove the value.")),
-        (None, Some(similar)) => finding(format!("the chart of release {release} never reads it"))
-            .with_fix(format!("Did you mean {similar}?")),
-        (None, None) => finding(format!("the chart of release {release} never reads it"))
-            .with_fix("Remove it, or find the value that the chart has for this."),
+        if !leaves.is_empty() {
+            findings.push(explain_dropped_value(value, &leaves));
+        }
     }
+
+    for pruned in &observation.pruned_fields {
+        if !is_excepted(&pruned.field, except) {
+            findings.push(explain_pruned_field(pruned));
+        }
+    }
+    findings
 }
 
-fn pruned(pruned: &PrunedField) -> Finding {
+/// Whether one of the glob patterns matches the path, or a map or list that contains it.
+fn is_excepted(path: &str, patterns: &[String]) -> bool {
+    let path = unescape_dots(path);
+    patterns.iter().any(|pattern| {
+        let pattern = unescape_dots(pattern);
+        ["", ".*", "[*"]
+            .iter()
+            .any(|suffix| matches_glob(&format!("{pattern}{suffix}"), &path))
+    })
+}
+
+/// Helm's `--set` syntax writes a dot inside a key as `\.`. An exception may use either form.
+fn unescape_dots(path: &str) -> String {
+    path.replace("\\.", ".")
+}
+
+/// `leaves` holds the paths of those single values inside `value` that are not excepted.
+fn explain_dropped_value(value: &DroppedValue, leaves: &[&str]) -> Finding {
+    let name = if let [leaf] = leaves {
+        (*leaf).to_owned()
+    } else if leaves.len() < value.leaves.len() {
+        abbreviated_list(leaves)
+    } else {
+        value.path.clone()
+    };
+
+    let cause = match &value.switch {
+        Some(switch) => format!("unused only because its feature is off: {switch} is false"),
+        None => format!("the chart of release {} never reads it", value.release),
+    };
+    let fix = match (&value.switch, &value.similar) {
+        (Some(switch), _) => format!("Turn {switch} on, or remove the value."),
+        (None, Some(similar)) => format!("Did you mean {similar}?"),
+        (None, None) => "Remove it, or find the value that the chart has for this.".into(),
+    };
+
+    let message = format!("{name}, given at {}: {cause}", value.place);
+    Finding::new(Reason::DroppedValue, message).with_fix(fix)
+}
+
+fn explain_pruned_field(pruned: &PrunedField) -> Finding {
     let cause = format!(
         "the API server has no field {} in {}, and dropped it ({})",
         pruned.field, pruned.object, pruned.origin

@@ -1,8 +1,14 @@
-//! Keeps the values of Secrets and of environment variables out of reports, and leaves the rest readable.
+//! Keeps the values of Secrets and environment variables out of reports, and leaves the rest
+//! readable.
 //!
-//! Structure comes first. An environment value is removed where it stands, in an object or in a text that quotes one
-//! ([`quoted`]). Only then is free text searched for the values that are known, and never inside a name that the
-//! reports show anyway ([`fields`]). Everything here is pure.
+//! Redaction has two passes:
+//!
+//! 1. An environment value is removed because of where it stands: in an API object, or in a text
+//!    that quotes one ([`quoted`]).
+//! 2. Free text is searched for the values that are known to be secret ([`search`]). A match inside
+//!    an identifier that the reports show anyway ([`fields`]) is left alone.
+//!
+//! Everything here is pure.
 
 mod fields;
 mod quoted;
@@ -16,102 +22,125 @@ use serde_json::Value;
 
 use crate::k8s::manifest::{LAST_APPLIED, secret_values};
 pub use fields::holds_variables;
-use search::Search;
+use search::SecretMatcher;
 
+/// The text that replaces a secret.
 pub const REDACTED: &str = "[redacted]";
 
-/// What a case has shown to be secret, and what to be public.
+/// The strings that a case has shown to be secret, and those that it has shown to be public.
 #[derive(Default)]
 pub struct Secrets {
-    /// Of Secrets and credentials.
+    /// The values of Secrets and credentials.
     values: BTreeSet<String>,
-    environment: BTreeSet<String>,
-    /// Names, label keys, taints, images and the like.
+    /// The values of environment variables.
+    environment_values: BTreeSet<String>,
+    /// Public strings: names, label keys, taints, images and the like.
     identifiers: BTreeSet<String>,
 }
 
 impl Secrets {
+    /// Records values that must not appear in a report.
     pub fn add(&mut self, values: impl IntoIterator<Item = String>) {
         self.values.extend(values);
     }
 
-    /// Takes in any object that has its `kind`.
+    /// Records the secret values and the public identifiers in an API object. The object may be of
+    /// any kind, but must have its `kind` field.
     pub fn learn(&mut self, object: &Value) {
         match object["kind"].as_str() {
             Some("Secret") => self.add(secret_values(object)),
-            // Its schema can be megabytes, and holds no values.
+            // A CRD's schema can be megabytes long, and holds no values.
             Some("CustomResourceDefinition") => {}
-            _ => fields::environment_values(object, &mut self.environment),
+            _ => fields::collect_environment_values(object, &mut self.environment_values),
         }
-        fields::identifiers(object, &mut self.identifiers);
+        fields::collect_identifiers(object, &mut self.identifiers);
     }
 
+    /// Adds everything that `other` has recorded.
     pub fn merge(&mut self, other: Self) {
         self.values.extend(other.values);
-        self.environment.extend(other.environment);
+        self.environment_values.extend(other.environment_values);
         self.identifiers.extend(other.identifiers);
     }
 
+    /// Builds a redactor for the strings that have been recorded so far.
     pub fn redactor(&self) -> Redactor {
-        // A plain word in a label is there for its own sake, as is a copy of an environment value.
-        let in_labels = self.values.iter().filter(|value| !search::is_a_word(value));
+        let text_secrets = self.values.iter().chain(&self.environment_values);
+        // A label that holds a plain word, or the same text as an environment variable, holds it
+        // for its own sake and leaks nothing.
+        let label_secrets = self
+            .values
+            .iter()
+            .filter(|value| !search::is_plain_word(value));
+
         Redactor {
-            in_text: Search::new(
-                self.values.iter().chain(&self.environment),
-                &self.identifiers,
-            ),
-            in_labels: Search::new(in_labels, &self.identifiers),
+            text_matcher: SecretMatcher::new(text_secrets, &self.identifiers),
+            label_matcher: SecretMatcher::new(label_secrets, &self.identifiers),
         }
     }
 }
 
+/// Replaces secrets with [`REDACTED`]. Build one with [`Secrets::redactor`].
 pub struct Redactor {
-    in_text: Search,
-    in_labels: Search,
+    text_matcher: SecretMatcher,
+    /// The matcher for label values, which looks for fewer secrets.
+    label_matcher: SecretMatcher,
 }
 
 impl Redactor {
-    /// For what another program has said.
+    /// Redacts the output of another program, such as a log or an error message.
     pub fn text(&self, text: &str) -> String {
-        self.in_text.redact(&quoted::without_secret_data(
-            &quoted::without_environment_values(text),
-        ))
+        let text = quoted::redact_environment_values(text);
+        let text = quoted::redact_secret_data(&text);
+        self.text_matcher.redact(&text)
     }
 
-    /// For API objects. Only strings change, so they stay valid.
+    /// Redacts API objects in place. Only strings change, so the objects stay valid.
     pub fn json(&self, value: &mut Value) {
         match value {
             Value::String(text) => *text = self.text(text),
-            Value::Array(items) => items.iter_mut().for_each(|item| self.json(item)),
+            Value::Array(items) => {
+                for item in items {
+                    self.json(item);
+                }
+            }
             Value::Object(object) => {
                 // The last-applied annotation repeats the whole object.
                 object.retain(|name, _| name != LAST_APPLIED && name != "managedFields");
-                object
-                    .iter_mut()
-                    .for_each(|(name, field)| self.field(name, field));
+                for (name, field) in object {
+                    self.redact_field(name, field);
+                }
             }
             _ => {}
         }
     }
 
-    fn field(&self, name: &str, field: &mut Value) {
-        if holds_variables(name) && field.is_array() {
-            let variables = field.as_array_mut().into_iter().flatten();
-            variables
-                .filter_map(|variable| variable.get_mut("value"))
-                .for_each(|value| *value = REDACTED.into());
-        } else if fields::holds_labels(name) {
-            for value in field
-                .as_object_mut()
-                .into_iter()
-                .flat_map(|labels| labels.values_mut())
-            {
-                if let Value::String(text) = value {
-                    *text = self.in_labels.redact(text);
-                }
+    fn redact_field(&self, name: &str, field: &mut Value) {
+        match field {
+            Value::Array(variables) if holds_variables(name) => redact_variables(variables),
+            _ if fields::holds_labels(name) => self.redact_labels(field),
+            Value::String(_) if fields::holds_identifier(name) => {}
+            _ => self.json(field),
+        }
+    }
+
+    fn redact_labels(&self, labels: &mut Value) {
+        let Value::Object(labels) = labels else {
+            return;
+        };
+        for value in labels.values_mut() {
+            if let Value::String(text) = value {
+                *text = self.label_matcher.redact(text);
             }
-        } else if !(fields::is_an_identifier(name) && field.is_string()) {
-            self.json(field);
+        }
+    }
+}
+
+/// Redacts every value in a list of `{name, value}`, whether or not it is a known secret.
+fn redact_variables(variables: &mut [Value]) {
+    for variable in variables {
+        if let Some(value) = variable.get_mut("value") {
+            *value = REDACTED.into();
         }
     }
 }

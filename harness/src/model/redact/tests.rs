@@ -1,43 +1,49 @@
-use serde_json::json;
+//! Tests that secrets disappear from texts and objects, and that everything else stays.
 
-use super::*;
+use serde_json::{Value, json};
+
+use super::{REDACTED, Redactor, Secrets};
 use crate::model::observation::builder::yaml;
 
 const NODE: &str = "
-    {apiVersion: v1, kind: Node, metadata: {name: gpu-1, labels: {example.com/vendor: nvidia-h100}},
+    {apiVersion: v1, kind: Node, \
+     metadata: {name: gpu-1, labels: {example.com/vendor: nvidia-h100}},
      spec: {taints: [{key: nvidia.com/gpu, value: present}]}}";
+
 const POD: &str = "
     apiVersion: v1
     kind: Pod
-    metadata: {name: p, labels: {vendor: nvidia, copy: hunter2, version: v1.2.3}, annotations: {note: uses hunter2}}
+    metadata: {name: p, labels: {vendor: nvidia, copy: hunter2, version: v1.2.3}, \
+               annotations: {note: uses hunter2}}
     spec:
       automountServiceAccountToken: false
       containers:
         - image: nvcr.io/nvidia/driver:1
           args: [--key=env-token-1, --insecure=false]
-          env: [{name: KEY, value: env-token-1}, {name: PIN, value: '12'}, {name: VERSION, value: v1.2.3}]";
+          env: [{name: KEY, value: env-token-1}, {name: PIN, value: '12'}, \
+                {name: VERSION, value: v1.2.3}]";
 
-fn redactor(secret: &[&str]) -> Redactor {
-    let data: Value = secret
+/// Builds a redactor that knows a Secret with these values, [`NODE`] and [`POD`].
+fn build_redactor(secret_values: &[&str]) -> Redactor {
+    let data: Value = secret_values
         .iter()
         .enumerate()
         .map(|(index, value)| (format!("key{index}"), *value))
         .collect();
+
     let mut secrets = Secrets::default();
-    for object in [
-        json!({"kind": "Secret", "stringData": data}),
-        yaml(NODE),
-        yaml(POD),
-    ] {
-        secrets.learn(&object);
-    }
+    secrets.learn(&json!({"kind": "Secret", "stringData": data}));
+    secrets.learn(&yaml(NODE));
+    secrets.learn(&yaml(POD));
     secrets.redactor()
 }
 
 #[test]
 fn a_secret_that_is_a_common_word_leaves_names_alone() {
-    let redactor = redactor(&["nvidia", "false", "admin", "present"]);
-    let names = "nvidia.com/gpu=present, nvidia.com/mig, nvcr.io/nvidia/driver:1, nvidia-h100, administrator, false";
+    let redactor = build_redactor(&["nvidia", "false", "admin", "present"]);
+
+    let names = "nvidia.com/gpu=present, nvidia.com/mig, nvcr.io/nvidia/driver:1, \
+                 nvidia-h100, administrator, false";
     assert_eq!(redactor.text(names), names);
     assert_eq!(
         redactor.text("user nvidia, https://u:admin@host"),
@@ -46,16 +52,18 @@ fn a_secret_that_is_a_common_word_leaves_names_alone() {
 }
 
 #[test]
-fn a_secret_is_found_in_any_spelling_inside_other_text_and_cut_short() {
-    let long = "0123456789abcdef".repeat(8);
-    let redactor = redactor(&[
+fn a_secret_is_found_when_escaped_embedded_or_cut_short() {
+    let long_secret = "0123456789abcdef".repeat(8);
+    let redactor = build_redactor(&[
         "hunter2",
         "say \"é\"\nsecond line",
-        &long,
+        &long_secret,
         "hunter2-and-more",
         "a&b<\"c",
         "correcthorsebattery",
     ]);
+    let truncated = format!("{}…", &long_secret[..70]);
+
     let cases = [
         ("xhunter2x hunter2-and-more", "x[redacted]x [redacted]"),
         ("aHVudGVyMg==", "[redacted]"),
@@ -68,7 +76,7 @@ fn a_secret_is_found_in_any_spelling_inside_other_text_and_cut_short() {
             r#"{"a":"say \"é\"\nsecond line"}"#,
             r#"{"a":"[redacted]\n[redacted]"}"#,
         ),
-        (&format!("{}…", &long[..70]), "[redacted]…"),
+        (truncated.as_str(), "[redacted]…"),
         (
             "policy: env-token-1 is forbidden",
             "policy: [redacted] is forbidden",
@@ -82,20 +90,21 @@ fn a_secret_is_found_in_any_spelling_inside_other_text_and_cut_short() {
 #[test]
 fn an_object_loses_its_secrets_and_nothing_else() {
     let mut pod = yaml(POD);
-    redactor(&["nvidia", "false", "hunter2"]).json(&mut pod);
-    let hidden = POD
+    build_redactor(&["nvidia", "false", "hunter2"]).json(&mut pod);
+
+    let expected = POD
         .replace("copy: hunter2", "copy: '[redacted]'")
         .replace("uses hunter2", "'uses [redacted]'")
         .replace("--key=env-token-1", "'--key=[redacted]'")
         .replace("value: env-token-1", "value: '[redacted]'")
         .replace("value: '12'", "value: '[redacted]'")
         .replace("value: v1.2.3", "value: '[redacted]'");
-    assert_eq!(pod, yaml(&hidden));
+    assert_eq!(pod, yaml(&expected));
 }
 
 #[test]
 fn an_unknown_value_is_removed_by_its_shape() {
-    // SECRET stands for the whole value.
+    // Each case is a text, and the value to put in place of `SECRET` in it.
     let cases = [
         (r#"[{"name":"K","value":"SECRET"}],"x""#, r#"a\"b\\"#),
         (r#"[{\"name\":\"K\",\"value\":\"SECRET\"}]"#, r#"a\\\"b"#),
@@ -129,17 +138,20 @@ fn an_unknown_value_is_removed_by_its_shape() {
             "|\n        a\n\n        b",
         ),
     ];
+
     let redactor = Secrets::default().redactor();
-    for (shape, value) in cases {
-        assert_eq!(
-            redactor.text(&shape.replace("SECRET", value)),
-            shape.replace("SECRET", REDACTED)
-        );
+    for (template, value) in cases {
+        let text = template.replace("SECRET", value);
+        let expected = template.replace("SECRET", REDACTED);
+        assert_eq!(redactor.text(&text), expected);
     }
 }
 
 #[test]
-fn other_values_stay() {
-    let text = r#"spec.replicas: Invalid value: "x": {"key":"a","value":"b"} {"name":"K","value":""} Value: 1000 {"data":{"a":"b"}}"#;
+fn other_values_are_left_alone() {
+    let text = concat!(
+        r#"spec.replicas: Invalid value: "x": {"key":"a","value":"b"} "#,
+        r#"{"name":"K","value":""} Value: 1000 {"data":{"a":"b"}}"#,
+    );
     assert_eq!(Secrets::default().redactor().text(text), text);
 }
