@@ -1,95 +1,142 @@
-//! A case's admission settings and feature gates, as both backends give them to the API server.
+//! Turns a case's admission settings and feature gates into the API server's configuration.
+//!
+//! The `local` and `kind` backends both use it, so that their API servers behave alike.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use crate::cluster::client::api::Api;
 use crate::model::plan::ApiServerPlan;
 use crate::util::error::Result;
+use crate::util::runtime::poll_until;
 use crate::util::text::joined;
 
-/// The provider's own pods run here, so no default level or quota holds them back.
-const SYSTEM: &str = "kube-system";
+/// The provider's pods run in this namespace, so no default Pod Security level or quota may block
+/// pods here.
+const SYSTEM_NAMESPACE: &str = "kube-system";
+const QUOTA_POLL_INTERVAL: Duration = Duration::from_millis(4);
 
-/// The folder of a workspace that the API server reads, and what is in it.
+/// The workspace folder that the API server reads. The constants below name its entries.
 pub const FOLDER: &str = "api-server";
+/// The `AdmissionConfiguration`.
 pub const ADMISSION: &str = "admission.json";
+/// The kubeconfig that points at the audit webhook.
 pub const AUDIT_KUBECONFIG: &str = "audit.kubeconfig";
+/// The audit `Policy`.
 pub const AUDIT_POLICY: &str = "audit-policy.json";
+/// The `EgressSelectorConfiguration`.
 pub const EGRESS: &str = "egress.json";
+/// The socket on which Landfall accepts the API server's outgoing connections.
 pub const SOCKET: &str = "egress.sock";
-/// A folder of the certificate authorities that it trusts for a webhook with no `caBundle`.
+/// The folder of certificate authorities that are trusted for a webhook with no `caBundle`.
 pub const TRUSTED: &str = "trusted";
 
-/// Flags without their dashes. `folder` is where the API server finds [`FOLDER`].
+/// Returns the name and value of each API server flag. The names have no leading dashes.
+///
+/// `folder` is the path at which the API server sees [`FOLDER`].
 pub fn flags(plan: &ApiServerPlan, folder: &str) -> Vec<(&'static str, String)> {
-    let pairs = |map: &std::collections::BTreeMap<String, String>| {
-        joined(map.iter().map(|(key, value)| format!("{key}={value}")), ",")
-    };
-    let plugins = if plan.extended_resource_toleration {
-        "ExtendedResourceToleration"
-    } else {
-        ""
-    };
-    let flags = [
-        (
-            "admission-control-config-file",
-            format!("{folder}/{ADMISSION}"),
-        ),
-        ("egress-selector-config-file", format!("{folder}/{EGRESS}")),
-        ("audit-policy-file", format!("{folder}/{AUDIT_POLICY}")),
-        (
-            "audit-webhook-config-file",
-            format!("{folder}/{AUDIT_KUBECONFIG}"),
-        ),
+    let path = |file: &str| format!("{folder}/{file}");
+    let mut flags = vec![
+        ("admission-control-config-file", path(ADMISSION)),
+        ("egress-selector-config-file", path(EGRESS)),
+        ("audit-policy-file", path(AUDIT_POLICY)),
+        ("audit-webhook-config-file", path(AUDIT_KUBECONFIG)),
         ("audit-webhook-mode", "blocking".into()),
-        // On a kept cluster nothing answers, and the default would hold each audited write for over a minute.
+        // Nothing answers the audit webhook on a kept cluster, and the default backoff would then
+        // delay each audited write by over a minute.
         ("audit-webhook-initial-backoff", "1ms".into()),
-        ("enable-admission-plugins", plugins.into()),
-        ("feature-gates", pairs(&plan.feature_gates)),
-        ("runtime-config", pairs(&plan.runtime_config)),
     ];
-    flags
-        .into_iter()
-        .filter(|(_, value)| !value.is_empty())
-        .collect()
-}
 
-pub fn admission(plan: &ApiServerPlan) -> String {
-    let pod_security = plan.pod_security.as_ref().map(|level| {
-        json!({"name": "PodSecurity", "configuration": {
-            "apiVersion": "pod-security.admission.config.k8s.io/v1", "kind": "PodSecurityConfiguration",
-            "defaults": {"enforce": level}, "exemptions": {"namespaces": [SYSTEM]},
-        }})
-    });
-    let quota = plan.critical_pod_quota.then(|| {
-        json!({"name": "ResourceQuota", "configuration": {
-            "apiVersion": "apiserver.config.k8s.io/v1", "kind": "ResourceQuotaConfiguration",
-            "limitedResources": [{"resource": "pods", "matchScopes": [critical_pods()]}],
-        }})
-    });
-    let plugins: Value = pod_security.into_iter().chain(quota).collect();
-    json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "AdmissionConfiguration", "plugins": plugins})
-        .to_string()
-}
-
-/// Creates the objects that come with these settings.
-pub async fn create_default_objects(api: &Api, plan: &ApiServerPlan) -> Result<()> {
-    if plan.critical_pod_quota {
-        let path = format!("/api/v1/namespaces/{SYSTEM}/resourcequotas");
-        let spec = json!({"hard": {"pods": "1G"}, "scopeSelector": {"matchExpressions": [critical_pods()]}});
-        api.create(
-            &path,
-            &json!({"metadata": {"name": "critical-pods"}, "spec": spec}),
-        )
-        .await?;
-        while api.get::<Value>(&format!("{path}/critical-pods")).await?["status"]["used"].is_null()
-        {
-            tokio::time::sleep(std::time::Duration::from_millis(4)).await;
-        }
+    if plan.extended_resource_toleration {
+        flags.push((
+            "enable-admission-plugins",
+            "ExtendedResourceToleration".into(),
+        ));
     }
-    Ok(())
+    if !plan.feature_gates.is_empty() {
+        flags.push(("feature-gates", format_pairs(&plan.feature_gates)));
+    }
+    if !plan.runtime_config.is_empty() {
+        flags.push(("runtime-config", format_pairs(&plan.runtime_config)));
+    }
+    flags
 }
 
-fn critical_pods() -> Value {
-    json!({"scopeName": "PriorityClass", "operator": "In", "values": ["system-node-critical", "system-cluster-critical"]})
+/// Formats a map as `a=1,b=2`.
+fn format_pairs(map: &BTreeMap<String, String>) -> String {
+    joined(map.iter().map(|(key, value)| format!("{key}={value}")), ",")
+}
+
+/// Returns the content of the [`ADMISSION`] file.
+pub fn admission_config(plan: &ApiServerPlan) -> String {
+    let mut plugins = vec![];
+    if let Some(level) = &plan.pod_security {
+        plugins.push(json!({
+            "name": "PodSecurity",
+            "configuration": {
+                "apiVersion": "pod-security.admission.config.k8s.io/v1",
+                "kind": "PodSecurityConfiguration",
+                "defaults": {"enforce": level},
+                "exemptions": {"namespaces": [SYSTEM_NAMESPACE]},
+            },
+        }));
+    }
+    if plan.critical_pod_quota {
+        plugins.push(json!({
+            "name": "ResourceQuota",
+            "configuration": {
+                "apiVersion": "apiserver.config.k8s.io/v1",
+                "kind": "ResourceQuotaConfiguration",
+                "limitedResources": [{
+                    "resource": "pods",
+                    "matchScopes": [critical_pod_scope()],
+                }],
+            },
+        }));
+    }
+
+    let config = json!({
+        "apiVersion": "apiserver.config.k8s.io/v1",
+        "kind": "AdmissionConfiguration",
+        "plugins": plugins,
+    });
+    config.to_string()
+}
+
+/// Creates the objects that the plan's settings need: the quota that admits critical pods to
+/// `kube-system`, if such pods are limited.
+pub async fn create_default_objects(api: &Api, plan: &ApiServerPlan) -> Result<()> {
+    if !plan.critical_pod_quota {
+        return Ok(());
+    }
+
+    let collection = format!("/api/v1/namespaces/{SYSTEM_NAMESPACE}/resourcequotas");
+    let quota = json!({
+        "metadata": {"name": "critical-pods"},
+        "spec": {
+            "hard": {"pods": "1G"},
+            "scopeSelector": {"matchExpressions": [critical_pod_scope()]},
+        },
+    });
+    api.create(&collection, &quota).await?;
+
+    // A quota admits no pod until its controller has filled in the status.
+    let path = format!("{collection}/critical-pods");
+    poll_until(QUOTA_POLL_INTERVAL, || has_quota_usage(api, &path)).await
+}
+
+async fn has_quota_usage(api: &Api, path: &str) -> Result<bool> {
+    let quota: Value = api.get(path).await?;
+    Ok(!quota["status"]["used"].is_null())
+}
+
+/// Returns the quota scope that selects pods of the two system priority classes.
+fn critical_pod_scope() -> Value {
+    json!({
+        "scopeName": "PriorityClass",
+        "operator": "In",
+        "values": ["system-node-critical", "system-cluster-critical"],
+    })
 }

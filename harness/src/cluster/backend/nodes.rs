@@ -1,6 +1,7 @@
-//! Creates Node objects, with their labels and taints in place from the first moment.
+//! Creates Node objects. Each has its labels and taints from the start, so that no controller ever
+//! sees a node without them.
 
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
 use crate::cluster::watch::{
@@ -10,47 +11,53 @@ use crate::k8s::objects::Kind;
 use crate::model::plan::NodePlan;
 use crate::util::error::{Error, Result};
 
-/// `own` gives the fields that are the backend's.
+const MAX_CONCURRENT_CREATES: usize = 16;
+
+/// Creates a Node for each plan. `backend_fields` returns the part of a Node that depends on the
+/// backend, such as its status or provider ID.
 pub async fn create(
     cache: &ClusterCache,
     nodes: &[NodePlan],
-    own: impl Fn(&NodePlan) -> Value,
+    backend_fields: impl Fn(&NodePlan) -> Value,
 ) -> Result<()> {
-    let create = async |node: &NodePlan| {
-        let mut annotations = node.annotations.clone();
-        // Saves the TTL controller from patching every node.
-        annotations.insert("node.alpha.kubernetes.io/ttl".into(), "0".into());
-        let mut object = own(node);
-        object["metadata"] =
-            json!({"name": node.name, "labels": node.labels, "annotations": annotations});
-        object["spec"]["unschedulable"] = node.is_cordoned.into();
-        object["spec"]["taints"] = json!(node.taints);
-        let reply = cache
-            .exempt_api
-            .create(&Kind::Node.collection(""), &object)
-            .await;
-        reply.map(drop).map_err(|error| {
-            Error::new(format!(
-                "the node {} could not be added: {error}",
-                node.name
-            ))
-        })
-    };
-    futures::stream::iter(nodes)
-        .map(create)
-        .buffer_unordered(16)
+    stream::iter(nodes)
+        .map(|node| create_node(cache, node, backend_fields(node)))
+        .buffer_unordered(MAX_CONCURRENT_CREATES)
         .try_collect()
         .await
 }
 
-/// Returns once the controller manager and the scheduler both know all nodes.
+/// Adds the plan's metadata, cordon and taints to `object`, and creates it.
+async fn create_node(cache: &ClusterCache, node: &NodePlan, mut object: Value) -> Result<()> {
+    let mut annotations = node.annotations.clone();
+    // Without this annotation, the TTL controller would patch every node to add it.
+    annotations.insert("node.alpha.kubernetes.io/ttl".into(), "0".into());
+
+    object["metadata"] = json!({
+        "name": node.name,
+        "labels": node.labels,
+        "annotations": annotations,
+    });
+    object["spec"]["unschedulable"] = node.is_cordoned.into();
+    object["spec"]["taints"] = json!(node.taints);
+
+    let collection = Kind::Node.collection("");
+    if let Err(error) = cache.exempt_api.create(&collection, &object).await {
+        let message = format!("the node {} could not be added: {error}", node.name);
+        return Err(Error::new(message));
+    }
+    Ok(())
+}
+
+/// Waits until the controller manager and the scheduler both know all nodes.
 pub async fn until_known(cache: &ClusterCache) -> Result<()> {
-    let (seen, mut counted) = tokio::try_join!(
+    let (seen, mut scheduler_count) = tokio::try_join!(
         controller_manager_has_seen_nodes(cache),
         scheduler_node_count(cache)
     )?;
-    while counted.is_some_and(|count| count < seen.nodes.len()) {
-        counted = scheduler_node_count(cache).await?;
+    // Each call waits for the scheduler to answer, so the loop needs no sleep.
+    while scheduler_count.is_some_and(|count| count < seen.nodes.len()) {
+        scheduler_count = scheduler_node_count(cache).await?;
     }
     Ok(())
 }

@@ -1,8 +1,13 @@
-//! The writes that stand in for kubelets and operands. What is due is a pure function of the cluster, which settling asks too.
+//! The API writes that Landfall makes on behalf of kubelets and operands, and the loop that sends
+//! them.
+//!
+//! Which writes are pending is a pure function of the cluster's state. Settling calls the same
+//! function, to learn whether the cluster is still about to change.
 
 use std::collections::HashSet;
+use std::convert::Infallible;
 
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
 use crate::cluster::client::api::Api;
@@ -11,105 +16,124 @@ use crate::k8s::objects::{Kind, Meta};
 use crate::model::observation::Observation;
 use crate::util::error::Result;
 
-const WRITES_AT_ONCE: usize = 16;
+const MAX_CONCURRENT_WRITES: usize = 16;
 
+/// A write that a simulated kubelet or a stand-in has yet to make.
 pub struct PendingWrite {
-    /// The object's name, and the version that the chore was worked out from.
+    /// The name of the object, and the revision from which the write was computed. The revision is
+    /// 0 for an object that does not exist yet.
     pub subject: (String, u64),
     path: String,
-    write: Write,
+    operation: Operation,
 }
 
-enum Write {
+enum Operation {
+    /// Holds the object to create.
     Create(Value),
-    /// Settling only counts chores, so the patch is not made until it is sent.
+    /// Builds the patch. It is lazy because settling only looks for writes and never sends them.
     Patch(Box<dyn FnOnce() -> Value + Send + Sync>),
+    /// Holds the `DeleteOptions`.
     Delete(Value),
 }
 
 impl PendingWrite {
+    /// Creates a cluster-scoped object.
     pub fn create(kind: Kind, object: Value) -> Self {
-        let name = object["metadata"]["name"]
-            .as_str()
-            .unwrap_or_default()
-            .to_owned();
+        let name = object["metadata"]["name"].as_str().unwrap_or_default();
         Self {
-            subject: (name, 0),
+            subject: (name.to_owned(), 0),
             path: kind.collection(""),
-            write: Write::Create(object),
+            operation: Operation::Create(object),
         }
     }
 
-    /// It takes effect only if the object has not changed since.
+    /// Patches an object, but only if it is still at the version in `meta`.
+    ///
+    /// `subresource` is empty, or starts with a slash like `/status`.
     pub fn patch(
         kind: Kind,
         meta: &Meta,
         subresource: &str,
-        patch: impl FnOnce() -> Value + Send + Sync + 'static,
+        build_patch: impl FnOnce() -> Value + Send + Sync + 'static,
     ) -> Self {
-        let version = meta.resource_version.clone();
-        let guarded = move || {
-            let mut patch = patch();
-            patch["metadata"]["resourceVersion"] = version.into();
+        let resource_version = meta.resource_version.clone();
+        let build_conditional_patch = move || {
+            let mut patch = build_patch();
+            patch["metadata"]["resourceVersion"] = resource_version.into();
             patch
         };
         Self {
             subject: (meta.name.clone(), meta.revision()),
             path: kind.path(meta) + subresource,
-            write: Write::Patch(Box::new(guarded)),
+            operation: Operation::Patch(Box::new(build_conditional_patch)),
         }
     }
 
+    /// Deletes an object with no grace period, unless another has taken its name.
     pub fn delete(kind: Kind, meta: &Meta) -> Self {
         let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": meta.uid}});
         Self {
             subject: (meta.name.clone(), meta.revision()),
             path: kind.path(meta),
-            write: Write::Delete(options),
+            operation: Operation::Delete(options),
         }
     }
 
-    async fn perform(self, api: &Api) -> Result<()> {
-        let outcome = match self.write {
-            Write::Create(object) => api.create(&self.path, &object).await,
-            Write::Patch(patch) => api.patch(&self.path, &patch()).await,
-            Write::Delete(options) => api.delete(&self.path, &options).await,
+    async fn send(self, api: &Api) -> Result<()> {
+        let result = match self.operation {
+            Operation::Create(object) => api.create(&self.path, &object).await,
+            Operation::Patch(build_patch) => api.patch(&self.path, &build_patch()).await,
+            Operation::Delete(options) => api.delete(&self.path, &options).await,
         };
-        match outcome {
-            // The object has changed or gone, and will be looked at again.
-            Err(error) if !error.is_conflict() && !error.is_not_found() => Err(error.into()),
-            _ => Ok(()),
+        match result {
+            Ok(_) => Ok(()),
+            // The object has changed or is gone. The loop will see that, and compute a new write.
+            Err(error) if error.is_conflict() || error.is_not_found() => Ok(()),
+            Err(error) => Err(error.into()),
         }
     }
 }
 
-/// Runs until the cluster breaks, and then makes every wait on it fail.
-pub async fn reconcile_loop(cache: ClusterCache, due: fn(&Observation) -> Vec<PendingWrite>) {
-    // Each chore changes its object, so one whose version is unchanged has only not been seen yet.
-    let mut done: HashSet<(String, u64)> = HashSet::new();
-    let fault = loop {
-        let fresh = cache.wait_for_observation(|observation| {
-            let mut chores = due(&observation);
-            let pending: HashSet<&(String, u64)> =
-                chores.iter().map(|chore| &chore.subject).collect();
-            done.retain(|version| pending.contains(version));
-            chores.retain(|chore| done.insert(chore.subject.clone()));
-            (!chores.is_empty()).then_some(chores)
-        });
-        let outcome = match fresh.await {
-            Ok(chores) => {
-                let writes =
-                    futures::stream::iter(chores).map(|chore| chore.perform(&cache.exempt_api));
-                writes
-                    .buffer_unordered(WRITES_AT_ONCE)
-                    .try_collect::<()>()
-                    .await
-            }
-            Err(fault) => Err(fault),
-        };
-        if let Err(fault) = outcome {
-            break fault;
-        }
-    };
-    cache.fail(fault);
+/// Sends the writes that `find_writes` returns, each time the cluster changes.
+///
+/// The loop runs until the cluster breaks. It then passes the error to the cache, so that every
+/// wait on the cache fails with it.
+pub async fn reconcile_loop(
+    cache: ClusterCache,
+    find_writes: fn(&Observation) -> Vec<PendingWrite>,
+) {
+    let Err(error) = reconcile_until_error(&cache, find_writes).await;
+    cache.fail(error);
+}
+
+async fn reconcile_until_error(
+    cache: &ClusterCache,
+    find_writes: fn(&Observation) -> Vec<PendingWrite>,
+) -> Result<Infallible> {
+    let mut sent = HashSet::new();
+    loop {
+        let writes = cache
+            .wait_for_observation(|observation| select_unsent(find_writes(&observation), &mut sent))
+            .await?;
+        stream::iter(writes)
+            .map(|write| write.send(&cache.exempt_api))
+            .buffer_unordered(MAX_CONCURRENT_WRITES)
+            .try_collect::<()>()
+            .await?;
+    }
+}
+
+/// Returns the writes whose subject is not in `sent`, if there are any, and adds their subjects.
+///
+/// Every write changes its object. If a write is still pending for the same revision, the cache
+/// has just not seen the result yet, and the write must not be sent again.
+fn select_unsent(
+    mut writes: Vec<PendingWrite>,
+    sent: &mut HashSet<(String, u64)>,
+) -> Option<Vec<PendingWrite>> {
+    let pending: HashSet<&(String, u64)> = writes.iter().map(|write| &write.subject).collect();
+    sent.retain(|subject| pending.contains(subject));
+
+    writes.retain(|write| sent.insert(write.subject.clone()));
+    (!writes.is_empty()).then_some(writes)
 }

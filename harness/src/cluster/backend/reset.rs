@@ -1,13 +1,15 @@
 //! Returns a control plane to the state in which it started, by undoing every write in etcd itself.
 //!
-//! That needs no list of kinds, so it misses nothing that a script made or changed, and it waits for
-//! no finalizer or namespace. The components see the deletions through their watches, as they do any other.
+//! Working in etcd needs no list of kinds, so the reset misses nothing that a script created or
+//! changed. It also waits for no finalizer or namespace. The control plane's components see the
+//! deletions through their watches, like any other deletion.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
+use tokio::time::{sleep, timeout};
 
 use super::admission::{Admission, Plugin};
 use super::etcd::{Entry, Etcd};
@@ -15,207 +17,244 @@ use crate::cluster::client::api::if_found;
 use crate::cluster::watch::{
     ClusterCache, controller_manager_has_seen_nodes, scheduler_node_count,
 };
+use crate::k8s::controller::Controller;
 use crate::k8s::objects::Objects;
 use crate::util::error::{Error, Result};
+use crate::util::text::abbreviated_list;
 
-/// A reset that takes longer than this is given up for a new cluster.
+/// A reset that takes longer than this is abandoned in favour of a new cluster.
 pub const LIMIT: Duration = Duration::from_secs(10);
-/// Past this many, a new control plane is quicker.
-const MAX_KEYS: usize = 3000;
-const EVENTS: &str = "events/";
-const API_SERVICES: &str = "apiregistration.k8s.io/apiservices/";
+/// With more keys than this to delete, starting a new control plane is quicker.
+const MAX_ADDED_KEYS: usize = 3000;
+const MAX_CONCURRENT_DELETES: usize = 8;
+const SERVED_API_POLL_INTERVAL: Duration = Duration::from_millis(5);
 
-/// Deleted in this order before the rest, so that no controller replaces what is gone.
-const OWNERS: [&[&str]; 3] = [
+const EVENTS_PREFIX: &str = "events/";
+const API_SERVICES_PREFIX: &str = "apiregistration.k8s.io/apiservices/";
+
+/// Keys that are not compared with the baseline. Events lag behind their causes, and the API server
+/// keeps renewing its leases.
+const UNTRACKED_PREFIXES: [&str; 4] = [
+    EVENTS_PREFIX,
+    "leases/kube-system/apiserver-",
+    "masterleases/",
+    "peerserverleases/",
+];
+
+/// Owners are deleted group by group in this order, and before all other keys, so that no
+/// controller recreates what has been deleted.
+const OWNER_PREFIX_GROUPS: [&[&str]; 3] = [
     &["deployments/", "daemonsets/", "statefulsets/", "jobs/"],
     &["replicasets/"],
     &["namespaces/"],
 ];
 
-/// What is still there of the nodes that a backend removed before the baseline was taken.
-const OF_NODES: [&str; 2] = ["leases/kube-node-lease/", "csinodes/"];
+/// Keys that may be left over from nodes that a backend removed before the baseline was taken.
+const NODE_LEFTOVER_PREFIXES: [&str; 2] = ["leases/kube-node-lease/", "csinodes/"];
 
+/// A snapshot of etcd, taken before the first case, that the control plane can be reset to.
 pub struct Baseline {
-    store: Etcd,
+    etcd: Etcd,
     entries: BTreeMap<String, Entry>,
 }
 
 impl Baseline {
-    pub async fn take(store: Etcd) -> Result<Self> {
-        let mut entries = store.entries(true).await?;
-        entries.retain(|key, _| {
-            is_tracked(key) && !OF_NODES.iter().any(|prefix| key.starts_with(prefix))
-        });
-        Ok(Self { store, entries })
+    /// Takes a snapshot of what etcd holds.
+    pub async fn take(etcd: Etcd) -> Result<Self> {
+        let mut entries = etcd.entries(true).await?;
+        entries.retain(|key, _| is_tracked(key) && !has_any_prefix(key, &NODE_LEFTOVER_PREFIXES));
+        Ok(Self { etcd, entries })
     }
 
-    /// Succeeds only when etcd, the scheduler and the mirror all show the baseline again.
+    /// Resets the control plane. It succeeds only when etcd, the scheduler and the cache all show
+    /// the baseline again.
     pub async fn restore(&mut self, cache: &ClusterCache, admission: &Admission) -> Result<()> {
-        let mut left = vec![];
-        let restored = tokio::time::timeout(LIMIT, self.rounds(cache, admission, &mut left)).await;
-        restored.unwrap_or_else(|_| {
-            Err(Error::new(if left.is_empty() {
-                "it does not answer".into()
-            } else {
-                format!(
-                    "{} kept changing",
-                    crate::util::text::abbreviated_list(left)
-                )
-            }))
-        })
+        let mut dirty_keys = vec![];
+        let restoring = self.undo_until_clean(cache, admission, &mut dirty_keys);
+        if let Ok(result) = timeout(LIMIT, restoring).await {
+            return result;
+        }
+
+        if dirty_keys.is_empty() {
+            return Err(Error::new("it does not answer"));
+        }
+        let keys = abbreviated_list(dirty_keys);
+        Err(Error::new(format!("{keys} kept changing")))
     }
 
-    /// `left` holds the keys that the last round found out of place.
-    async fn rounds(
+    /// Undoes all writes, in as many rounds as it takes, because controllers write meanwhile.
+    ///
+    /// After each round, `dirty_keys` holds the keys that still differ from the baseline. The
+    /// caller reports them if the reset times out.
+    async fn undo_until_clean(
         &mut self,
         cache: &ClusterCache,
         admission: &Admission,
-        left: &mut Vec<String>,
+        dirty_keys: &mut Vec<String>,
     ) -> Result<()> {
         admission.end_case().await?;
-        // A script may have frozen it.
+        // A script may have frozen the controller manager, so check that it still responds.
         controller_manager_has_seen_nodes(cache).await?;
-        let mut now = self.store.entries(false).await?;
-        let added = self.added(&now);
-        if added.len() > MAX_KEYS {
+
+        let mut current = self.etcd.entries(false).await?;
+        let added_keys = self.added_keys(&current);
+        if added_keys.len() > MAX_ADDED_KEYS {
             return Err(Error::new("the cluster is too large to reset"));
         }
-        refuse_terminating_namespaces(cache).await?;
-        // Webhooks and policies go first, because they could stop the garbage collector.
-        let is_of_admission = |key: &&String| {
-            key.split('/')
-                .next()
-                .and_then(Plugin::of_resource)
-                .is_some()
-        };
-        self.delete(
-            &added
-                .iter()
-                .filter(is_of_admission)
-                .cloned()
-                .collect::<Vec<_>>(),
-        )
-        .await?;
-        admission.until_forgotten().await?;
-        let custom: BTreeSet<String> = added
+        ensure_no_terminating_namespace(cache).await?;
+
+        // Webhooks and policies are deleted first, because they could block the garbage collector.
+        let admission_keys: Vec<String> = added_keys
             .iter()
-            .filter_map(|key| key.strip_prefix(API_SERVICES))
+            .filter(|key| is_admission_key(key))
+            .cloned()
+            .collect();
+        self.delete_keys(&admission_keys).await?;
+        admission.until_forgotten().await?;
+
+        let added_apis: BTreeSet<String> = added_keys
+            .iter()
+            .filter_map(|key| key.strip_prefix(API_SERVICES_PREFIX))
             .map(String::from)
             .collect();
         loop {
-            self.undo(&now, cache).await?;
+            self.undo_writes(&current, cache).await?;
             cache
                 .wait_for(|objects| objects.is_empty().then_some(()))
                 .await?;
-            let is_forgotten = scheduler_node_count(cache).await? == Some(0)
-                && !serves_any(cache, &custom).await?;
-            now = self.store.entries(false).await?;
-            *left = [self.added(&now), self.changed(&now)].concat();
-            if is_forgotten && left.is_empty() {
-                return self.store.delete_below(EVENTS).await;
+            let components_caught_up = scheduler_node_count(cache).await? == Some(0)
+                && !is_any_api_served(cache, &added_apis).await?;
+
+            current = self.etcd.entries(false).await?;
+            *dirty_keys = [self.added_keys(&current), self.changed_keys(&current)].concat();
+            if components_caught_up && dirty_keys.is_empty() {
+                return self.etcd.delete_prefix(EVENTS_PREFIX).await;
             }
         }
     }
 
-    async fn undo(&mut self, now: &BTreeMap<String, Entry>, cache: &ClusterCache) -> Result<()> {
-        let (mut added, before) = (
-            self.added(now),
-            cache.wait_for(|objects| Some(objects.clone())).await?,
-        );
-        for prefixes in OWNERS {
-            let owners: Vec<String> = added
-                .extract_if(.., |key| {
-                    prefixes.iter().any(|prefix| key.starts_with(prefix))
-                })
+    /// Deletes the keys that `current` has gained, and writes back those that changed or are gone.
+    async fn undo_writes(
+        &mut self,
+        current: &BTreeMap<String, Entry>,
+        cache: &ClusterCache,
+    ) -> Result<()> {
+        let mut added_keys = self.added_keys(current);
+        let before = cache.wait_for(|objects| Some(objects.clone())).await?;
+
+        for prefixes in OWNER_PREFIX_GROUPS {
+            let owner_keys: Vec<String> = added_keys
+                .extract_if(.., |key| has_any_prefix(key, prefixes))
                 .collect();
-            self.delete(&owners).await?;
+            self.delete_keys(&owner_keys).await?;
             cache
-                .wait_for(|objects| are_known_to_be_gone(&owners, &before, objects).then_some(()))
+                .wait_for(|after| are_deletions_observed(&owner_keys, &before, after).then_some(()))
                 .await?;
         }
-        self.delete(&added).await?;
-        for key in self.changed(now) {
+        self.delete_keys(&added_keys).await?;
+
+        for key in self.changed_keys(current) {
             if let Some(entry) = self.entries.get_mut(&key) {
-                entry.mod_revision = self.store.put(&key, entry).await?;
+                entry.mod_revision = self.etcd.put(&key, entry).await?;
             }
         }
         Ok(())
     }
 
-    /// One key at a time: a watch that resumes can lose events that share a revision.
-    async fn delete(&self, keys: &[String]) -> Result<()> {
-        futures::stream::iter(keys)
-            .map(|key| self.store.delete(key))
-            .buffer_unordered(8)
+    /// Deletes each key with a separate request. A range deletion would give all events the same
+    /// revision, and a watch that resumes can lose events that share one.
+    async fn delete_keys(&self, keys: &[String]) -> Result<()> {
+        stream::iter(keys)
+            .map(|key| self.etcd.delete(key))
+            .buffer_unordered(MAX_CONCURRENT_DELETES)
             .try_collect()
             .await
     }
 
-    fn added(&self, now: &BTreeMap<String, Entry>) -> Vec<String> {
-        now.keys()
+    /// Returns the tracked keys of `current` that are not in the baseline.
+    fn added_keys(&self, current: &BTreeMap<String, Entry>) -> Vec<String> {
+        current
+            .keys()
             .filter(|key| is_tracked(key) && !self.entries.contains_key(*key))
             .cloned()
             .collect()
     }
 
-    fn changed(&self, now: &BTreeMap<String, Entry>) -> Vec<String> {
-        let differs = |(key, entry): &(&String, &Entry)| {
-            now.get(*key)
-                .is_none_or(|own| own.mod_revision != entry.mod_revision)
-        };
-        self.entries
-            .iter()
-            .filter(differs)
-            .map(|(key, _)| key.clone())
-            .collect()
+    /// Returns the keys of the baseline that have been written to or deleted.
+    fn changed_keys(&self, current: &BTreeMap<String, Entry>) -> Vec<String> {
+        let mut changed = vec![];
+        for (key, original) in &self.entries {
+            let current_revision = current.get(key).map(|entry| &entry.mod_revision);
+            if current_revision != Some(&original.mod_revision) {
+                changed.push(key.clone());
+            }
+        }
+        changed
     }
 }
 
-/// Whether the controller manager has seen these workloads go. Its garbage collector shows that, by taking a pod or
-/// a ReplicaSet of each. A controller that saw its pod go first would make another, which could arrive in the next case.
-fn are_known_to_be_gone(keys: &[String], before: &Objects, now: &Objects) -> bool {
-    let (earlier, left) = (dependents(before), dependents(now));
-    let mut deleted = before.controllers.values().filter(|own| {
-        keys.contains(&format!(
-            "{}s/{}/{}",
-            own.kind.singular(),
-            own.metadata.namespace,
-            own.metadata.name
-        ))
-    });
-    deleted.all(|own| {
-        let had = earlier(&own.metadata.uid);
-        had.is_empty() || !had.is_subset(&left(&own.metadata.uid))
-    })
+fn has_any_prefix(key: &str, prefixes: &[&str]) -> bool {
+    prefixes.iter().any(|prefix| key.starts_with(prefix))
 }
 
-/// Looks up, by a controller's UID, the UIDs of what it owns and is not being deleted.
-fn dependents<'a>(objects: &'a Objects) -> impl Fn(&str) -> BTreeSet<&'a str> {
-    let (pods, controllers) = (objects.pods_by_owner(), objects.controllers_by_owner());
-    move |owner| {
-        let pods = pods.of(owner).iter().map(|&pod| &pod.metadata);
-        let owned = pods.chain(controllers.of(owner).iter().map(|&own| &own.metadata));
-        owned
+fn is_tracked(key: &str) -> bool {
+    !has_any_prefix(key, &UNTRACKED_PREFIXES)
+}
+
+/// Whether the key holds a webhook configuration, an admission policy or a policy's binding.
+fn is_admission_key(key: &str) -> bool {
+    let resource = key.split('/').next();
+    resource.and_then(Plugin::of_resource).is_some()
+}
+
+/// Whether the controller manager has seen the deletion of the workloads with these keys.
+///
+/// The evidence is that its garbage collector has deleted a pod or a ReplicaSet of each. A
+/// controller that saw its pod deleted first would create another, which could arrive in the next
+/// case.
+fn are_deletions_observed(deleted_keys: &[String], before: &Objects, after: &Objects) -> bool {
+    let dependents_before = dependents_lookup(before);
+    let dependents_after = dependents_lookup(after);
+
+    before
+        .controllers
+        .values()
+        .filter(|controller| deleted_keys.contains(&etcd_key(controller)))
+        .all(|controller| {
+            let uid = &controller.metadata.uid;
+            let original = dependents_before(uid);
+            original.is_empty() || !original.is_subset(&dependents_after(uid))
+        })
+}
+
+fn etcd_key(controller: &Controller) -> String {
+    let kind = controller.kind.singular();
+    let meta = &controller.metadata;
+    format!("{kind}s/{}/{}", meta.namespace, meta.name)
+}
+
+/// Returns a function from a controller's UID to the UIDs of the pods and controllers that it owns.
+/// Objects that are being deleted are left out.
+fn dependents_lookup<'a>(objects: &'a Objects) -> impl Fn(&str) -> BTreeSet<&'a str> {
+    let pods_by_owner = objects.pods_by_owner();
+    let controllers_by_owner = objects.controllers_by_owner();
+
+    move |owner_uid| {
+        let pods = pods_by_owner.of(owner_uid).iter().map(|&pod| &pod.metadata);
+        let controllers = controllers_by_owner
+            .of(owner_uid)
+            .iter()
+            .map(|&controller| &controller.metadata);
+        pods.chain(controllers)
             .filter(|meta| !meta.is_being_deleted())
             .map(|meta| meta.uid.as_str())
             .collect()
     }
 }
 
-/// Events trail behind their causes, and the API server keeps renewing its own leases.
-fn is_tracked(key: &str) -> bool {
-    ![
-        EVENTS,
-        "leases/kube-system/apiserver-",
-        "masterleases/",
-        "peerserverleases/",
-    ]
-    .iter()
-    .any(|prefix| key.starts_with(prefix))
-}
-
-/// The namespace controller could go on to empty the next case's namespace of the same name.
-async fn refuse_terminating_namespaces(cache: &ClusterCache) -> Result<()> {
+/// Fails if a namespace is being deleted. The namespace controller could otherwise go on to empty
+/// the next case's namespace of the same name.
+async fn ensure_no_terminating_namespace(cache: &ClusterCache) -> Result<()> {
     let terminating: Value = cache
         .api
         .get("/api/v1/namespaces?fieldSelector=status.phase%3DTerminating")
@@ -228,14 +267,17 @@ async fn refuse_terminating_namespaces(cache: &ClusterCache) -> Result<()> {
 }
 
 /// Whether any of these custom or aggregated APIs, each named `VERSION.GROUP`, is still served.
-async fn serves_any(cache: &ClusterCache, apis: &BTreeSet<String>) -> Result<bool> {
+///
+/// It sleeps briefly before it returns `true`, because the caller will ask again.
+async fn is_any_api_served(cache: &ClusterCache, apis: &BTreeSet<String>) -> Result<bool> {
     for (version, group) in apis.iter().filter_map(|name| name.split_once('.')) {
         let is_served = match cache.api.read(&format!("/apis/{group}/{version}")).await {
+            // The APIService is still registered, although nothing answers for it.
             Err(error) if error.is_unavailable() => true,
             reply => if_found(reply)?.is_some(),
         };
         if is_served {
-            tokio::time::sleep(Duration::from_millis(5)).await;
+            sleep(SERVED_API_POLL_INTERVAL).await;
             return Ok(true);
         }
     }
@@ -246,31 +288,30 @@ async fn serves_any(cache: &ClusterCache, apis: &BTreeSet<String>) -> Result<boo
 mod tests {
     use super::*;
     use crate::k8s::objects::Kind;
+    use crate::load::case_from;
     use crate::model::observation::builder::ObservationBuilder;
 
     #[test]
-    fn a_workload_is_known_to_be_gone_only_once_one_of_its_pods_has_been_collected() {
-        let case = crate::load::case_from(
-            "cluster: {nodes: [{name: a}]}\nsteps: {expect: {allocates: {}}}",
-        );
-        let mut sketch = ObservationBuilder::of(&case);
-        sketch
+    fn deletion_is_observed_only_once_a_pod_of_the_workload_is_collected() {
+        let case = case_from("cluster: {nodes: [{name: a}]}\nsteps: {expect: {allocates: {}}}");
+        let mut builder = ObservationBuilder::of(&case);
+        builder
             .workload(Kind::DaemonSet, "busy", "{}", &["a", "a"])
-            .workload(Kind::DaemonSet, "idle", "{}", &[]);
-        sketch.workload(Kind::ReplicaSet, "later", "{}", &["a"]);
-        let (before, mut now) = (&sketch.objects, sketch.objects.clone());
-        let keys = [
+            .workload(Kind::DaemonSet, "idle", "{}", &[])
+            .workload(Kind::ReplicaSet, "later", "{}", &["a"]);
+        let before = &builder.objects;
+        let daemon_set_keys = [
             "daemonsets/default/busy".into(),
             "daemonsets/default/idle".into(),
         ];
-        now.controllers.retain(|uid, _| uid == "later");
-        assert!(!are_known_to_be_gone(&keys, before, &now));
-        now.pods.remove("busy-1");
-        assert!(are_known_to_be_gone(&keys, before, &now));
-        assert!(!are_known_to_be_gone(
-            &["replicasets/default/later".into()],
-            before,
-            &now
-        ));
+        let replica_set_keys = ["replicasets/default/later".into()];
+
+        let mut after = before.clone();
+        after.controllers.retain(|uid, _| uid == "later");
+        assert!(!are_deletions_observed(&daemon_set_keys, before, &after));
+
+        after.pods.remove("busy-1");
+        assert!(are_deletions_observed(&daemon_set_keys, before, &after));
+        assert!(!are_deletions_observed(&replica_set_keys, before, &after));
     }
 }

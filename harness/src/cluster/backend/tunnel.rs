@@ -1,85 +1,106 @@
-//! The proxy's end of HTTP CONNECT, with which the API server's egress selector asks for a connection.
+//! The proxy side of HTTP CONNECT, which the API server's egress selector uses to open connections.
+//!
+//! This module never dials. The caller decides where each connection goes.
 
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
+use std::io;
+
+use tokio::io::{
+    AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader, copy_bidirectional,
+};
 use tokio::net::UnixStream;
 
 use crate::util::error::{Context, Error, Result};
 
-const READING: &str = "reading a request for a connection";
-const ANSWERING: &str = "answering a request for a connection";
+const READ_CONTEXT: &str = "reading a request for a connection";
+const WRITE_CONTEXT: &str = "answering a request for a connection";
 
-/// A request that has been read, and not yet answered.
+/// A CONNECT request that has been read but not yet answered.
 pub struct Tunnel {
+    /// The host to connect to. An IPv6 address has no brackets.
     pub host: String,
     pub port: u16,
-    head: String,
-    stream: BufReader<UnixStream>,
+    /// The request line and the headers, kept so that they can be forwarded.
+    request_head: String,
+    client: BufReader<UnixStream>,
 }
 
 impl Tunnel {
+    /// Reads a CONNECT request from a new connection.
     pub async fn request(stream: UnixStream) -> Result<Self> {
-        let mut stream = BufReader::new(stream);
-        let mut head = String::new();
-        while !head.ends_with("\r\n\r\n") {
-            if stream.read_line(&mut head).await.context(READING)? == 0 {
-                return Err(Error::new(format!("{READING}: it is cut short")));
+        let mut client = BufReader::new(stream);
+        let mut request_head = String::new();
+        while !request_head.ends_with("\r\n\r\n") {
+            let bytes_read = client
+                .read_line(&mut request_head)
+                .await
+                .context(READ_CONTEXT)?;
+            if bytes_read == 0 {
+                return Err(Error::new(format!("{READ_CONTEXT}: it is cut short")));
             }
         }
-        let address = head
-            .strip_prefix("CONNECT ")
-            .and_then(|rest| rest.split(' ').next()?.rsplit_once(':'));
-        let (host, port) =
-            address.ok_or_else(|| Error::new(format!("{READING}: it names no address")))?;
+
+        let Some((host, port)) = parse_host_and_port(&request_head) else {
+            return Err(Error::new(format!("{READ_CONTEXT}: it names no address")));
+        };
         let host = host.trim_matches(['[', ']']).to_owned();
+        let port: u16 = port.parse().context(READ_CONTEXT)?;
         Ok(Self {
             host,
-            port: port.parse().context(READING)?,
-            head,
-            stream,
+            port,
+            request_head,
+            client,
         })
     }
 
-    /// Says that the connection is made. The caller then plays the server.
+    /// Tells the client that it is connected, and returns the stream. The caller then acts as the
+    /// server.
     pub async fn accept(mut self) -> Result<BufReader<UnixStream>> {
-        self.stream
+        self.client
             .write_all(b"HTTP/1.1 200 OK\r\n\r\n")
             .await
-            .context(ANSWERING)?;
-        Ok(self.stream)
+            .context(WRITE_CONTEXT)?;
+        Ok(self.client)
     }
 
-    /// Connects the client to `server` until either closes, or tells it why there is no server.
+    /// Copies data between the client and `server` until the connection closes. If `server` is an
+    /// error, the client gets a 502 with the reason instead.
     pub async fn join(
         mut self,
-        server: std::io::Result<impl AsyncRead + AsyncWrite + Unpin>,
+        server: io::Result<impl AsyncRead + AsyncWrite + Unpin>,
     ) -> Result<()> {
         match server {
             Ok(mut server) => {
                 let mut client = self.accept().await?;
-                tokio::io::copy_bidirectional(&mut client, &mut server)
+                copy_bidirectional(&mut client, &mut server)
                     .await
-                    .map(drop)
-                    .context(ANSWERING)
+                    .context(WRITE_CONTEXT)?;
             }
             Err(error) => {
-                let refusal = format!("HTTP/1.1 502 {error}\r\n\r\n");
-                self.stream
-                    .write_all(refusal.as_bytes())
+                let response = format!("HTTP/1.1 502 {error}\r\n\r\n");
+                self.client
+                    .write_all(response.as_bytes())
                     .await
-                    .context(ANSWERING)
+                    .context(WRITE_CONTEXT)?;
             }
         }
+        Ok(())
     }
 
-    /// Leaves the request to another proxy.
-    pub async fn pass_to(mut self, mut proxy: UnixStream) -> Result<()> {
+    /// Forwards the request to another proxy, which answers it, and copies data both ways.
+    pub async fn forward_to(mut self, mut proxy: UnixStream) -> Result<()> {
         proxy
-            .write_all(self.head.as_bytes())
+            .write_all(self.request_head.as_bytes())
             .await
-            .context(ANSWERING)?;
-        tokio::io::copy_bidirectional(&mut self.stream, &mut proxy)
+            .context(WRITE_CONTEXT)?;
+        copy_bidirectional(&mut self.client, &mut proxy)
             .await
-            .map(drop)
-            .context(ANSWERING)
+            .context(WRITE_CONTEXT)?;
+        Ok(())
     }
+}
+
+/// Splits the address in a request that starts with `CONNECT host:port HTTP/1.1`.
+fn parse_host_and_port(request_head: &str) -> Option<(&str, &str)> {
+    let address = request_head.strip_prefix("CONNECT ")?.split(' ').next()?;
+    address.rsplit_once(':')
 }

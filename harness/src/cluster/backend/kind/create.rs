@@ -1,50 +1,82 @@
-//! Has kind create a cluster, and strips it to a bare control plane that no workload can see.
+//! Creates a cluster with kind, and strips it down to a bare control plane that is not a node, so
+//! that no workload can see it.
 
+use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
+use std::{env, iter};
 
 use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
 
 use super::agent::{CLUSTER_SOCKET, CLUSTER_SOCKET_FOLDER, Launcher, Routes};
-use super::docker::{self, Docker};
-use crate::cluster::backend::ClusterCredentials;
+use super::docker::{Docker, workspace_label};
 use crate::cluster::backend::admission::Egress;
 use crate::cluster::backend::api_server::{self, ADMISSION, FOLDER, SOCKET, TRUSTED};
+use crate::cluster::backend::ClusterCredentials;
 use crate::cluster::backend::etcd::Etcd;
-use crate::cluster::client::api::Api;
+use crate::cluster::client::api::{Api, if_found};
 use crate::cluster::tools::Tools;
 use crate::cluster::watch::ClusterCache;
-use crate::k8s::objects::Kind;
+use crate::k8s::objects::{Kind, Objects};
 use crate::model::plan::ApiServerPlan;
 use crate::util::error::{Context, Error, Result};
 use crate::util::files::tail;
+use crate::util::process;
 use crate::util::process::workspace::Workspace;
 
-const CREATE_LIMIT: Duration = Duration::from_secs(600);
-/// Where the control plane's container and the API server's pod have [`FOLDER`].
+const CREATE_TIMEOUT: Duration = Duration::from_secs(600);
+const STRIP_POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// How much of kind's log an error quotes.
+const MAX_QUOTED_LOG_BYTES: u64 = 2500;
+
+/// The path at which the control plane's container and the API server's pod mount [`FOLDER`].
 const MOUNTED_FOLDER: &str = "/etc/landfall";
-/// One of the folders in which Go looks for certificate authorities. A node image, which is Debian, does not use it.
+/// One of the folders in which Go looks for certificate authorities. It is free to mount over,
+/// because node images are based on Debian, which does not use it.
 const GO_TRUST_FOLDER: &str = "/etc/pki/tls/certs";
 
-/// The containers of one cluster. kind derives their names from the cluster's.
+/// Prints the end of the logs of the container named `$0` and of its kubelet.
+const CONTAINER_LOG_SCRIPT: &str = "\
+    docker logs --tail 15 \"$0\" 2>&1; \
+    docker exec \"$0\" journalctl --unit kubelet --lines 10 --output cat 2>/dev/null";
+
+/// Stops the kubelet. Then prints etcd's certificate authority, a separator, and a client
+/// certificate with its key.
+const DETACH_SCRIPT: &str = "\
+    systemctl stop kubelet; \
+    cd /etc/kubernetes/pki/etcd; \
+    cat ca.crt; \
+    echo ====; \
+    cat healthcheck-client.crt healthcheck-client.key";
+
+/// The name of a kind cluster, from which kind derives the names of the containers.
 pub struct Names(pub String);
 
 impl Names {
-    pub fn control_plane(&self) -> String {
-        format!("{}-control-plane", self.0)
+    /// Returns the name of the cluster, which is also the name of its Docker network.
+    fn cluster(&self) -> &str {
+        &self.0
     }
 
+    /// Returns the name of the control plane's container.
+    pub fn control_plane(&self) -> String {
+        format!("{}-control-plane", self.cluster())
+    }
+
+    /// Returns the name of a worker's container. kind names them `worker`, `worker2` and so on.
     pub fn worker(&self, index: usize) -> String {
         if index == 0 {
-            format!("{}-worker", self.0)
+            format!("{}-worker", self.cluster())
         } else {
-            format!("{}-worker{}", self.0, index + 1)
+            format!("{}-worker{}", self.cluster(), index + 1)
         }
     }
 }
 
+/// The steps that create a kind cluster, with the context that they share.
 pub struct Creation<'a> {
     pub docker: &'a Docker,
     pub workspace: &'a mut Workspace,
@@ -52,48 +84,47 @@ pub struct Creation<'a> {
 }
 
 impl Creation<'_> {
-    /// Pulls the image, unless Docker has it.
-    pub async fn fetch(docker: &Docker, image: &str, cure: &str) -> Result<()> {
-        if !docker.has_image(image).await {
+    /// Pulls an image unless Docker has it. If the pull fails, the error ends with `hint`.
+    pub async fn fetch(docker: &Docker, image: &str, hint: &str) -> Result<()> {
+        if docker.has_image(image).await {
+            return Ok(());
+        }
+        if let Err(error) = docker.run(&["pull", "--quiet", "--", image]).await {
             let message =
-                format!("Docker does not have the image {image}, and can't pull it. {cure}");
-            docker
-                .run(&["pull", "--quiet", "--", image])
-                .await
-                .map_err(|fault| Error { message, ..fault })?;
+                format!("Docker does not have the image {image}, and can't pull it. {hint}");
+            return Err(Error { message, ..error });
         }
         Ok(())
     }
 
+    /// Sets up the API server's outgoing connections. Call it before the API server starts.
     pub fn prepare_egress(&self) -> Result<Egress> {
-        Egress::prepare(
-            self.workspace,
-            &format!("{MOUNTED_FOLDER}/{SOCKET}"),
-            CLUSTER_SOCKET,
-        )
+        Egress::prepare(self.workspace, &mounted_egress_socket(), CLUSTER_SOCKET)
     }
 
-    /// Starts the agent that takes the API server's calls to the cluster, and returns when it listens.
+    /// Starts the agent that relays the API server's connections to the cluster, and waits until it
+    /// listens.
     pub async fn start_relay(&self, launcher: &Launcher, node_addresses: &[String]) -> Result<()> {
         let container = self.names.control_plane();
         self.docker
             .copy_agent(self.workspace.path(), &container)
             .await?;
+
         let routes = Routes {
             node_addresses: node_addresses.into(),
-            landfall_socket: format!("{MOUNTED_FOLDER}/{SOCKET}"),
+            landfall_socket: mounted_egress_socket(),
         };
         let command = launcher.command(&["egress", &json!(routes).to_string()]);
-        let arguments: Vec<&str> = [CLUSTER_SOCKET]
-            .into_iter()
-            .chain(command.iter().map(String::as_str))
-            .collect();
+        let mut arguments = vec![CLUSTER_SOCKET];
+        arguments.extend(command.iter().map(String::as_str));
+
         self.docker
             .shell(&container, include_str!("scripts/relay.sh"), &arguments, "")
-            .await
-            .map(drop)
+            .await?;
+        Ok(())
     }
 
+    /// Runs `kind create cluster`, and waits for it to finish.
     pub async fn run_kind(
         &mut self,
         tools: &Tools,
@@ -102,177 +133,190 @@ impl Creation<'_> {
         workers: usize,
     ) -> Result<()> {
         let folder = self.workspace.path().to_owned();
-        // A network of its own keeps the cluster away from the user's other kind clusters.
-        let network = [
-            "network",
-            "create",
-            "--label",
-            &docker::label(&folder),
-            &self.names.0,
-        ];
-        let (environment, _) = tokio::try_join!(
+        let (shim_environment, ()) = tokio::try_join!(
             self.docker.shim_environment(image, &folder),
-            self.docker.run(&network)
+            self.create_network()
         )?;
-        let shim = self
-            .workspace
-            .write("bin/docker", include_str!("scripts/docker.sh"))?;
-        std::fs::set_permissions(&shim, PermissionsExt::from_mode(0o700))
-            .context("making the docker shim")?;
-        self.workspace.write(
-            &format!("{FOLDER}/{ADMISSION}"),
-            api_server::admission(plan),
-        )?;
-        self.workspace
-            .write("kind.json", config(plan, &folder, workers).to_string())?;
+        self.write_kind_files(plan, workers)?;
 
-        let inherited = tools.search_path()?;
-        let search_path = std::env::join_paths(
-            [folder.join("bin")]
-                .into_iter()
-                .chain(std::env::split_paths(&inherited)),
-        );
-        let mut kind = Command::new(tools.path("kind"));
-        kind.args([
-            "create",
-            "cluster",
-            "--config=kind.json",
-            "--kubeconfig=kubeconfig",
-            "--retain",
-            "--name",
-            &self.names.0,
-            "--image",
-            image,
-        ]);
-        kind.current_dir(&folder)
-            .envs(environment)
-            .env("PATH", search_path.context("extending PATH")?);
-        kind.env("KIND_EXPERIMENTAL_PROVIDER", "docker")
-            .env("KIND_EXPERIMENTAL_DOCKER_NETWORK", &self.names.0);
+        let mut command = self.kind_command(tools, image)?;
+        command.envs(shim_environment);
         let log = folder.join("kind.log");
-        let member = self.workspace.spawn(&mut kind, &log)?;
-        let ended = tokio::time::timeout(CREATE_LIMIT, self.workspace.wait_for(member));
-        if ended.await.is_ok_and(|status| status.success()) {
+        let process_index = self.workspace.spawn(&mut command, &log)?;
+        let exit = timeout(CREATE_TIMEOUT, self.workspace.wait_for(process_index)).await;
+        if exit.is_ok_and(|status| status.success()) {
             return Ok(());
         }
-        let script = "docker logs --tail 15 \"$0\" 2>&1; docker exec \"$0\" journalctl --unit kubelet --lines 10 --output cat 2>/dev/null";
-        let node = crate::util::process::output(duct::cmd(
-            "/bin/sh",
-            ["-c", script, &self.names.control_plane()],
-        ))
-        .await;
-        let node = node
-            .map(|output| String::from_utf8_lossy(&output.stdout).into_owned())
-            .unwrap_or_default();
-        let message = format!(
-            "kind could not create a cluster from {image}. Check that it is a kind node image, and see `landfall doctor`"
-        );
-        Err(Error::new(message).with_log(format!(
-            "{}\nThe control plane's container said:\n{node}",
-            tail(&log, 0, 2500)
+
+        let container_log = read_container_log(&self.names.control_plane()).await;
+        let kind_log = tail(&log, 0, MAX_QUOTED_LOG_BYTES);
+        let error = Error::new(format!(
+            "kind could not create a cluster from {image}. \
+             Check that it is a kind node image, and see `landfall doctor`"
+        ));
+        Err(error.with_log(format!(
+            "{kind_log}\nThe control plane's container said:\n{container_log}"
         )))
     }
 
-    /// Stops the control plane's kubelet, whose containers run on, and returns the ways in.
+    /// Stops the control plane's kubelet, which leaves its containers running. Returns the
+    /// cluster's credentials and an administrator's client.
     pub async fn detach_control_plane(&self, egress: Egress) -> Result<(ClusterCredentials, Api)> {
-        let (container, folder) = (self.names.control_plane(), self.workspace.path());
-        let kubeconfig = std::fs::read_to_string(folder.join("kubeconfig"))
-            .context("reading kind's kubeconfig")?;
-        let script = "systemctl stop kubelet; cd /etc/kubernetes/pki/etcd; cat ca.crt; echo ====; cat healthcheck-client.crt healthcheck-client.key";
-        let port = ["port", &container, "2379/tcp"];
-        let (keys, address) = tokio::try_join!(
-            self.docker.shell(&container, script, &[], ""),
-            self.docker.run(&port)
+        let container = self.names.control_plane();
+        let folder = self.workspace.path();
+        let kubeconfig =
+            fs::read_to_string(folder.join("kubeconfig")).context("reading kind's kubeconfig")?;
+
+        let etcd_port_query = ["port", &container, "2379/tcp"];
+        let (etcd_keys, etcd_address) = tokio::try_join!(
+            self.docker.shell(&container, DETACH_SCRIPT, &[], ""),
+            self.docker.run(&etcd_port_query)
         )?;
-        let (authority, identity) = keys.split_once("====").unwrap_or_default();
-        let store = Etcd::over_tls(address.trim(), authority, identity)?;
+        let (ca_pem, identity_pem) = etcd_keys.split_once("====").unwrap_or_default();
+        let etcd = Etcd::from_tls_address(etcd_address.trim(), ca_pem, identity_pem)?;
+
         let secrets = kubeconfig
             .lines()
             .filter_map(|line| line.trim().strip_prefix("client-key-data: "))
             .map(String::from)
             .collect();
         let api = Api::direct(&kubeconfig).await?;
-        Ok((
-            ClusterCredentials {
-                folder: folder.into(),
-                kubeconfig,
-                secrets,
-                store: Some(store),
-                egress: Some(egress),
-            },
-            api,
-        ))
+        let credentials = ClusterCredentials {
+            folder: folder.into(),
+            kubeconfig,
+            secrets,
+            store: Some(etcd),
+            egress: Some(egress),
+        };
+        Ok((credentials, api))
+    }
+
+    /// Creates a network that keeps the cluster apart from the user's other kind clusters.
+    async fn create_network(&self) -> Result<()> {
+        let label = workspace_label(self.workspace.path());
+        self.docker
+            .run(&["network", "create", "--label", &label, self.names.cluster()])
+            .await?;
+        Ok(())
+    }
+
+    /// Writes the `docker` shim, the admission config and kind's config.
+    fn write_kind_files(&self, plan: &ApiServerPlan, workers: usize) -> Result<()> {
+        let shim = self
+            .workspace
+            .write("bin/docker", include_str!("scripts/docker.sh"))?;
+        fs::set_permissions(&shim, Permissions::from_mode(0o700))
+            .context("making the docker shim")?;
+
+        let admission_config = api_server::admission_config(plan);
+        self.workspace
+            .write(&format!("{FOLDER}/{ADMISSION}"), admission_config)?;
+
+        let config = kind_config(plan, self.workspace.path(), workers);
+        self.workspace.write("kind.json", config.to_string())?;
+        Ok(())
+    }
+
+    /// Builds the `kind create cluster` command, with the `docker` shim first on its `PATH`.
+    fn kind_command(&self, tools: &Tools, image: &str) -> Result<Command> {
+        let folder = self.workspace.path();
+        let inherited_path = tools.search_path()?;
+        let path_entries = iter::once(folder.join("bin")).chain(env::split_paths(&inherited_path));
+        let search_path = env::join_paths(path_entries).context("extending PATH")?;
+
+        let mut command = Command::new(tools.path("kind"));
+        command
+            .args(["create", "cluster"])
+            .args(["--config=kind.json", "--kubeconfig=kubeconfig", "--retain"])
+            .args(["--name", self.names.cluster()])
+            .args(["--image", image])
+            .current_dir(folder)
+            .env("PATH", search_path)
+            .env("KIND_EXPERIMENTAL_PROVIDER", "docker")
+            .env("KIND_EXPERIMENTAL_DOCKER_NETWORK", self.names.cluster());
+        Ok(command)
     }
 }
 
-/// Deletes kind's nodes and what kind put on them, none of which a scenario has asked for.
+/// Returns the path of Landfall's egress socket inside the control plane's container.
+fn mounted_egress_socket() -> String {
+    format!("{MOUNTED_FOLDER}/{SOCKET}")
+}
+
+/// Returns the end of the logs of a container and its kubelet, or nothing if they can't be read.
+async fn read_container_log(container: &str) -> String {
+    let command = duct::cmd("/bin/sh", ["-c", CONTAINER_LOG_SCRIPT, container]);
+    match process::output(command).await {
+        Ok(output) => String::from_utf8_lossy(&output.stdout).into_owned(),
+        Err(_) => String::new(),
+    }
+}
+
+/// Deletes kind's nodes and everything that kind installed, because no scenario has asked for them.
+///
+/// It returns when they are gone and the controller manager has created the default ServiceAccount
+/// of `kube-public`.
 pub async fn strip(cache: &ClusterCache) -> Result<()> {
     let api = &cache.api;
-    for path in [
+    for collection in [
         "/api/v1/nodes",
         "/apis/storage.k8s.io/v1/storageclasses",
         "/apis/certificates.k8s.io/v1/certificatesigningrequests",
     ] {
-        api.delete(path, &json!({})).await?;
+        api.delete(collection, &json!({})).await?;
     }
+
     loop {
         let objects = cache.list_fresh().await?.objects;
-        let accounts: Value = api
+        let service_accounts: Value = api
             .get("/api/v1/namespaces/kube-public/serviceaccounts")
             .await?;
-        if objects.is_empty() && !accounts["items"][0].is_null() {
+        if objects.is_empty() && !service_accounts["items"][0].is_null() {
             return Ok(());
         }
-        let controllers = objects
-            .controllers
-            .values()
-            .map(|controller| controller.kind.path(&controller.metadata));
-        let nodes = objects
-            .nodes
-            .values()
-            .map(|node| Kind::Node.path(&node.metadata));
-        for path in controllers.chain(nodes).chain(
-            objects
-                .pods
-                .values()
-                .map(|pod| Kind::Pod.path(&pod.metadata)),
-        ) {
-            crate::cluster::client::api::if_found(
-                api.delete(&path, &json!({"gracePeriodSeconds": 0})).await,
-            )?;
-        }
-        tokio::time::sleep(Duration::from_millis(20)).await;
+
+        delete_workloads_and_nodes(api, &objects).await?;
+        sleep(STRIP_POLL_INTERVAL).await;
     }
 }
 
-fn config(plan: &ApiServerPlan, folder: &Path, workers: usize) -> Value {
-    let flags: Value = api_server::flags(plan, MOUNTED_FOLDER)
-        .into_iter()
-        .collect();
-    // With no leader election, nothing renews a lease behind a reset's back.
-    let client = json!({"extraArgs": {"leader-elect": "false", "kube-api-qps": "5000", "kube-api-burst": "5000"}});
-    let volumes = [
-        ("landfall", MOUNTED_FOLDER, MOUNTED_FOLDER),
-        ("landfall-trusted", &format!("{MOUNTED_FOLDER}/{TRUSTED}"), GO_TRUST_FOLDER),
-        ("landfall-relay", CLUSTER_SOCKET_FOLDER, CLUSTER_SOCKET_FOLDER),
-    ]
-    .map(|(name, from, to)| {
-        json!({"name": name, "hostPath": from, "mountPath": to, "readOnly": true, "pathType": "DirectoryOrCreate"})
-    });
-    let patches = [
-        json!({"kind": "InitConfiguration", "skipPhases": ["preflight", "addon"]}),
-        json!({
-            "kind": "ClusterConfiguration", "controllerManager": client, "scheduler": client,
-            "apiServer": {"extraArgs": flags, "extraVolumes": volumes},
-            "etcd": {"local": {"extraArgs": {"unsafe-no-fsync": "true"}}},
-        }),
-    ];
+/// Deletes the controllers, then the nodes and then the pods, all with no grace period.
+async fn delete_workloads_and_nodes(api: &Api, objects: &Objects) -> Result<()> {
+    let mut paths = vec![];
+    for controller in objects.controllers.values() {
+        paths.push(controller.kind.path(&controller.metadata));
+    }
+    for node in objects.nodes.values() {
+        paths.push(Kind::Node.path(&node.metadata));
+    }
+    for pod in objects.pods.values() {
+        paths.push(Kind::Pod.path(&pod.metadata));
+    }
+
+    let options = json!({"gracePeriodSeconds": 0});
+    for path in paths {
+        if_found(api.delete(&path, &options).await)?;
+    }
+    Ok(())
+}
+
+/// Builds kind's `Cluster` config for one control plane and this many workers.
+fn kind_config(plan: &ApiServerPlan, workspace: &Path, workers: usize) -> Value {
     let control_plane = json!({
         "role": "control-plane",
-        "extraMounts": [{"hostPath": folder.join(FOLDER), "containerPath": MOUNTED_FOLDER, "readOnly": true, "selinuxRelabel": true}],
+        "extraMounts": [{
+            "hostPath": workspace.join(FOLDER),
+            "containerPath": MOUNTED_FOLDER,
+            "readOnly": true,
+            "selinuxRelabel": true,
+        }],
+        // A reset needs to reach etcd from the host.
         "extraPortMappings": [{"containerPort": 2379, "listenAddress": "127.0.0.1"}],
     });
-    let gates: Value = plan
+    let mut nodes = vec![control_plane];
+    nodes.extend(iter::repeat_n(json!({"role": "worker"}), workers));
+
+    let feature_gates: Value = plan
         .feature_gates
         .iter()
         .map(|(gate, value)| (gate, value == "true"))
@@ -280,9 +324,60 @@ fn config(plan: &ApiServerPlan, folder: &Path, workers: usize) -> Value {
     json!({
         "kind": "Cluster",
         "apiVersion": "kind.x-k8s.io/v1alpha4",
-        "featureGates": gates,
-        "networking": {"apiServerAddress": "127.0.0.1", "disableDefaultCNI": true, "kubeProxyMode": "none", "serviceSubnet": "10.96.0.0/16"},
-        "kubeadmConfigPatches": patches.map(|patch| patch.to_string()),
-        "nodes": std::iter::once(control_plane).chain(std::iter::repeat_n(json!({"role": "worker"}), workers)).collect::<Value>(),
+        "featureGates": feature_gates,
+        "networking": {
+            "apiServerAddress": "127.0.0.1",
+            "disableDefaultCNI": true,
+            "kubeProxyMode": "none",
+            "serviceSubnet": "10.96.0.0/16",
+        },
+        "kubeadmConfigPatches": kubeadm_patches(plan),
+        "nodes": nodes,
+    })
+}
+
+/// Builds the patches for kubeadm's config. kind takes each as a string.
+fn kubeadm_patches(plan: &ApiServerPlan) -> [String; 2] {
+    let api_server_flags: Value = api_server::flags(plan, MOUNTED_FOLDER)
+        .into_iter()
+        .collect();
+    let trusted_folder = format!("{MOUNTED_FOLDER}/{TRUSTED}");
+    let api_server_volumes = [
+        read_only_volume("landfall", MOUNTED_FOLDER, MOUNTED_FOLDER),
+        read_only_volume("landfall-trusted", &trusted_folder, GO_TRUST_FOLDER),
+        read_only_volume(
+            "landfall-relay",
+            CLUSTER_SOCKET_FOLDER,
+            CLUSTER_SOCKET_FOLDER,
+        ),
+    ];
+    // Leader election is off, so that nothing renews a lease during a reset.
+    let client_flags = json!({
+        "leader-elect": "false",
+        "kube-api-qps": "5000",
+        "kube-api-burst": "5000",
+    });
+
+    let init_patch = json!({
+        "kind": "InitConfiguration",
+        "skipPhases": ["preflight", "addon"],
+    });
+    let cluster_patch = json!({
+        "kind": "ClusterConfiguration",
+        "controllerManager": {"extraArgs": client_flags},
+        "scheduler": {"extraArgs": client_flags},
+        "apiServer": {"extraArgs": api_server_flags, "extraVolumes": api_server_volumes},
+        "etcd": {"local": {"extraArgs": {"unsafe-no-fsync": "true"}}},
+    });
+    [init_patch.to_string(), cluster_patch.to_string()]
+}
+
+fn read_only_volume(name: &str, host_path: &str, mount_path: &str) -> Value {
+    json!({
+        "name": name,
+        "hostPath": host_path,
+        "mountPath": mount_path,
+        "readOnly": true,
+        "pathType": "DirectoryOrCreate",
     })
 }

@@ -1,52 +1,69 @@
-//! What `landfall doctor` and `landfall clean` need to know of Docker.
+//! The parts of `landfall doctor` and `landfall clean` that deal with Docker.
 
+use std::fs;
 use std::path::PathBuf;
 
-use super::docker::{Docker, STOCK_IMAGE};
+use super::docker::{DEFAULT_NODE_IMAGE, Docker};
 use crate::util::error::{Context, Error, Result};
-use crate::util::process::workspace;
+use crate::util::process::{self, workspace};
 
-/// What kind's own documentation advises for clusters of several nodes.
-const INOTIFY_INSTANCES: u32 = 512;
+/// The limit that kind's documentation recommends for clusters of several nodes.
+const RECOMMENDED_INOTIFY_INSTANCES: u32 = 512;
 
-/// Each thing that the kind backend needs: a remark if it is there, or what to do.
+/// Checks each thing that the kind backend needs. An `Ok` is a remark about something that is
+/// there, and an `Err` says what is missing and what to do about it.
 pub async fn diagnose_docker(node_image: Option<&str>) -> Vec<Result<String>> {
     let docker = match Docker::connect("the kind backend").await {
         Ok(docker) => docker,
-        Err(fault) => return vec![Err(fault)],
+        Err(error) => return vec![Err(error)],
     };
+
     let image = docker.choose_image(node_image).await;
-    let image = if docker.has_image(&image).await {
-        Ok(format!("Docker has the node image {image}"))
-    } else if docker
-        .run(&["manifest", "inspect", "--", &image])
-        .await
-        .is_ok()
+    let mut results = vec![
+        Ok("Docker's daemon answers".into()),
+        diagnose_image(&docker, &image).await,
+    ];
+
+    if let Some(limit) = read_inotify_instance_limit()
+        && limit < RECOMMENDED_INOTIFY_INSTANCES
     {
-        Ok(format!(
-            "the node image {image} will be pulled on first use"
-        ))
-    } else {
-        Err(Error::new(format!(
-            "Docker does not have the image {image}, and can't reach it. {}",
-            image_cure(&image)
-        )))
-    };
-    let instances = std::fs::read_to_string("/proc/sys/fs/inotify/max_user_instances")
-        .ok()
-        .and_then(|text| text.trim().parse::<u32>().ok());
-    let inotify = instances.filter(|count| *count < INOTIFY_INSTANCES).map(|count| {
-        Ok(format!("fs.inotify.max_user_instances is {count}; if a cluster of many nodes does not start, raise it to {INOTIFY_INSTANCES}"))
-    });
-    [Ok("Docker's daemon answers".into()), image]
-        .into_iter()
-        .chain(inotify)
-        .collect()
+        results.push(Ok(format!(
+            "fs.inotify.max_user_instances is {limit}; if a cluster of many nodes does not start, \
+             raise it to {RECOMMENDED_INOTIFY_INSTANCES}"
+        )));
+    }
+    results
 }
 
+/// Checks that Docker has the node image or can pull it.
+async fn diagnose_image(docker: &Docker, image: &str) -> Result<String> {
+    if docker.has_image(image).await {
+        return Ok(format!("Docker has the node image {image}"));
+    }
+
+    let manifest = docker.run(&["manifest", "inspect", "--", image]).await;
+    if manifest.is_ok() {
+        return Ok(format!(
+            "the node image {image} will be pulled on first use"
+        ));
+    }
+
+    let hint = image_cure(image);
+    Err(Error::new(format!(
+        "Docker does not have the image {image}, and can't reach it. {hint}"
+    )))
+}
+
+fn read_inotify_instance_limit() -> Option<u32> {
+    let text = fs::read_to_string("/proc/sys/fs/inotify/max_user_instances").ok()?;
+    text.trim().parse().ok()
+}
+
+/// Returns advice on how to get a node image that can't be pulled.
 pub fn image_cure(image: &str) -> &'static str {
-    if image == STOCK_IMAGE {
-        "With no registry, build one with ci/node-image/build in Landfall's source, or name another with --node-image"
+    if image == DEFAULT_NODE_IMAGE {
+        "With no registry, build one with ci/node-image/build in Landfall's source, \
+         or name another with --node-image"
     } else {
         "Check its name, or load it with `docker load`"
     }
@@ -55,27 +72,26 @@ pub fn image_cure(image: &str) -> &'static str {
 /// Removes the containers and networks of the runs that have ended, and returns their workspaces.
 pub async fn remove_abandoned_containers() -> Result<Vec<PathBuf>> {
     let docker = Docker::connect("the kind backend").await?;
-    let abandoned: Vec<PathBuf> = docker
-        .workspaces()
-        .await?
+    let workspaces = docker.list_workspaces().await?;
+    let abandoned: Vec<PathBuf> = workspaces
         .into_iter()
         .filter(|folder| workspace::is_abandoned(folder))
         .collect();
+
     for folder in &abandoned {
-        crate::util::process::output(duct::cmd("/bin/sh", ["-c", &docker.removal(folder)]))
+        let script = docker.removal(folder);
+        process::output(duct::cmd("/bin/sh", ["-c", script.as_str()]))
             .await
             .context("removing containers")?;
     }
-    match docker
-        .workspaces()
-        .await?
-        .iter()
-        .find(|folder| abandoned.contains(folder))
-    {
-        Some(folder) => Err(Error::new(format!(
+
+    // The script carries on after a failure, so ask Docker what is left.
+    let remaining = docker.list_workspaces().await?;
+    if let Some(folder) = remaining.iter().find(|folder| abandoned.contains(folder)) {
+        return Err(Error::new(format!(
             "Docker did not remove all that belongs to {}",
             folder.display()
-        ))),
-        None => Ok(abandoned),
+        )));
     }
+    Ok(abandoned)
 }

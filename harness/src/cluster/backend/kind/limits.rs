@@ -1,14 +1,22 @@
-//! What kind can't do, and so skips.
+//! Finds the cases that the kind backend can't run, so that they are skipped with a reason.
 
 use crate::k8s::quantity::Quantity;
 use crate::k8s::taint::Taint;
 use crate::model::plan::{Action, Case, NodePlan, TaintEdit};
 
-/// Each is a container with systemd, containerd and a kubelet.
+/// Nodes are costly, because each is a container with systemd, containerd and a kubelet.
 const MAX_NODES: usize = 12;
 const MAX_CORES: u32 = 1024;
 
-/// Kubernetes adds and removes these to follow a node's real condition.
+/// The architecture of kind's nodes, which is that of the host.
+const HOST_ARCH: &str = if cfg!(target_arch = "aarch64") {
+    "arm64"
+} else {
+    "amd64"
+};
+
+/// The taints under `node.kubernetes.io/` that Kubernetes adds and removes to follow a node's real
+/// condition.
 const MANAGED_TAINTS: [&str; 7] = [
     "not-ready",
     "unreachable",
@@ -19,13 +27,33 @@ const MANAGED_TAINTS: [&str; 7] = [
     "network-unavailable",
 ];
 
+/// Returns why kind can't run the case, or `None` if it can.
 pub fn reason_to_skip(case: &Case) -> Option<String> {
-    let count = case.all_nodes().count();
-    if count > MAX_NODES {
+    let node_count = case.all_nodes().count();
+    if node_count > MAX_NODES {
         return Some(format!(
-            "it has {count} nodes, and the kind backend runs up to {MAX_NODES}"
+            "it has {node_count} nodes, and the kind backend runs up to {MAX_NODES}"
         ));
     }
+    if let Some(taint) = find_managed_taint(case) {
+        return Some(format!(
+            "Kubernetes would take {taint} off a healthy kind node"
+        ));
+    }
+    case.all_nodes().find_map(describe_unsupported_node)
+}
+
+/// Whether Kubernetes itself adds and removes this taint.
+pub fn is_managed(taint: &Taint) -> bool {
+    taint
+        .key
+        .strip_prefix("node.kubernetes.io/")
+        .is_some_and(|name| MANAGED_TAINTS.contains(&name))
+}
+
+/// Finds a managed taint that the case declares on a node, or adds in a step.
+fn find_managed_taint(case: &Case) -> Option<&Taint> {
+    let declared = case.all_nodes().flat_map(|node| &node.taints);
     let edits = case.steps.iter().flat_map(|step| match &step.action {
         Action::EditNodes(edit) => edit.taints.as_slice(),
         _ => &[],
@@ -34,78 +62,65 @@ pub fn reason_to_skip(case: &Case) -> Option<String> {
         TaintEdit::Add(taint) => Some(taint),
         TaintEdit::Remove { .. } => None,
     });
-    let managed = case
-        .all_nodes()
-        .flat_map(|node| &node.taints)
-        .chain(added)
-        .find(|taint| is_managed(taint));
-    managed
-        .map(|taint| format!("Kubernetes would take {taint} off a healthy kind node"))
-        .or_else(|| case.all_nodes().find_map(unfit))
+    declared.chain(added).find(|taint| is_managed(taint))
 }
 
-pub fn is_managed(taint: &Taint) -> bool {
-    taint
-        .key
-        .strip_prefix("node.kubernetes.io/")
-        .is_some_and(|name| MANAGED_TAINTS.contains(&name))
-}
+/// Returns why a real kubelet can't act as this node, or `None` if it can.
+fn describe_unsupported_node(node: &NodePlan) -> Option<String> {
+    let name = &node.name;
 
-fn unfit(node: &NodePlan) -> Option<String> {
-    let own_arch = if cfg!(target_arch = "aarch64") {
-        "arm64"
-    } else {
-        "amd64"
-    };
     let label = |key: &str| node.labels.get(key).map_or("", String::as_str);
-    let (name, os, arch) = (
-        &node.name,
-        label("kubernetes.io/os"),
-        label("kubernetes.io/arch"),
-    );
-    if (os, arch) != ("linux", own_arch) {
-        Some(format!(
-            "the node {name} is {os}/{arch}, and kind's nodes are linux/{own_arch}"
-        ))
-    } else if node.is_cordoned
-        || node
-            .other_capacity
-            .iter()
-            .any(|(name, amount)| name.contains('/') && *amount > Quantity::default())
-    {
-        Some(format!(
-            "the node {name} is cordoned or has extended resources in its dump, which a fresh kubelet would not"
-        ))
-    } else if node.cpu > Quantity::whole(MAX_CORES) || node.memory < Quantity::gibibytes(1) {
-        Some(format!(
-            "the node {name} must have at most {MAX_CORES} CPUs and at least 1Gi of memory on kind"
-        ))
-    } else {
-        None
+    let os = label("kubernetes.io/os");
+    let arch = label("kubernetes.io/arch");
+    if os != "linux" || arch != HOST_ARCH {
+        return Some(format!(
+            "the node {name} is {os}/{arch}, and kind's nodes are linux/{HOST_ARCH}"
+        ));
     }
+
+    let has_extended_resources = node
+        .other_capacity
+        .iter()
+        .any(|(resource, amount)| resource.contains('/') && *amount > Quantity::default());
+    if node.is_cordoned || has_extended_resources {
+        return Some(format!(
+            "the node {name} is cordoned or has extended resources in its dump, \
+             which a fresh kubelet would not"
+        ));
+    }
+
+    if node.cpu > Quantity::whole(MAX_CORES) || node.memory < Quantity::gibibytes(1) {
+        return Some(format!(
+            "the node {name} must have at most {MAX_CORES} CPUs and at least 1Gi of memory on kind"
+        ));
+    }
+    None
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::load::case_from;
+
+    /// Returns the reason to skip a case with these nodes, or an empty string. `first_step` is
+    /// empty or ends in a comma.
+    fn skip_reason(nodes: &str, first_step: &str) -> String {
+        let case = case_from(&format!(
+            "cluster: {{nodes: {nodes}}}\nsteps: [{first_step}{{expect: {{allocates: {{}}}}}}]"
+        ));
+        reason_to_skip(&case).unwrap_or_default()
+    }
 
     #[test]
-    fn what_kind_cannot_be_is_named() {
-        let reason = |nodes: &str, step: &str| {
-            reason_to_skip(&crate::load::case_from(&format!(
-                "cluster: {{nodes: {nodes}}}\nsteps: [{step}{{expect: {{allocates: {{}}}}}}]"
-            )))
-            .unwrap_or_default()
-        };
-        assert_eq!(reason("{name: n, count: 12, cpu: 96}", ""), "");
-        assert!(reason("{name: n, count: 12}", "{node: {add: {name: m}}},").contains("13 nodes"));
-        assert!(reason("{name: n, os: windows}", "").contains("windows"));
-        assert!(
-            reason(
-                "{name: n}",
-                "{node: {nodes: n, taint: 'node.kubernetes.io/disk-pressure:NoSchedule'}},"
-            )
-            .contains("disk-pressure")
-        );
+    fn skip_reason_names_what_kind_cannot_do() {
+        assert_eq!(skip_reason("{name: n, count: 12, cpu: 96}", ""), "");
+
+        let add_node = "{node: {add: {name: m}}},";
+        assert!(skip_reason("{name: n, count: 12}", add_node).contains("13 nodes"));
+
+        assert!(skip_reason("{name: n, os: windows}", "").contains("windows"));
+
+        let add_taint = "{node: {nodes: n, taint: 'node.kubernetes.io/disk-pressure:NoSchedule'}},";
+        assert!(skip_reason("{name: n}", add_taint).contains("disk-pressure"));
     }
 }

@@ -1,7 +1,11 @@
-//! One of kind's workers. For each case it plays one of the scenario's nodes, with a fresh kubelet under that name.
+//! Controls the container of one of kind's workers.
+//!
+//! In each case the container acts as one of the scenario's nodes, by starting a fresh kubelet
+//! under that node's name.
 
 use std::path::Path;
 
+use futures::future::join_all;
 use serde_json::json;
 
 use super::agent::{self, AgentConfig, Launcher};
@@ -11,48 +15,62 @@ use crate::util::error::{Context, Error, Result};
 use crate::util::process::workspace::Workspace;
 use crate::util::text::{joined, shell_quote};
 
-const LOG_LINES: &str = "5000";
+const MAX_LOG_LINES: &str = "5000";
+/// The systemd units whose logs are collected.
+const LOGGED_UNITS: [&str; 3] = ["kubelet", "containerd", "landfall-agent"];
 
+/// Writes a node's files and starts its services. The arguments are the node's folder and its
+/// settings, and standard input is the agent's config.
+const START_NODE_SCRIPT: &str = "\
+    mkdir \"$1\"; \
+    echo \"$2\" >\"$1/settings\"; \
+    cat >\"$1/brief.json\"; \
+    systemctl start landfall-agent kubelet";
+
+/// Prints what a unit has logged since the node's settings were written. The arguments are the
+/// unit, the number of lines and the node's folder.
+const UNIT_LOG_SCRIPT: &str = "\
+    journalctl --unit \"$1\" --lines \"$2\" --output short-precise \
+    --since \"@$(stat -c %Y \"$3/settings\")\"";
+
+/// The Docker container of a kind worker.
 pub struct NodeContainer {
     docker: Docker,
+    /// The container's name.
     pub container: String,
+    /// The container's IP address on the cluster's network.
     pub address: String,
+    /// The name of the pause image in its containerd. It is empty until [`Self::install`] has run.
     pause_image: String,
 }
 
-/// Writes the files that each worker gets, and returns how to start the agent from them.
+/// Writes the files that every node container gets into the workspace's `landfall` folder.
 pub fn pack(workspace: &Workspace, launcher: &Launcher) -> Result<()> {
+    // The kubelet talks to the agent's proxy instead of the API server.
     let kubeconfig = json!({
-        "apiVersion": "v1", "kind": "Config", "current-context": "agent",
-        "clusters": [{"name": "agent", "cluster": {"server": format!("http://{}", agent::PROXY_ADDRESS)}}],
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "agent",
+        "clusters": [{
+            "name": "agent",
+            "cluster": {"server": format!("http://{}", agent::PROXY_ADDRESS)},
+        }],
         "contexts": [{"name": "agent", "context": {"cluster": "agent"}}],
     });
     workspace.write("landfall/kubelet.kubeconfig", kubeconfig.to_string())?;
     workspace.write("landfall/kubelet.sh", include_str!("scripts/kubelet.sh"))?;
-    workspace.write(
-        "landfall/agent.sh",
-        format!(
-            "exec {}",
-            joined(
-                launcher
-                    .command(&["serve"])
-                    .iter()
-                    .map(|word| shell_quote(word)),
-                " "
-            )
-        ),
-    )?;
+
+    let command = launcher.command(&["serve"]);
+    let command_line = joined(command.iter().map(|word| shell_quote(word)), " ");
+    workspace.write("landfall/agent.sh", format!("exec {command_line}"))?;
     launcher.copy_to(&workspace.path().join("landfall"))
 }
 
 impl NodeContainer {
+    /// Looks up a running container by its name.
     pub async fn find(docker: &Docker, container: String) -> Result<Self> {
-        let address = docker
-            .inspect(
-                &container,
-                "{{range .NetworkSettings.Networks}}{{.IPAddress}}{{end}}",
-            )
-            .await?;
+        let template = "{{range .NetworkSettings.Networks}}{{.IPAddress}}{{end}}";
+        let address = docker.inspect(&container, template).await?;
         Ok(Self {
             docker: docker.clone(),
             container,
@@ -61,7 +79,9 @@ impl NodeContainer {
         })
     }
 
-    /// `arguments` are those of `scripts/install.sh`.
+    /// Copies the agent into the container, and prepares the container to act as any node.
+    ///
+    /// `arguments` and `kubeconfig` are passed to `scripts/install.sh`, which describes them.
     pub async fn install(
         &mut self,
         workspace: &Path,
@@ -69,14 +89,14 @@ impl NodeContainer {
         kubeconfig: &str,
     ) -> Result<()> {
         self.docker.copy_agent(workspace, &self.container).await?;
-        self.pause_image = self
-            .shell(include_str!("scripts/install.sh"), arguments, kubeconfig)
-            .await?
-            .trim()
-            .into();
+
+        let script = include_str!("scripts/install.sh");
+        let output = self.shell(script, arguments, kubeconfig).await?;
+        self.pause_image = output.trim().into();
         Ok(())
     }
 
+    /// Starts the agent and a kubelet for `node`. It does not wait for the node to be Ready.
     pub async fn start_node(
         &self,
         node: &NodePlan,
@@ -86,65 +106,71 @@ impl NodeContainer {
         for image in &inventory.real_images {
             self.docker.load_image(image, &self.container).await?;
         }
-        let millicores = node.cpu.thousandths().max(1);
-        let cores = millicores.div_ceil(1000);
-        let settings = format!(
-            "name={} address={} pods={} cores={cores} spare_millicores={} memory_kib={}",
-            shell_quote(&node.name),
-            self.address,
-            node.pods,
-            cores * 1000 - millicores,
-            node.memory.thousandths().div_ceil(1000 * 1024),
-        );
-        let brief = serde_json::to_string(&AgentConfig::new(
-            node,
-            inventory,
-            &self.pause_image,
-            launcher,
-        ))
-        .context("briefing a node")?;
-        let script = r#"mkdir "$1"; echo "$2" >"$1/settings"; cat >"$1/brief.json"; systemctl start landfall-agent kubelet"#;
-        self.shell(script, &[agent::NODE_FOLDER, &settings], &brief)
-            .await
-            .map(drop)
+
+        let settings = self.kubelet_settings(node);
+        let config = AgentConfig::new(node, inventory, &self.pause_image, launcher);
+        let config_json = serde_json::to_string(&config).context("briefing a node")?;
+        self.shell(
+            START_NODE_SCRIPT,
+            &[agent::NODE_FOLDER, &settings],
+            &config_json,
+        )
+        .await?;
+        Ok(())
     }
 
+    /// Stops the kubelet, the agent and all pods, so that the container can act as another node.
     pub async fn stop_node(&self) -> Result<()> {
-        self.shell(include_str!("scripts/park.sh"), &[], "")
-            .await
-            .map(drop)
+        self.shell(include_str!("scripts/park.sh"), &[], "").await?;
+        Ok(())
     }
 
-    /// The fault of a service that has stopped since it began to play its node, even if systemd started it again.
+    /// Returns an error about a service that has stopped since the node was started, even if
+    /// systemd has restarted the service.
     pub async fn stopped_service(&self, node: &str) -> Option<Error> {
-        let said = self
-            .shell(include_str!("scripts/stopped.sh"), &[], "")
-            .await
-            .ok()?;
-        let (service, log) = said.split_once('\n')?;
+        let script = include_str!("scripts/stopped.sh");
+        let output = self.shell(script, &[], "").await.ok()?;
+        let (service, log) = output.split_once('\n')?;
         Some(Error::new(format!("{service} stopped on the node {node}")).with_log(log.into()))
     }
 
-    /// What each of its services has logged since it began to play its node.
+    /// Returns a name for each service's log, and what it has logged since the node was started.
     pub async fn logs(&self, node: &str) -> Vec<(String, String)> {
-        let script = r#"journalctl --unit "$1" --lines "$2" --output short-precise --since "@$(stat -c %Y "$3/settings")""#;
-        let log = async |unit: &str| {
-            let log = self
-                .shell(script, &[unit, LOG_LINES, agent::NODE_FOLDER], "")
-                .await;
-            (
-                format!("{node}-{unit}"),
-                log.unwrap_or_else(|fault| {
-                    format!("{fault}\n{}", fault.log.clone().unwrap_or_default())
-                }),
-            )
-        };
-        futures::future::join_all(["kubelet", "containerd", "landfall-agent"].map(log)).await
+        let named_log = async |unit: &str| (format!("{node}-{unit}"), self.unit_log(unit).await);
+        join_all(LOGGED_UNITS.map(named_log)).await
     }
 
+    /// Runs a shell script in this container. See [`Docker::shell`].
     pub async fn shell(&self, script: &str, arguments: &[&str], input: &str) -> Result<String> {
         self.docker
             .shell(&self.container, script, arguments, input)
             .await
+    }
+
+    /// Returns the shell variables that `scripts/kubelet.sh` reads.
+    fn kubelet_settings(&self, node: &NodePlan) -> String {
+        // A kubelet counts whole cores. The excess is reserved, which makes the allocatable CPU
+        // exact.
+        let millicores = node.cpu.thousandths().max(1);
+        let cores = millicores.div_ceil(1000);
+        let spare_millicores = cores * 1000 - millicores;
+        let memory_kib = node.memory.thousandths().div_ceil(1000 * 1024);
+
+        format!(
+            "name={} address={} pods={} cores={cores} spare_millicores={spare_millicores} \
+             memory_kib={memory_kib}",
+            shell_quote(&node.name),
+            self.address,
+            node.pods,
+        )
+    }
+
+    /// Returns the log of a systemd unit, or else the reason why it can't be read.
+    async fn unit_log(&self, unit: &str) -> String {
+        let arguments = [unit, MAX_LOG_LINES, agent::NODE_FOLDER];
+        match self.shell(UNIT_LOG_SCRIPT, &arguments, "").await {
+            Ok(log) => log,
+            Err(error) => format!("{error}\n{}", error.log.as_deref().unwrap_or_default()),
+        }
     }
 }

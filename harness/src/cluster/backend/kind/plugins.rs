@@ -1,4 +1,7 @@
-//! What a kubelet itself shows of its device plugins, which a node's capacity can't tell.
+//! Finds out which device plugins a real kubelet is connected to.
+//!
+//! A node's capacity can't show that. The evidence comes from the fake plugins' journal, the node's
+//! sockets and the kubelet's metrics.
 
 use std::collections::BTreeMap;
 
@@ -11,156 +14,189 @@ use crate::k8s::quantity::Quantity;
 use crate::model::observation::{Advertisement, KubeletView};
 use crate::util::error::Result;
 
+/// Prints three sections: the journal `$1`, the files in the plugin folder `$2`, and the kernel's
+/// table of Unix sockets.
+const EVIDENCE_SCRIPT: &str =
+    r#"cat "$1" 2>/dev/null || true; echo ====; ls "$2"; echo ====; cat /proc/net/unix"#;
+/// The state of a connected socket in `/proc/net/unix`.
+const CONNECTED_STATE: &str = "03";
+
+/// What one node shows of its device plugins.
 #[derive(Debug, Default)]
 pub struct Evidence {
-    /// Those of Landfall's fake plugins, oldest first.
+    /// The registrations of Landfall's fake plugins, oldest first.
     registrations: Vec<Registration>,
-    /// The files in the plugin folder. A kubelet that starts removes them.
-    sockets: Vec<String>,
-    /// The sockets that the kubelet is connected to, once for each connection.
-    connected: Vec<String>,
-    /// How often any plugin has registered each resource. It is read only if there are plugins other than the fakes.
-    totals: BTreeMap<String, usize>,
+    /// The names of the files in the plugin folder. A kubelet removes them when it starts.
+    socket_files: Vec<String>,
+    /// The names of the sockets that the kubelet is connected to, once for each connection.
+    connections: Vec<String>,
+    /// How many times each resource has been registered, by any plugin. It is read only if there
+    /// are real plugins, that is, any other than Landfall's fakes.
+    registration_totals: BTreeMap<String, usize>,
 }
 
 impl Evidence {
-    pub async fn read(machine: &NodeContainer, api: &Api, node: &str) -> Result<Self> {
-        let script =
-            r#"cat "$1" 2>/dev/null || true; echo ====; ls "$2"; echo ====; cat /proc/net/unix"#;
-        let mut evidence =
-            Self::parse(&machine.shell(script, &[JOURNAL, PLUGIN_FOLDER], "").await?);
-        if evidence.strangers() > 0 {
+    /// Collects the evidence of `node`, which runs in `container`.
+    pub async fn read(container: &NodeContainer, api: &Api, node: &str) -> Result<Self> {
+        let output = container
+            .shell(EVIDENCE_SCRIPT, &[JOURNAL, PLUGIN_FOLDER], "")
+            .await?;
+        let mut evidence = Self::parse(&output);
+
+        if evidence.count_real_connections() > 0 {
             let metrics = api
                 .read(&format!("/api/v1/nodes/{node}/proxy/metrics"))
                 .await?;
-            evidence.totals = String::from_utf8_lossy(&metrics.body)
+            evidence.registration_totals = String::from_utf8_lossy(&metrics.body)
                 .lines()
-                .filter_map(registration_total)
+                .filter_map(parse_registration_total)
                 .collect();
         }
         Ok(evidence)
     }
 
+    /// Parses the output of [`EVIDENCE_SCRIPT`].
     fn parse(output: &str) -> Self {
-        const CONNECTED: &str = "03";
-        let mut parts = output.split("====\n").map(str::lines);
-        let mut part = || parts.next().into_iter().flatten();
-        let registrations = part()
+        let mut sections = output.split("====\n");
+        let journal = sections.next().unwrap_or_default();
+        let folder_listing = sections.next().unwrap_or_default();
+        let socket_table = sections.next().unwrap_or_default();
+
+        let registrations = journal
+            .lines()
             .filter_map(|line| serde_json::from_str(line).ok())
             .collect();
-        let sockets: Vec<String> = part().map(String::from).collect();
-        // The path is the one that the plugin bound, in its own container, so only its end is of use.
-        let connection = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
-            [.., CONNECTED, _, path] => {
-                let name = path.rsplit('/').next()?;
-                let is_a_plugin = path.starts_with(PLUGIN_FOLDER)
-                    || (sockets.iter().any(|own| own == name) && !path.starts_with("/run/"));
-                (is_a_plugin && name != "kubelet.sock").then(|| name.to_owned())
-            }
-            _ => None,
-        };
+        let socket_files: Vec<String> = folder_listing.lines().map(String::from).collect();
+        let connections = socket_table
+            .lines()
+            .filter_map(|line| parse_plugin_connection(line, &socket_files))
+            .collect();
         Self {
             registrations,
-            connected: part().filter_map(connection).collect(),
-            sockets,
-            totals: BTreeMap::new(),
+            socket_files,
+            connections,
+            registration_totals: BTreeMap::new(),
         }
     }
 
-    /// What the kubelet has of each resource, or what is still on its way. `is_real` tells the advertisers that are not fakes.
+    /// Returns the kubelet's view of each resource. An `Err` is not a failure: it describes what
+    /// the caller still has to wait for.
+    ///
+    /// `is_real` tells whether an advertisement comes from a real plugin instead of a fake one.
     pub fn views(
         &self,
         node: &Node,
-        offers: &[Advertisement],
+        advertisements: &[Advertisement],
         is_real: impl Fn(&Advertisement) -> bool,
     ) -> Result<BTreeMap<String, KubeletView>, String> {
-        let name = &node.metadata.name;
-        for offer in offers {
-            let mut own = self
-                .registrations
-                .iter()
-                .filter(|entry| entry.resource == offer.resource && entry.pod == offer.pod);
-            let has_registered = if is_real(offer) {
-                self.strangers_of(&offer.resource) > 0
+        let node_name = &node.metadata.name;
+        for advertisement in advertisements {
+            let has_registered = if is_real(advertisement) {
+                self.count_real_plugins(&advertisement.resource) > 0
             } else {
-                own.any(|entry| self.sockets.contains(&entry.socket))
+                self.has_fake_registered(advertisement)
             };
             if !has_registered {
                 return Err(format!(
-                    "{} to register {} with the kubelet of {name}",
-                    offer.by, offer.resource
+                    "{} to register {} with the kubelet of {node_name}",
+                    advertisement.by, advertisement.resource
                 ));
             }
         }
-        let resources = self
-            .registrations
-            .iter()
-            .map(|entry| &entry.resource)
-            .chain(self.totals.keys());
-        let view = |resource: &String| {
-            let fakes: Vec<&Registration> = self
-                .registrations
-                .iter()
-                .filter(|entry| entry.resource == *resource)
-                .collect();
-            let is_connected = |entry: &Registration| self.connected.contains(&entry.socket);
-            let strangers = self.strangers_of(resource);
-            // A kubelet serves a resource through the plugin that registered last, or not at all.
-            let is_served = strangers > 0 || fakes.last().is_some_and(|last| is_connected(last));
-            if is_served
-                != node
-                    .status
-                    .allocatable
-                    .get(resource)
-                    .is_some_and(|amount| *amount > Quantity::default())
-            {
+
+        let fake_resources = self.registrations.iter().map(|entry| &entry.resource);
+        let mut views = BTreeMap::new();
+        for resource in fake_resources.chain(self.registration_totals.keys()) {
+            let view = self.resource_view(resource);
+            let amount = node.status.allocatable.get(resource);
+            let is_allocatable = amount.is_some_and(|amount| *amount > Quantity::default());
+            if view.is_served != is_allocatable {
                 return Err(format!(
-                    "the kubelet of {name} to report how much {resource} it has"
+                    "the kubelet of {node_name} to report how much {resource} it has"
                 ));
             }
-            Ok((
-                resource.clone(),
-                KubeletView {
-                    plugins: strangers
-                        + fakes
-                            .into_iter()
-                            .filter(|entry| is_connected(entry))
-                            .count(),
-                    is_served,
-                },
-            ))
-        };
-        resources.map(view).collect()
+            views.insert(resource.clone(), view);
+        }
+        Ok(views)
     }
 
-    /// How many connections are not to Landfall's fakes.
-    fn strangers(&self) -> usize {
-        self.connected
+    fn resource_view(&self, resource: &str) -> KubeletView {
+        let real_plugins = self.count_real_plugins(resource);
+        let fakes = self.fake_registrations(resource);
+        let connected_fakes = fakes.iter().filter(|fake| self.is_connected(fake)).count();
+        // A kubelet serves a resource through the plugin that registered last, or not at all.
+        let is_last_fake_connected = fakes.last().is_some_and(|fake| self.is_connected(fake));
+
+        KubeletView {
+            plugins: real_plugins + connected_fakes,
+            is_served: real_plugins > 0 || is_last_fake_connected,
+        }
+    }
+
+    /// Returns the registrations of a resource by fake plugins, oldest first.
+    fn fake_registrations(&self, resource: &str) -> Vec<&Registration> {
+        self.registrations
             .iter()
-            .filter(|socket| {
-                self.registrations
-                    .iter()
-                    .all(|entry| entry.socket != **socket)
-            })
+            .filter(|fake| fake.resource == resource)
+            .collect()
+    }
+
+    fn has_fake_registered(&self, advertisement: &Advertisement) -> bool {
+        self.fake_registrations(&advertisement.resource)
+            .iter()
+            .any(|fake| fake.pod == advertisement.pod && self.is_current(fake))
+    }
+
+    /// Whether the registration was made with the running kubelet, so that its socket still exists.
+    fn is_current(&self, registration: &Registration) -> bool {
+        self.socket_files.contains(&registration.socket)
+    }
+
+    fn is_connected(&self, registration: &Registration) -> bool {
+        self.connections.contains(&registration.socket)
+    }
+
+    /// Counts the kubelet's connections to plugins other than Landfall's fakes.
+    fn count_real_connections(&self) -> usize {
+        let is_fake = |socket: &str| self.registrations.iter().any(|fake| fake.socket == socket);
+        self.connections
+            .iter()
+            .filter(|socket| !is_fake(socket.as_str()))
             .count()
     }
 
-    /// A connection does not name its resource, but the registrations that the fakes don't explain do.
-    fn strangers_of(&self, resource: &str) -> usize {
-        let is_current = |entry: &&Registration| {
-            entry.resource == resource && self.sockets.contains(&entry.socket)
-        };
-        let unexplained = self
-            .totals
-            .get(resource)
-            .unwrap_or(&0)
-            .saturating_sub(self.registrations.iter().filter(is_current).count());
-        unexplained.min(self.strangers())
+    /// Counts the real plugins of a resource.
+    ///
+    /// A connection does not name its resource. The kubelet's metrics do, so this counts the
+    /// registrations that the fakes don't explain, up to the number of real connections.
+    fn count_real_plugins(&self, resource: &str) -> usize {
+        let total = self.registration_totals.get(resource).copied().unwrap_or(0);
+        let fakes = self.fake_registrations(resource);
+        let current_fakes = fakes.iter().filter(|fake| self.is_current(fake)).count();
+
+        let unexplained = total.saturating_sub(current_fakes);
+        unexplained.min(self.count_real_connections())
     }
 }
 
-fn registration_total(metric: &str) -> Option<(String, usize)> {
-    let (resource, count) = metric
+/// Returns the socket's file name if a line of `/proc/net/unix` shows a connection to a plugin.
+fn parse_plugin_connection(line: &str, socket_files: &[String]) -> Option<String> {
+    let columns: Vec<&str> = line.split_whitespace().collect();
+    let [.., CONNECTED_STATE, _inode, path] = columns[..] else {
+        return None;
+    };
+
+    // The path is the one that the plugin bound inside its container, which may mount the plugin
+    // folder anywhere. Only the file name is reliable.
+    let name = path.rsplit('/').next()?;
+    let is_in_plugin_folder = path.starts_with(PLUGIN_FOLDER)
+        || (socket_files.iter().any(|file| file == name) && !path.starts_with("/run/"));
+    (is_in_plugin_folder && name != "kubelet.sock").then(|| name.to_owned())
+}
+
+/// Returns the resource and the count if a line of the kubelet's metrics counts registrations.
+fn parse_registration_total(line: &str) -> Option<(String, usize)> {
+    let (resource, count) = line
         .strip_prefix("kubelet_device_plugin_registration_total{resource_name=\"")?
         .split_once("\"} ")?;
     Some((resource.into(), count.parse().ok()?))
@@ -172,85 +208,140 @@ mod tests {
 
     const GPU: &str = "nvidia.com/gpu";
 
-    /// Fakes that registered in this order, each named after its pod.
-    fn views(
-        registered: &[&str],
-        connected: &[&str],
-        total: usize,
-        running: &[&str],
+    /// A node with GPU plugins. Each fake plugin and its socket are named after the plugin's pod.
+    #[derive(Clone, Copy)]
+    struct TestNode {
+        /// The fake plugins that have registered, oldest first.
+        registered: &'static [&'static str],
+        /// The plugins that the kubelet is connected to.
+        connected: &'static [&'static str],
+        /// The number of registrations in the kubelet's metrics.
+        registration_total: usize,
+        /// The pods that are expected to advertise GPUs.
+        running: &'static [&'static str],
         allocatable: u32,
-    ) -> Result<(usize, bool), String> {
-        let journal: String = registered
-            .iter()
-            .map(|pod| {
-                format!("{{\"socket\":\"{pod}.sock\",\"resource\":\"{GPU}\",\"pod\":\"{pod}\"}}\n")
-            })
-            .collect();
-        let files: String = registered
-            .iter()
-            .map(|pod| format!("{pod}.sock\n"))
-            .collect();
-        let line = |state: &str, name: &str| {
-            format!("00: 00000003 00000000 00000000 0001 {state} 81 {PLUGIN_FOLDER}/{name}.sock\n")
-        };
-        let table: String = connected
-            .iter()
-            .map(|name| line("03", name))
-            .chain([line("03", "kubelet"), line("01", "listening")])
-            .collect();
-        let evidence = Evidence {
-            totals: [(GPU.into(), total)].into(),
-            ..Evidence::parse(&format!("{journal}====\n{files}====\n{table}"))
-        };
-        let mut node = Node::default();
-        node.status
-            .allocatable
-            .insert(GPU.into(), Quantity::whole(allocatable));
-        let offer = |pod: &&str| Advertisement {
-            resource: GPU.into(),
-            devices: 2,
-            by: (*pod).into(),
-            pod: Some((*pod).into()),
-        };
-        let views = evidence.views(
-            &node,
-            &running.iter().map(offer).collect::<Vec<_>>(),
-            |_| false,
-        )?;
-        Ok((views[GPU].plugins, views[GPU].is_served))
+    }
+
+    /// A node whose only plugin has registered, and whose kubelet has reported the GPUs.
+    const ONE_PLUGIN: TestNode = TestNode {
+        registered: &["a"],
+        connected: &["a"],
+        registration_total: 1,
+        running: &["a"],
+        allocatable: 2,
+    };
+
+    impl TestNode {
+        /// Returns the number of GPU plugins, and whether the kubelet serves GPUs.
+        fn gpu_view(&self) -> Result<(usize, bool), String> {
+            let mut evidence = Evidence::parse(&self.script_output());
+            evidence
+                .registration_totals
+                .insert(GPU.into(), self.registration_total);
+
+            let mut node = Node::default();
+            let allocatable = Quantity::whole(self.allocatable);
+            node.status.allocatable.insert(GPU.into(), allocatable);
+
+            let advertisements: Vec<Advertisement> = self
+                .running
+                .iter()
+                .map(|&pod| Advertisement {
+                    resource: GPU.into(),
+                    devices: 2,
+                    by: pod.into(),
+                    pod: Some(pod.into()),
+                })
+                .collect();
+            let views = evidence.views(&node, &advertisements, |_| false)?;
+            Ok((views[GPU].plugins, views[GPU].is_served))
+        }
+
+        /// Returns what [`EVIDENCE_SCRIPT`] would print on this node.
+        fn script_output(&self) -> String {
+            let mut journal = String::new();
+            let mut files = String::new();
+            for pod in self.registered {
+                journal += &format!(
+                    "{{\"socket\":\"{pod}.sock\",\"resource\":\"{GPU}\",\"pod\":\"{pod}\"}}\n"
+                );
+                files += &format!("{pod}.sock\n");
+            }
+
+            let mut table = String::new();
+            for name in self.connected {
+                table += &socket_line("03", name);
+            }
+            table += &socket_line("03", "kubelet");
+            table += &socket_line("01", "listening");
+
+            format!("{journal}====\n{files}====\n{table}")
+        }
+    }
+
+    fn socket_line(state: &str, name: &str) -> String {
+        format!("00: 00000003 00000000 00000000 0001 {state} 81 {PLUGIN_FOLDER}/{name}.sock\n")
     }
 
     #[test]
-    fn a_node_is_judged_only_once_its_plugins_have_registered_and_been_reported() {
-        assert!(
-            views(&[], &[], 0, &["a"], 0)
-                .unwrap_err()
-                .contains("a to register")
-        );
-        assert!(
-            views(&["a"], &["a"], 1, &["a"], 0)
-                .unwrap_err()
-                .contains("to report")
-        );
-        assert_eq!(views(&["a"], &["a"], 1, &["a"], 2), Ok((1, true)));
+    fn node_is_judged_only_once_its_plugins_are_registered_and_reported() {
+        let unregistered = TestNode {
+            registered: &[],
+            connected: &[],
+            registration_total: 0,
+            running: &["a"],
+            allocatable: 0,
+        };
+        let pending = unregistered.gpu_view().unwrap_err();
+        assert!(pending.contains("a to register"));
+
+        let unreported = TestNode {
+            allocatable: 0,
+            ..ONE_PLUGIN
+        };
+        assert!(unreported.gpu_view().unwrap_err().contains("to report"));
+
+        assert_eq!(ONE_PLUGIN.gpu_view(), Ok((1, true)));
     }
 
     #[test]
-    fn a_plugin_that_nobody_declared_is_counted() {
-        assert_eq!(
-            views(&["a"], &["a", "stranger"], 2, &["a"], 2),
-            Ok((2, true))
-        );
-        assert_eq!(
-            views(&["a"], &["a", "of-another-resource"], 1, &["a"], 2),
-            Ok((1, true))
-        );
+    fn undeclared_plugin_is_counted() {
+        let same_resource = TestNode {
+            connected: &["a", "undeclared"],
+            registration_total: 2,
+            ..ONE_PLUGIN
+        };
+        assert_eq!(same_resource.gpu_view(), Ok((2, true)));
+
+        let other_resource = TestNode {
+            connected: &["a", "of-another-resource"],
+            ..ONE_PLUGIN
+        };
+        assert_eq!(other_resource.gpu_view(), Ok((1, true)));
     }
 
     #[test]
-    fn either_of_two_plugins_takes_the_resource_with_it() {
-        assert_eq!(views(&["a", "b"], &[], 2, &["b"], 0), Ok((0, false)));
-        assert_eq!(views(&["a", "b"], &["a"], 2, &["a"], 0), Ok((1, false)));
-        assert!(views(&["a", "b"], &["a"], 2, &["a"], 2).is_err());
+    fn resource_is_lost_when_either_of_two_plugins_exits() {
+        let first_exited = TestNode {
+            registered: &["a", "b"],
+            connected: &[],
+            registration_total: 2,
+            running: &["b"],
+            allocatable: 0,
+        };
+        assert_eq!(first_exited.gpu_view(), Ok((0, false)));
+
+        let second_exited = TestNode {
+            connected: &["a"],
+            running: &["a"],
+            ..first_exited
+        };
+        assert_eq!(second_exited.gpu_view(), Ok((1, false)));
+
+        let loss_unreported = TestNode {
+            allocatable: 2,
+            ..second_exited
+        };
+        assert!(loss_unreported.gpu_view().is_err());
     }
 }

@@ -1,12 +1,16 @@
-//! Starts etcd, the API server, the controller manager and the scheduler, and tells if one has stopped.
+//! Runs etcd, the API server, the controller manager and the scheduler as child processes, and
+//! reports when one of them has stopped.
 
 use std::cell::RefCell;
+use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
+use std::{fs, io};
 
 use serde_json::Value;
 use tokio::net::TcpSocket;
+use tokio::time::{sleep, timeout};
 
 use super::credentials::Credentials;
 use crate::cluster::backend::ClusterCredentials;
@@ -20,196 +24,256 @@ use crate::util::error::{Context, Error, Result};
 use crate::util::files::tail;
 use crate::util::process::workspace::{Workspace, unique_temp_path};
 
-const START_LIMIT: Duration = Duration::from_secs(90);
-const LOG_BYTES: u64 = 1 << 20;
-const QUOTED_LOG_BYTES: u64 = 3000;
+/// How long each component may take to become ready.
+const START_TIMEOUT: Duration = Duration::from_secs(90);
+const READY_POLL_INTERVAL: Duration = Duration::from_millis(15);
+/// How much of each component's log [`ControlPlane::logs`] returns.
+const MAX_LOG_BYTES: u64 = 1 << 20;
+/// How much of a component's log an error quotes.
+const MAX_QUOTED_LOG_BYTES: u64 = 3000;
+/// `default`, `kube-system`, `kube-public` and `kube-node-lease`.
+const BUILT_IN_NAMESPACE_COUNT: usize = 4;
 
-/// etcd has no authentication, so it listens only on sockets in the private folder.
-const ETCD: &str = "--data-dir=data --listen-client-urls=unix://etcd:0 --advertise-client-urls=unix://etcd:0
-    --listen-peer-urls=unix://peer:0 --initial-advertise-peer-urls=unix://peer:0 --initial-cluster=default=unix://peer:0
-    --unsafe-no-fsync --heartbeat-interval=10 --election-timeout=50";
+/// etcd runs without authentication, so it listens only on sockets in the private folder.
+const ETCD_FLAGS: &str = "
+    --data-dir=data
+    --listen-client-urls=unix://etcd:0
+    --advertise-client-urls=unix://etcd:0
+    --listen-peer-urls=unix://peer:0
+    --initial-advertise-peer-urls=unix://peer:0
+    --initial-cluster=default=unix://peer:0
+    --unsafe-no-fsync
+    --heartbeat-interval=10
+    --election-timeout=50";
 
-/// Without TaintNodesByCondition, a node is created at once with the taints that the scenario gave it.
-/// With WatchList, the packaged etcd is too old for a watch that starts from no version.
-const API_SERVER: &str = "--etcd-servers=unix://etcd:0 --bind-address=127.0.0.1 --advertise-address=127.0.0.1
-    --tls-cert-file=serving.crt --tls-private-key-file=serving.key --token-auth-file=tokens.csv --anonymous-auth=false
-    --service-account-key-file=accounts.pub --service-account-signing-key-file=accounts.key
-    --service-account-issuer=https://kubernetes.default.svc --authorization-mode=RBAC --allow-privileged
-    --service-cluster-ip-range=10.96.0.0/16 --endpoint-reconciler-type=none --enable-priority-and-fairness=false
-    --max-requests-inflight=0 --max-mutating-requests-inflight=0 --disable-admission-plugins=TaintNodesByCondition
+/// `TaintNodesByCondition` is off, so that a node is created with exactly the taints that the
+/// scenario gives it. `WatchList` is off, because with it the packaged etcd is too old to serve a
+/// watch that starts from no resource version.
+const API_SERVER_FLAGS: &str = "
+    --etcd-servers=unix://etcd:0
+    --bind-address=127.0.0.1
+    --advertise-address=127.0.0.1
+    --tls-cert-file=serving.crt
+    --tls-private-key-file=serving.key
+    --token-auth-file=tokens.csv
+    --anonymous-auth=false
+    --service-account-key-file=accounts.pub
+    --service-account-signing-key-file=accounts.key
+    --service-account-issuer=https://kubernetes.default.svc
+    --authorization-mode=RBAC
+    --allow-privileged
+    --service-cluster-ip-range=10.96.0.0/16
+    --endpoint-reconciler-type=none
+    --enable-priority-and-fairness=false
+    --max-requests-inflight=0
+    --max-mutating-requests-inflight=0
+    --disable-admission-plugins=TaintNodesByCondition
     --feature-gates=WatchList=false";
 
-const CLIENT: &str =
-    "--leader-elect=false --secure-port=0 --kube-api-qps=5000 --kube-api-burst=5000";
+/// The flags that the controller manager and the scheduler share.
+const CLIENT_FLAGS: &str = "
+    --leader-elect=false
+    --secure-port=0
+    --kube-api-qps=5000
+    --kube-api-burst=5000";
 
-/// The node lifecycle controller is left out: it would want heartbeats from the simulated kubelets.
-const CONTROLLERS: &str = "--use-service-account-credentials
+/// The node lifecycle controller is left out, because it would expect heartbeats from the simulated
+/// kubelets.
+const CONTROLLER_MANAGER_FLAGS: &str = "
+    --use-service-account-credentials
     --controllers=daemonset,deployment,replicaset,statefulset,job,serviceaccount,garbagecollector,\
-    namespace,taint-eviction-controller,resourcequota,ttl,persistentvolume-binder,pv-protection,pvc-protection,resourceclaim-controller";
+        namespace,taint-eviction-controller,resourcequota,ttl,persistentvolume-binder,\
+        pv-protection,pvc-protection,resourceclaim-controller";
 
+/// One process of the control plane.
 struct Component {
     program: &'static str,
-    member: usize,
-    /// Where the current case's part of its log begins.
+    /// The index of the process in the workspace.
+    process_index: usize,
+    /// The byte offset at which the current case's part of the log begins.
     log_start: u64,
 }
 
+/// A running control plane. Dropping it stops the processes and removes their folder.
 pub struct ControlPlane {
+    /// Checking whether a process has exited needs mutable access, hence the `RefCell`.
     workspace: RefCell<Workspace>,
     folder: PathBuf,
     components: Vec<Component>,
 }
 
 impl ControlPlane {
+    /// Starts a control plane and waits until it is ready. Returns it with its credentials and an
+    /// administrator's client.
     pub async fn start(
         tools: &Tools,
         plan: &ApiServerPlan,
     ) -> Result<(Self, ClusterCredentials, Api)> {
         let workspace = Workspace::create(unique_temp_path("cluster"))?;
         let (_reservation, port) = reserve_port().context("finding a free port on 127.0.0.1")?;
-        let Credentials { tokens, kubeconfig } = Credentials::write(&workspace, port)?;
-        workspace.write(
-            &format!("{FOLDER}/{ADMISSION}"),
-            api_server::admission(plan),
-        )?;
+        let Credentials { tokens, kubeconfig } = Credentials::generate(&workspace, port)?;
+        let admission_config = api_server::admission_config(plan);
+        workspace.write(&format!("{FOLDER}/{ADMISSION}"), admission_config)?;
         let egress_socket = format!("{FOLDER}/{SOCKET}");
         let egress = Egress::prepare(&workspace, &egress_socket, &egress_socket)?;
         let api = Api::direct(&kubeconfig).await?;
-        let (folder, socket) = (workspace.path().to_owned(), workspace.socket_path("etcd:0"));
-        let mut plane = Self {
+
+        let folder = workspace.path().to_owned();
+        let etcd_socket = workspace.socket_path("etcd:0");
+        let mut control_plane = Self {
+            workspace: RefCell::new(workspace),
             folder: folder.clone(),
-            workspace: workspace.into(),
             components: vec![],
         };
-        let own: Vec<String> = api_server::flags(plan, FOLDER)
-            .iter()
-            .map(|(name, value)| format!("--{name}={value}"))
-            .collect();
-        let gates = own
-            .iter()
-            .find(|flag| flag.starts_with("--feature-gates="))
-            .map_or("", String::as_str);
-        let client = |program: &str| format!("--kubeconfig={program}.kubeconfig {CLIENT} {gates}");
+        control_plane.start_etcd(tools, &etcd_socket).await?;
+        control_plane
+            .start_kubernetes(tools, plan, port, &api)
+            .await?;
 
-        plane.spawn(tools, "etcd", ETCD)?;
-        plane.until_ready("etcd", async || socket.exists()).await?;
-        plane.spawn(
-            tools,
-            "kube-apiserver",
-            &format!("{API_SERVER} --secure-port={port} {}", own.join(" ")),
-        )?;
-        plane
-            .until_ready("kube-apiserver", async || api.read("/readyz").await.is_ok())
-            .await?;
-        plane.spawn(
-            tools,
-            "kube-controller-manager",
-            &format!("{} {CONTROLLERS}", client("kube-controller-manager")),
-        )?;
-        plane.spawn(tools, "kube-scheduler", &client("kube-scheduler"))?;
-        plane
-            .until_ready("kube-controller-manager", async || {
-                has_bootstrapped(&api).await
-            })
-            .await?;
-        let store = Some(Etcd::over_socket(&socket)?);
-        Ok((
-            plane,
-            ClusterCredentials {
-                folder,
-                kubeconfig,
-                secrets: tokens,
-                store,
-                egress: Some(egress),
-            },
-            api,
-        ))
+        let credentials = ClusterCredentials {
+            folder,
+            kubeconfig,
+            secrets: tokens,
+            store: Some(Etcd::from_socket(&etcd_socket)?),
+            egress: Some(egress),
+        };
+        Ok((control_plane, credentials, api))
     }
 
+    /// Returns an error about the first component that has exited, if any has.
     pub fn crashed_component(&self) -> Option<Error> {
         self.components.iter().find_map(|component| {
-            let status = self.workspace.borrow_mut().exit_of(component.member)?;
-            Some(self.blame(
-                component.program,
-                format!("{} stopped ({status})", component.program),
-            ))
+            let program = component.program;
+            let status = self
+                .workspace
+                .borrow_mut()
+                .exit_of(component.process_index)?;
+            Some(self.error_with_log(program, format!("{program} stopped ({status})")))
         })
     }
 
-    /// Leaves what has been logged so far out of [`Self::logs`].
+    /// Excludes everything that has been logged so far from [`Self::logs`].
     pub fn mark_logs(&mut self) {
         for component in &mut self.components {
-            component.log_start = std::fs::metadata(log_path(&self.folder, component.program))
-                .map_or(0, |file| file.len());
+            let path = log_path(&self.folder, component.program);
+            component.log_start = fs::metadata(path).map_or(0, |metadata| metadata.len());
         }
     }
 
+    /// Returns each component's name and the end of its log.
     pub fn logs(&self) -> Vec<(String, String)> {
-        let log = |own: &Component| {
-            (
-                own.program.into(),
-                tail(
-                    &log_path(&self.folder, own.program),
-                    own.log_start,
-                    LOG_BYTES,
-                ),
-            )
-        };
-        self.components.iter().map(log).collect()
+        self.components
+            .iter()
+            .map(|component| {
+                let path = log_path(&self.folder, component.program);
+                let log = tail(&path, component.log_start, MAX_LOG_BYTES);
+                (component.program.to_owned(), log)
+            })
+            .collect()
     }
 
+    /// Lets the control plane outlive Landfall, until its folder is removed.
     pub fn keep(self) -> Result<()> {
         self.workspace.into_inner().keep()
     }
 
+    async fn start_etcd(&mut self, tools: &Tools, socket: &Path) -> Result<()> {
+        self.spawn(tools, "etcd", ETCD_FLAGS)?;
+        self.wait_until_ready("etcd", async || socket.exists())
+            .await
+    }
+
+    /// Starts the API server, and then the controller manager and the scheduler.
+    async fn start_kubernetes(
+        &mut self,
+        tools: &Tools,
+        plan: &ApiServerPlan,
+        port: u16,
+        api: &Api,
+    ) -> Result<()> {
+        let plan_flags: Vec<String> = api_server::flags(plan, FOLDER)
+            .iter()
+            .map(|(name, value)| format!("--{name}={value}"))
+            .collect();
+        let flags = format!(
+            "{API_SERVER_FLAGS} --secure-port={port} {}",
+            plan_flags.join(" ")
+        );
+        self.spawn(tools, "kube-apiserver", &flags)?;
+        self.wait_until_ready("kube-apiserver", async || api.read("/readyz").await.is_ok())
+            .await?;
+
+        // The other components get the same feature gates as the API server.
+        let feature_gates = plan_flags
+            .iter()
+            .find(|flag| flag.starts_with("--feature-gates="))
+            .map_or("", String::as_str);
+        for (program, extra_flags) in [
+            ("kube-controller-manager", CONTROLLER_MANAGER_FLAGS),
+            ("kube-scheduler", ""),
+        ] {
+            let flags = format!(
+                "--kubeconfig={program}.kubeconfig {CLIENT_FLAGS} {feature_gates} {extra_flags}"
+            );
+            self.spawn(tools, program, &flags)?;
+        }
+        self.wait_until_ready("kube-controller-manager", async || {
+            has_bootstrapped(api).await
+        })
+        .await
+    }
+
+    /// Starts a component in the workspace's folder. `flags` is split at whitespace.
     fn spawn(&mut self, tools: &Tools, program: &'static str, flags: &str) -> Result<()> {
         let mut command = Command::new(tools.path(program));
-        // Variables such as ETCD_NAME or KUBERNETES_SERVICE_HOST would redirect a component.
         command
+            .args(flags.split_whitespace())
+            .current_dir(&self.folder)
+            // Variables such as ETCD_NAME or KUBERNETES_SERVICE_HOST would redirect a component.
             .env_clear()
             .env("PATH", tools.search_path()?)
-            .env("SSL_CERT_DIR", format!("{FOLDER}/{TRUSTED}"));
-        // Fewer collections trade some memory for a quicker start.
-        command
-            .env("GOGC", "300")
-            .args(flags.split_whitespace())
-            .current_dir(&self.folder);
-        let member = self
-            .workspace
-            .get_mut()
-            .spawn(&mut command, &log_path(&self.folder, program))?;
+            .env("SSL_CERT_DIR", format!("{FOLDER}/{TRUSTED}"))
+            // Fewer garbage collections trade some memory for a quicker start.
+            .env("GOGC", "300");
+
+        let log = log_path(&self.folder, program);
+        let process_index = self.workspace.get_mut().spawn(&mut command, &log)?;
         self.components.push(Component {
             program,
-            member,
+            process_index,
             log_start: 0,
         });
         Ok(())
     }
 
-    async fn until_ready(&self, program: &str, is_ready: impl AsyncFn() -> bool) -> Result<()> {
+    /// Polls `is_ready` until it holds. Fails if any component exits, or if the time runs out.
+    async fn wait_until_ready(
+        &self,
+        program: &str,
+        is_ready: impl AsyncFn() -> bool,
+    ) -> Result<()> {
+        // The interval is fixed, because a backoff would delay the start of every run.
         let polling = async {
             while !is_ready().await {
-                self.crashed_component().map_or(Ok(()), Err)?;
-                tokio::time::sleep(Duration::from_millis(15)).await;
+                if let Some(error) = self.crashed_component() {
+                    return Err(error);
+                }
+                sleep(READY_POLL_INTERVAL).await;
             }
             Ok(())
         };
-        let late = || {
-            self.blame(
-                program,
-                format!(
-                    "{program} was not ready within {}",
-                    humantime::format_duration(START_LIMIT)
-                ),
-            )
-        };
-        tokio::time::timeout(START_LIMIT, polling)
-            .await
-            .unwrap_or_else(|_| Err(late()))
+        if let Ok(result) = timeout(START_TIMEOUT, polling).await {
+            return result;
+        }
+
+        let waited = humantime::format_duration(START_TIMEOUT);
+        Err(self.error_with_log(program, format!("{program} was not ready within {waited}")))
     }
 
-    fn blame(&self, program: &str, message: String) -> Error {
-        Error::new(message).with_log(tail(&log_path(&self.folder, program), 0, QUOTED_LOG_BYTES))
+    /// Makes an error that quotes the end of a component's log.
+    fn error_with_log(&self, program: &str, message: String) -> Error {
+        let log = tail(&log_path(&self.folder, program), 0, MAX_QUOTED_LOG_BYTES);
+        Error::new(message).with_log(log)
     }
 }
 
@@ -217,22 +281,26 @@ fn log_path(folder: &Path, program: &str) -> PathBuf {
     folder.join(format!("{program}.log"))
 }
 
-/// While the socket is bound, the system gives the port to nobody else; the API server may still listen on it.
-fn reserve_port() -> std::io::Result<(TcpSocket, u16)> {
+/// Reserves a free port on the loopback address.
+///
+/// As long as the returned socket is bound, the system assigns the port to nobody else. The API
+/// server can still listen on it.
+fn reserve_port() -> io::Result<(TcpSocket, u16)> {
     let socket = TcpSocket::new_v4()?;
     socket.set_reuseaddr(true)?;
-    socket.bind((std::net::Ipv4Addr::LOCALHOST, 0).into())?;
+    socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
     let port = socket.local_addr()?.port();
     Ok((socket, port))
 }
 
-/// Whether the four built-in namespaces have their default ServiceAccounts, which come after the controllers' own.
+/// Whether every built-in namespace has its default ServiceAccount. The controller manager creates
+/// these after the ServiceAccounts of its controllers.
 async fn has_bootstrapped(api: &Api) -> bool {
-    let accounts: Value = api
+    let list: Value = api
         .get("/api/v1/serviceaccounts?fieldSelector=metadata.name%3Ddefault")
         .await
         .unwrap_or_default();
-    accounts["items"]
+    list["items"]
         .as_array()
-        .is_some_and(|accounts| accounts.len() >= 4)
+        .is_some_and(|accounts| accounts.len() >= BUILT_IN_NAMESPACE_COUNT)
 }

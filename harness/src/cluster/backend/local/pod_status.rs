@@ -1,4 +1,6 @@
-//! What a kubelet would report of a pod.
+//! Builds the pod status that a real kubelet would report.
+
+use std::time::SystemTime;
 
 use serde_json::{Value, json};
 
@@ -6,69 +8,137 @@ use crate::k8s::pod::{Container, Pod};
 use crate::model::plan::Behaviour;
 use crate::util::text::joined;
 
-const FAILS: &str = "its stand-in fails";
+const FAILURE_MESSAGE: &str = "its stand-in fails";
 
-/// The status of a pod that has got as far as its behaviour lets it, short of succeeding.
+/// How far a pod gets with its behaviour.
+struct Progress {
+    phase: &'static str,
+    /// The state of each container that is not an init container.
+    container_state: Value,
+    /// Why the pod is not Ready. `None` means that it is.
+    not_ready_message: Option<String>,
+}
+
+impl Progress {
+    /// `running` is the state of a running container.
+    fn for_pod(pod: &Pod, behaviour: Behaviour, running: &Value) -> Self {
+        match behaviour {
+            Behaviour::HangsInInit => Self {
+                phase: "Pending",
+                container_state: json!({"waiting": {"reason": "PodInitializing"}}),
+                not_ready_message: Some("it never gets past its init containers".into()),
+            },
+            Behaviour::Fails if pod.spec.restart_policy.as_deref() == Some("Never") => Self {
+                phase: "Failed",
+                container_state: json!({
+                    "terminated": {"exitCode": 1, "reason": "Error", "message": FAILURE_MESSAGE},
+                }),
+                not_ready_message: Some(FAILURE_MESSAGE.into()),
+            },
+            Behaviour::Fails => Self {
+                phase: "Running",
+                container_state: json!({
+                    "waiting": {"reason": "CrashLoopBackOff", "message": FAILURE_MESSAGE},
+                }),
+                not_ready_message: Some(FAILURE_MESSAGE.into()),
+            },
+            Behaviour::Runs | Behaviour::Succeeds => Self {
+                phase: "Running",
+                container_state: running.clone(),
+                not_ready_message: describe_unmet_gates(pod),
+            },
+        }
+    }
+
+    /// Builds a pod condition. A false one says why the pod is not Ready.
+    fn condition(&self, name: &str, is_true: bool, now: &str) -> Value {
+        let status = if is_true { "True" } else { "False" };
+        let message = match &self.not_ready_message {
+            Some(message) if !is_true => message.as_str(),
+            _ => "",
+        };
+        json!({
+            "type": name,
+            "status": status,
+            "message": message,
+            "lastTransitionTime": now,
+        })
+    }
+}
+
+/// Returns the status of a pod that has got as far as its behaviour allows, short of succeeding.
 pub fn started(pod: &Pod, behaviour: Behaviour) -> Value {
-    let now = humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string();
+    let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
     let running = json!({"running": {"startedAt": now}});
     let completed = json!({"terminated": {"exitCode": 0, "reason": "Completed"}});
-    let (phase, state, problem) = match behaviour {
-        Behaviour::HangsInInit => (
-            "Pending",
-            json!({"waiting": {"reason": "PodInitializing"}}),
-            "it never gets past its init containers".into(),
-        ),
-        Behaviour::Fails if pod.spec.restart_policy.as_deref() == Some("Never") => (
-            "Failed",
-            json!({"terminated": {"exitCode": 1, "reason": "Error", "message": FAILS}}),
-            FAILS.into(),
-        ),
-        Behaviour::Fails => (
-            "Running",
-            json!({"waiting": {"reason": "CrashLoopBackOff", "message": FAILS}}),
-            FAILS.into(),
-        ),
-        _ if pod.unmet_readiness_gates().is_empty() => ("Running", running.clone(), String::new()),
-        _ => (
-            "Running",
-            running.clone(),
-            format!(
-                "its readiness gate {} is not met",
-                joined(pod.unmet_readiness_gates(), ", ")
-            ),
-        ),
-    };
-    let condition = |name: &str, holds: bool| {
-        let (status, message) = if holds {
-            ("True", "")
+    let progress = Progress::for_pod(pod, behaviour, &running);
+    let containers_ready = !behaviour.is_broken();
+    let hangs_in_init = behaviour == Behaviour::HangsInInit;
+
+    let container_statuses: Value = pod
+        .spec
+        .containers
+        .iter()
+        .map(|container| container_status(container, &progress.container_state, containers_ready))
+        .collect();
+
+    let mut init_container_statuses = vec![];
+    for (index, container) in pod.spec.init_containers.iter().enumerate() {
+        // In a pod that hangs, the first init container keeps running and the others wait for it.
+        let state = if hangs_in_init && index > 0 {
+            &progress.container_state
+        } else if hangs_in_init || container.is_sidecar() {
+            &running
         } else {
-            ("False", problem.as_str())
+            &completed
         };
-        json!({"type": name, "status": status, "message": message, "lastTransitionTime": now})
-    };
-    let (works, hangs) = (!behaviour.is_broken(), behaviour == Behaviour::HangsInInit);
-    let container = |own: &Container, state: &Value| json!({"name": own.name, "image": own.image, "imageID": "", "ready": works, "started": *state == running, "restartCount": 0, "state": state});
-    let first = |(index, own): (usize, &Container)| match (hangs, index) {
-        (true, 1..) => container(own, &state),
-        _ => container(
-            own,
-            if hangs || own.is_sidecar() {
-                &running
-            } else {
-                &completed
-            },
-        ),
-    };
+        init_container_statuses.push(container_status(container, state, containers_ready));
+    }
+
+    let conditions = [
+        progress.condition("Initialized", !hangs_in_init, &now),
+        progress.condition("ContainersReady", containers_ready, &now),
+        progress.condition("Ready", progress.not_ready_message.is_none(), &now),
+    ];
     json!({
-        "phase": phase,
+        "phase": progress.phase,
         "startTime": now,
-        "conditions": [condition("Initialized", !hangs), condition("ContainersReady", works), condition("Ready", problem.is_empty())],
-        "containerStatuses": pod.spec.containers.iter().map(|own| container(own, &state)).collect::<Value>(),
-        "initContainerStatuses": pod.spec.init_containers.iter().enumerate().map(first).collect::<Value>(),
+        "conditions": conditions,
+        "containerStatuses": container_statuses,
+        "initContainerStatuses": init_container_statuses,
     })
 }
 
+/// Returns the status of a pod in a terminal phase, `Succeeded` or `Failed`.
 pub fn ended(phase: &str, reason: &str, message: &str) -> Value {
-    json!({"phase": phase, "reason": reason, "message": message, "conditions": [{"type": "Ready", "status": "False"}]})
+    json!({
+        "phase": phase,
+        "reason": reason,
+        "message": message,
+        "conditions": [{"type": "Ready", "status": "False"}],
+    })
+}
+
+fn container_status(container: &Container, state: &Value, is_ready: bool) -> Value {
+    let is_running = state.get("running").is_some();
+    json!({
+        "name": container.name,
+        "image": container.image,
+        "imageID": "",
+        "ready": is_ready,
+        "started": is_running,
+        "restartCount": 0,
+        "state": state,
+    })
+}
+
+fn describe_unmet_gates(pod: &Pod) -> Option<String> {
+    let gates = pod.unmet_readiness_gates();
+    if gates.is_empty() {
+        return None;
+    }
+    Some(format!(
+        "its readiness gate {} is not met",
+        joined(gates, ", ")
+    ))
 }

@@ -1,25 +1,30 @@
-//! What Landfall tells the agent about the node that its worker plays.
+//! The config file in which Landfall tells the agent which node its container acts as.
 
 use std::collections::BTreeMap;
+use std::fs;
 
 use serde::{Deserialize, Serialize};
 
-use super::plugin::Offer;
+use super::plugin::FakePlugin;
 use super::{Launcher, NODE_FOLDER};
 use crate::model::observation::device_id_style;
 use crate::model::plan::{Inventory, NodePlan, StandIn, Vendor};
 use crate::util::error::{Context, Result};
 
+/// The parts of a node's plan and of the case's inventory that the agent needs.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct AgentConfig {
+    /// The node's name.
     name: String,
     gpus: u32,
     vendor: Vendor,
+    /// The number of devices of each resource that the host advertises outside any pod.
     host_services: BTreeMap<String, u32>,
     stand_ins: Vec<StandIn>,
     real_images: Vec<String>,
-    /// An image that every node has, and that stand-ins run in.
+    /// The image that stand-ins run in. Every node has it, so nothing is pulled.
     pub pause_image: String,
+    /// How a stand-in starts the agent.
     pub launcher: Launcher,
 }
 
@@ -42,13 +47,15 @@ impl AgentConfig {
         }
     }
 
+    /// Reads the config that Landfall wrote when it started the node.
     pub fn read() -> Result<Self> {
-        let text = std::fs::read_to_string(format!("{NODE_FOLDER}/brief.json"))
-            .context("reading the node's brief")?;
-        serde_json::from_str(&text).context("reading the node's brief")
+        let context = "reading the node's brief";
+        let text = fs::read_to_string(format!("{NODE_FOLDER}/brief.json")).context(context)?;
+        serde_json::from_str(&text).context(context)
     }
 
-    pub fn node(&self) -> NodePlan {
+    /// Returns the node's plan. Only its name and its GPUs are filled in.
+    pub fn node_plan(&self) -> NodePlan {
         NodePlan {
             name: self.name.clone(),
             gpus: self.gpus,
@@ -57,6 +64,7 @@ impl AgentConfig {
         }
     }
 
+    /// Returns the case's inventory. Only its stand-ins and real images are filled in.
     pub fn inventory(&self) -> Inventory {
         Inventory {
             stand_ins: self.stand_ins.clone(),
@@ -65,11 +73,14 @@ impl AgentConfig {
         }
     }
 
-    pub fn host_services(&self) -> Vec<Offer> {
-        let style = device_id_style(None, self.vendor);
+    /// Returns a fake plugin for each resource that the host advertises.
+    pub fn host_plugins(&self) -> Vec<FakePlugin> {
+        let id_pattern = device_id_style(None, self.vendor);
         self.host_services
             .iter()
-            .map(|(resource, count)| Offer::new(resource, style, &self.name, *count, None))
+            .map(|(resource, count)| {
+                FakePlugin::new(resource, id_pattern, &self.name, *count, None)
+            })
             .collect()
     }
 }

@@ -1,44 +1,45 @@
-//! Runs beside kind's API server, and takes its calls to the cluster.
+//! Runs next to kind's API server, and relays its connections to the cluster.
 //!
-//! It dials a node itself, so that `kubectl logs` and `exec` work even on a kept cluster. It leaves every other
-//! address to Landfall, which dials none.
+//! The relay dials nodes itself, so that `kubectl logs` and `kubectl exec` work even on a kept
+//! cluster. It passes every other address to Landfall, which dials none of them.
 
 use std::convert::Infallible;
 
+use serde::{Deserialize, Serialize};
 use tokio::net::{TcpStream, UnixListener, UnixStream};
 
 use super::CLUSTER_SOCKET;
 use crate::cluster::backend::tunnel::Tunnel;
 use crate::util::error::{Context, Result};
 
-#[derive(Clone, serde::Serialize, serde::Deserialize)]
+/// Where the relay sends connections.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Routes {
+    /// The IP addresses of the node containers, which are the only hosts that the relay dials.
     pub node_addresses: Vec<String>,
+    /// The path of Landfall's egress socket, which gets all other connections.
     pub landfall_socket: String,
 }
 
+/// Relays connections until the listener fails.
 pub async fn serve(routes: Routes) -> Result<Infallible> {
-    let listener = UnixListener::bind(CLUSTER_SOCKET).context("listening for the API server")?;
+    let context = "listening for the API server";
+    let listener = UnixListener::bind(CLUSTER_SOCKET).context(context)?;
     loop {
-        let (stream, _) = listener
-            .accept()
-            .await
-            .context("listening for the API server")?;
-        tokio::spawn(connect(stream, routes.clone()));
+        let (stream, _) = listener.accept().await.context(context)?;
+        tokio::spawn(relay_connection(stream, routes.clone()));
     }
 }
 
-async fn connect(stream: UnixStream, routes: Routes) -> Result<()> {
+async fn relay_connection(stream: UnixStream, routes: Routes) -> Result<()> {
     let tunnel = Tunnel::request(stream).await?;
     if routes.node_addresses.contains(&tunnel.host) {
         let node = TcpStream::connect((tunnel.host.as_str(), tunnel.port)).await;
         return tunnel.join(node).await;
     }
-    tunnel
-        .pass_to(
-            UnixStream::connect(&routes.landfall_socket)
-                .await
-                .context("reaching Landfall")?,
-        )
+
+    let landfall = UnixStream::connect(&routes.landfall_socket)
         .await
+        .context("reaching Landfall")?;
+    tunnel.forward_to(landfall).await
 }

@@ -1,7 +1,9 @@
-//! The part of Landfall that runs inside kind's nodes. It is this same program, started with [`MARKER`].
+//! The agent: the part of Landfall that runs inside kind's containers. It is this same program,
+//! started with [`AGENT_FLAG`] and a role.
 //!
-//! It shows each kubelet its pods with stand-ins in the place of their containers, and it is the
-//! fake device plugin that some of those stand-ins run. Beside the API server, it relays calls to the nodes.
+//! In a node, the agent shows the kubelet its pods with stand-ins instead of their containers. In
+//! some of those stand-ins, it is a fake device plugin. Next to the API server, it relays
+//! connections to the nodes.
 
 mod config;
 mod egress;
@@ -11,6 +13,7 @@ mod protocol;
 mod proxy;
 mod stand_in;
 
+use std::env;
 use std::process::ExitCode;
 
 use futures::future::try_join_all;
@@ -22,68 +25,82 @@ pub use launcher::Launcher;
 pub use plugin::{Registration, refresh_request};
 
 use crate::util::error::{Context, Error, Result};
+use crate::util::runtime::runtime;
+use plugin::FakePlugin;
 
-const MARKER: &str = "--landfall-node-agent";
-/// Where a node, and each stand-in that needs them, has the agent's files.
+/// The first argument of a process that is to run as the agent.
+const AGENT_FLAG: &str = "--landfall-node-agent";
+/// The folder with the agent's files, in a node and in each stand-in that needs them.
 pub const HOME: &str = "/var/lib/landfall";
-/// The files of the node that a worker now plays.
+/// The folder with the files of the node that the container currently acts as.
 pub const NODE_FOLDER: &str = "/var/lib/landfall/node";
-/// A line for each registration of a fake plugin.
+/// The file that gets one line of JSON for each [`Registration`] of a fake plugin.
 pub const JOURNAL: &str = "/var/lib/landfall/node/registrations";
-/// In the node's own network namespace, which the host does not share.
+/// The address of the kubelet's API proxy. It is in the node's network namespace, so it is not the
+/// host's loopback address.
 pub const PROXY_ADDRESS: &str = "127.0.0.1:6440";
-/// In the control plane's container: a folder that the API server mounts, and the agent's socket in it.
+/// A folder in the control plane's container that the API server mounts.
 pub const CLUSTER_SOCKET_FOLDER: &str = "/run/landfall";
+/// The socket on which the agent accepts the API server's connections to the cluster.
 pub const CLUSTER_SOCKET: &str = "/run/landfall/cluster.sock";
 
-/// Plays the agent if the process was started as one. Every `main` asks this first.
+/// Runs the agent and returns its exit code, if the process was started as the agent. Every `main`
+/// must call this first.
 pub fn run_if_agent() -> Option<ExitCode> {
-    let mut arguments = std::env::args_os()
+    let mut arguments = env::args_os()
         .skip(1)
         .map(|argument| argument.to_string_lossy().into_owned());
-    arguments.next().filter(|first| first == MARKER)?;
-    let (role, detail) = (
-        arguments.next().unwrap_or_default(),
-        arguments.next().unwrap_or_default(),
-    );
-    let outcome =
-        crate::util::runtime::runtime().and_then(|runtime| runtime.block_on(play(&role, &detail)));
-    Some(outcome.map_or_else(
-        |fault| {
-            eprintln!("{fault}");
-            ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    ))
+    if arguments.next()? != AGENT_FLAG {
+        return None;
+    }
+    let role = arguments.next().unwrap_or_default();
+    let payload = arguments.next().unwrap_or_default();
+
+    let result = runtime().and_then(|runtime| runtime.block_on(run_until_sigterm(&role, &payload)));
+    if let Err(error) = result {
+        eprintln!("{error}");
+        return Some(ExitCode::FAILURE);
+    }
+    Some(ExitCode::SUCCESS)
 }
 
-async fn play(role: &str, detail: &str) -> Result<()> {
-    // As a container's first process, it gets no default action for a signal.
-    let mut terminate = signal(SignalKind::terminate()).context("listening for signals")?;
-    let work = async {
-        match role {
-            "serve" => {
-                let brief = AgentConfig::read()?;
-                let services =
-                    try_join_all(brief.host_services().into_iter().map(plugin::advertise));
-                tokio::try_join!(proxy::serve(brief), services).map(drop)
-            }
-            "advertise" => {
-                let offers: Vec<plugin::Offer> =
-                    serde_json::from_str(detail).context("reading what to advertise")?;
-                try_join_all(offers.into_iter().map(plugin::advertise))
-                    .await
-                    .map(drop)
-            }
-            "egress" => egress::serve(serde_json::from_str(detail).context("reading the routes")?)
-                .await
-                .map(drop),
-            "fail" => Err(Error::new("the scenario has this stand-in fail")),
-            _ => Ok(()),
-        }
-    };
+async fn run_until_sigterm(role: &str, payload: &str) -> Result<()> {
+    // The first process of a container ignores any signal for which it has no handler.
+    let mut sigterm = signal(SignalKind::terminate()).context("listening for signals")?;
     tokio::select! {
-        outcome = work => outcome,
-        _ = terminate.recv() => Ok(()),
+        result = run_role(role, payload) => result,
+        _ = sigterm.recv() => Ok(()),
     }
+}
+
+/// Does the work of one role. `payload` is the JSON argument of the roles that take one.
+async fn run_role(role: &str, payload: &str) -> Result<()> {
+    match role {
+        // The service on a node runs the kubelet's proxy and the host's device plugins.
+        "serve" => {
+            let config = AgentConfig::read()?;
+            let host_plugins = run_plugins(config.host_plugins());
+            tokio::try_join!(proxy::serve(config), host_plugins)?;
+        }
+        // A stand-in runs its pod's device plugins.
+        "advertise" => {
+            let plugins = serde_json::from_str(payload).context("reading what to advertise")?;
+            run_plugins(plugins).await?;
+        }
+        // The service next to the API server relays its connections.
+        "egress" => {
+            let routes = serde_json::from_str(payload).context("reading the routes")?;
+            egress::serve(routes).await?;
+        }
+        "fail" => return Err(Error::new("the scenario has this stand-in fail")),
+        // The remaining role, "succeed", exits at once.
+        _ => {}
+    }
+    Ok(())
+}
+
+/// Runs all plugins until one fails. With no plugins, it returns at once.
+async fn run_plugins(plugins: Vec<FakePlugin>) -> Result<()> {
+    try_join_all(plugins.into_iter().map(plugin::run)).await?;
+    Ok(())
 }

@@ -1,282 +1,354 @@
-//! A fake device plugin. Like a real one, it refuses a device that is not its own.
+//! A fake device plugin that speaks the real protocol to a real kubelet.
+//!
+//! Like a real plugin, it refuses to allocate a device that it did not advertise.
 
 use std::convert::Infallible;
 use std::fs::{self, OpenOptions};
+use std::future::ready;
 use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
+use futures::{StreamExt, stream};
+use http::uri::{PathAndQuery, Uri};
 use hyper::body::Incoming;
+use hyper::client::conn::http2::handshake;
+use hyper::server::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
+use tonic::server::Grpc;
 use tonic::{Request, Response, Status};
 use tonic_prost::ProstCodec;
 use tower::service_fn;
 
 use super::protocol::{
-    self, AllocateRequest, AllocateResponse, Device, DeviceList, Grant, RegisterRequest,
+    self, AllocateRequest, AllocateResponse, ContainerAllocateResponse, Device,
+    ListAndWatchResponse, RegisterRequest,
 };
 use super::{JOURNAL, NODE_FOLDER};
 use crate::k8s::PLUGIN_FOLDER;
 use crate::util::error::{Context, Result};
 use crate::util::hex::{hex, random_hex};
+use crate::util::runtime::poll_until;
 
-const PULSE: Duration = Duration::from_millis(25);
+const REGISTER_RETRY_INTERVAL: Duration = Duration::from_millis(25);
+const CHECKPOINT_POLL_INTERVAL: Duration = Duration::from_millis(25);
+/// How often a registered plugin looks for a refresh request, and checks that its socket exists.
+const REFRESH_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
+type GrpcRequest = http::Request<Incoming>;
+type GrpcResponse = http::Response<tonic::body::Body>;
+
+/// A fake plugin for one resource on one node.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Offer {
+pub struct FakePlugin {
     resource: String,
+    /// The IDs of its devices.
     ids: Vec<String>,
-    /// The UID of the pod that it runs in; none for a service on the host.
+    /// The UID of the pod that it runs in. `None` means that it is a service on the host.
     pod: Option<String>,
 }
 
-/// A line of the journal.
+/// A line of the [`JOURNAL`], which records that a fake plugin has registered with the kubelet.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Registration {
+    /// The file name of the plugin's socket, which is different for each registration.
     pub socket: String,
     pub resource: String,
+    /// The UID of the plugin's pod. `None` means that it is a service on the host.
     pub pod: Option<String>,
 }
 
-/// The file whose creation asks a pod's plugins to send their devices again. It goes when the kubelet has them.
+/// Returns the path of the file whose creation asks a pod's plugins to send their devices again.
+/// A plugin removes the file once the kubelet has the devices.
 pub fn refresh_request(pod_uid: &str) -> String {
     format!("{NODE_FOLDER}/refresh-{pod_uid}")
 }
 
-impl Offer {
-    /// `style` is a pattern with `{index}`, `{bus}` or `{uuid}`. One GPU has one UUID, whichever plugin names it.
-    pub fn new(resource: &str, style: &str, node: &str, count: u32, pod: Option<&str>) -> Self {
-        let id = |index: u32| {
-            let digest = Sha256::digest(format!("{node}/{index}"));
-            let uuid = [0..4, 4..6, 6..8, 8..10, 10..16]
-                .map(|part| hex(&digest[part]))
-                .join("-");
-            style
-                .replace("{index}", &index.to_string())
-                .replace("{bus}", &format!("{:02x}", index + 1))
-                .replace("{uuid}", &uuid)
-        };
+impl FakePlugin {
+    /// Makes a plugin with `count` devices. `id_pattern` is the form of their IDs, with the
+    /// placeholders `{index}`, `{bus}` or `{uuid}`.
+    pub fn new(
+        resource: &str,
+        id_pattern: &str,
+        node: &str,
+        count: u32,
+        pod_uid: Option<&str>,
+    ) -> Self {
+        let ids = (0..count).map(|index| device_id(id_pattern, node, index));
         Self {
             resource: resource.into(),
-            ids: (0..count).map(id).collect(),
-            pod: pod.map(String::from),
+            ids: ids.collect(),
+            pod: pod_uid.map(String::from),
         }
     }
 
-    fn list(&self) -> DeviceList {
-        DeviceList {
-            devices: self
+    fn list_devices(&self) -> ListAndWatchResponse {
+        let devices = self.ids.iter().map(|id| Device {
+            id: id.clone(),
+            health: "Healthy".into(),
+        });
+        ListAndWatchResponse {
+            devices: devices.collect(),
+        }
+    }
+
+    /// Passes each container the IDs of its devices, in `LANDFALL_DEVICES`.
+    fn allocate(&self, request: &AllocateRequest) -> Result<AllocateResponse, Status> {
+        let mut container_responses = vec![];
+        for container in &request.container_requests {
+            let requested = &container.device_ids;
+            if let Some(id) = requested.iter().find(|id| !self.ids.contains(id)) {
+                let example = self.ids.first().map_or("", String::as_str);
+                return Err(Status::unknown(format!(
+                    "unknown device {id}; this plugin's IDs are like {example}"
+                )));
+            }
+            container_responses.push(ContainerAllocateResponse {
+                envs: [("LANDFALL_DEVICES".into(), requested.join(","))].into(),
+            });
+        }
+        Ok(AllocateResponse {
+            container_responses,
+        })
+    }
+
+    /// Whether the kubelet's checkpoint holds exactly this plugin's devices, which shows that the
+    /// kubelet has processed the plugin's last list.
+    fn is_in_checkpoint(&self) -> bool {
+        let path = Path::new(PLUGIN_FOLDER).join("kubelet_internal_checkpoint");
+        let bytes = fs::read(path).unwrap_or_default();
+        let checkpoint: Value = serde_json::from_slice(&bytes).unwrap_or_default();
+
+        let devices_by_resource = &checkpoint["Data"]["RegisteredDevices"];
+        let Some(stored_ids) = devices_by_resource[&self.resource].as_array() else {
+            return false;
+        };
+        stored_ids.len() == self.ids.len()
+            && self
                 .ids
                 .iter()
-                .map(|id| Device {
-                    id: id.clone(),
-                    health: "Healthy".into(),
-                })
-                .collect(),
-        }
-    }
-
-    fn allocate(&self, request: &AllocateRequest) -> Result<AllocateResponse, Status> {
-        if let Some(id) = request
-            .containers
-            .iter()
-            .flat_map(|wanted| &wanted.ids)
-            .find(|id| !self.ids.contains(id))
-        {
-            let own = self.ids.first().map_or("", String::as_str);
-            return Err(Status::unknown(format!(
-                "unknown device {id}; this plugin's IDs are like {own}"
-            )));
-        }
-        let grant = |wanted: &protocol::WantedDevices| Grant {
-            environment: [("LANDFALL_DEVICES".into(), wanted.ids.join(","))].into(),
-        };
-        Ok(AllocateResponse {
-            containers: request.containers.iter().map(grant).collect(),
-        })
-    }
-
-    /// Whether the kubelet's checkpoint holds this plugin's devices, and so has taken in its last list.
-    fn is_in_checkpoint(&self) -> bool {
-        let text = fs::read(Path::new(PLUGIN_FOLDER).join("kubelet_internal_checkpoint"))
-            .unwrap_or_default();
-        let checkpoint: serde_json::Value = serde_json::from_slice(&text).unwrap_or_default();
-        let held = checkpoint["Data"]["RegisteredDevices"][&self.resource].as_array();
-        held.is_some_and(|held| {
-            held.len() == self.ids.len()
-                && self.ids.iter().all(|id| held.contains(&id.as_str().into()))
-        })
+                .all(|id| stored_ids.contains(&id.as_str().into()))
     }
 }
 
-/// Serves and registers, and does both anew whenever a kubelet that starts removes the socket.
-pub async fn advertise(offer: Offer) -> Result<Infallible> {
-    let (offer, refresh) = (Arc::new(offer), watch::Sender::new(()));
-    let request = offer.pod.as_deref().map(refresh_request);
+/// Fills in an ID pattern. The UUID depends only on the node and the index, so that a GPU has the
+/// same UUID in every plugin.
+fn device_id(pattern: &str, node: &str, index: u32) -> String {
+    let digest = Sha256::digest(format!("{node}/{index}"));
+    let uuid = [0..4, 4..6, 6..8, 8..10, 10..16]
+        .map(|range| hex(&digest[range]))
+        .join("-");
+    pattern
+        .replace("{index}", &index.to_string())
+        .replace("{bus}", &format!("{:02x}", index + 1))
+        .replace("{uuid}", &uuid)
+}
+
+/// Serves the plugin and registers it with the kubelet.
+///
+/// A kubelet removes all plugin sockets when it starts. The plugin then starts over with a new one.
+pub async fn run(plugin: FakePlugin) -> Result<Infallible> {
+    let plugin = Arc::new(plugin);
+    let refresh = watch::Sender::new(());
     loop {
-        let socket = format!("landfall-{}.sock", random_hex::<4>());
-        let path = Path::new(PLUGIN_FOLDER).join(&socket);
+        let socket_name = format!("landfall-{}.sock", random_hex::<4>());
+        let socket_path = Path::new(PLUGIN_FOLDER).join(&socket_name);
         fs::create_dir_all(PLUGIN_FOLDER).context("making the plugin folder")?;
-        let listener = UnixListener::bind(&path).context("listening for the kubelet")?;
-        let _server = AbortOnDropHandle::new(tokio::spawn(serve(
-            listener,
-            offer.clone(),
-            refresh.clone(),
-        )));
-        let until_taken_in = async || {
-            while path.exists() && !offer.is_in_checkpoint() {
-                tokio::time::sleep(PULSE).await;
-            }
-        };
-        while path.exists() {
-            // One plugin at a time, so that the journal has the kubelet's order.
-            let mut journal = OpenOptions::new()
-                .create(true)
-                .append(true)
-                .open(JOURNAL)
-                .context("opening the journal")?;
-            if journal.try_lock().is_ok() && register(&socket, &offer.resource).await.is_ok() {
-                until_taken_in().await;
-                let entry = serde_json::json!(Registration {
-                    socket,
-                    resource: offer.resource.clone(),
-                    pod: offer.pod.clone()
-                });
-                journal
-                    .write_all(format!("{entry}\n").as_bytes())
-                    .context("writing the journal")?;
-                break;
-            }
-            drop(journal);
-            tokio::time::sleep(PULSE).await;
-        }
-        while path.exists() {
-            if let Some(request) = request
-                .as_ref()
-                .filter(|request| Path::new(request).exists())
-            {
-                refresh.send_replace(());
-                until_taken_in().await;
-                let _another_offer_was_quicker = fs::remove_file(request);
-            }
-            tokio::time::sleep(PULSE * 4).await;
-        }
+        let listener = UnixListener::bind(&socket_path).context("listening for the kubelet")?;
+        let server = serve(listener, plugin.clone(), refresh.clone());
+        let _server_task = AbortOnDropHandle::new(tokio::spawn(server));
+
+        register_with_retries(&plugin, &socket_name, &socket_path).await?;
+        handle_refresh_requests(&plugin, &socket_path, &refresh).await?;
     }
 }
 
-async fn register(socket: &str, resource: &str) -> Result<()> {
-    let registering = "registering with the kubelet";
-    let stream = UnixStream::connect(Path::new(PLUGIN_FOLDER).join("kubelet.sock"))
+/// Registers the plugin and records that in the journal. Gives up if the socket is removed first.
+async fn register_with_retries(
+    plugin: &FakePlugin,
+    socket_name: &str,
+    socket_path: &Path,
+) -> Result<()> {
+    while socket_path.exists() {
+        let mut journal = OpenOptions::new()
+            .create(true)
+            .append(true)
+            .open(JOURNAL)
+            .context("opening the journal")?;
+
+        // The lock lets one plugin register at a time, so that the journal has the kubelet's order.
+        if journal.try_lock().is_ok() && register(socket_name, &plugin.resource).await.is_ok() {
+            wait_for_checkpoint(plugin, socket_path).await?;
+            let registration = Registration {
+                socket: socket_name.into(),
+                resource: plugin.resource.clone(),
+                pod: plugin.pod.clone(),
+            };
+            let line = format!("{}\n", json!(registration));
+            return journal
+                .write_all(line.as_bytes())
+                .context("writing the journal");
+        }
+
+        // Closing the file releases the lock for other plugins.
+        drop(journal);
+        sleep(REGISTER_RETRY_INTERVAL).await;
+    }
+    Ok(())
+}
+
+/// Sends the devices again on each [`refresh_request`], until the socket is removed.
+async fn handle_refresh_requests(
+    plugin: &FakePlugin,
+    socket_path: &Path,
+    refresh: &watch::Sender<()>,
+) -> Result<()> {
+    let request_file = plugin.pod.as_deref().map(refresh_request);
+    while socket_path.exists() {
+        if let Some(request_file) = &request_file
+            && Path::new(request_file).exists()
+        {
+            refresh.send_replace(());
+            wait_for_checkpoint(plugin, socket_path).await?;
+            // Another plugin of the same pod may have removed the file already.
+            let _ = fs::remove_file(request_file);
+        }
+        sleep(REFRESH_POLL_INTERVAL).await;
+    }
+    Ok(())
+}
+
+/// Waits until the kubelet has processed the plugin's devices, or has removed the plugin's socket.
+async fn wait_for_checkpoint(plugin: &FakePlugin, socket_path: &Path) -> Result<()> {
+    poll_until(CHECKPOINT_POLL_INTERVAL, || {
+        ready(Ok(!socket_path.exists() || plugin.is_in_checkpoint()))
+    })
+    .await
+}
+
+/// Calls the kubelet's `Register` method once.
+async fn register(socket_name: &str, resource: &str) -> Result<()> {
+    let context = "registering with the kubelet";
+    let kubelet_socket = Path::new(PLUGIN_FOLDER).join("kubelet.sock");
+    let stream = UnixStream::connect(kubelet_socket).await.context(context)?;
+    let (sender, connection) = handshake(TokioExecutor::new(), TokioIo::new(stream))
         .await
-        .context(registering)?;
-    let (sender, connection) =
-        hyper::client::conn::http2::handshake(TokioExecutor::new(), TokioIo::new(stream))
-            .await
-            .context(registering)?;
-    let _connection = AbortOnDropHandle::new(tokio::spawn(connection));
+        .context(context)?;
+    let _connection_task = AbortOnDropHandle::new(tokio::spawn(connection));
+
     let transport = service_fn(move |request| sender.clone().send_request(request));
-    let mut client =
-        tonic::client::Grpc::with_origin(transport, http::Uri::from_static("http://localhost"));
+    let origin = Uri::from_static("http://localhost");
+    let mut client = tonic::client::Grpc::with_origin(transport, origin);
+
     let request = RegisterRequest {
         version: protocol::VERSION.into(),
-        endpoint: socket.into(),
+        endpoint: socket_name.into(),
         resource_name: resource.into(),
     };
-    let path = http::uri::PathAndQuery::from_static(protocol::REGISTER);
+    let path = PathAndQuery::from_static(protocol::REGISTER_PATH);
     client
         .unary(Request::new(request), path, ProstCodec::<_, ()>::default())
         .await
-        .map(drop)
-        .context(registering)
+        .context(context)?;
+    Ok(())
 }
 
-async fn serve(listener: UnixListener, offer: Arc<Offer>, refresh: watch::Sender<()>) {
-    let mut connections = tokio::task::JoinSet::new();
+/// Serves the `DevicePlugin` gRPC service. Dropping the future closes all connections.
+async fn serve(listener: UnixListener, plugin: Arc<FakePlugin>, refresh: watch::Sender<()>) {
+    let mut connections = JoinSet::new();
     while let Ok((stream, _)) = listener.accept().await {
-        let (offer, refresh) = (offer.clone(), refresh.clone());
+        let plugin = plugin.clone();
+        let refresh = refresh.clone();
         let service = hyper::service::service_fn(move |call| {
-            answer(call, offer.clone(), refresh.subscribe())
+            handle_call(call, plugin.clone(), refresh.subscribe())
         });
         connections.spawn(
-            hyper::server::conn::http2::Builder::new(TokioExecutor::new())
+            http2::Builder::new(TokioExecutor::new())
                 .serve_connection(TokioIo::new(stream), service),
         );
     }
 }
 
-async fn answer(
-    call: http::Request<Incoming>,
-    offer: Arc<Offer>,
+async fn handle_call(
+    call: GrpcRequest,
+    plugin: Arc<FakePlugin>,
     refresh: watch::Receiver<()>,
-) -> Result<http::Response<tonic::body::Body>, Infallible> {
-    use tonic::server::Grpc;
-    Ok(match call.uri().path() {
-        protocol::LIST_AND_WATCH => {
-            let lists = service_fn(move |_: Request<()>| {
-                let list = offer.list();
-                let later = futures::stream::unfold(refresh.clone(), async |mut refresh| {
-                    refresh.changed().await.ok().map(|()| ((), refresh))
-                });
-                let lists = futures::stream::iter([()])
-                    .chain(later)
-                    .map(move |()| Ok(list.clone()));
-                std::future::ready(Ok(Response::new(lists.boxed())))
-            });
-            Grpc::new(ProstCodec::default())
-                .server_streaming(lists, call)
-                .await
-        }
-        protocol::ALLOCATE => {
-            let allocate = service_fn(move |request: Request<AllocateRequest>| {
-                std::future::ready(offer.allocate(request.get_ref()).map(Response::new))
-            });
-            Grpc::new(ProstCodec::default()).unary(allocate, call).await
-        }
-        // The options call; an empty answer switches the remaining ones off.
-        _ => {
-            Grpc::new(ProstCodec::default())
-                .unary(
-                    service_fn(|_: Request<()>| std::future::ready(Ok(Response::new(())))),
-                    call,
-                )
-                .await
-        }
-    })
+) -> Result<GrpcResponse, Infallible> {
+    let response = match call.uri().path() {
+        protocol::LIST_AND_WATCH_PATH => handle_list_and_watch(call, plugin, refresh).await,
+        protocol::ALLOCATE_PATH => handle_allocate(call, plugin).await,
+        _ => handle_get_options(call).await,
+    };
+    Ok(response)
+}
+
+/// Streams the list of devices: once at the start, and again on each refresh.
+async fn handle_list_and_watch(
+    call: GrpcRequest,
+    plugin: Arc<FakePlugin>,
+    refresh: watch::Receiver<()>,
+) -> GrpcResponse {
+    let service = service_fn(move |_: Request<()>| {
+        let devices = plugin.list_devices();
+        let refreshes = stream::unfold(refresh.clone(), async |mut refresh| {
+            refresh.changed().await.ok().map(|()| ((), refresh))
+        });
+        let responses = stream::iter([()])
+            .chain(refreshes)
+            .map(move |()| Ok(devices.clone()));
+        ready(Ok(Response::new(responses.boxed())))
+    });
+    Grpc::new(ProstCodec::default())
+        .server_streaming(service, call)
+        .await
+}
+
+async fn handle_allocate(call: GrpcRequest, plugin: Arc<FakePlugin>) -> GrpcResponse {
+    let service = service_fn(move |request: Request<AllocateRequest>| {
+        ready(plugin.allocate(request.get_ref()).map(Response::new))
+    });
+    Grpc::new(ProstCodec::default()).unary(service, call).await
+}
+
+/// Answers `GetDevicePluginOptions`. The empty answer tells the kubelet not to call any of the
+/// optional methods.
+async fn handle_get_options(call: GrpcRequest) -> GrpcResponse {
+    let service = service_fn(|_: Request<()>| ready(Ok(Response::new(()))));
+    Grpc::new(ProstCodec::default()).unary(service, call).await
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    #[test]
-    fn a_plugin_grants_its_own_devices_and_no_others() {
-        let offer = Offer::new("nvidia.com/gpu", "GPU-{uuid}", "node", 2, None);
-        let wanting = |id: &str| AllocateRequest {
-            containers: vec![protocol::WantedDevices {
-                ids: vec![id.into()],
+    fn request_for(device_id: &str) -> AllocateRequest {
+        AllocateRequest {
+            container_requests: vec![protocol::ContainerAllocateRequest {
+                device_ids: vec![device_id.into()],
             }],
-        };
-        assert_eq!(
-            (offer.ids[1].len(), offer.ids[0] != offer.ids[1]),
-            (40, true)
-        );
-        assert_eq!(
-            offer.allocate(&wanting(&offer.ids[1])).unwrap().containers[0].environment["LANDFALL_DEVICES"],
-            offer.ids[1]
-        );
-        assert!(
-            offer
-                .allocate(&wanting("nvidia0"))
-                .unwrap_err()
-                .message()
-                .starts_with("unknown device nvidia0")
-        );
+        }
+    }
+
+    #[test]
+    fn plugin_allocates_only_the_devices_that_it_advertises() {
+        let plugin = FakePlugin::new("nvidia.com/gpu", "GPU-{uuid}", "node", 2, None);
+        assert_eq!(plugin.ids[1].len(), 40);
+        assert_ne!(plugin.ids[0], plugin.ids[1]);
+
+        let response = plugin.allocate(&request_for(&plugin.ids[1])).unwrap();
+        let envs = &response.container_responses[0].envs;
+        assert_eq!(envs["LANDFALL_DEVICES"], plugin.ids[1]);
+
+        let status = plugin.allocate(&request_for("nvidia0")).unwrap_err();
+        assert!(status.message().starts_with("unknown device nvidia0"));
     }
 }

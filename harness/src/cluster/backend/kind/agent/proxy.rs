@@ -1,21 +1,28 @@
-//! Stands between a kubelet and the API server, and passes everything on unchanged but the kubelet's list of pods.
-//! The kubelet is exempt from the scenario's webhooks and policies, as the simulated ones are.
+//! The proxy between a kubelet and the API server.
+//!
+//! It puts stand-ins into the pods that the kubelet lists and watches, and forwards everything else
+//! unchanged. Like the simulated kubelets, the kubelet is exempt from the scenario's webhooks and
+//! policies.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::fs;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
-use http::{Method, Request, Response, header};
+use http::{HeaderValue, Method, Request, Response, header};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::body::{Frame, Incoming};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use serde_json::Value;
+use tokio::net::TcpListener;
 
-use super::plugin::Offer;
-use super::stand_in::{self, Part};
+use super::plugin::FakePlugin;
+use super::stand_in::{self, StandInPlan};
 use super::{AgentConfig, HOME, PROXY_ADDRESS};
 use crate::cluster::client::api::{Api, if_found};
 use crate::k8s::objects::{Kind, Meta, Objects};
@@ -27,68 +34,54 @@ type Body = UnsyncBoxBody<Bytes, Error>;
 
 struct Proxy {
     api: Api,
-    brief: AgentConfig,
-    /// By the pod's UID. A pod must not change when its owner goes, or the kubelet would restart it.
-    parts: Mutex<HashMap<String, Part>>,
+    config: AgentConfig,
+    /// The plan of each pod, by its UID. It is decided once, because a pod must not change when its
+    /// owner is deleted: the kubelet would restart it.
+    plans: Mutex<HashMap<String, StandInPlan>>,
 }
 
-pub async fn serve(brief: AgentConfig) -> Result<Infallible> {
-    let kubeconfig = std::fs::read_to_string(format!("{HOME}/upstream.kubeconfig"))
+/// Serves the kubelet until the listener fails.
+pub async fn serve(config: AgentConfig) -> Result<Infallible> {
+    let kubeconfig = fs::read_to_string(format!("{HOME}/upstream.kubeconfig"))
         .context("reading the kubeconfig")?;
     let proxy = Arc::new(Proxy {
         api: Api::direct(&kubeconfig).await?.exempt(),
-        brief,
-        parts: Mutex::default(),
+        config,
+        plans: Mutex::default(),
     });
-    let listener = tokio::net::TcpListener::bind(PROXY_ADDRESS)
-        .await
-        .context("listening for the kubelet")?;
+
+    let context = "listening for the kubelet";
+    let listener = TcpListener::bind(PROXY_ADDRESS).await.context(context)?;
     loop {
-        let (stream, _) = listener
-            .accept()
-            .await
-            .context("listening for the kubelet")?;
-        let (proxy, _) = (proxy.clone(), stream.set_nodelay(true));
-        let service = hyper::service::service_fn(move |request| proxy.clone().pass_on(request));
-        tokio::spawn(
-            hyper::server::conn::http1::Builder::new()
-                .serve_connection(TokioIo::new(stream), service),
-        );
+        let (stream, _) = listener.accept().await.context(context)?;
+        // This only lowers latency, so a failure does not matter.
+        let _ = stream.set_nodelay(true);
+
+        let proxy = proxy.clone();
+        let service = service_fn(move |request| proxy.clone().handle_request(request));
+        tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
     }
 }
 
 impl Proxy {
-    /// An error closes the connection, and the kubelet asks again.
-    async fn pass_on(self: Arc<Self>, request: Request<Incoming>) -> Result<Response<Body>> {
-        let (mut head, body) = request.into_parts();
-        let is_for_pods = head.method == Method::GET && head.uri.path() == Kind::Pod.collection("");
-        let target = head.uri.to_string();
-        if is_for_pods && target.contains("watch=true") {
-            let events = self
-                .api
-                .watch(&target)
-                .await?
-                .map(|line| line.context("watching pods"))
-                .and_then(move |line| self.clone().event(line));
-            return Ok(json_response(
-                StreamBody::new(events.map_ok(Frame::data)).boxed_unsync(),
-            ));
-        } else if is_for_pods {
-            let mut list: Value = self.api.get(&target).await?;
-            for pod in list
-                .get_mut("items")
-                .and_then(Value::as_array_mut)
-                .into_iter()
-                .flatten()
-            {
-                self.substitute(pod).await?;
-            }
-            return Ok(json_response(
-                Full::from(list.to_string())
-                    .map_err(|never| match never {})
-                    .boxed_unsync(),
-            ));
+    /// Answers one request. An error closes the connection, and the kubelet then retries.
+    async fn handle_request(self: Arc<Self>, request: Request<Incoming>) -> Result<Response<Body>> {
+        let reads_pods =
+            request.method() == Method::GET && request.uri().path() == Kind::Pod.collection("");
+        if !reads_pods {
+            return self.forward(request).await;
         }
+
+        let uri = request.uri().to_string();
+        if uri.contains("watch=true") {
+            self.watch_pods(&uri).await
+        } else {
+            self.list_pods(&uri).await
+        }
+    }
+
+    async fn forward(&self, request: Request<Incoming>) -> Result<Response<Body>> {
+        let (mut head, body) = request.into_parts();
         head.headers.remove(header::HOST);
         head.headers.remove(header::ACCEPT_ENCODING);
         let body = body
@@ -96,112 +89,152 @@ impl Proxy {
             .await
             .context("reading the kubelet's request")?
             .to_bytes();
-        let response = self
-            .api
-            .forward(Request::from_parts(head, body.into()))
-            .await?;
+
+        let request = Request::from_parts(head, body.into());
+        let response = self.api.forward(request).await?;
         Ok(response.map(|body| {
             body.map_err(|error| Error::new(error.to_string()))
                 .boxed_unsync()
         }))
     }
 
-    async fn event(self: Arc<Self>, line: String) -> Result<Bytes> {
+    async fn list_pods(&self, uri: &str) -> Result<Response<Body>> {
+        let mut list: Value = self.api.get(uri).await?;
+        if let Some(pods) = list.get_mut("items").and_then(Value::as_array_mut) {
+            for pod in pods {
+                self.rewrite_pod(pod).await?;
+            }
+        }
+
+        Ok(json_response(
+            Full::from(list.to_string())
+                .map_err(|never| match never {})
+                .boxed_unsync(),
+        ))
+    }
+
+    async fn watch_pods(self: Arc<Self>, uri: &str) -> Result<Response<Body>> {
+        let lines = self.api.watch(uri).await?;
+        let events = lines
+            .map(|line| line.context("watching pods"))
+            .and_then(move |line| self.clone().rewrite_event(line));
+        let body = StreamBody::new(events.map_ok(Frame::data));
+        Ok(json_response(body.boxed_unsync()))
+    }
+
+    /// Rewrites the pod in one line of a watch. Bookmarks and errors hold no pod to rewrite.
+    async fn rewrite_event(self: Arc<Self>, line: String) -> Result<Bytes> {
         let mut event: Value = serde_json::from_str(&line).context("reading a change of a pod")?;
-        if matches!(
+        let has_pod = matches!(
             event["type"].as_str(),
             Some("ADDED" | "MODIFIED" | "DELETED")
-        ) {
-            self.substitute(&mut event["object"]).await?;
+        );
+        if has_pod {
+            self.rewrite_pod(&mut event["object"]).await?;
         }
         Ok(format!("{event}\n").into())
     }
 
-    async fn substitute(&self, pod: &mut Value) -> Result<()> {
+    /// Replaces the pod's containers with stand-ins.
+    async fn rewrite_pod(&self, pod: &mut Value) -> Result<()> {
         let uid = pod["metadata"]["uid"]
             .as_str()
             .unwrap_or_default()
             .to_owned();
-        let known = self
-            .parts
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .get(&uid)
-            .cloned();
-        let part = match known {
-            Some(part) => part,
+        let cached_plan = self.lock_plans().get(&uid).cloned();
+        let plan = match cached_plan {
+            Some(plan) => plan,
+            // The kubelet sees only a closed connection, so the cause has to be logged here.
             None => self
-                .part_of(pod, &uid)
+                .plan_stand_ins(pod, &uid)
                 .await
-                .inspect_err(|fault| eprintln!("{fault}"))?,
+                .inspect_err(|error| eprintln!("{error}"))?,
         };
-        stand_in::substitute(pod, &self.brief, &part);
-        self.parts
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .insert(uid, part);
+
+        stand_in::substitute(pod, &self.config, &plan);
+        self.lock_plans().insert(uid, plan);
         Ok(())
     }
 
-    /// Asks the same question of the pod and its owners that judging asks of the whole cluster.
-    async fn part_of(&self, pod: &Value, uid: &str) -> Result<Part> {
-        let (node, mut objects) = (self.brief.node(), Objects::default());
+    fn lock_plans(&self) -> MutexGuard<'_, HashMap<String, StandInPlan>> {
+        self.plans.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Decides what a pod's stand-ins do.
+    ///
+    /// It applies the same rules as judging does to the whole cluster, but to an observation of
+    /// only the pod and its owners.
+    async fn plan_stand_ins(&self, pod_json: &Value, uid: &str) -> Result<StandInPlan> {
+        let mut objects = Objects::default();
         objects
-            .insert(Kind::Pod, &pod.to_string())
+            .insert(Kind::Pod, &pod_json.to_string())
             .context("reading a pod")?;
-        let Some(own) = objects.pods.get(uid).cloned() else {
-            return Ok(Part::default());
+        let Some(pod) = objects.pods.get(uid).cloned() else {
+            return Ok(StandInPlan::default());
         };
-        let mut meta = own.metadata.clone();
-        while let Some(owner) = meta
-            .controller()
-            .filter(|owner| !objects.controllers.contains_key(&owner.uid))
-            .cloned()
-            && let Some(kind) = Kind::of_workload(&owner.api_version, &owner.kind)
-            && let Some(reply) = if_found(
-                self.api
-                    .read(&kind.path(&Meta {
-                        name: owner.name,
-                        ..meta.clone()
-                    }))
-                    .await,
-            )?
-        {
+        self.fetch_owners(&pod.metadata, &mut objects).await?;
+
+        let node = self.config.node_plan();
+        let observation = Observation::new(objects, Arc::new(self.config.inventory()));
+        let workload = observation.owners().get(uid).copied();
+        let effects = observation.pod_effects(&pod.spec, workload, &node);
+
+        let id_pattern = device_id_style(Some(&pod.spec), node.vendor);
+        let plugins = effects
+            .offers
+            .iter()
+            .map(|(resource, count)| {
+                FakePlugin::new(resource, id_pattern, &node.name, *count, Some(uid))
+            })
+            .collect();
+        let behaviour = match effects.behaviour {
+            // Helm waits for its hooks to end.
+            Behaviour::Runs if observation.objects.is_helm_hook(&pod) => Behaviour::Succeeds,
+            // The kubelet would only restart the containers.
+            Behaviour::Succeeds if !pod.spec.may_end() => Behaviour::Runs,
+            other => other,
+        };
+        Ok(StandInPlan { plugins, behaviour })
+    }
+
+    /// Adds a pod's controller to `objects`, then that one's controller, and so on. The chain ends
+    /// at an owner that is not a built-in workload, or that no longer exists.
+    async fn fetch_owners(&self, pod: &Meta, objects: &mut Objects) -> Result<()> {
+        let mut dependent = pod.clone();
+        while let Some(owner) = dependent.controller().cloned() {
+            // Owner references can form a cycle.
+            if objects.controllers.contains_key(&owner.uid) {
+                break;
+            }
+            let Some(kind) = Kind::of_workload(&owner.api_version, &owner.kind) else {
+                break;
+            };
+
+            let path = format!("{}/{}", kind.collection(&dependent.namespace), owner.name);
+            let Some(reply) = if_found(self.api.read(&path).await)? else {
+                break;
+            };
             objects
                 .insert(kind, &String::from_utf8_lossy(&reply.body))
                 .context("reading a pod's owner")?;
-            meta = objects
-                .controllers
-                .get(&owner.uid)
-                .map(|found| found.metadata.clone())
-                .unwrap_or_default();
+
+            // The object under that name may be a newer one, with another UID.
+            let Some(controller) = objects.controllers.get(&owner.uid) else {
+                break;
+            };
+            dependent = controller.metadata.clone();
         }
-        let observation = Observation::new(objects, Arc::new(self.brief.inventory()));
-        let conduct =
-            observation.pod_effects(&own.spec, observation.owners().get(uid).copied(), &node);
-        let style = device_id_style(Some(&own.spec), node.vendor);
-        let offers = conduct
-            .offers
-            .iter()
-            .map(|(resource, count)| Offer::new(resource, style, &node.name, *count, Some(uid)));
-        let behaviour = match conduct.behaviour {
-            Behaviour::Runs if observation.objects.is_helm_hook(&own) => Behaviour::Succeeds,
-            Behaviour::Succeeds if !own.spec.may_end() => Behaviour::Runs,
-            other => other,
-        };
-        Ok(Part {
-            offers: offers.collect(),
-            behaviour,
-        })
+        Ok(())
     }
 }
 
-/// The kubelet asks for protobuf, but reads whichever the answer says it is.
+/// Makes a JSON response. The kubelet asks for protobuf, but it decodes whatever the content type
+/// says.
 fn json_response(body: Body) -> Response<Body> {
     let mut response = Response::new(body);
-    response.headers_mut().insert(
-        header::CONTENT_TYPE,
-        header::HeaderValue::from_static("application/json"),
-    );
+    let content_type = HeaderValue::from_static("application/json");
+    response
+        .headers_mut()
+        .insert(header::CONTENT_TYPE, content_type);
     response
 }

@@ -1,15 +1,17 @@
-//! A pod as its kubelet is shown it. The pod in the API server stays as it was applied, so neither
-//! admission nor scheduling can notice a stand-in.
+//! Replaces the containers of a pod with stand-ins, in the copy that the kubelet sees.
+//!
+//! The pod in the API server stays as it was applied, so neither admission nor scheduling can
+//! notice a stand-in.
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
-use super::plugin::Offer;
+use super::plugin::FakePlugin;
 use super::{AgentConfig, HOME};
 use crate::k8s::PLUGIN_FOLDER;
-use crate::model::plan::Behaviour;
+use crate::model::plan::{Behaviour, Inventory};
 
-/// What a stand-in keeps of its container. The kubelet needs these for its own admission and status.
-const KEPT: [&str; 5] = [
+/// The container fields that a stand-in keeps. The kubelet needs them for admission and status.
+const KEPT_CONTAINER_FIELDS: [&str; 5] = [
     "name",
     "resources",
     "ports",
@@ -17,205 +19,253 @@ const KEPT: [&str; 5] = [
     "resizePolicy",
 ];
 
-/// What a pod's stand-ins do.
+/// The pod fields that only real containers need, and that could keep stand-ins from starting.
+const REAL_ONLY_POD_FIELDS: [&str; 4] =
+    ["volumes", "hostUsers", "imagePullSecrets", "resourceClaims"];
+
+/// The name and path of each host folder that a stand-in mounts in order to run the agent.
+const AGENT_VOLUMES: [(&str, &str); 2] = [
+    ("landfall-agent", HOME),
+    ("landfall-device-plugins", PLUGIN_FOLDER),
+];
+
+type JsonObject = Map<String, Value>;
+
+/// What the stand-ins of one pod do.
 #[derive(Clone, Default)]
-pub struct Part {
-    /// The first of them advertises these.
-    pub offers: Vec<Offer>,
+pub struct StandInPlan {
+    /// The device plugins to run. They all run in the first stand-in that keeps running.
+    pub plugins: Vec<FakePlugin>,
     pub behaviour: Behaviour,
 }
 
-/// Replaces each container that is not real.
-pub fn substitute(pod: &mut Value, brief: &AgentConfig, part: &Part) {
+/// Replaces each container of the pod with a stand-in, unless its image is one of the real ones.
+pub fn substitute(pod: &mut Value, config: &AgentConfig, plan: &StandInPlan) {
     let Some(spec) = pod.get_mut("spec").and_then(Value::as_object_mut) else {
         return;
     };
-    let inventory = brief.inventory();
-    let (mut offers, mut has_real) = (
-        Some(&part.offers).filter(|offers| !offers.is_empty()),
-        false,
-    );
-    for list in ["containers", "initContainers"] {
-        for container in spec
-            .get_mut(list)
-            .and_then(Value::as_array_mut)
-            .into_iter()
-            .flatten()
-        {
-            if inventory.is_real(container["image"].as_str().unwrap_or_default()) {
+    let inventory = config.inventory();
+
+    let mut has_real_container = false;
+    for field in ["containers", "initContainers"] {
+        for container in containers_mut(spec, field) {
+            if is_real(container, &inventory) {
+                // Landfall has loaded the image into the node.
                 container["imagePullPolicy"] = "Never".into();
-                has_real = true;
-            } else if part.behaviour == Behaviour::Fails && list == "containers" {
-                *container = stand_in(container, brief, Some(&["fail"]));
-                // It must not look ready in the moment before it fails.
-                container["readinessProbe"] = probe_that_never_passes();
-            } else if (part.behaviour == Behaviour::Succeeds || list == "initContainers")
-                && container["restartPolicy"] != "Always"
-            {
-                *container = stand_in(container, brief, Some(&["succeed"]));
-            } else if let Some(offers) = offers.take_if(|_| list == "containers") {
-                *container = stand_in(
-                    container,
-                    brief,
-                    Some(&["advertise", &json!(offers).to_string()]),
-                );
-            } else {
-                *container = stand_in(container, brief, None);
+                has_real_container = true;
             }
         }
     }
-    if part.behaviour == Behaviour::HangsInInit {
-        let first = spec.get("initContainers").and_then(|own| own.get(0));
-        let hanging = stand_in(
-            &json!({"name": first.map_or(&json!("landfall-init"), |own| &own["name"])}),
-            brief,
-            None,
-        );
-        let others = spec
-            .get("initContainers")
-            .and_then(Value::as_array)
-            .into_iter()
-            .flatten()
-            .skip(1)
-            .cloned();
-        spec.insert(
-            "initContainers".into(),
-            [hanging].into_iter().chain(others).collect(),
-        );
+
+    replace_containers(spec, config, &inventory, plan);
+    replace_init_containers(spec, config, &inventory);
+    if plan.behaviour == Behaviour::HangsInInit {
+        make_first_init_container_hang(spec, config);
     }
+
     // No node has the handlers that RuntimeClasses name.
     spec.remove("runtimeClassName");
-    if !has_real {
+    if !has_real_container {
         spec.insert("securityContext".into(), json!({}));
-        spec.retain(|field, _| {
-            !["volumes", "hostUsers", "imagePullSecrets", "resourceClaims"]
-                .contains(&field.as_str())
-        });
+        spec.retain(|field, _| !REAL_ONLY_POD_FIELDS.contains(&field.as_str()));
     }
-    let volumes = spec
-        .entry("volumes")
-        .or_insert(json!([]))
-        .as_array_mut()
-        .into_iter();
-    volumes.for_each(|volumes| {
-        volumes
-            .extend(folders().map(|(name, path)| json!({"name": name, "hostPath": {"path": path}})))
-    });
+    add_agent_volumes(spec);
 }
 
-/// With no `role` for the agent, it only waits.
-fn stand_in(container: &Value, brief: &AgentConfig, role: Option<&[&str]>) -> Value {
-    let mut own: Value = KEPT
+fn replace_containers(
+    spec: &mut JsonObject,
+    config: &AgentConfig,
+    inventory: &Inventory,
+    plan: &StandInPlan,
+) {
+    let mut needs_plugin_container = !plan.plugins.is_empty();
+    for container in containers_mut(spec, "containers") {
+        if is_real(container, inventory) {
+            continue;
+        }
+
+        if plan.behaviour == Behaviour::Fails {
+            *container = agent_stand_in(container, config, &["fail"]);
+            // The container must not look ready in the moment before it fails.
+            container["readinessProbe"] = never_passing_probe();
+        } else if plan.behaviour == Behaviour::Succeeds && !always_restarts(container) {
+            *container = agent_stand_in(container, config, &["succeed"]);
+        } else if needs_plugin_container {
+            let plugins = json!(plan.plugins).to_string();
+            *container = agent_stand_in(container, config, &["advertise", &plugins]);
+            needs_plugin_container = false;
+        } else {
+            *container = idle_stand_in(container, config);
+        }
+    }
+}
+
+/// Makes sidecars keep running, and all other init containers succeed at once.
+fn replace_init_containers(spec: &mut JsonObject, config: &AgentConfig, inventory: &Inventory) {
+    for container in containers_mut(spec, "initContainers") {
+        if is_real(container, inventory) {
+            continue;
+        }
+
+        *container = if always_restarts(container) {
+            idle_stand_in(container, config)
+        } else {
+            agent_stand_in(container, config, &["succeed"])
+        };
+    }
+}
+
+/// Replaces the first init container with one that never ends, or adds one if the pod has none.
+fn make_first_init_container_hang(spec: &mut JsonObject, config: &AgentConfig) {
+    if let Some(first) = containers_mut(spec, "initContainers").first_mut() {
+        // Only the name is kept, because a sidecar would not block the pod.
+        let name = first["name"].clone();
+        *first = idle_stand_in(&json!({"name": name}), config);
+        return;
+    }
+
+    let hanging = idle_stand_in(&json!({"name": "landfall-init"}), config);
+    spec.insert("initContainers".into(), json!([hanging]));
+}
+
+fn add_agent_volumes(spec: &mut JsonObject) {
+    let Some(volumes) = spec.entry("volumes").or_insert(json!([])).as_array_mut() else {
+        return;
+    };
+    for (name, path) in AGENT_VOLUMES {
+        volumes.push(json!({"name": name, "hostPath": {"path": path}}));
+    }
+}
+
+/// Builds a stand-in that only waits, in the pause image.
+fn idle_stand_in(container: &Value, config: &AgentConfig) -> Value {
+    let mut stand_in: Value = KEPT_CONTAINER_FIELDS
         .iter()
         .filter_map(|field| Some((*field, container.get(field)?.clone())))
         .collect();
-    // No DRA driver is there to prepare a claim.
-    own.get_mut("resources")
-        .and_then(Value::as_object_mut)
-        .map(|resources| resources.remove("claims"));
-    own["image"] = brief.pause_image.as_str().into();
-    own["imagePullPolicy"] = "Never".into();
-    own["securityContext"] = json!({"runAsUser": 0, "runAsNonRoot": false});
-    if let Some(role) = role {
-        own["command"] = brief.launcher.command(role).into();
-        own["volumeMounts"] = folders()
-            .map(|(name, path)| json!({"name": name, "mountPath": path}))
-            .to_vec()
-            .into();
+    // There is no DRA driver to prepare a claim.
+    if let Some(resources) = stand_in.get_mut("resources").and_then(Value::as_object_mut) {
+        resources.remove("claims");
     }
-    own
+
+    stand_in["image"] = config.pause_image.as_str().into();
+    stand_in["imagePullPolicy"] = "Never".into();
+    stand_in["securityContext"] = json!({"runAsUser": 0, "runAsNonRoot": false});
+    stand_in
 }
 
-/// The API server fills in no defaults here, and a kubelet panics on a period of zero.
-fn probe_that_never_passes() -> Value {
+/// Builds a stand-in that runs the agent. `arguments` are its role and, if it takes one, a payload.
+fn agent_stand_in(container: &Value, config: &AgentConfig, arguments: &[&str]) -> Value {
+    let mounts: Value = AGENT_VOLUMES
+        .iter()
+        .map(|(name, path)| json!({"name": name, "mountPath": path}))
+        .collect();
+
+    let mut stand_in = idle_stand_in(container, config);
+    stand_in["command"] = config.launcher.command(arguments).into();
+    stand_in["volumeMounts"] = mounts;
+    stand_in
+}
+
+/// Builds a readiness probe that never passes.
+///
+/// Every field is set, because the API server never sees the probe and so fills in no defaults. A
+/// kubelet panics on a period of zero.
+fn never_passing_probe() -> Value {
     json!({
-        "exec": {"command": ["never"]}, "initialDelaySeconds": 3600,
-        "periodSeconds": 10, "timeoutSeconds": 1, "successThreshold": 1, "failureThreshold": 3,
+        "exec": {"command": ["never"]},
+        "initialDelaySeconds": 3600,
+        "periodSeconds": 10,
+        "timeoutSeconds": 1,
+        "successThreshold": 1,
+        "failureThreshold": 3,
     })
 }
 
-fn folders() -> [(&'static str, &'static str); 2] {
-    [
-        ("landfall-agent", HOME),
-        ("landfall-device-plugins", PLUGIN_FOLDER),
-    ]
+/// Returns the containers in a field of the pod's spec, or none if the field is missing.
+fn containers_mut<'a>(spec: &'a mut JsonObject, field: &str) -> &'a mut [Value] {
+    match spec.get_mut(field) {
+        Some(Value::Array(containers)) => containers.as_mut_slice(),
+        _ => &mut [],
+    }
+}
+
+fn is_real(container: &Value, inventory: &Inventory) -> bool {
+    inventory.is_real(container["image"].as_str().unwrap_or_default())
+}
+
+fn always_restarts(container: &Value) -> bool {
+    container["restartPolicy"] == "Always"
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::cluster::backend::kind::agent::Launcher;
     use crate::model::observation::builder::yaml;
-    use crate::model::plan::{Inventory, NodePlan};
+    use crate::model::plan::NodePlan;
 
     const POD: &str = "spec:
       runtimeClassName: nvidia
       volumes: [{name: absent, configMap: {name: absent}}]
-      initContainers: [{name: wait, image: i, command: [sleep, inf]}, {name: side, image: i, restartPolicy: Always}]
+      initContainers:
+        - {name: wait, image: i, command: [sleep, inf]}
+        - {name: side, image: i, restartPolicy: Always}
       containers:
         - {name: own, image: mine, command: [serve], volumeMounts: [{name: absent}]}
-        - {name: plugin, image: i, resources: {limits: {cpu: '1'}}, livenessProbe: {}, lifecycle: {}, envFrom: []}";
+        - name: plugin
+          image: i
+          resources: {limits: {cpu: '1'}}
+          livenessProbe: {}
+          lifecycle: {}
+          envFrom: []";
 
-    fn shown(real_images: &[&str]) -> Value {
+    /// Returns the spec of [`POD`] as the kubelet sees it, when the pod is a device plugin.
+    fn substituted_spec(real_images: &[&str]) -> Value {
         let inventory = Inventory {
             real_images: real_images.iter().map(|image| (*image).into()).collect(),
             ..Inventory::default()
         };
-        let brief = AgentConfig::new(
-            &NodePlan::default(),
-            &inventory,
-            "pause",
-            &crate::cluster::backend::kind::agent::Launcher::default(),
-        );
+        let launcher = Launcher::default();
+        let config = AgentConfig::new(&NodePlan::default(), &inventory, "pause", &launcher);
+        let plan = StandInPlan {
+            plugins: vec![FakePlugin::new("a.io/b", "d{index}", "n", 1, None)],
+            behaviour: Behaviour::Runs,
+        };
+
         let mut pod = yaml(POD);
-        substitute(
-            &mut pod,
-            &brief,
-            &Part {
-                offers: vec![Offer::new("a.io/b", "d{index}", "n", 1, None)],
-                behaviour: Behaviour::Runs,
-            },
-        );
+        substitute(&mut pod, &config, &plan);
         pod["spec"].take()
     }
 
     #[test]
-    fn a_stand_in_keeps_its_resources_and_loses_whatever_could_hold_it_up() {
-        let spec = shown(&[]);
+    fn stand_in_keeps_its_resources_and_drops_whatever_could_block_it() {
+        let spec = substituted_spec(&[]);
+
         let plugin = &spec["containers"][1];
-        assert_eq!(
-            (&plugin["image"], &plugin["resources"]),
-            (&json!("pause"), &json!({"limits": {"cpu": "1"}}))
-        );
-        assert!(
-            ["livenessProbe", "lifecycle", "envFrom"]
-                .iter()
-                .all(|field| plugin.get(field).is_none())
-        );
-        assert!(!spec.to_string().contains("absent") && spec.get("runtimeClassName").is_none());
-        assert_eq!(
-            (
-                &spec["initContainers"][0]["command"][2],
-                spec["initContainers"][1].get("command")
-            ),
-            (&json!("succeed"), None)
-        );
+        assert_eq!(plugin["image"], json!("pause"));
+        assert_eq!(plugin["resources"], json!({"limits": {"cpu": "1"}}));
+        for field in ["livenessProbe", "lifecycle", "envFrom"] {
+            assert!(plugin.get(field).is_none());
+        }
+
+        assert!(!spec.to_string().contains("absent"));
+        assert!(spec.get("runtimeClassName").is_none());
+
+        assert_eq!(spec["initContainers"][0]["command"][2], json!("succeed"));
+        assert_eq!(spec["initContainers"][1].get("command"), None);
     }
 
     #[test]
-    fn a_real_container_stays_as_it_is_and_another_advertises() {
-        let spec = shown(&["mine"]);
-        assert_eq!(
-            spec["containers"][0],
-            yaml(
-                "{name: own, image: mine, command: [serve], volumeMounts: [{name: absent}], imagePullPolicy: Never}"
-            )
+    fn real_container_is_kept_and_another_container_advertises() {
+        let spec = substituted_spec(&["mine"]);
+
+        let expected = yaml(
+            "{name: own, image: mine, command: [serve], volumeMounts: [{name: absent}], \
+             imagePullPolicy: Never}",
         );
-        assert_eq!(
-            (
-                &spec["containers"][1]["command"][2],
-                &spec["volumes"][0]["name"]
-            ),
-            (&json!("advertise"), &json!("absent"))
-        );
+        assert_eq!(spec["containers"][0], expected);
+        assert_eq!(spec["containers"][1]["command"][2], json!("advertise"));
+        assert_eq!(spec["volumes"][0]["name"], json!("absent"));
     }
 }

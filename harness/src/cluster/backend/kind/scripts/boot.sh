@@ -1,9 +1,9 @@
 #!/bin/sh
-# Runs in a node before its image's own entrypoint.
+# Prepares a node container. It runs before the entrypoint of the node image.
 set -eu
 
-# systemd and the kubelet write kernel settings that the whole host shares. They get a read-only view,
-# with private copies of those that the kubelet insists on.
+# systemd and the kubelet write kernel settings that the whole host shares. To protect the host,
+# they get a read-only view, with private copies of the settings that the kubelet insists on.
 mount --bind /proc/sys /proc/sys
 mount --bind /proc/sys/net /proc/sys/net
 mount -o remount,bind,ro /proc/sys
@@ -14,6 +14,8 @@ for setting in kernel/panic=10 kernel/panic_on_oops=1 kernel/keys/root_maxkeys=1
     [ ! -e "/proc/sys/${setting%=*}" ] || mount --bind "$copy" "/proc/sys/${setting%=*}"
 done
 
+# A container that runs without --privileged (see docker.sh) has read-only cgroups, and can't lower
+# OOM scores.
 if [ -n "${LANDFALL_REDUCED:-}" ]; then
     for hierarchy in $(findmnt --noheadings --raw --types cgroup,cgroup2 --output TARGET); do
         mount -o remount,bind,rw "$hierarchy"

@@ -1,6 +1,8 @@
 #!/bin/sh
-# Readies a worker to play any node. Arguments: its number, the API server's address, then every
-# worker's address. Standard input is a kubeconfig. It prints the name of the pause image.
+# Prepares a worker container to act as any node, and prints the name of the pause image.
+#
+# The arguments are the worker's index, the API server's address, and then every worker's address.
+# Standard input is the kubeconfig with which the agent reaches the API server.
 set -eu
 home=/var/lib/landfall
 number=$1 server=$2
@@ -13,8 +15,8 @@ printf '[Service]\nExecStart=\nExecStart=/bin/sh %s/kubelet.sh\n' $home >/etc/sy
 printf '[Service]\nExecStart=/bin/sh %s/agent.sh\nKillSignal=SIGKILL\n' $home >/etc/systemd/system/landfall-agent.service
 systemctl daemon-reload
 
-# A pod network that needs no pods: a subnet for each worker, routes between them, and the API
-# server at its usual Service address.
+# Set up a pod network that needs no CNI or kube-proxy pods: a subnet for each worker, routes
+# between the subnets, and the API server at its usual Service address.
 cat >/etc/cni/net.d/00-landfall.conflist <<END
 {"cniVersion": "0.4.0", "name": "landfall", "plugins": [{"type": "ptp", "ipam": {"type": "host-local",
  "dataDir": "/run/landfall-addresses", "subnet": "10.245.$((number * 4)).0/22", "routes": [{"dst": "0.0.0.0/0"}]}}]}

@@ -1,13 +1,13 @@
 #!/bin/sh
 # shellcheck disable=SC2154  # The variables come from the node's `settings`.
-# Starts the kubelet with a view of the hardware that the scenario asks for.
+# Starts the kubelet in a mount namespace that shows the CPUs and memory of the scenario's node.
 set -eu
 home=/var/lib/landfall
 [ $# = 1 ] || exec unshare --mount --propagation unchanged /bin/sh "$0" unshared
 # shellcheck disable=SC1091
 . $home/node/settings
 
-# Only these two trees become private, so the volumes that the kubelet mounts still reach containerd.
+# Only these two trees become private, so that volumes mounted by the kubelet reach containerd.
 mount --make-rprivate /sys
 mount --make-rprivate /proc
 sed "s/^MemTotal:.*/MemTotal: $memory_kib kB/" /proc/meminfo >$home/node/meminfo

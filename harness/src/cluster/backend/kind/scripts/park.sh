@@ -1,5 +1,6 @@
 #!/bin/sh
-# Ends a worker's part as a node: no kubelet, no container, and no memory of devices.
+# Stops the node that a worker container acts as. It stops the kubelet and the agent, kills all
+# containers, and deletes the kubelet's state, including what it knows of devices.
 set -eu
 systemctl stop kubelet landfall-agent
 while true; do

@@ -1,5 +1,7 @@
 #!/bin/sh
-# Starts the agent in the control plane's container. Arguments: its socket, then its command.
+# Starts the agent in the control plane's container, and waits until its socket exists.
+#
+# The arguments are the path of the socket, and then the agent's command.
 set -eu
 socket=$1
 shift

@@ -1,5 +1,6 @@
 #!/bin/sh
-# If a service has stopped since the worker began to play its node, prints its name and then its last words.
+# Checks whether the agent or the kubelet has stopped since the node was started. If so, it prints
+# the name of the service, and then the last lines that the service logged before it exited.
 set -eu
 settings=/var/lib/landfall/node/settings
 [ -e $settings ] || exit 0
