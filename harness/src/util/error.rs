@@ -1,18 +1,21 @@
-//! The error of everything that runs: something broke, so there is no verdict.
+//! The errors that stop a run from reaching a verdict.
+//!
+//! A failed check is a result, and must never be reported through these types.
 
 use std::fmt::Display;
 
 use super::yaml::Problem;
 
-/// A broken tool, cluster or controller. It is never a failed check.
+/// A tool, cluster or controller broke, so there is no verdict.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
     pub message: String,
-    /// The end of the culprit's own log, where it has one.
+    /// The end of the log of whatever broke, if it has one.
     pub log: Option<String>,
 }
 
+/// A result whose error type defaults to [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
@@ -23,26 +26,30 @@ impl Error {
         }
     }
 
+    /// Replaces the error's log. A blank log counts as no log.
     pub fn with_log(self, log: String) -> Self {
-        Self {
-            log: Some(log).filter(|log| !log.trim().is_empty()),
-            ..self
-        }
+        let log = if log.trim().is_empty() {
+            None
+        } else {
+            Some(log)
+        };
+        Self { log, ..self }
     }
 }
 
-/// Turns any error into a [`Error`] that says what was being done.
+/// Converts any error into an [`Error`] that says what was being done.
 pub trait Context<T> {
-    fn context(self, doing: impl Display) -> Result<T>;
+    /// Prefixes the error and its causes with `action`, such as "starting etcd".
+    fn context(self, action: impl Display) -> Result<T>;
 }
 
 impl<T, E: std::error::Error> Context<T> for Result<T, E> {
-    fn context(self, doing: impl Display) -> Result<T> {
-        self.map_err(|error| Error::new(format!("{doing}: {}", with_causes(&error))))
+    fn context(self, action: impl Display) -> Result<T> {
+        self.map_err(|error| Error::new(format!("{action}: {}", with_causes(&error))))
     }
 }
 
-/// An error and its causes on one line, leaving out causes that it already quotes.
+/// Formats an error and its causes on one line, leaving out causes that it already quotes.
 pub fn with_causes(error: &dyn std::error::Error) -> String {
     let mut line = error.to_string();
     for cause in std::iter::successors(error.source(), |cause| cause.source()) {
@@ -54,7 +61,7 @@ pub fn with_causes(error: &dyn std::error::Error) -> String {
     line
 }
 
-/// Why a command stops early. The two causes have different exit codes.
+/// The reason why a command stopped early. Each variant has its own exit code.
 #[derive(Debug)]
 pub enum CommandError {
     /// The user's files or flags are wrong, and nothing was started.

@@ -1,27 +1,31 @@
-//! Small operations on JSON trees.
+//! Merges JSON trees, and reads and writes their values by path.
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
-/// Lays `patch` over `base` as a JSON merge patch does: maps merge, `null` removes, and the rest replaces.
+/// Applies `patch` to `base` as a JSON merge patch: maps are merged, `null` removes a field, and
+/// any other value replaces what was there.
 pub fn merge(base: &mut Value, patch: &Value) {
-    let Some(fields) = patch.as_object() else {
-        return base.clone_from(patch);
+    let Some(patch_fields) = patch.as_object() else {
+        base.clone_from(patch);
+        return;
     };
-    let mut own = match base.take() {
-        Value::Object(own) => own,
-        _ => serde_json::Map::new(),
+
+    let mut fields = match base.take() {
+        Value::Object(fields) => fields,
+        _ => Map::new(),
     };
-    for (name, value) in fields {
+    for (name, value) in patch_fields {
         if value.is_null() {
-            own.remove(name);
+            fields.remove(name);
         } else {
-            merge(own.entry(name).or_insert(Value::Null), value);
+            merge(fields.entry(name).or_insert(Value::Null), value);
         }
     }
-    *base = own.into();
+    *base = fields.into();
 }
 
-/// Whether a template or an operator would take it for "on".
+/// Whether a template or an operator would treat `value` as "on". Null, false, zero and empty
+/// values are "off".
 pub fn is_truthy(value: &Value) -> bool {
     match value {
         Value::Null => false,
@@ -33,16 +37,32 @@ pub fn is_truthy(value: &Value) -> bool {
     }
 }
 
-/// One step of a path into a tree.
+/// One segment of a path into a JSON tree.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Key {
     Field(String),
     Index(usize),
 }
 
-/// Every value that holds no other, with its path.
+/// Returns every scalar, empty map and empty list in `tree`, each with its path.
 pub fn leaves(tree: &Value) -> Vec<(Vec<Key>, &Value)> {
-    let children: Vec<(Key, &Value)> = match tree {
+    let children = children(tree);
+    if children.is_empty() {
+        return vec![(vec![], tree)];
+    }
+
+    let mut found = vec![];
+    for (key, child) in children {
+        for (mut path, leaf) in leaves(child) {
+            path.insert(0, key.clone());
+            found.push((path, leaf));
+        }
+    }
+    found
+}
+
+fn children(tree: &Value) -> Vec<(Key, &Value)> {
+    match tree {
         Value::Object(fields) => fields
             .iter()
             .map(|(name, value)| (Key::Field(name.clone()), value))
@@ -53,18 +73,10 @@ pub fn leaves(tree: &Value) -> Vec<(Vec<Key>, &Value)> {
             .map(|(index, item)| (Key::Index(index), item))
             .collect(),
         _ => vec![],
-    };
-    if children.is_empty() {
-        return vec![(vec![], tree)];
     }
-    let below = children.into_iter().flat_map(|(key, child)| {
-        leaves(child)
-            .into_iter()
-            .map(move |(path, leaf)| ([vec![key.clone()], path].concat(), leaf))
-    });
-    below.collect()
 }
 
+/// Returns the value at `path`, if there is one.
 pub fn at<'a>(tree: &'a Value, path: &[Key]) -> Option<&'a Value> {
     path.iter().try_fold(tree, |value, key| match key {
         Key::Field(name) => value.get(name),
@@ -72,7 +84,10 @@ pub fn at<'a>(tree: &'a Value, path: &[Key]) -> Option<&'a Value> {
     })
 }
 
-/// Sets the value at `path`, making the maps that lead to it. A list must have the index already.
+/// Sets the value at `path`, creating the maps that lead to it.
+///
+/// The value is dropped if the path asks for a field of something that is neither a map nor null,
+/// or for an index that does not exist yet.
 pub fn set(tree: &mut Value, path: &[Key], value: Value) {
     match path {
         [] => *tree = value,
@@ -86,11 +101,16 @@ pub fn set(tree: &mut Value, path: &[Key], value: Value) {
     }
 }
 
-/// A path as Helm's `--set` spells it: `a.b[0].nvidia\.com/gpu`.
+/// Formats a path in the syntax of Helm's `--set`, such as `a.b[0].nvidia\.com/gpu`.
 pub fn helm_path(path: &[Key]) -> String {
-    let each = path.iter().map(|key| match key {
-        Key::Field(name) => format!(".{}", name.replace('.', "\\.")),
-        Key::Index(index) => format!("[{index}]"),
-    });
-    each.collect::<String>().chars().skip(1).collect()
+    let text: String = path
+        .iter()
+        .map(|key| match key {
+            Key::Field(name) => format!(".{}", name.replace('.', "\\.")),
+            Key::Index(index) => format!("[{index}]"),
+        })
+        .collect();
+
+    // Helm's values are a map, so a path starts with a field, which needs no leading dot.
+    text.chars().skip(1).collect()
 }

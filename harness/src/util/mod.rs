@@ -1,4 +1,6 @@
-//! Plumbing that every other module uses. Nothing here knows about Kubernetes objects or scenarios.
+//! General-purpose helpers for every other module.
+//!
+//! Nothing here knows about Kubernetes objects or scenarios.
 
 pub mod error;
 pub mod files;

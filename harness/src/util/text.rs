@@ -1,52 +1,55 @@
-//! Wording that messages share.
+//! String helpers for messages: lists, plurals, spelling suggestions, globs and escaping.
 
 use std::fmt::Display;
 
-/// `a, b, c and 4 more`: a list that stays readable on a large cluster.
+/// How many items [`abbreviated_list`] shows before it counts the rest.
+const MAX_LISTED_ITEMS: usize = 8;
+/// No real name is longer than this, and computing an edit distance takes quadratic time.
+const MAX_MISSPELLING_BYTES: usize = 512;
+const MAX_SLUG_CHARS: usize = 100;
+
+/// Formats a list like `a, b, c and 4 more`, so that it stays readable on a large cluster.
 pub fn abbreviated_list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
-    const SHOWN: usize = 8;
     let mut items = items.into_iter();
-    let shown = joined(items.by_ref().take(SHOWN), ", ");
+    let shown = joined(items.by_ref().take(MAX_LISTED_ITEMS), ", ");
     match items.count() {
         0 => shown,
         more => format!("{shown} and {more} more"),
     }
 }
 
+/// Formats `items` with `separator` between them.
 pub fn joined<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
-    items
-        .into_iter()
-        .map(|item| item.to_string())
-        .collect::<Vec<_>>()
-        .join(separator)
+    let texts: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
+    texts.join(separator)
 }
 
-/// `1 pod`, `2 pods`.
+/// Formats a count with its noun, such as `1 pod` or `2 pods`.
 pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+    let plural_suffix = if count == 1 { "" } else { "s" };
+    format!("{count} {noun}{plural_suffix}")
 }
 
-/// The candidate that `word` is most likely a misspelling of.
+/// Returns the candidate that `word` is most likely a misspelling of, if any is close enough.
+/// Case is ignored.
 pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    // No name is this long, and the comparison is quadratic.
-    if word.len() > 512 {
+    if word.len() > MAX_MISSPELLING_BYTES {
         return None;
     }
+
     let word = word.to_lowercase();
+    let max_distance = (word.len() / 3).clamp(1, 3);
+    let distance_to = |candidate: &str| strsim::osa_distance(&word, &candidate.to_lowercase());
     candidates
         .into_iter()
-        .map(|candidate| {
-            (
-                strsim::osa_distance(&word, &candidate.to_lowercase()),
-                candidate,
-            )
-        })
-        .filter(|(distance, _)| *distance <= (word.len() / 3).clamp(1, 3))
+        .map(|candidate| (distance_to(candidate), candidate))
+        .filter(|(distance, _)| *distance <= max_distance)
         .min()
         .map(|(_, candidate)| candidate)
 }
 
-/// ``did you mean `x`?`` if one candidate is close, or else all of them.
+/// Returns a hint for an unknown `word`: ``did you mean `x`?`` if a candidate is close, or else a
+/// list of all candidates.
 pub fn suggestion(word: &str, candidates: &[&str]) -> String {
     match nearest(word, candidates.iter().copied()) {
         Some(candidate) => format!("did you mean `{candidate}`?"),
@@ -54,58 +57,69 @@ pub fn suggestion(word: &str, candidates: &[&str]) -> String {
     }
 }
 
-/// Whether `text` fits `pattern`, in which `*` stands for any run of characters.
+/// Whether all of `text` matches `pattern`, in which `*` stands for any run of characters.
 pub fn matches_glob(pattern: &str, text: &str) -> bool {
-    let mut parts = pattern.split('*');
-    let Some(mut rest) = text.strip_prefix(parts.next().unwrap_or_default()) else {
+    let mut literals = pattern.split('*');
+
+    let prefix = literals.next().unwrap_or_default();
+    let Some(mut rest) = text.strip_prefix(prefix) else {
         return false;
     };
-    let Some(last) = parts.next_back() else {
+    let Some(suffix) = literals.next_back() else {
+        // The pattern has no `*`, so the prefix must be the entire text.
         return rest.is_empty();
     };
-    for part in parts {
-        match rest.split_once(part) {
-            Some((_, after)) => rest = after,
-            None => return false,
-        }
+
+    for literal in literals {
+        let Some((_, after)) = rest.split_once(literal) else {
+            return false;
+        };
+        rest = after;
     }
-    rest.ends_with(last)
+    rest.ends_with(suffix)
 }
 
-/// Text as the name of a file.
+/// Turns text into a safe file name of bounded length.
 pub fn slug(text: &str) -> String {
     text.chars()
-        .take(100)
+        .take(MAX_SLUG_CHARS)
         .map(|c| if c.is_ascii_alphanumeric() { c } else { '-' })
         .collect()
 }
 
-/// Text as one word of a shell command that a person may paste.
+/// Quotes `text`, if necessary, as one word of a shell command that a person may paste.
 pub fn shell_quote(text: &str) -> String {
-    let is_plain = !text.is_empty()
-        && text
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "/._-+:=@".contains(c));
-    if is_plain {
+    let is_safe = |c: char| c.is_ascii_alphanumeric() || "/._-+:=@".contains(c);
+    if !text.is_empty() && text.chars().all(is_safe) {
         text.into()
     } else {
         format!("'{}'", text.replace('\'', r"'\''"))
     }
 }
 
-/// Spells out the characters that could drive a terminal or break an XML parser.
+/// Escapes the characters that could control a terminal or break an XML parser, and turns CRLF
+/// into LF.
 pub fn printable(text: &str) -> String {
-    let mut safe = String::with_capacity(text.len());
+    let mut escaped = String::with_capacity(text.len());
     for character in text.replace("\r\n", "\n").chars() {
-        let reorders = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        let controls = character.is_control() && !matches!(character, '\n' | '\t');
-        if controls || reorders || matches!(character, '\u{fffe}' | '\u{ffff}') {
-            safe.extend(character.escape_unicode());
+        if needs_escape(character) {
+            escaped.extend(character.escape_unicode());
         } else {
-            safe.push(character);
+            escaped.push(character);
         }
     }
-    safe
+    escaped
+}
+
+fn needs_escape(character: char) -> bool {
+    match character {
+        '\n' | '\t' => false,
+        // Bidirectional controls reorder the text around them.
+        '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => true,
+        // XML forbids these two.
+        '\u{fffe}' | '\u{ffff}' => true,
+        _ => character.is_control(),
+    }
 }
 
 #[cfg(test)]
@@ -114,16 +128,19 @@ mod tests {
 
     #[test]
     fn globs_are_anchored_at_both_ends() {
-        for (pattern, text) in [
+        let matching = [
             ("a", "a"),
             ("*", ""),
             ("a*c", "abc"),
             ("*b*", "abc"),
             ("a*a", "aa"),
-        ] {
+        ];
+        for (pattern, text) in matching {
             assert!(matches_glob(pattern, text), "{pattern} {text}");
         }
-        for (pattern, text) in [("a", "ab"), ("b", "ab"), ("a*a", "a"), ("a*b*c", "acb")] {
+
+        let not_matching = [("a", "ab"), ("b", "ab"), ("a*a", "a"), ("a*b*c", "acb")];
+        for (pattern, text) in not_matching {
             assert!(!matches_glob(pattern, text), "{pattern} {text}");
         }
     }
@@ -138,7 +155,7 @@ mod tests {
     }
 
     #[test]
-    fn escapes_never_reach_a_terminal() {
+    fn control_characters_are_escaped() {
         assert_eq!(printable("é\x1b[2J\u{ffff}\r\n"), "é\\u{1b}[2J\\u{ffff}\n");
     }
 }

@@ -1,12 +1,14 @@
-//! The environment of the programs that Landfall runs against a cluster, in which they reach that one and no other.
+//! Builds the environment for the programs that Landfall runs against a cluster.
+//!
+//! Those programs must reach that cluster and no other, whatever the user has exported.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 
 use crate::util::text::matches_glob;
 
-/// Globs on the user's variables that would override the kubeconfig: its server, context, user or namespace.
-const REDIRECTING: &[&str] = &[
+/// Globs for the variables that override a kubeconfig's server, context, user or namespace.
+const KUBECONFIG_OVERRIDES: &[&str] = &[
     // kubectl and the client libraries. Inside a pod, the first two name that pod's cluster.
     "KUBERNETES_SERVICE_*",
     "KUBERNETES_PORT*",
@@ -17,7 +19,7 @@ const REDIRECTING: &[&str] = &[
     "KUBECTL_CONTEXT",
     "KUBECTL_PLUGINS_*",
     "KUBE_RS_DEBUG_*",
-    // Helm. Another driver would also hide releases from the reset.
+    // Helm. A different storage driver would also hide releases from the cluster reset.
     "HELM_KUBE*",
     "HELM_NAMESPACE",
     "HELM_DRIVER*",
@@ -30,7 +32,7 @@ const REDIRECTING: &[&str] = &[
     "KUBE_HOST",
     "KUBE_TOKEN",
     "KUBE_PROXY_URL",
-    // Other tools that deploy.
+    // Other deployment tools.
     "K8S_AUTH_*",
     "KAPP_KUBE*",
     "KCTRL_KUBE*",
@@ -42,48 +44,61 @@ const REDIRECTING: &[&str] = &[
     "BASH_ENV",
 ];
 
+/// Environment variables by name.
 pub type Environment = BTreeMap<OsString, OsString>;
 
-/// One of the user's variables, unless it could lead to another cluster.
+/// Reads one of the user's variables, unless it could point a program at another cluster.
 pub fn inherited(name: &str) -> Option<String> {
-    std::env::var(name)
-        .ok()
-        .filter(|_| !is_redirecting(name.as_ref()))
+    if overrides_kubeconfig(name.as_ref()) {
+        return None;
+    }
+    std::env::var(name).ok()
 }
 
-fn is_redirecting(name: &OsStr) -> bool {
-    REDIRECTING
-        .iter()
-        .any(|pattern| matches_glob(pattern, &name.to_string_lossy()))
-}
-
-/// The user's variables, without those that could lead to another cluster. The caller adds its `KUBECONFIG`.
+/// Returns the user's variables without those that could point a program at another cluster.
+/// The caller adds its own `KUBECONFIG`.
 pub fn isolated(inherited: impl IntoIterator<Item = (OsString, OsString)>) -> Environment {
     let mut environment: Environment = inherited
         .into_iter()
-        .filter(|(name, _)| !is_redirecting(name))
+        .filter(|(name, _)| !overrides_kubeconfig(name))
         .collect();
+
     // The user's kuberc can give every kubectl command a default --server or --context.
     environment.insert("KUBERC".into(), "off".into());
-    // Go never sends loopback through a proxy, but other clients do. Programs differ in which spelling they read.
-    let exceptions =
-        ["NO_PROXY", "no_proxy"].map(|name| environment.get(OsStr::new(name)).cloned());
-    for (name, order) in [("NO_PROXY", [0, 1]), ("no_proxy", [1, 0])] {
-        let given = order
-            .iter()
-            .filter_map(|index| exceptions[*index].clone())
-            .find(|list| !list.is_empty());
-        let list = match given {
-            None => "127.0.0.1".into(),
-            Some(everything) if everything == "*" => everything,
-            Some(mut list) => {
-                list.push(",127.0.0.1");
-                list
-            }
-        };
-        environment.insert(name.into(), list);
-    }
+
+    // Go never sends loopback traffic through a proxy, but other clients do. Programs differ in
+    // which of the two variables they read, so both are set.
+    let uppercase = no_proxy_with_loopback(&environment, "NO_PROXY", "no_proxy");
+    let lowercase = no_proxy_with_loopback(&environment, "no_proxy", "NO_PROXY");
+    environment.insert("NO_PROXY".into(), uppercase);
+    environment.insert("no_proxy".into(), lowercase);
+
     environment
+}
+
+fn overrides_kubeconfig(name: &OsStr) -> bool {
+    let name = name.to_string_lossy();
+    KUBECONFIG_OVERRIDES
+        .iter()
+        .any(|pattern| matches_glob(pattern, &name))
+}
+
+/// Returns the user's list of hosts that bypass the proxy, extended to cover loopback. The list
+/// comes from the variable `name`, or from `fallback` if that is unset or empty.
+fn no_proxy_with_loopback(environment: &Environment, name: &str, fallback: &str) -> OsString {
+    let configured = [name, fallback]
+        .into_iter()
+        .filter_map(|variable| environment.get(OsStr::new(variable)))
+        .find(|hosts| !hosts.is_empty());
+    let Some(mut hosts) = configured.cloned() else {
+        return "127.0.0.1".into();
+    };
+
+    // A lone `*` already covers every host.
+    if hosts != "*" {
+        hosts.push(",127.0.0.1");
+    }
+    hosts
 }
 
 #[cfg(test)]
@@ -91,7 +106,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn what_names_a_cluster_goes_and_the_rest_stays() {
+    fn only_variables_that_select_a_cluster_are_removed() {
         let inherited = [
             ("HELM_KUBEAPISERVER", "a"),
             ("KUBERNETES_SERVICE_HOST", "a"),
@@ -100,10 +115,13 @@ mod tests {
             ("KUBERNETES_VERSION", "kept"),
             ("no_proxy", "example.com"),
         ];
+
         let environment = isolated(inherited.map(|(name, value)| (name.into(), value.into())));
-        let lines = environment
+
+        let lines: Vec<String> = environment
             .iter()
-            .map(|(name, value)| format!("{}={}", name.display(), value.display()));
+            .map(|(name, value)| format!("{}={}", name.display(), value.display()))
+            .collect();
         let expected = [
             "HELM_REGISTRY_CONFIG=kept",
             "KUBERC=off",
@@ -111,6 +129,6 @@ mod tests {
             "NO_PROXY=example.com,127.0.0.1",
             "no_proxy=example.com,127.0.0.1",
         ];
-        assert_eq!(lines.collect::<Vec<_>>(), expected);
+        assert_eq!(lines, expected);
     }
 }

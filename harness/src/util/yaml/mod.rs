@@ -1,5 +1,9 @@
-//! Reads YAML and JSON as kubectl does, into a tree that remembers where each value stood.
+//! Reads YAML and JSON as kubectl does, into a tree that records the position of each value.
+//!
+//! The size, depth and alias expansion of a file are limited, so that bad input can't exhaust the
+//! memory or the stack.
 
+mod merge_keys;
 mod node;
 mod parse;
 mod problem;
@@ -11,16 +15,17 @@ pub use parse::documents;
 pub use problem::Problem;
 pub use source::{Source, Span};
 
-/// The documents of a text that a tool printed, as kubectl would read them; none if it is not YAML.
+/// Parses the output of a tool into JSON documents. Output that is not YAML has no documents.
 pub fn json_documents(text: &str) -> Vec<serde_json::Value> {
     documents_of("", text).unwrap_or_default()
 }
 
-/// The documents of a user's text, as kubectl would read them.
+/// Parses a user's text into JSON documents. Messages refer to the text as `name`.
+///
+/// The error never quotes the offending line, which could be part of a Secret.
 pub fn documents_of(name: &str, text: &str) -> Result<Vec<serde_json::Value>, Problem> {
-    // The line could be part of a Secret.
-    let without_snippet = |problem: Problem| Problem::new(problem.one_line());
-    documents(&Source::new(name, "", text))
+    let source = Source::new(name, "", text);
+    documents(&source)
         .and_then(|documents| documents.iter().map(YamlNode::to_json).collect())
-        .map_err(without_snippet)
+        .map_err(|problem: Problem| Problem::new(problem.one_line()))
 }

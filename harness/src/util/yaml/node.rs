@@ -1,29 +1,63 @@
-//! The tree that a document parses to.
+//! The tree of a parsed YAML document, and its conversion to JSON.
 
 use serde_json::Value as Json;
 
 use super::source::{Source, Span};
 use super::{Problem, scalar};
 
+/// A YAML value and its position in the source.
 #[derive(Debug, Clone)]
 pub struct YamlNode {
     pub value: Value,
     pub span: Span,
 }
 
+/// The content of a [`YamlNode`], with aliases and merge keys already resolved.
 #[derive(Debug, Clone)]
 pub enum Value {
-    /// An unquoted scalar. It keeps its spelling, so `1.30` can be read as a number or as text.
+    /// An unquoted scalar. It is kept as written, so `1.30` can be read as a number or as text.
     Plain(String),
+    /// A scalar that is always a string, such as a quoted or block scalar.
     Quoted(String),
     List(Vec<YamlNode>),
-    /// In the file's order, with any duplicate keys.
+    /// Keys and values in the order of the file, including any duplicate keys.
     Map(Vec<(YamlNode, YamlNode)>),
-    /// A value whose problem has been reported, so that it causes no second one.
+    /// A placeholder for a value whose problem is already reported. It must not cause another.
     Invalid,
 }
 
 impl YamlNode {
+    /// Wraps the value of a command-line flag in a string node, so that it can be checked like a
+    /// value in a file.
+    pub fn of_flag(flag: &str, text: &str) -> Self {
+        let source = Source::new(flag, "", text);
+        Self {
+            value: Value::Quoted(text.into()),
+            span: Span::whole(&source),
+        }
+    }
+
+    /// Converts JSON to a tree in which every node has the same `span`.
+    pub(super) fn from_json(json: Json, span: &Span) -> Self {
+        let to_node = |json| Self::from_json(json, span);
+        let value = match json {
+            Json::String(text) => Value::Quoted(text),
+            Json::Array(items) => Value::List(items.into_iter().map(to_node).collect()),
+            Json::Object(fields) => {
+                let entries = fields
+                    .into_iter()
+                    .map(|(key, value)| (to_node(key.into()), to_node(value)));
+                Value::Map(entries.collect())
+            }
+            other => Value::Plain(other.to_string()),
+        };
+        Self {
+            value,
+            span: span.clone(),
+        }
+    }
+
+    /// Returns the text of a scalar, whether or not it is quoted.
     pub fn text(&self) -> Option<&str> {
         match &self.value {
             Value::Plain(text) | Value::Quoted(text) => Some(text),
@@ -43,7 +77,7 @@ impl YamlNode {
         matches!(self.value, Value::Map(_))
     }
 
-    /// A map's entries; nothing for any other value.
+    /// Returns the entries of a map. Any other value has none.
     pub fn entries(&self) -> &[(YamlNode, YamlNode)] {
         match &self.value {
             Value::Map(entries) => entries,
@@ -51,7 +85,7 @@ impl YamlNode {
         }
     }
 
-    /// A list's items, or the value itself as the only one.
+    /// Returns the items of a list. Any other value is treated as a list of one.
     pub fn items(&self) -> &[YamlNode] {
         match &self.value {
             Value::List(items) => items,
@@ -59,44 +93,39 @@ impl YamlNode {
         }
     }
 
-    /// A field's value, unless it is missing or null.
+    /// Returns the value of a field, unless it is missing or null. If the key is duplicated, the
+    /// last one wins.
     pub fn get(&self, name: &str) -> Option<&YamlNode> {
         let (_, value) = self
             .entries()
             .iter()
             .rfind(|(key, _)| key.text() == Some(name))?;
-        Some(value).filter(|value| !value.is_null())
+        if value.is_null() { None } else { Some(value) }
     }
 
+    /// Returns the text of a field, if its value is a scalar other than null.
     pub fn text_of(&self, name: &str) -> Option<&str> {
         self.get(name)?.text()
     }
 
-    /// A map without these keys. Any other value stays as it is.
+    /// Copies a map without the given keys. Any other value is copied unchanged.
     pub fn without(&self, keys: &[&str]) -> Self {
-        let kept = self
-            .entries()
+        let Value::Map(entries) = &self.value else {
+            return self.clone();
+        };
+
+        let kept = entries
             .iter()
-            .filter(|(key, _)| !key.text().is_some_and(|name| keys.contains(&name)));
-        if self.is_map() {
-            Self {
-                value: Value::Map(kept.cloned().collect()),
-                span: self.span.clone(),
-            }
-        } else {
-            self.clone()
-        }
-    }
-
-    /// A flag's value, as if a file had it.
-    pub fn of_flag(flag: &str, text: &str) -> Self {
+            .filter(|(key, _)| !key.text().is_some_and(|name| keys.contains(&name)))
+            .cloned()
+            .collect();
         Self {
-            value: Value::Quoted(text.into()),
-            span: Span::whole(&Source::new(flag, "", text)),
+            value: Value::Map(kept),
+            span: self.span.clone(),
         }
     }
 
-    /// This node and every key and value below it.
+    /// Iterates over this node and every key and value below it.
     pub fn descendants(&self) -> impl Iterator<Item = &YamlNode> {
         let mut unvisited = vec![self];
         std::iter::from_fn(move || {
@@ -104,7 +133,10 @@ impl YamlNode {
             match &node.value {
                 Value::List(items) => unvisited.extend(items),
                 Value::Map(entries) => {
-                    unvisited.extend(entries.iter().flat_map(|(key, value)| [key, value]))
+                    for (key, value) in entries {
+                        unvisited.push(key);
+                        unvisited.push(value);
+                    }
                 }
                 _ => {}
             }
@@ -112,14 +144,14 @@ impl YamlNode {
         })
     }
 
-    /// About how many bytes a copy takes, for the limits on expansion.
+    /// Estimates how many bytes a copy of this tree takes, for the limits on expansion.
     pub fn weight(&self) -> usize {
         self.descendants()
             .map(|node| size_of::<YamlNode>() + node.text().map_or(0, str::len))
             .sum()
     }
 
-    /// What kubectl would send for this value.
+    /// Converts this value to the JSON that kubectl would send for it.
     pub fn to_json(&self) -> Result<Json, Problem> {
         match &self.value {
             Value::Plain(text) => {
@@ -129,39 +161,21 @@ impl YamlNode {
             Value::List(items) => items.iter().map(Self::to_json).collect(),
             Value::Map(entries) => entries
                 .iter()
-                .map(|(key, value)| Ok((key.to_key()?, value.to_json()?)))
+                .map(|(key, value)| Ok((key.to_json_key()?, value.to_json()?)))
                 .collect(),
             Value::Invalid => Ok(Json::Null),
         }
     }
 
-    fn to_key(&self) -> Result<String, Problem> {
+    fn to_json_key(&self) -> Result<String, Problem> {
         match self.to_json()? {
             Json::String(text) => Ok(text),
             key @ (Json::Bool(_) | Json::Number(_)) => Ok(key.to_string()),
+            // A leftover `{{ name }}` parses as a map whose key is another map.
             _ => Err(Problem::at(
                 &self.span,
                 "a key must be text; is this a template that was not rendered?",
             )),
-        }
-    }
-
-    pub(super) fn from_json(json: Json, span: &Span) -> Self {
-        let child = |json| Self::from_json(json, span);
-        let value = match json {
-            Json::String(text) => Value::Quoted(text),
-            Json::Array(items) => Value::List(items.into_iter().map(child).collect()),
-            Json::Object(fields) => Value::Map(
-                fields
-                    .into_iter()
-                    .map(|(key, value)| (child(key.into()), child(value)))
-                    .collect(),
-            ),
-            other => Value::Plain(other.to_string()),
-        };
-        Self {
-            value,
-            span: span.clone(),
         }
     }
 }

@@ -1,17 +1,20 @@
-//! Bad input, and how it is shown.
+//! Mistakes in the user's input, and how they are displayed.
 
-use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 
 use super::Span;
 use crate::util::text::printable;
 
+/// A mistake in one of the user's files or flags.
 #[derive(Debug, Clone)]
 pub struct Problem {
     pub message: String,
+    /// The position of the mistake, if it has one.
     pub span: Option<Span>,
 }
 
 impl Problem {
+    /// Creates a problem that has no position.
     pub fn new(message: impl Into<String>) -> Self {
         Self {
             message: message.into(),
@@ -19,6 +22,7 @@ impl Problem {
         }
     }
 
+    /// Creates a problem that points at `span`.
     pub fn at(span: &Span, message: impl Into<String>) -> Self {
         Self {
             message: message.into(),
@@ -26,7 +30,8 @@ impl Problem {
         }
     }
 
-    /// The message and `file:line`, without the line's text, which could be part of a Secret.
+    /// Formats the problem as `file:line: message`. The text of the line is left out, because it
+    /// could be part of a Secret.
     pub fn one_line(&self) -> String {
         match &self.span {
             Some(span) => format!("{}: {}", span.location(), self.message),
@@ -34,23 +39,25 @@ impl Problem {
         }
     }
 
-    /// The message with its file, line and snippet, in colour.
-    pub fn render(&self, is_a_warning: bool) -> String {
-        let title = if is_a_warning {
+    /// Formats the problem in colour, with its file, its line number and the text of the line.
+    pub fn render(&self, is_warning: bool) -> String {
+        let level = if is_warning {
             Level::WARNING
         } else {
             Level::ERROR
-        }
-        .primary_title(printable(&self.message));
+        };
+        let title = level.primary_title(printable(&self.message));
+
         let group = match &self.span {
             Some(span) => {
-                let (line, part) = span.excerpt();
+                let (line, highlighted) = span.excerpt();
                 let snippet = Snippet::source(line)
                     .line_start(span.line())
-                    .path(printable(&span.source.name));
-                title.element(snippet.annotation(AnnotationKind::Primary.span(part)))
+                    .path(printable(&span.source.name))
+                    .annotation(AnnotationKind::Primary.span(highlighted));
+                title.element(snippet)
             }
-            None => annotate_snippets::Group::with_title(title),
+            None => Group::with_title(title),
         };
         Renderer::styled().render(&[group])
     }

@@ -1,4 +1,4 @@
-//! A file's text, and places in it.
+//! The text of an input, and the positions in it that messages point to.
 
 use std::fs::File;
 use std::io::Read;
@@ -6,15 +6,18 @@ use std::ops::Range;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-const MAX_FILE_BYTES: u64 = 64 << 20;
+const MAX_FILE_MIB: u64 = 64;
+const MAX_FILE_BYTES: u64 = MAX_FILE_MIB << 20;
 
+/// The text of a file, or of a flag's value.
 #[derive(Debug)]
 pub struct Source {
-    /// What messages call it: a path, or the flag that gave it.
+    /// The name that messages use: the file's path, or the flag that gave the text.
     pub name: String,
-    /// The folder that holds it.
+    /// The folder that contains the file.
     pub folder: PathBuf,
     pub text: String,
+    /// The byte offset of each line.
     line_starts: Vec<usize>,
 }
 
@@ -25,9 +28,8 @@ impl Source {
         text: impl Into<String>,
     ) -> Arc<Self> {
         let text = text.into();
-        let line_starts = std::iter::once(0)
-            .chain(text.match_indices('\n').map(|(at, _)| at + 1))
-            .collect();
+        let after_newlines = text.match_indices('\n').map(|(offset, _)| offset + 1);
+        let line_starts = std::iter::once(0).chain(after_newlines).collect();
         Arc::new(Self {
             name: name.into(),
             folder: folder.into(),
@@ -36,46 +38,56 @@ impl Source {
         })
     }
 
+    /// Reads a file that is in UTF-8, or in UTF-16 with a byte-order mark.
     pub fn read(path: &Path) -> Result<Arc<Self>, String> {
-        let name = display(path);
+        let name = display_name(path);
+
         let mut bytes = vec![];
         File::open(path)
             .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
             .map_err(|error| format!("can't read {name}: {error}"))?;
         if bytes.len() as u64 > MAX_FILE_BYTES {
             return Err(format!(
-                "{name} is larger than the limit of {} MiB",
-                MAX_FILE_BYTES >> 20
+                "{name} is larger than the limit of {MAX_FILE_MIB} MiB"
             ));
         }
-        let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
-        if malformed || text.contains('\0') {
+
+        // `decode` switches to UTF-16 if it finds a byte-order mark. UTF-16 without one can pass
+        // for UTF-8, but then contains NUL characters.
+        let (text, _encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+        if is_malformed || text.contains('\0') {
             return Err(format!(
                 "{name} is not UTF-8 text, nor UTF-16 with a byte-order mark; save it as UTF-8"
             ));
         }
-        Ok(Self::new(
-            name,
-            path.parent().unwrap_or(Path::new("")),
-            text,
-        ))
+
+        let folder = path.parent().unwrap_or(Path::new(""));
+        Ok(Self::new(name, folder, text))
     }
 }
 
-/// A path without the `folder/..` detours that joining relative paths leaves.
-fn display(path: &Path) -> String {
-    let mut tidy = PathBuf::new();
+/// Formats a path without the `.` and `folder/..` parts that joining relative paths leaves.
+fn display_name(path: &Path) -> String {
+    let mut normalized = PathBuf::new();
     for component in path.components() {
-        let can_step_back = tidy.file_name().is_some() && !tidy.is_symlink() && tidy.is_dir();
         match component {
-            Component::ParentDir if can_step_back => drop(tidy.pop()),
             Component::CurDir => {}
-            other => tidy.push(other),
+            Component::ParentDir if ends_in_real_folder(&normalized) => {
+                normalized.pop();
+            }
+            other => normalized.push(other),
         }
     }
-    tidy.display().to_string()
+    normalized.display().to_string()
 }
 
+/// Whether a following `..` cancels the last component of `path`. It does not cancel a symbolic
+/// link, because it leads to the parent of the link's target.
+fn ends_in_real_folder(path: &Path) -> bool {
+    path.file_name().is_some() && !path.is_symlink() && path.is_dir()
+}
+
+/// A range of bytes in a [`Source`].
 #[derive(Debug, Clone)]
 pub struct Span {
     pub source: Arc<Source>,
@@ -83,32 +95,41 @@ pub struct Span {
 }
 
 impl Span {
+    /// Returns the span of all the text in `source`.
     pub fn whole(source: &Arc<Source>) -> Self {
+        Self::new(source, 0..source.text.len())
+    }
+
+    pub(super) fn new(source: &Arc<Source>, bytes: Range<usize>) -> Self {
         Self {
             source: source.clone(),
-            bytes: 0..source.text.len(),
+            bytes,
         }
     }
 
-    /// Counted from 1.
+    /// Returns the number of the line on which the span starts, counting from 1.
     pub fn line(&self) -> usize {
         self.source
             .line_starts
             .partition_point(|start| *start <= self.bytes.start)
     }
 
-    /// The text of the line that the span starts on, and the span's part of it.
+    /// Returns the line on which the span starts, and the bytes of that line that the span covers.
     pub fn excerpt(&self) -> (&str, Range<usize>) {
-        let start = self.source.line_starts[self.line() - 1];
-        let line = self.source.text[start..].lines().next().unwrap_or_default();
-        let within = |offset: usize| line.floor_char_boundary(offset.saturating_sub(start));
-        (
-            line,
-            within(self.bytes.start)..within(self.bytes.end.max(self.bytes.start)),
-        )
+        let line_start = self.source.line_starts[self.line() - 1];
+        let line = self.source.text[line_start..]
+            .lines()
+            .next()
+            .unwrap_or_default();
+
+        let offset_in_line =
+            |offset: usize| line.floor_char_boundary(offset.saturating_sub(line_start));
+        let start = offset_in_line(self.bytes.start);
+        let end = offset_in_line(self.bytes.end.max(self.bytes.start));
+        (line, start..end)
     }
 
-    /// `file:line`.
+    /// Formats the start of the span as `file:line`.
     pub fn location(&self) -> String {
         format!("{}:{}", self.source.name, self.line())
     }
