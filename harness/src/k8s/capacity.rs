@@ -1,27 +1,31 @@
-//! Whether a node has room for a pod: resources, pod slots and host ports.
+//! Works out whether a node has the capacity for a pod: resources, pod slots and host ports.
 
+use std::fmt;
 use std::sync::Arc;
 
 use super::objects::{Node, Resources};
-use super::pod::{Container, Pod, PodSpec, Port};
+use super::pod::{Pod, PodSpec, Port};
 use super::quantity::Quantity;
 
-/// What a node lacks for a pod.
+/// Something that a pod needs and a node can't provide.
 #[derive(Debug, PartialEq)]
 pub enum Shortage {
+    /// The node has too little of a resource left. Pod slots are the resource `pods`.
     Resource {
         name: String,
         needed: Quantity,
         free: Quantity,
     },
+    /// Another pod on the node uses a host port.
     HostPort {
         port: u16,
+        /// The name of the other pod.
         holder: String,
     },
 }
 
-impl std::fmt::Display for Shortage {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Display for Shortage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Resource { name, needed, free } => {
                 write!(
@@ -36,88 +40,118 @@ impl std::fmt::Display for Shortage {
     }
 }
 
-/// The first thing that `node` lacks for `pod` while `neighbours` stay on it.
+/// Returns the first thing that `node` lacks for `pod`, assuming that the pods in `neighbours` stay
+/// on the node.
 pub fn shortage(pod: &PodSpec, node: &Node, neighbours: &[&Arc<Pod>]) -> Option<Shortage> {
-    let mut used = Resources::new();
-    for neighbour in neighbours {
-        add(&mut used, &requests(&neighbour.spec));
-    }
-    let amount =
-        |resources: &Resources, name: &str| resources.get(name).copied().unwrap_or_default();
-    let resource = requests(pod).into_iter().find_map(|(name, needed)| {
-        let free = amount(&node.status.allocatable, &name).minus(amount(&used, &name));
-        (needed > free).then_some(Shortage::Resource { name, needed, free })
-    });
-    resource.or_else(|| {
-        host_ports(pod).find_map(|port| {
-            let holder = neighbours
-                .iter()
-                .find(|other| host_ports(&other.spec).any(|held| clash(port, held)))?;
-            Some(Shortage::HostPort {
-                port: port.host_port,
-                holder: holder.metadata.name.clone(),
-            })
-        })
-    })
+    find_resource_shortage(pod, node, neighbours).or_else(|| find_port_conflict(pod, neighbours))
 }
 
-/// The neighbours that `pod` could not preempt.
+/// Returns the neighbours that `pod` could not preempt.
 pub fn unpreemptable<'a>(pod: &PodSpec, neighbours: &[&'a Arc<Pod>]) -> Vec<&'a Arc<Pod>> {
-    let never_preempts = pod.preemption_policy.as_deref() == Some("Never");
+    if pod.preemption_policy.as_deref() == Some("Never") {
+        return neighbours.to_vec();
+    }
     neighbours
         .iter()
         .copied()
-        .filter(|other| never_preempts || other.spec.priority >= pod.priority)
+        .filter(|neighbour| neighbour.spec.priority >= pod.priority)
         .collect()
 }
 
-/// What the scheduler reserves for a pod: the most that it needs at any one time.
-fn requests(pod: &PodSpec) -> Resources {
-    let (mut lasting, mut peak) = (Resources::new(), Resources::new());
-    for container in &pod.init_containers {
-        let mut during = lasting.clone();
-        add(&mut during, &container.resources.requests);
-        raise(&mut peak, &during);
-        if container.is_sidecar() {
-            lasting = during;
+fn find_resource_shortage(
+    pod: &PodSpec,
+    node: &Node,
+    neighbours: &[&Arc<Pod>],
+) -> Option<Shortage> {
+    let mut used = Resources::new();
+    for neighbour in neighbours {
+        add_resources(&mut used, &effective_requests(&neighbour.spec));
+    }
+
+    for (name, needed) in effective_requests(pod) {
+        let allocatable = amount_or_zero(&node.status.allocatable, &name);
+        let free = allocatable.saturating_sub(amount_or_zero(&used, &name));
+        if needed > free {
+            return Some(Shortage::Resource { name, needed, free });
         }
     }
-    for container in &pod.containers {
-        add(&mut lasting, &container.resources.requests);
+    None
+}
+
+/// Returns what the scheduler reserves for a pod, which is the most that it needs at any one time.
+fn effective_requests(pod: &PodSpec) -> Resources {
+    let mut long_running = Resources::new();
+    let mut peak = Resources::new();
+
+    // Init containers run one at a time, each alongside the sidecars that started before it.
+    for container in &pod.init_containers {
+        let mut during_init = long_running.clone();
+        add_resources(&mut during_init, &container.resources.requests);
+        raise_peak(&mut peak, &during_init);
+        if container.is_sidecar() {
+            long_running = during_init;
+        }
     }
-    raise(&mut peak, &lasting);
+
+    for container in &pod.containers {
+        add_resources(&mut long_running, &container.resources.requests);
+    }
+    raise_peak(&mut peak, &long_running);
+
+    // A pod-level request replaces what the containers request of that resource.
     peak.extend(pod.resources.requests.clone());
-    add(&mut peak, &pod.overhead);
+    add_resources(&mut peak, &pod.overhead);
     peak.insert("pods".into(), Quantity::whole(1));
     peak
 }
 
-fn add(total: &mut Resources, more: &Resources) {
-    combine(total, more, Quantity::plus);
+fn amount_or_zero(resources: &Resources, name: &str) -> Quantity {
+    resources.get(name).copied().unwrap_or_default()
 }
 
-fn raise(peak: &mut Resources, floor: &Resources) {
-    combine(peak, floor, Quantity::max);
-}
-
-fn combine(into: &mut Resources, from: &Resources, rule: fn(Quantity, Quantity) -> Quantity) {
-    for (name, amount) in from {
-        let entry = into.entry(name.clone()).or_default();
-        *entry = rule(*entry, *amount);
+fn add_resources(totals: &mut Resources, amounts: &Resources) {
+    for (name, amount) in amounts {
+        let total = totals.entry(name.clone()).or_default();
+        *total = total.saturating_add(*amount);
     }
+}
+
+/// Raises each resource in `peak` to at least its value in `amounts`.
+fn raise_peak(peak: &mut Resources, amounts: &Resources) {
+    for (name, amount) in amounts {
+        let highest = peak.entry(name.clone()).or_default();
+        *highest = Quantity::max(*highest, *amount);
+    }
+}
+
+fn find_port_conflict(pod: &PodSpec, neighbours: &[&Arc<Pod>]) -> Option<Shortage> {
+    for port in host_ports(pod) {
+        for neighbour in neighbours {
+            if host_ports(&neighbour.spec).any(|taken| ports_conflict(port, taken)) {
+                return Some(Shortage::HostPort {
+                    port: port.host_port,
+                    holder: neighbour.metadata.name.clone(),
+                });
+            }
+        }
+    }
+    None
 }
 
 fn host_ports(pod: &PodSpec) -> impl Iterator<Item = &Port> {
     pod.long_running_containers()
-        .flat_map(|container: &Container| &container.ports)
+        .flat_map(|container| &container.ports)
         .filter(|port| port.host_port != 0)
 }
 
-fn clash(a: &Port, b: &Port) -> bool {
-    let everywhere = |port: &Port| matches!(port.host_ip.as_str(), "" | "0.0.0.0");
+fn ports_conflict(a: &Port, b: &Port) -> bool {
     a.host_port == b.host_port
         && a.protocol == b.protocol
-        && (everywhere(a) || everywhere(b) || a.host_ip == b.host_ip)
+        && (binds_all_addresses(a) || binds_all_addresses(b) || a.host_ip == b.host_ip)
+}
+
+fn binds_all_addresses(port: &Port) -> bool {
+    matches!(port.host_ip.as_str(), "" | "0.0.0.0")
 }
 
 #[cfg(test)]
@@ -128,48 +162,53 @@ mod tests {
         serde_saphyr::from_str(yaml).unwrap()
     }
 
-    #[test]
-    fn init_containers_count_at_their_peak_and_sidecars_throughout() {
-        let pod = spec(
-            "{containers: [{resources: {requests: {cpu: '1'}}}], overhead: {cpu: 100m}, initContainers: [
-                {restartPolicy: Always, resources: {requests: {cpu: '1'}}}, {resources: {requests: {cpu: '3'}}}]}",
-        );
-        assert_eq!(requests(&pod)["cpu"].to_string(), "4100m");
+    fn spec_with_host_port(protocol: &str) -> PodSpec {
+        spec(&format!(
+            "containers: [{{ports: [{{hostPort: 9400, protocol: {protocol}}}]}}]"
+        ))
     }
 
     #[test]
-    fn a_neighbour_takes_room_unless_it_can_be_preempted() {
+    fn init_containers_count_at_their_peak_and_sidecars_throughout() {
+        let pod = spec(
+            "{containers: [{resources: {requests: {cpu: '1'}}}], \
+              overhead: {cpu: 100m}, \
+              initContainers: [
+                {restartPolicy: Always, resources: {requests: {cpu: '1'}}}, \
+                {resources: {requests: {cpu: '3'}}}]}",
+        );
+        assert_eq!(effective_requests(&pod)["cpu"].to_string(), "4100m");
+    }
+
+    #[test]
+    fn a_neighbour_uses_capacity_unless_it_can_be_preempted() {
         let node: Node = serde_saphyr::from_str("status: {allocatable: {pods: '1'}}").unwrap();
         let neighbour = Arc::new(Pod::default());
-        let fits = |yaml| {
-            shortage(
-                &spec(yaml),
-                &node,
-                &unpreemptable(&spec(yaml), &[&neighbour]),
-            )
-            .is_none()
+        let fits = |yaml: &str| {
+            let pod = spec(yaml);
+            let remaining = unpreemptable(&pod, &[&neighbour]);
+            shortage(&pod, &node, &remaining).is_none()
         };
+
         assert!(!fits("priority: 0"));
         assert!(fits("priority: 1"));
         assert!(!fits("{priority: 1, preemptionPolicy: Never}"));
     }
 
     #[test]
-    fn host_ports_clash_on_one_protocol() {
+    fn host_ports_conflict_only_on_the_same_protocol() {
         let node: Node = serde_saphyr::from_str("status: {allocatable: {pods: '9'}}").unwrap();
-        let on = |protocol| {
-            spec(&format!(
-                "containers: [{{ports: [{{hostPort: 9400, protocol: {protocol}}}]}}]"
-            ))
-        };
+        let tcp = spec_with_host_port("TCP");
+        let udp = spec_with_host_port("UDP");
         let neighbour = Arc::new(Pod {
-            spec: on("TCP"),
+            spec: tcp.clone(),
             ..Pod::default()
         });
+
         assert!(matches!(
-            shortage(&on("TCP"), &node, &[&neighbour]),
+            shortage(&tcp, &node, &[&neighbour]),
             Some(Shortage::HostPort { port: 9400, .. })
         ));
-        assert_eq!(shortage(&on("UDP"), &node, &[&neighbour]), None);
+        assert_eq!(shortage(&udp, &node, &[&neighbour]), None);
     }
 }

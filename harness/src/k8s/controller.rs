@@ -1,15 +1,21 @@
-//! The objects that make pods, cut down to the fields that decide how many and where.
+//! The objects that create pods, reduced to the fields that decide how many and where.
+//!
+//! One set of types serves all five kinds. A field that a kind lacks keeps its default value.
 
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::objects::{Condition, Kind, Meta, is_condition_true};
 use super::pod::PodSpec;
+
+/// The API server's default for a Deployment's `progressDeadlineSeconds`.
+const DEFAULT_PROGRESS_DEADLINE_SECONDS: u64 = 600;
 
 /// A DaemonSet, Deployment, StatefulSet, Job or ReplicaSet.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct Controller {
-    /// Items of a list don't say their kind, so `Objects::insert` sets it.
+    /// The items in a list response have no `kind` field, so `Objects::insert` sets this.
     #[serde(skip)]
     pub kind: Kind,
     pub metadata: Meta,
@@ -18,32 +24,43 @@ pub struct Controller {
 }
 
 impl Controller {
-    /// How many pods it should have now. A DaemonSet's number is its controller's own count.
+    /// Returns how many pods the object should have at present. For a DaemonSet, this is the number
+    /// that the DaemonSet controller reports.
     pub fn wanted_pods(&self) -> usize {
-        let (spec, status) = (&self.spec, &self.status);
         match self.kind {
-            Kind::DaemonSet => status.desired_number_scheduled,
-            Kind::Job if spec.suspend || self.has_finished() => 0,
-            Kind::Job => spec.parallelism.unwrap_or(1).min(match spec.completions {
-                Some(completions) => completions.saturating_sub(status.succeeded),
-                None if status.succeeded > 0 => status.active,
-                None => usize::MAX,
-            }),
-            _ => spec.replicas.unwrap_or(1),
+            Kind::DaemonSet => self.status.desired_number_scheduled,
+            Kind::Job => self.wanted_job_pods(),
+            _ => self.spec.replicas.unwrap_or(1),
         }
     }
 
-    /// Whether its controller may act again with time alone.
-    pub fn has_a_timer(&self) -> bool {
-        let has_a_deadline = self.spec.active_deadline_seconds.is_some()
-            || self.spec.ttl_seconds_after_finished.is_some();
-        let is_backing_off = self.status.failed > 0 && !self.has_finished();
-        let may_give_up =
-            self.kind == Kind::Deployment && self.spec.progress_deadline_seconds < 600;
-        has_a_deadline || is_backing_off || may_give_up || self.spec.min_ready_seconds > 0
+    fn wanted_job_pods(&self) -> usize {
+        if self.spec.suspend || self.has_finished() {
+            return 0;
+        }
+
+        let parallelism = self.spec.parallelism.unwrap_or(1);
+        match self.spec.completions {
+            Some(completions) => parallelism.min(completions.saturating_sub(self.status.succeeded)),
+            // A Job without `completions` starts no more pods once one has succeeded.
+            None if self.status.succeeded > 0 => parallelism.min(self.status.active),
+            None => parallelism,
+        }
     }
 
-    /// Whether it is a Deployment whose controller last failed to create its ReplicaSet.
+    /// Whether Kubernetes may act on the object again merely because time passes.
+    pub fn has_a_timer(&self) -> bool {
+        let has_deadline = self.spec.active_deadline_seconds.is_some()
+            || self.spec.ttl_seconds_after_finished.is_some();
+        let is_backing_off = self.status.failed > 0 && !self.has_finished();
+        let has_short_progress_deadline = self.kind == Kind::Deployment
+            && self.spec.progress_deadline_seconds < DEFAULT_PROGRESS_DEADLINE_SECONDS;
+        let delays_availability = self.spec.min_ready_seconds > 0;
+
+        has_deadline || is_backing_off || has_short_progress_deadline || delays_availability
+    }
+
+    /// Whether this is a Deployment whose ReplicaSet could not be created at the last attempt.
     pub fn lacks_its_replica_set(&self) -> bool {
         self.status
             .conditions
@@ -51,13 +68,14 @@ impl Controller {
             .any(|condition| condition.reason == "ReplicaSetCreateError")
     }
 
+    /// Whether this is a Job that has completed or failed.
     pub fn has_finished(&self) -> bool {
-        ["Complete", "Failed"]
-            .iter()
-            .any(|end| is_condition_true(&self.status.conditions, end))
+        let conditions = &self.status.conditions;
+        is_condition_true(conditions, "Complete") || is_condition_true(conditions, "Failed")
     }
 }
 
+/// The `spec` of a [`Controller`].
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ControllerSpec {
@@ -71,61 +89,71 @@ pub struct ControllerSpec {
     pub progress_deadline_seconds: u64,
     pub active_deadline_seconds: Option<u64>,
     pub ttl_seconds_after_finished: Option<u64>,
+    /// A Deployment calls this field `strategy`.
     #[serde(alias = "strategy")]
     pub update_strategy: UpdateStrategy,
     pub pod_management_policy: String,
 }
 
+/// A pod template.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct Template {
     pub spec: PodSpec,
 }
 
+/// How a controller replaces its pods after its template changes.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct UpdateStrategy {
+    /// The strategy's `type`, such as `RollingUpdate` or `OnDelete`.
     #[serde(rename = "type")]
     pub name: String,
     pub rolling_update: RollingUpdate,
 }
 
+/// The parameters of the `RollingUpdate` strategy.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct RollingUpdate {
     pub partition: usize,
-    pub max_surge: Share,
-    pub max_unavailable: Share,
+    pub max_surge: IntOrPercent,
+    pub max_unavailable: IntOrPercent,
 }
 
-/// A number of pods, or a percentage of them.
+/// A number of pods such as `2`, or a percentage such as `"25%"`. Any other value counts as zero.
 #[derive(Debug, Clone, Default, Deserialize)]
-pub struct Share(serde_json::Value);
+pub struct IntOrPercent(Value);
 
-impl Share {
+impl IntOrPercent {
+    /// Returns the number of pods out of `total`, rounding a percentage up.
     pub fn rounded_up(&self, total: usize) -> usize {
         self.hundredths(total).div_ceil(100)
     }
 
+    /// Returns the number of pods out of `total`, rounding a percentage down.
     pub fn rounded_down(&self, total: usize) -> usize {
         self.hundredths(total) / 100
     }
 
+    /// Returns the number of pods out of `total` exactly, in hundredths of a pod.
     fn hundredths(&self, total: usize) -> usize {
-        let percent = self
-            .0
-            .as_str()
-            .and_then(|text| text.strip_suffix('%')?.parse::<usize>().ok());
-        let count = self
-            .0
-            .as_u64()
-            .and_then(|count| usize::try_from(count).ok());
-        percent.map_or(count.unwrap_or(0).saturating_mul(100), |percent| {
-            percent.saturating_mul(total)
-        })
+        match self.as_percent() {
+            Some(percent) => percent.saturating_mul(total),
+            None => self.as_count().unwrap_or(0).saturating_mul(100),
+        }
+    }
+
+    fn as_percent(&self) -> Option<usize> {
+        self.0.as_str()?.strip_suffix('%')?.parse().ok()
+    }
+
+    fn as_count(&self) -> Option<usize> {
+        usize::try_from(self.0.as_u64()?).ok()
     }
 }
 
+/// The `status` of a [`Controller`].
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ControllerStatus {
@@ -137,8 +165,10 @@ pub struct ControllerStatus {
     pub replicas: usize,
     pub updated_replicas: usize,
     pub update_revision: String,
+    /// A DaemonSet calls this field `numberReady`.
     #[serde(alias = "numberReady")]
     pub ready_replicas: usize,
+    /// A DaemonSet calls this field `numberAvailable`.
     #[serde(alias = "numberAvailable")]
     pub available_replicas: usize,
     pub failed: usize,

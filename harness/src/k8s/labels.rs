@@ -1,70 +1,97 @@
-//! The grammar of label keys, label values and object names.
+//! Validates label keys, label values and object names by Kubernetes' rules.
+//!
+//! Each error is a message for the user that states the rule.
 
 use std::collections::BTreeMap;
 
+/// Label values by key.
 pub type Labels = BTreeMap<String, String>;
 
+/// The key of the label and of the taint that mark a control-plane node.
 pub const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 
+/// The limit for a label value, for a key without its prefix, and for a namespace.
+const MAX_NAME_LENGTH: usize = 63;
+const MAX_SUBDOMAIN_LENGTH: usize = 253;
+
+/// Checks the key of a label or a taint.
 pub fn validate_key(key: &str) -> Result<(), String> {
-    let valid = match key.split_once('/') {
-        Some((prefix, name)) => is_subdomain(prefix) && is_segment(name),
-        None => is_segment(key),
+    let is_valid = match key.split_once('/') {
+        Some((prefix, name)) => is_dns_subdomain(prefix) && is_label_name(name),
+        None => is_label_name(key),
     };
-    valid.then_some(()).ok_or_else(|| {
-        format!(
-            "`{key}` is not a valid key: it is an optional DNS prefix and `/`, then up to 63 \
-             letters, digits, `-`, `_` or `.` that start and end with a letter or digit"
-        )
-    })
+    if is_valid {
+        return Ok(());
+    }
+    Err(format!(
+        "`{key}` is not a valid key: it is an optional DNS prefix and `/`, then up to 63 \
+         letters, digits, `-`, `_` or `.` that start and end with a letter or digit"
+    ))
 }
 
+/// Checks the value of a label or a taint.
 pub fn validate_value(value: &str) -> Result<(), String> {
-    (value.is_empty() || is_segment(value)).then_some(()).ok_or_else(|| {
-        format!(
-            "`{value}` is not a valid value: it is empty, or up to 63 letters, digits, `-`, `_` \
-             or `.` that start and end with a letter or digit"
-        )
-    })
+    if value.is_empty() || is_label_name(value) {
+        return Ok(());
+    }
+    Err(format!(
+        "`{value}` is not a valid value: it is empty, or up to 63 letters, digits, `-`, `_` \
+         or `.` that start and end with a letter or digit"
+    ))
 }
 
-/// A node's name is also the value of its hostname label, which bounds its length.
+/// Checks the name of a node. The name is also the value of the node's hostname label, so it must
+/// be short enough for a label.
 pub fn validate_node_name(name: &str) -> Result<(), String> {
-    (is_subdomain(name) && name.len() <= 63).then_some(()).ok_or_else(|| {
-        format!("`{name}` is not a valid node name: use up to 63 lower-case letters, digits, `-` or `.`")
-    })
+    if is_dns_subdomain(name) && name.len() <= MAX_NAME_LENGTH {
+        return Ok(());
+    }
+    Err(format!(
+        "`{name}` is not a valid node name: use up to 63 lower-case letters, digits, `-` or `.`"
+    ))
 }
 
+/// Checks the name of a namespace.
 pub fn validate_namespace(name: &str) -> Result<(), String> {
-    (is_subdomain(name) && name.len() <= 63 && !name.contains('.'))
-        .then_some(())
-        .ok_or_else(|| {
-            format!(
-                "`{name}` is not a valid namespace: use up to 63 lower-case letters, digits or `-`"
-            )
-        })
+    if is_dns_subdomain(name) && name.len() <= MAX_NAME_LENGTH && !name.contains('.') {
+        return Ok(());
+    }
+    Err(format!(
+        "`{name}` is not a valid namespace: use up to 63 lower-case letters, digits or `-`"
+    ))
 }
 
-/// An extended resource, such as `nvidia.com/gpu`, always has a domain.
+/// Checks the name of an extended resource, such as `nvidia.com/gpu`, which must have a domain.
 pub fn validate_resource(name: &str) -> Result<(), String> {
-    (name.contains('/') && validate_key(name).is_ok())
-        .then_some(())
-        .ok_or_else(|| format!("`{name}` is not an extended resource, such as nvidia.com/gpu"))
+    if name.contains('/') && validate_key(name).is_ok() {
+        return Ok(());
+    }
+    Err(format!(
+        "`{name}` is not an extended resource, such as nvidia.com/gpu"
+    ))
 }
 
-fn is_segment(text: &str) -> bool {
-    text.len() <= 63 && is_word(text, |c| c.is_ascii_alphanumeric(), "-_.")
+/// Whether `text` is valid as a non-empty label value, or as a key without its prefix.
+fn is_label_name(text: &str) -> bool {
+    text.len() <= MAX_NAME_LENGTH && is_word(text, |c| c.is_ascii_alphanumeric(), "-_.")
 }
 
-fn is_subdomain(text: &str) -> bool {
-    let is_letter = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    text.len() <= 253 && text.split('.').all(|part| is_word(part, is_letter, "-"))
+fn is_dns_subdomain(text: &str) -> bool {
+    let is_alphanumeric = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    text.len() <= MAX_SUBDOMAIN_LENGTH
+        && text
+            .split('.')
+            .all(|part| is_word(part, is_alphanumeric, "-"))
 }
 
-fn is_word(text: &str, is_letter: fn(char) -> bool, inside: &str) -> bool {
-    text.starts_with(is_letter)
-        && text.ends_with(is_letter)
-        && text.chars().all(|c| is_letter(c) || inside.contains(c))
+/// Whether `text` starts and ends with an alphanumeric character, and has only such characters and
+/// `punctuation` in between.
+fn is_word(text: &str, is_alphanumeric: fn(char) -> bool, punctuation: &str) -> bool {
+    text.starts_with(is_alphanumeric)
+        && text.ends_with(is_alphanumeric)
+        && text
+            .chars()
+            .all(|c| is_alphanumeric(c) || punctuation.contains(c))
 }
 
 #[cfg(test)]

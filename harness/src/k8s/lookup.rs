@@ -1,4 +1,4 @@
-//! A way of finding objects of any kind.
+//! Selects objects of any kind by namespace, and by name or labels.
 
 use std::fmt;
 
@@ -8,17 +8,21 @@ use super::labels::Labels;
 use super::paths::escape_segment;
 use crate::util::text::joined;
 
-/// What is empty is not asked for.
+/// The criteria for finding objects of one kind. An empty namespace, name or set of labels matches
+/// every object.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Lookup {
     pub api_version: String,
     pub kind: String,
     pub namespace: String,
     pub name: String,
+    /// The labels are ignored if there is a name. An object with a wrong label is then still found,
+    /// so that the label can be reported as the difference.
     pub labels: Labels,
 }
 
 impl Lookup {
+    /// Creates a lookup for all objects of a kind.
     pub fn of_kind(api_version: &str, kind: &str) -> Self {
         Self {
             api_version: api_version.into(),
@@ -27,56 +31,57 @@ impl Lookup {
         }
     }
 
-    /// A name finds its object whatever the labels, so that a wrong label is shown as the difference.
+    /// Returns the URL query that makes a list request select by the name, or else by the labels.
     pub fn query(&self) -> String {
         if self.name.is_empty() {
-            format!("labelSelector={}", escape_segment(&self.selector()))
+            let selector = escape_segment(&self.label_selector());
+            format!("labelSelector={selector}")
         } else {
-            format!(
-                "fieldSelector=metadata.name%3D{}",
-                escape_segment(&self.name)
-            )
+            let name = escape_segment(&self.name);
+            format!("fieldSelector=metadata.name%3D{name}")
         }
     }
 
+    /// Whether `object` meets the criteria.
     pub fn finds(&self, object: &Value) -> bool {
-        let meta = &object["metadata"];
-        (object["apiVersion"] == self.api_version && object["kind"] == self.kind)
-            && (self.namespace.is_empty() || meta["namespace"] == self.namespace)
-            && (meta["name"] == self.name
-                || (self.name.is_empty()
-                    && self
-                        .labels
-                        .iter()
-                        .all(|(key, value)| meta["labels"][key] == *value)))
+        if object["apiVersion"] != self.api_version || object["kind"] != self.kind {
+            return false;
+        }
+
+        let metadata = &object["metadata"];
+        if !self.namespace.is_empty() && metadata["namespace"] != self.namespace {
+            return false;
+        }
+        if metadata["name"] == self.name {
+            return true;
+        }
+        self.name.is_empty() && self.matches_labels(&metadata["labels"])
     }
 
-    fn selector(&self) -> String {
-        joined(
-            self.labels
-                .iter()
-                .map(|(key, value)| format!("{key}={value}")),
-            ",",
-        )
+    fn matches_labels(&self, labels: &Value) -> bool {
+        self.labels.iter().all(|(key, value)| labels[key] == *value)
+    }
+
+    fn label_selector(&self) -> String {
+        let pairs = self
+            .labels
+            .iter()
+            .map(|(key, value)| format!("{key}={value}"));
+        joined(pairs, ",")
     }
 }
 
 impl fmt::Display for Lookup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let selector = if self.name.is_empty() {
-            self.selector()
-        } else {
-            String::new()
-        };
-        let parts = [
-            ("", &self.kind),
-            (" ", &self.name),
-            (" with ", &selector),
-            (" in ", &self.namespace),
-        ];
-        parts
-            .iter()
-            .filter(|(_, text)| !text.is_empty())
-            .try_for_each(|(lead, text)| write!(f, "{lead}{text}"))
+        f.write_str(&self.kind)?;
+        if !self.name.is_empty() {
+            write!(f, " {}", self.name)?;
+        } else if !self.labels.is_empty() {
+            write!(f, " with {}", self.label_selector())?;
+        }
+        if !self.namespace.is_empty() {
+            write!(f, " in {}", self.namespace)?;
+        }
+        Ok(())
     }
 }

@@ -1,18 +1,21 @@
-//! An object of any kind, as a user wrote it.
+//! Objects of any kind, kept as untyped JSON so that nothing the user wrote is lost.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use serde_json::Value;
 
 use super::objects::Kind;
+use crate::util::text::joined;
 
+/// The annotation in which `kubectl apply` keeps a copy of the object.
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
+/// An object as the user wrote it.
 #[derive(Debug, Clone)]
 pub struct Manifest {
-    /// It has an `apiVersion`, a `kind` and a `metadata.name`.
+    /// The object, which always has an `apiVersion`, a `kind` and a `metadata.name`.
     pub body: Value,
-    /// The file and line that it came from.
+    /// The file and line that the object came from.
     pub origin: String,
 }
 
@@ -29,54 +32,67 @@ impl Manifest {
         self.body["metadata"]["name"].as_str().unwrap_or_default()
     }
 
+    /// Returns the namespace, unless it is missing or empty.
     pub fn namespace(&self) -> Option<&str> {
         self.body["metadata"]["namespace"]
             .as_str()
             .filter(|name| !name.is_empty())
     }
 
+    /// Returns the object's kind if it is a workload.
     pub fn workload_kind(&self) -> Option<Kind> {
         Kind::of_workload(self.api_version(), self.kind())
     }
 
-    /// `configmap/settings`.
+    /// Returns the object's name for messages, such as `configmap/settings`.
     pub fn title(&self) -> String {
         format!("{}/{}", self.kind().to_lowercase(), self.name())
     }
 }
 
-/// `namespace/kind/name`, as reports call a workload, or `kind/name`.
+/// Returns `namespace/kind/name`, which is how reports identify a workload. An object without a
+/// namespace is `kind/name`.
 pub fn id_of(object: &Value) -> String {
-    let parts = [
-        &object["metadata"]["namespace"],
-        &object["kind"],
-        &object["metadata"]["name"],
-    ]
-    .map(Value::as_str);
-    let [namespace, kind, name] = parts.map(|part| part.map(String::from));
-    crate::util::text::joined(
-        [namespace, kind.map(|kind| kind.to_lowercase()), name]
-            .into_iter()
-            .flatten(),
-        "/",
-    )
+    let namespace = object["metadata"]["namespace"].as_str();
+    let kind = object["kind"].as_str().map(str::to_lowercase);
+    let name = object["metadata"]["name"].as_str();
+
+    let parts = [namespace, kind.as_deref(), name];
+    joined(parts.into_iter().flatten(), "/")
 }
 
-/// Every spelling of the values that a Secret holds.
+/// Returns the values of a Secret, both in plain text and in base64, so that either form can be
+/// redacted.
 pub fn secret_values(secret: &Value) -> Vec<String> {
-    // The API server refuses a number, and quotes it.
-    let text = |(_, value): (_, &Value)| {
-        value
-            .as_str()
-            .map_or_else(|| value.to_string(), String::from)
+    let data = map_values(&secret["data"]);
+    let string_data = map_values(&secret["stringData"]);
+
+    let decoded_data: Vec<String> = data
+        .iter()
+        .filter_map(|encoded| String::from_utf8(BASE64.decode(encoded).ok()?).ok())
+        .collect();
+    let encoded_string_data: Vec<String> = string_data
+        .iter()
+        .map(|plain| BASE64.encode(plain))
+        .collect();
+
+    [data, string_data, decoded_data, encoded_string_data]
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+/// Returns the values of a JSON map as text.
+fn map_values(map: &Value) -> Vec<String> {
+    let Some(fields) = map.as_object() else {
+        return vec![];
     };
-    let values = |field: &str| secret[field].as_object().into_iter().flatten().map(text);
-    let decoded =
-        values("data").filter_map(|encoded| String::from_utf8(BASE64.decode(encoded).ok()?).ok());
-    let encoded = values("stringData").map(|plain| BASE64.encode(plain));
-    values("data")
-        .chain(values("stringData"))
-        .chain(decoded)
-        .chain(encoded)
+    fields
+        .values()
+        .map(|value| match value {
+            Value::String(text) => text.clone(),
+            // The API server rejects a number in a Secret, but repeats it in the error message.
+            other => other.to_string(),
+        })
         .collect()
 }

@@ -1,4 +1,6 @@
-//! Kubernetes' own types and rules. Everything here is pure, and knows nothing about scenarios.
+//! Kubernetes' own types and rules.
+//!
+//! Everything here is pure: it performs no I/O, and knows nothing about scenarios.
 
 pub mod admission;
 pub mod capacity;
@@ -15,5 +17,5 @@ pub mod selector;
 pub mod service;
 pub mod taint;
 
-/// Where device plugins meet the kubelet.
+/// The folder on a node in which device plugins register with the kubelet.
 pub const PLUGIN_FOLDER: &str = "/var/lib/kubelet/device-plugins";

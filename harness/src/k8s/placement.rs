@@ -1,26 +1,44 @@
-//! The placement model: which of a pod's selector, affinity and tolerations keep it off a node.
+//! Works out which of a pod's selector, affinity and tolerations keep it off a node.
 //!
-//! It explains what Kubernetes did and tells when to stop waiting. It never places anything.
+//! This model explains what Kubernetes did, and tells Landfall when to stop waiting. It never
+//! places a pod itself.
 
 use std::fmt;
 
 use super::objects::{Kind, Node};
 use super::pod::{NodeTerm, PodSpec};
 use super::taint::{Effect, Taint, Toleration, UNSCHEDULABLE};
-use crate::util::text::joined;
+
+/// The `NoExecute` taints that Kubernetes makes every pod tolerate.
+const DEFAULT_TOLERATED_TAINTS: [&str; 2] = [
+    "node.kubernetes.io/not-ready",
+    "node.kubernetes.io/unreachable",
+];
+/// The `NoSchedule` taints that the DaemonSet controller makes its pods tolerate.
+const DAEMON_SET_TOLERATED_TAINTS: [&str; 4] = [
+    "node.kubernetes.io/disk-pressure",
+    "node.kubernetes.io/memory-pressure",
+    "node.kubernetes.io/pid-pressure",
+    UNSCHEDULABLE,
+];
+/// A DaemonSet's pods also tolerate this taint if they use the host's network.
+const NETWORK_UNAVAILABLE: &str = "node.kubernetes.io/network-unavailable";
 
 /// One thing that keeps a pod off a node.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Blocker {
+    /// The pod does not tolerate this taint.
     Taint(Taint),
+    /// The node does not match this entry of the pod's `nodeSelector`.
     Selector {
         key: String,
         wanted: String,
+        /// The node's value for the label, if it has the label.
         found: Option<String>,
     },
-    /// The pod names another node.
+    /// The pod's `nodeName` is that of another node.
     NodeName(String),
-    /// What each term of the node affinity lacks.
+    /// The node matches no term of the node affinity. Each string says what one term requires.
     Affinity(Vec<String>),
 }
 
@@ -28,25 +46,12 @@ impl fmt::Display for Blocker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Taint(taint) => write!(f, "it does not tolerate {taint}"),
-            Self::Selector {
-                key,
-                wanted,
-                found: None,
-            } => {
-                write!(
-                    f,
-                    "it selects {key}={wanted}, and the node has no such label"
-                )
-            }
-            Self::Selector {
-                key,
-                wanted,
-                found: Some(found),
-            } => {
-                write!(
-                    f,
-                    "it selects {key}={wanted}, and the node has {key}={found}"
-                )
+            Self::Selector { key, wanted, found } => {
+                write!(f, "it selects {key}={wanted}, and the node has ")?;
+                match found {
+                    Some(found) => write!(f, "{key}={found}"),
+                    None => f.write_str("no such label"),
+                }
             }
             Self::NodeName(name) => write!(f, "its nodeName is {name}"),
             Self::Affinity(terms) => write!(f, "its node affinity needs {}", terms.join("; or ")),
@@ -54,148 +59,156 @@ impl fmt::Display for Blocker {
     }
 }
 
-/// A pod's demands on a node, with the tolerations that Kubernetes adds to them.
+/// What a pod requires of a node, including the tolerations that Kubernetes adds to the pod.
 pub struct PlacementRules<'a> {
     spec: &'a PodSpec,
-    added: Vec<Toleration>,
-    /// A pod that names its node never meets the scheduler, so `NoSchedule` does not stop it.
+    /// The tolerations that the pod will have, although `spec` does not list them.
+    added_tolerations: Vec<Toleration>,
+    /// A pod that names its node bypasses the scheduler, so `NoSchedule` taints do not stop it.
     skips_scheduler: bool,
 }
 
 impl<'a> PlacementRules<'a> {
-    /// The rules of a pod that exists, to which nothing more will be added.
+    /// Returns the rules for a pod that exists, whose `spec` already has all its tolerations.
     pub fn of_pod(spec: &'a PodSpec) -> Self {
         Self {
             spec,
-            added: vec![],
+            added_tolerations: vec![],
             skips_scheduler: spec.node_name.is_some(),
         }
     }
 
-    /// The rules of the pods that a workload of this kind makes from `spec`.
+    /// Returns the rules for the pods that a workload of this kind creates from `spec`.
     pub fn of_template(kind: Kind, spec: &'a PodSpec) -> Self {
-        let condition = |name: &str, effect| {
-            Toleration::of_any_value(&format!("node.kubernetes.io/{name}"), effect)
-        };
-        let mut added = vec![
-            condition("not-ready", Effect::NoExecute),
-            condition("unreachable", Effect::NoExecute),
-        ];
-        if kind != Kind::DaemonSet {
-            return Self {
-                added,
-                ..Self::of_pod(spec)
-            };
+        let mut rules = Self::of_pod(spec);
+        for key in DEFAULT_TOLERATED_TAINTS {
+            rules.add_toleration(key, Effect::NoExecute);
         }
-        let names = [
-            "disk-pressure",
-            "memory-pressure",
-            "pid-pressure",
-            "unschedulable",
-        ];
-        let names = names
-            .into_iter()
-            .chain(spec.host_network.then_some("network-unavailable"));
-        added.extend(names.map(|name| condition(name, Effect::NoSchedule)));
-        Self {
-            spec,
-            added,
-            skips_scheduler: false,
+
+        if kind == Kind::DaemonSet {
+            // The DaemonSet controller honours `NoSchedule` even if the template names a node.
+            rules.skips_scheduler = false;
+            for key in DAEMON_SET_TOLERATED_TAINTS {
+                rules.add_toleration(key, Effect::NoSchedule);
+            }
+            if spec.host_network {
+                rules.add_toleration(NETWORK_UNAVAILABLE, Effect::NoSchedule);
+            }
         }
+        rules
     }
 
-    /// Adds the tolerations that admission gave to a pod made from the same template.
+    fn add_toleration(&mut self, key: &str, effect: Effect) {
+        let toleration = Toleration::of_any_value(key, effect);
+        self.added_tolerations.push(toleration);
+    }
+
+    /// Adds the tolerations that admission gave to `pod`, which was made from the same template.
     pub fn admitted_as(mut self, pod: &PodSpec) -> Self {
-        self.added.extend(pod.tolerations.iter().cloned());
+        self.added_tolerations.extend_from_slice(&pod.tolerations);
         self
     }
 
+    /// Lists everything that keeps the pod off `node`, with the taints last.
     pub fn blockers(&self, node: &Node) -> Vec<Blocker> {
-        let taints = self.untolerated(node).into_iter().map(Blocker::Taint);
-        self.mismatches(node).into_iter().chain(taints).collect()
+        let mut blockers = self.selection_blockers(node);
+        for taint in self.untolerated_taints(node) {
+            blockers.push(Blocker::Taint(taint));
+        }
+        blockers
     }
 
-    /// Whether selector, affinity and taints all allow the node.
+    /// Whether the pod selects `node` and tolerates its taints.
     pub fn allows(&self, node: &Node) -> bool {
-        self.selects(node) && self.untolerated(node).is_empty()
+        self.selects(node) && self.untolerated_taints(node).is_empty()
     }
 
-    /// Whether the selector and affinity accept the node, whatever its taints.
+    /// Whether `node` matches the pod's `nodeName`, selector and affinity, whatever its taints.
     pub fn selects(&self, node: &Node) -> bool {
-        let labels = &node.metadata.labels;
-        self.spec
-            .node_name
-            .as_ref()
-            .is_none_or(|name| *name == node.metadata.name)
-            && self
-                .spec
-                .node_selector
-                .iter()
-                .all(|(key, value)| labels.get(key) == Some(value))
-            && self
-                .spec
-                .node_terms()
-                .is_none_or(|terms| terms.iter().any(|term| accepts(term, node)))
+        self.matches_node_name(node)
+            && self.matches_node_selector(node)
+            && self.matches_node_affinity(node)
     }
 
     pub fn tolerates(&self, taint: &Taint) -> bool {
         self.toleration_of(taint).is_some()
     }
 
+    /// Returns the first toleration that matches `taint`. The pod's own come before added ones.
     pub fn toleration_of(&self, taint: &Taint) -> Option<&Toleration> {
         self.spec
             .tolerations
             .iter()
-            .chain(&self.added)
+            .chain(&self.added_tolerations)
             .find(|toleration| toleration.tolerates(taint))
     }
 
-    /// Whether a taint evicts a pod that is already on the node, in less than `seconds`.
+    /// Whether a taint evicts a pod that is already on `node`, either at once or in less than
+    /// `seconds`.
     pub fn is_evicted_from(&self, node: &Node, seconds: i64) -> bool {
-        let mut evicting = node
-            .spec
-            .taints
-            .iter()
-            .filter(|taint| taint.effect == Effect::NoExecute);
-        evicting.any(|taint| {
-            let toleration = self.toleration_of(taint);
-            toleration.is_none_or(|toleration| {
-                toleration
-                    .toleration_seconds
-                    .is_some_and(|grace| grace < seconds.max(1))
-            })
-        })
-    }
-
-    fn untolerated(&self, node: &Node) -> Vec<Taint> {
-        // The scheduler honours a cordon even before its taint is set.
-        let cordon = node
-            .spec
-            .unschedulable
-            .then(|| Taint::no_schedule(UNSCHEDULABLE));
-        let cordon = cordon.filter(|taint| !node.spec.taints.contains(taint));
-        let repels = |taint: &&Taint| match taint.effect {
-            Effect::NoExecute => true,
-            Effect::NoSchedule => !self.skips_scheduler,
-            Effect::PreferNoSchedule => false,
-        };
         node.spec
             .taints
             .iter()
-            .chain(&cordon)
-            .filter(repels)
-            .filter(|taint| !self.tolerates(taint))
+            .filter(|taint| taint.effect == Effect::NoExecute)
+            .filter_map(|taint| self.seconds_until_eviction(taint))
+            .any(|delay| delay < seconds.max(1))
+    }
+
+    /// Returns how long the pod may stay despite a `NoExecute` taint. `None` means forever.
+    fn seconds_until_eviction(&self, taint: &Taint) -> Option<i64> {
+        match self.toleration_of(taint) {
+            Some(toleration) => toleration.toleration_seconds,
+            None => Some(0),
+        }
+    }
+
+    fn untolerated_taints(&self, node: &Node) -> Vec<Taint> {
+        let pending_cordon = pending_cordon_taint(node);
+        node.spec
+            .taints
+            .iter()
+            .chain(&pending_cordon)
+            .filter(|taint| self.needs_toleration(taint) && !self.tolerates(taint))
             .cloned()
             .collect()
     }
 
-    fn mismatches(&self, node: &Node) -> Vec<Blocker> {
-        let elsewhere = self
-            .spec
-            .node_name
-            .clone()
-            .filter(|name| *name != node.metadata.name);
-        let mut blockers: Vec<Blocker> = elsewhere.map(Blocker::NodeName).into_iter().collect();
+    fn needs_toleration(&self, taint: &Taint) -> bool {
+        match taint.effect {
+            Effect::NoExecute => true,
+            Effect::NoSchedule => !self.skips_scheduler,
+            Effect::PreferNoSchedule => false,
+        }
+    }
+
+    fn matches_node_name(&self, node: &Node) -> bool {
+        let node_name = self.spec.node_name.as_ref();
+        node_name.is_none_or(|name| *name == node.metadata.name)
+    }
+
+    fn matches_node_selector(&self, node: &Node) -> bool {
+        self.spec
+            .node_selector
+            .iter()
+            .all(|(key, value)| node.metadata.labels.get(key) == Some(value))
+    }
+
+    fn matches_node_affinity(&self, node: &Node) -> bool {
+        self.spec
+            .node_terms()
+            .is_none_or(|terms| terms.iter().any(|term| matches_term(term, node)))
+    }
+
+    /// Lists the reasons why [`Self::selects`] is false.
+    fn selection_blockers(&self, node: &Node) -> Vec<Blocker> {
+        let mut blockers = vec![];
+
+        if let Some(name) = &self.spec.node_name
+            && *name != node.metadata.name
+        {
+            blockers.push(Blocker::NodeName(name.clone()));
+        }
+
         for (key, wanted) in &self.spec.node_selector {
             let found = node.metadata.labels.get(key);
             if found != Some(wanted) {
@@ -206,48 +219,73 @@ impl<'a> PlacementRules<'a> {
                 });
             }
         }
+
         if let Some(terms) = self.spec.node_terms()
-            && !terms.iter().any(|term| accepts(term, node))
+            && !self.matches_node_affinity(node)
         {
-            blockers.push(Blocker::Affinity(
-                terms.iter().map(|term| lacks(term, node)).collect(),
-            ));
+            let descriptions = terms.iter().map(|term| describe_unmet_term(term, node));
+            blockers.push(Blocker::Affinity(descriptions.collect()));
         }
+
         blockers
     }
 }
 
-fn accepts(term: &NodeTerm, node: &Node) -> bool {
-    let is_empty = term.match_expressions.is_empty() && term.match_fields.is_empty();
-    !is_empty
-        && term
-            .match_expressions
-            .iter()
-            .all(|requirement| requirement.holds_in(&node.metadata.labels))
-        && term
-            .match_fields
-            .iter()
-            .all(|requirement| requirement.holds_for(Some(&node.metadata.name)))
+/// Returns the taint that a cordoned node is about to get, if it does not have it yet. The
+/// scheduler honours a cordon even before the taint is set.
+fn pending_cordon_taint(node: &Node) -> Option<Taint> {
+    if !node.spec.unschedulable {
+        return None;
+    }
+    let taint = Taint::no_schedule(UNSCHEDULABLE);
+    if node.spec.taints.contains(&taint) {
+        None
+    } else {
+        Some(taint)
+    }
 }
 
-fn lacks(term: &NodeTerm, node: &Node) -> String {
-    let labels = &node.metadata.labels;
-    let on_labels = term
+fn matches_term(term: &NodeTerm, node: &Node) -> bool {
+    // In Kubernetes, an empty term matches no node.
+    if term.match_expressions.is_empty() && term.match_fields.is_empty() {
+        return false;
+    }
+
+    let matches_labels = term
         .match_expressions
         .iter()
-        .filter(|requirement| !requirement.holds_in(labels));
-    let on_labels = on_labels.map(|requirement| match labels.get(&requirement.key) {
-        Some(found) => format!("{requirement} (the node has \"{found}\")"),
-        None => format!("{requirement} (the node has no such label)"),
-    });
-    let on_name = term
+        .all(|requirement| requirement.holds_in(&node.metadata.labels));
+    let matches_name = term
         .match_fields
         .iter()
-        .filter(|requirement| !requirement.holds_for(Some(&node.metadata.name)));
-    let unmet = joined(on_labels.chain(on_name.map(ToString::to_string)), " and ");
-    if unmet.is_empty() {
+        .all(|requirement| requirement.matches_value(Some(&node.metadata.name)));
+    matches_labels && matches_name
+}
+
+/// Describes the requirements that `node` fails, for a term that it does not match.
+fn describe_unmet_term(term: &NodeTerm, node: &Node) -> String {
+    let labels = &node.metadata.labels;
+    let mut unmet = vec![];
+
+    for requirement in &term.match_expressions {
+        if requirement.holds_in(labels) {
+            continue;
+        }
+        unmet.push(match labels.get(&requirement.key) {
+            Some(found) => format!("{requirement} (the node has \"{found}\")"),
+            None => format!("{requirement} (the node has no such label)"),
+        });
+    }
+    for requirement in &term.match_fields {
+        if !requirement.matches_value(Some(&node.metadata.name)) {
+            unmet.push(requirement.to_string());
+        }
+    }
+
+    let description = unmet.join(" and ");
+    if description.is_empty() {
         "an empty term, which no node matches".into()
     } else {
-        unmet
+        description
     }
 }

@@ -1,4 +1,4 @@
-//! Taints, and the tolerations that pass them.
+//! Node taints, and the pod tolerations that match them.
 
 use std::fmt;
 use std::str::FromStr;
@@ -6,11 +6,12 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::labels;
-use crate::util::text::suggestion;
+use crate::util::text::{joined, suggestion};
 
-/// What a cordon turns into.
+/// The key of the taint that Kubernetes puts on a cordoned node.
 pub const UNSCHEDULABLE: &str = "node.kubernetes.io/unschedulable";
 
+/// What a taint does to the pods that do not tolerate it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Effect {
     NoSchedule,
@@ -19,6 +20,8 @@ pub enum Effect {
 }
 
 impl Effect {
+    const ALL: [Self; 3] = [Self::NoSchedule, Self::PreferNoSchedule, Self::NoExecute];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::NoSchedule => "NoSchedule",
@@ -32,18 +35,15 @@ impl FromStr for Effect {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let all = [Self::NoSchedule, Self::PreferNoSchedule, Self::NoExecute];
-        all.into_iter()
-            .find(|effect| effect.name() == text)
-            .ok_or_else(|| {
-                format!(
-                    "`{text}` is not a taint effect; {}",
-                    suggestion(text, &all.map(Self::name))
-                )
-            })
+        if let Some(effect) = Self::ALL.into_iter().find(|effect| effect.name() == text) {
+            return Ok(effect);
+        }
+        let hint = suggestion(text, &Self::ALL.map(Self::name));
+        Err(format!("`{text}` is not a taint effect; {hint}"))
     }
 }
 
+/// A taint on a node. Its text form is that of `kubectl taint`: `key=value:Effect` or `key:Effect`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Taint {
     pub key: String,
@@ -53,6 +53,7 @@ pub struct Taint {
 }
 
 impl Taint {
+    /// Creates a taint, or fails if the key or the value is not valid.
     pub fn new(key: &str, value: &str, effect: Effect) -> Result<Self, String> {
         labels::validate_key(key)?;
         labels::validate_value(value)?;
@@ -63,7 +64,7 @@ impl Taint {
         })
     }
 
-    /// A `NoSchedule` taint with no value, as Kubernetes' own are.
+    /// Creates a `NoSchedule` taint with no value, like those that Kubernetes itself sets.
     pub fn no_schedule(key: &str) -> Self {
         Self {
             key: key.into(),
@@ -72,7 +73,7 @@ impl Taint {
         }
     }
 
-    /// A node holds one taint for each key and effect.
+    /// Whether adding this taint replaces `other`. A node has one taint for each key and effect.
     pub fn replaces(&self, other: &Self) -> bool {
         self.key == other.key && self.effect == other.effect
     }
@@ -82,9 +83,11 @@ impl FromStr for Taint {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (pair, effect) = text.split_once(':').ok_or_else(|| {
-            format!("the taint `{text}` has no effect; write it like `{text}:NoSchedule`")
-        })?;
+        let Some((pair, effect)) = text.split_once(':') else {
+            return Err(format!(
+                "the taint `{text}` has no effect; write it like `{text}:NoSchedule`"
+            ));
+        };
         let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
         Self::new(key, value, effect.parse()?)
     }
@@ -92,28 +95,32 @@ impl FromStr for Taint {
 
 impl fmt::Display for Taint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let equals = if self.value.is_empty() { "" } else { "=" };
-        write!(
-            f,
-            "{}{equals}{}:{}",
-            self.key,
-            self.value,
-            self.effect.name()
-        )
+        let effect = self.effect.name();
+        if self.value.is_empty() {
+            write!(f, "{}:{effect}", self.key)
+        } else {
+            write!(f, "{}={}:{effect}", self.key, self.value)
+        }
     }
 }
 
+/// An entry of a pod's `tolerations`. It is displayed as a YAML flow map.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Toleration {
+    /// An empty key matches every key.
     pub key: String,
+    /// `Exists` or `Equal`. An empty operator means `Equal`.
     pub operator: String,
     pub value: String,
+    /// An empty effect matches every effect.
     pub effect: String,
+    /// How long the pod may stay despite a `NoExecute` taint. `None` means forever.
     pub toleration_seconds: Option<i64>,
 }
 
 impl Toleration {
+    /// Creates a toleration for the taints with this key and effect, whatever their value.
     pub fn of_any_value(key: &str, effect: Effect) -> Self {
         Self {
             key: key.into(),
@@ -124,14 +131,14 @@ impl Toleration {
     }
 
     pub fn tolerates(&self, taint: &Taint) -> bool {
-        let fits_value = match self.operator.as_str() {
+        let matches_key = self.key.is_empty() || self.key == taint.key;
+        let matches_effect = self.effect.is_empty() || self.effect == taint.effect.name();
+        let matches_value = match self.operator.as_str() {
             "Exists" => true,
             "" | "Equal" => self.value == taint.value,
             _ => false,
         };
-        fits_value
-            && (self.key.is_empty() || self.key == taint.key)
-            && (self.effect.is_empty() || self.effect == taint.effect.name())
+        matches_key && matches_effect && matches_value
     }
 }
 
@@ -143,12 +150,11 @@ impl fmt::Display for Toleration {
             ("value", &self.value),
             ("effect", &self.effect),
         ];
-        let given = fields.iter().filter(|(_, value)| !value.is_empty());
-        write!(
-            f,
-            "{{{}}}",
-            crate::util::text::joined(given.map(|(name, value)| format!("{name}: {value}")), ", ")
-        )
+        let entries = fields
+            .iter()
+            .filter(|(_, value)| !value.is_empty())
+            .map(|(name, value)| format!("{name}: {value}"));
+        write!(f, "{{{}}}", joined(entries, ", "))
     }
 }
 
@@ -157,30 +163,32 @@ mod tests {
     use super::*;
 
     #[test]
-    fn taints_are_spelled_as_kubectl_spells_them() {
+    fn taints_use_the_syntax_of_kubectl() {
         for text in ["a:NoExecute", "nvidia.com/gpu=present:NoSchedule"] {
             assert_eq!(text.parse::<Taint>().unwrap().to_string(), text);
         }
-        for text in [
+
+        let malformed = [
             "a",
             "a=b",
             ":NoSchedule",
             "a=b=c:NoSchedule",
             "a:b:NoSchedule",
             "a:noschedule",
-        ] {
+        ];
+        for text in malformed {
             assert!(text.parse::<Taint>().is_err(), "{text}");
         }
     }
 
     #[test]
-    fn a_toleration_must_fit_key_value_and_effect() {
-        let taint = "gpu=true:NoSchedule".parse().unwrap();
-        let tolerates = |yaml| {
-            serde_saphyr::from_str::<Toleration>(yaml)
-                .unwrap()
-                .tolerates(&taint)
+    fn a_toleration_must_match_key_value_and_effect() {
+        let taint: Taint = "gpu=true:NoSchedule".parse().unwrap();
+        let tolerates = |yaml: &str| {
+            let toleration: Toleration = serde_saphyr::from_str(yaml).unwrap();
+            toleration.tolerates(&taint)
         };
+
         assert!(tolerates("{operator: Exists}"));
         assert!(tolerates("{key: gpu, value: 'true'}"));
         assert!(!tolerates("{key: gpu}"));

@@ -1,0 +1,172 @@
+//! API objects, and the collection that holds those of one cluster.
+//!
+//! Each type keeps only the fields that decide placement, so that a large cluster takes little
+//! memory.
+
+mod kind;
+mod metadata;
+mod node;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub use kind::Kind;
+pub use metadata::*;
+pub use node::*;
+
+use super::controller::Controller;
+use super::pod::Pod;
+
+/// All the objects in a cluster that placement depends on. Clones share the objects themselves.
+#[derive(Debug, Clone, Default)]
+pub struct Objects {
+    /// The nodes, by name.
+    pub nodes: BTreeMap<String, Arc<Node>>,
+    /// The DaemonSets, Deployments, StatefulSets, Jobs and ReplicaSets, by UID.
+    pub controllers: BTreeMap<String, Arc<Controller>>,
+    /// The pods, by UID.
+    pub pods: BTreeMap<String, Arc<Pod>>,
+    /// The ResourceSlices, by name. `None` means that they could not be listed.
+    pub slices: Option<BTreeMap<String, Arc<Slice>>>,
+}
+
+impl Objects {
+    /// Parses `json` as an object of `kind`, and adds it or replaces its earlier version.
+    pub fn insert(&mut self, kind: Kind, json: &str) -> serde_json::Result<()> {
+        match kind {
+            Kind::Node => {
+                let node: Node = serde_json::from_str(json)?;
+                let name = node.metadata.name.clone();
+                self.nodes.insert(name, Arc::new(node));
+            }
+            Kind::Pod => {
+                let mut pod: Pod = serde_json::from_str(json)?;
+                pod.metadata.ensure_uid(kind);
+                let uid = pod.metadata.uid.clone();
+                self.pods.insert(uid, Arc::new(pod));
+            }
+            Kind::ResourceSlice => {
+                let slice: Slice = serde_json::from_str(json)?;
+                let name = slice.metadata.name.clone();
+                let slices = self.slices.get_or_insert_default();
+                slices.insert(name, Arc::new(slice));
+            }
+            _ => {
+                let mut controller: Controller = serde_json::from_str(json)?;
+                controller.kind = kind;
+                controller.metadata.ensure_uid(kind);
+                let uid = controller.metadata.uid.clone();
+                self.controllers.insert(uid, Arc::new(controller));
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes the object of `kind` that has this metadata, if it is present.
+    pub fn remove(&mut self, kind: Kind, meta: &Meta) {
+        match kind {
+            Kind::Node => {
+                self.nodes.remove(&meta.name);
+            }
+            Kind::Pod => {
+                self.pods.remove(&meta.uid);
+            }
+            Kind::ResourceSlice => {
+                self.slices.get_or_insert_default().remove(&meta.name);
+            }
+            _ => {
+                self.controllers.remove(&meta.uid);
+            }
+        }
+    }
+
+    /// Replaces all objects of one kind with those in `listed`.
+    pub fn replace(&mut self, kind: Kind, listed: Self) {
+        match kind {
+            Kind::Node => self.nodes = listed.nodes,
+            Kind::Pod => self.pods = listed.pods,
+            Kind::ResourceSlice => self.slices = Some(listed.slices.unwrap_or_default()),
+            _ => {
+                self.controllers
+                    .retain(|_, controller| controller.kind != kind);
+                self.controllers.extend(listed.controllers);
+            }
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.nodes.is_empty()
+            && self.controllers.is_empty()
+            && self.pods.is_empty()
+            && self.slices.as_ref().is_none_or(BTreeMap::is_empty)
+    }
+
+    /// Iterates over the revision of each node, pod and controller. Two snapshots give the same
+    /// sequence only if none of these objects was written between them.
+    pub fn revisions(&self) -> impl Iterator<Item = u64> {
+        let nodes = self.nodes.values().map(|node| &node.metadata);
+        let pods = self.pods.values().map(|pod| &pod.metadata);
+        let controllers = self
+            .controllers
+            .values()
+            .map(|controller| &controller.metadata);
+        nodes.chain(pods).chain(controllers).map(Meta::revision)
+    }
+
+    /// Whether Helm waits for `pod` to end, because it is a hook or belongs to a Job that is one.
+    pub fn is_helm_hook(&self, pod: &Pod) -> bool {
+        let Some(owner) = pod.metadata.controller() else {
+            return pod.metadata.annotations.helm_hook.is_some();
+        };
+        self.controllers.get(&owner.uid).is_some_and(|controller| {
+            controller.kind == Kind::Job && controller.metadata.annotations.helm_hook.is_some()
+        })
+    }
+
+    /// Groups the pods that have not ended by the node that they are bound to.
+    pub fn pods_by_node(&self) -> Groups<'_, Pod> {
+        let pods = self.pods.values().filter(|pod| !pod.has_ended());
+        Groups::new(pods, |pod| pod.node())
+    }
+
+    /// Groups the pods by the UID of their controller.
+    pub fn pods_by_owner(&self) -> Groups<'_, Pod> {
+        Groups::new(self.pods.values(), |pod| {
+            Some(&pod.metadata.controller()?.uid)
+        })
+    }
+
+    /// Groups the controllers by the UID of their own controller. This finds the ReplicaSets of a
+    /// Deployment.
+    pub fn controllers_by_owner(&self) -> Groups<'_, Controller> {
+        Groups::new(self.controllers.values(), |controller| {
+            Some(&controller.metadata.controller()?.uid)
+        })
+    }
+}
+
+/// An index of objects by a key that several of them can share, such as a node's name.
+pub struct Groups<'a, T> {
+    by_key: BTreeMap<&'a str, Vec<&'a Arc<T>>>,
+}
+
+impl<'a, T> Groups<'a, T> {
+    /// Groups `items` by key, leaving out those for which `key_fn` returns `None`.
+    pub fn new(
+        items: impl IntoIterator<Item = &'a Arc<T>>,
+        key_fn: impl Fn(&'a T) -> Option<&'a str>,
+    ) -> Self {
+        let mut by_key: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for item in items {
+            if let Some(key) = key_fn(item) {
+                by_key.entry(key).or_default().push(item);
+            }
+        }
+        Self { by_key }
+    }
+
+    /// Returns the objects that have `key`, which may be none.
+    pub fn of(&self, key: &str) -> &[&'a Arc<T>] {
+        self.by_key.get(key).map_or(&[], Vec::as_slice)
+    }
+}

@@ -1,0 +1,255 @@
+//! Pods, reduced to the fields that decide placement and that tell whether a pod runs.
+
+mod spec;
+
+use serde::Deserialize;
+
+pub use spec::*;
+
+use super::admission::is_admission_denial;
+use super::objects::{Condition, Meta, Objects, is_condition_true};
+use super::placement::PlacementRules;
+
+/// The reasons for which a container waits during a normal start.
+const STARTING_REASONS: [&str; 3] = ["ContainerCreating", "PodInitializing", ""];
+/// The reasons for which a container waits when its image is not available.
+const IMAGE_ERROR_REASONS: [&str; 3] =
+    ["ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"];
+
+/// A Pod, with only the fields that Landfall reads.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Pod {
+    pub metadata: Meta,
+    pub spec: PodSpec,
+    pub status: PodStatus,
+}
+
+impl Pod {
+    /// Returns the name of the node that the pod is bound to.
+    pub fn node(&self) -> Option<&str> {
+        self.spec.node_name.as_deref()
+    }
+
+    /// Returns the node that the pod is bound to, or else the one node that its affinity pins it
+    /// to. The DaemonSet controller pins its pods in that way.
+    pub fn target(&self) -> Option<&str> {
+        if let Some(node) = self.node() {
+            return Some(node);
+        }
+        match self.spec.node_terms()? {
+            [term] => term.pinned_node(),
+            _ => None,
+        }
+    }
+
+    /// Whether the pod has succeeded or failed.
+    pub fn has_ended(&self) -> bool {
+        matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
+    }
+
+    /// Whether the pod's controller counts it as one of its replicas.
+    pub fn is_active(&self) -> bool {
+        !self.has_ended() && !self.metadata.is_being_deleted()
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.status.phase == "Running"
+    }
+
+    pub fn is_ready(&self) -> bool {
+        is_condition_true(&self.status.conditions, "Ready")
+    }
+
+    /// Returns the condition types of the readiness gates that keep the pod from being Ready.
+    pub fn unmet_readiness_gates(&self) -> Vec<&str> {
+        self.spec
+            .readiness_gates
+            .iter()
+            .map(|gate| gate.condition_type.as_str())
+            .filter(|gate| !is_condition_true(&self.status.conditions, gate))
+            .collect()
+    }
+
+    /// Returns the first container that the kubelet has tried and failed to keep running, with a
+    /// description of the failure.
+    pub fn stuck_container(&self) -> Option<(&Container, String)> {
+        self.status.all_container_statuses().find_map(|status| {
+            let description = self.describe_container_failure(status)?;
+            let container = self.spec.find_container(&status.name)?;
+            Some((container, description))
+        })
+    }
+
+    /// Describes why a container is stuck, or returns `None` if it is not.
+    fn describe_container_failure(&self, status: &ContainerStatus) -> Option<String> {
+        let crash = self.persistent_crash(status);
+        let failure = status.waiting_error().or(crash)?;
+
+        let cause = format!(
+            "container {}: {}: {}",
+            status.name, failure.reason, failure.message
+        );
+        // The reason and the message may be empty.
+        let cause = cause.trim_end_matches(": ");
+
+        match crash.or(status.last_state.terminated.as_ref()) {
+            Some(exit) => Some(format!("{cause}; it exited with code {}", exit.exit_code)),
+            None => Some(cause.to_owned()),
+        }
+    }
+
+    /// Returns the container's terminated state if it has crashed and is not expected to recover.
+    fn persistent_crash<'a>(&self, status: &'a ContainerStatus) -> Option<&'a Stop> {
+        // After a first crash the kubelet restarts the container at once, and it may then run.
+        let may_recover =
+            status.restart_count == 0 && self.spec.restart_policy.as_deref() != Some("Never");
+        if may_recover {
+            return None;
+        }
+
+        let terminated = status.state.terminated.as_ref();
+        terminated.filter(|terminated| terminated.exit_code != 0)
+    }
+
+    /// Whether a taint on the pod's node will evict it, at the latest when its toleration expires.
+    pub fn has_pending_timer(&self, objects: &Objects) -> bool {
+        let Some(node) = self.node().and_then(|name| objects.nodes.get(name)) else {
+            return false;
+        };
+        PlacementRules::of_pod(&self.spec).is_evicted_from(node, i64::MAX)
+    }
+
+    /// Whether a container can't even be created, because its image is not available.
+    pub fn is_waiting_in_vain(&self) -> bool {
+        self.status
+            .all_container_statuses()
+            .filter_map(|status| status.state.waiting.as_ref())
+            .any(|waiting| IMAGE_ERROR_REASONS.contains(&waiting.reason.as_str()))
+    }
+
+    /// Returns the condition that says why Kubernetes is about to stop the pod, if it is.
+    pub fn disruption(&self) -> Option<&Condition> {
+        self.condition("DisruptionTarget")
+            .filter(|condition| condition.status == "True")
+    }
+
+    /// Returns the error message if admission denied the scheduler's last attempt to bind the pod.
+    pub fn binding_refusal(&self) -> Option<&str> {
+        let condition = self.condition("PodScheduled")?;
+        if condition.reason != "SchedulerError" || self.node().is_some() {
+            return None;
+        }
+
+        // The scheduler prefixes the API server's error with the quoted name of its plugin.
+        let cause = match condition.message.split_once("\": ") {
+            Some((_plugin, cause)) => cause,
+            None => condition.message.as_str(),
+        };
+        is_admission_denial(cause).then_some(cause)
+    }
+
+    /// Returns the condition of type `name`, whatever its status.
+    pub fn condition(&self, name: &str) -> Option<&Condition> {
+        self.status
+            .conditions
+            .iter()
+            .find(|condition| condition.name == name)
+    }
+}
+
+/// The `status` of a [`Pod`].
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodStatus {
+    pub phase: String,
+    pub reason: String,
+    pub message: String,
+    pub conditions: Vec<Condition>,
+    pub nominated_node_name: Option<String>,
+    pub container_statuses: Vec<ContainerStatus>,
+    pub init_container_statuses: Vec<ContainerStatus>,
+}
+
+impl PodStatus {
+    /// Iterates over the statuses of the init containers, then those of the other containers.
+    fn all_container_statuses(&self) -> impl Iterator<Item = &ContainerStatus> {
+        self.init_container_statuses
+            .iter()
+            .chain(&self.container_statuses)
+    }
+}
+
+/// The kubelet's report on one container.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ContainerStatus {
+    pub name: String,
+    pub state: ContainerState,
+    pub last_state: ContainerState,
+    pub restart_count: u32,
+}
+
+impl ContainerStatus {
+    /// Returns the container's waiting state, unless it is part of a normal start.
+    fn waiting_error(&self) -> Option<&Stop> {
+        let waiting = self.state.waiting.as_ref();
+        waiting.filter(|waiting| !STARTING_REASONS.contains(&waiting.reason.as_str()))
+    }
+}
+
+/// The state of a container. Both fields are `None` while it runs.
+#[derive(Debug, Clone, Default, Deserialize)]
+pub struct ContainerState {
+    pub waiting: Option<Stop>,
+    pub terminated: Option<Stop>,
+}
+
+/// The details of a container that is waiting or has terminated.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Stop {
+    /// The exit code of a terminated container. It is 0 for a waiting one.
+    pub exit_code: i32,
+    pub reason: String,
+    pub message: String,
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// Describes the failure of a pod's only container, which has the given status.
+    fn describe_failure(restart_policy: &str, mut status: Value) -> Option<String> {
+        status["name"] = "c".into();
+        let pod = json!({
+            "spec": {"restartPolicy": restart_policy, "containers": [{"name": "c"}]},
+            "status": {"containerStatuses": [status]},
+        });
+        let pod: Pod = serde_json::from_value(pod).unwrap();
+        pod.stuck_container().map(|(_, description)| description)
+    }
+
+    #[test]
+    fn a_crash_is_final_once_it_repeats_and_names_its_exit_code() {
+        let crashed = json!({"terminated": {"exitCode": 7, "reason": "Error"}});
+        let first_crash = json!({"state": crashed});
+        let second_crash = json!({"state": crashed, "restartCount": 1});
+        let expected = Some("container c: Error; it exited with code 7".to_owned());
+
+        assert_eq!(describe_failure("Always", first_crash.clone()), None);
+        assert_eq!(describe_failure("Always", second_crash), expected);
+        assert_eq!(describe_failure("Never", first_crash), expected);
+
+        let backing_off = json!({
+            "state": {"waiting": {"reason": "CrashLoopBackOff"}},
+            "lastState": crashed,
+        });
+        assert_eq!(
+            describe_failure("Always", backing_off).unwrap(),
+            "container c: CrashLoopBackOff; it exited with code 7"
+        );
+    }
+}

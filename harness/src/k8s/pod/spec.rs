@@ -1,0 +1,201 @@
+//! The `spec` of a pod or a pod template, reduced to the fields that decide placement.
+//!
+//! A field of type [`IgnoredAny`] records only that the pod uses a feature, and not how.
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use crate::k8s::labels::Labels;
+use crate::k8s::objects::Resources;
+use crate::k8s::selector::{Operator, Requirement};
+use crate::k8s::taint::Toleration;
+
+/// The `spec` of a pod, or of a controller's pod template.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodSpec {
+    pub node_name: Option<String>,
+    pub node_selector: Labels,
+    pub affinity: Affinity,
+    pub tolerations: Vec<Toleration>,
+    pub host_network: bool,
+    pub restart_policy: Option<String>,
+    pub priority: i32,
+    pub priority_class_name: Option<String>,
+    pub preemption_policy: Option<String>,
+    pub scheduler_name: Option<String>,
+    pub scheduling_gates: Vec<Named>,
+    pub readiness_gates: Vec<ReadinessGate>,
+    pub containers: Vec<Container>,
+    pub init_containers: Vec<Container>,
+    /// The pod-level resources, which take precedence over the sum of the containers' resources.
+    pub resources: Demands,
+    pub overhead: Resources,
+    pub volumes: Vec<Volume>,
+    pub topology_spread_constraints: Vec<IgnoredAny>,
+    pub resource_claims: Vec<IgnoredAny>,
+}
+
+impl PodSpec {
+    /// Returns the terms of the required node affinity, of which a node must match at least one.
+    /// `None` means that the pod has no required node affinity.
+    pub fn node_terms(&self) -> Option<&[NodeTerm]> {
+        let required = self.affinity.node_affinity.required.as_ref()?;
+        Some(&required.node_selector_terms)
+    }
+
+    /// Iterates over the containers that run for as long as the pod does, including sidecars.
+    pub fn long_running_containers(&self) -> impl Iterator<Item = &Container> {
+        let sidecars = self
+            .init_containers
+            .iter()
+            .filter(|container| container.is_sidecar());
+        self.containers.iter().chain(sidecars)
+    }
+
+    /// Finds a container or an init container by name.
+    pub(super) fn find_container(&self, name: &str) -> Option<&Container> {
+        self.containers
+            .iter()
+            .chain(&self.init_containers)
+            .find(|container| container.name == name)
+    }
+
+    /// Whether the pod can complete, because containers that succeed are not restarted.
+    pub fn may_end(&self) -> bool {
+        self.restart_policy
+            .as_deref()
+            .is_some_and(|policy| policy != "Always")
+    }
+
+    /// Returns the name of the pod's scheduler, unless that is the default scheduler.
+    pub fn foreign_scheduler(&self) -> Option<&str> {
+        self.scheduler_name
+            .as_deref()
+            .filter(|name| *name != "default-scheduler")
+    }
+}
+
+/// A pod's affinity to nodes and to other pods.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Affinity {
+    pub node_affinity: NodeAffinity,
+    pub pod_affinity: Option<IgnoredAny>,
+    pub pod_anti_affinity: Option<IgnoredAny>,
+}
+
+/// A pod's node affinity. Preferences are left out, because they never keep a pod off a node.
+#[derive(Debug, Clone, Default, Deserialize)]
+pub struct NodeAffinity {
+    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+    pub required: Option<NodeTerms>,
+}
+
+/// Kubernetes' `NodeSelector`. A node must match at least one of its terms.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeTerms {
+    pub node_selector_terms: Vec<NodeTerm>,
+}
+
+/// Kubernetes' `NodeSelectorTerm`. A node must meet all of its requirements.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeTerm {
+    /// The requirements on the node's labels.
+    pub match_expressions: Vec<Requirement>,
+    /// The requirements on `metadata.name`, the only field that Kubernetes allows here.
+    pub match_fields: Vec<Requirement>,
+}
+
+impl NodeTerm {
+    /// Returns the node that the term requires by name, if it does.
+    pub(super) fn pinned_node(&self) -> Option<&str> {
+        let requirement = self
+            .match_fields
+            .iter()
+            .find(|requirement| requirement.operator == Operator::In)?;
+        requirement.values.first().map(String::as_str)
+    }
+}
+
+/// An entry that has only a name, such as a scheduling gate.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Named {
+    pub name: String,
+}
+
+/// A pod condition that must be true before the pod is Ready.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ReadinessGate {
+    pub condition_type: String,
+}
+
+/// A container or an init container.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Container {
+    pub name: String,
+    pub image: String,
+    pub command: Vec<String>,
+    pub restart_policy: Option<String>,
+    pub resources: Demands,
+    pub ports: Vec<Port>,
+    pub volume_mounts: Vec<Mount>,
+}
+
+impl Container {
+    /// Whether this init container keeps running alongside the pod's other containers.
+    pub fn is_sidecar(&self) -> bool {
+        self.restart_policy.as_deref() == Some("Always")
+    }
+}
+
+/// Kubernetes' `ResourceRequirements`, for a container or for an entire pod.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Demands {
+    pub requests: Resources,
+    pub limits: Resources,
+}
+
+/// An entry of a container's `ports`.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Port {
+    pub name: String,
+    /// The port that the container takes on its node. It is 0 if there is none.
+    pub host_port: u16,
+    #[serde(rename = "hostIP")]
+    pub host_ip: String,
+    pub protocol: String,
+}
+
+/// An entry of a container's `volumeMounts`.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Mount {
+    pub name: String,
+    pub mount_path: String,
+    pub sub_path: String,
+}
+
+/// An entry of a pod's `volumes`.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Volume {
+    pub name: String,
+    pub host_path: Option<HostPath>,
+    pub persistent_volume_claim: Option<IgnoredAny>,
+    pub ephemeral: Option<IgnoredAny>,
+}
+
+/// The source of a volume that mounts a path of the node.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct HostPath {
+    pub path: String,
+}
