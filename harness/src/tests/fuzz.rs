@@ -1,68 +1,108 @@
-//! Feeds each parser seeded mutations of valid input. `LANDFALL_FUZZ_ROUNDS` makes the run longer.
+//! Feeds each parser seeded mutations of valid input, none of which may make it panic. Set
+//! `LANDFALL_FUZZ_ROUNDS` for a longer run.
 
+use std::collections::{BTreeSet, HashSet};
 use std::fmt::{Debug, Display};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
 use std::str::FromStr;
 
 use fastrand::Rng;
+use serde_json::{Value, json};
+use tempfile::NamedTempFile;
 
 use crate::cluster::read::{Extent, Source};
 use crate::k8s::quantity::Quantity;
 use crate::k8s::selector::Selector;
 use crate::k8s::taint::Taint;
+use crate::load;
 use crate::model::assertion::{Scope, Tree};
-use crate::model::plan::{LabelEdit, LabelRule, TaintEdit, WorkloadName};
+use crate::model::plan::{ClusterHints, LabelEdit, LabelRule, TaintEdit, WorkloadName};
+use crate::util::runtime::runtime;
 
-const PIECES: &str = r#"= == ! != : , ( ) [ ] { } - -> ~ . / \ | " ' ` $ @ * & e E 0 -1 9999999999999999999999999999999999999999
-    e999999999 e-999 Ei n in notin é 𝄞 null true NoExecute ${{ }} &a *a <<: --- ? :: // % ||"#;
+const DEFAULT_ROUNDS: u64 = 3000;
+/// A parser that reads files is slower, so it gets fewer rounds by this factor.
+const FILE_ROUNDS_DIVISOR: u64 = 10;
 
-fn mutations(seeds: &[&str], share: u64) -> impl Iterator<Item = String> {
-    let rounds =
-        std::env::var("LANDFALL_FUZZ_ROUNDS").map_or(3000, |rounds| rounds.parse().unwrap());
-    let pieces: Vec<&str> = PIECES
-        .split_whitespace()
-        .chain([" ", "\n", "\0", ""])
-        .collect();
-    (0..rounds / share).map(move |seed| {
-        let mut random = Rng::with_seed(seed);
-        let mut text: Vec<char> = random.choice(seeds).unwrap().chars().collect();
-        for _ in 0..random.usize(0..4) {
-            let start = random.usize(..=text.len());
-            let end = text.len().min(start + random.usize(..4));
-            let other = random
-                .choice(seeds)
-                .unwrap()
-                .chars()
-                .skip(random.usize(..60))
-                .take(random.usize(..20));
-            let piece: String = if random.u8(..4) == 0 {
-                other.collect()
-            } else {
-                (*random.choice(&pieces).unwrap()).into()
-            };
-            text.splice(start..end, piece.chars());
-        }
-        text.into_iter().collect()
-    })
+/// What a mutation may insert, separated by white space.
+const TOKENS: &str = r#"
+    = == ! != : , ( ) [ ] { } - -> ~ . / \ | " ' ` $ @ * & e E 0 -1
+    9999999999999999999999999999999999999999 e999999999 e-999 Ei n in notin é 𝄞 null true
+    NoExecute ${{ }} &a *a <<: --- ? :: // % ||
+"#;
+/// The tokens that [`TOKENS`] can't hold.
+const BLANK_TOKENS: [&str; 4] = [" ", "\n", "\0", ""];
+
+fn configured_rounds() -> u64 {
+    match std::env::var("LANDFALL_FUZZ_ROUNDS") {
+        Ok(rounds) => rounds.parse().unwrap(),
+        Err(_) => DEFAULT_ROUNDS,
+    }
 }
 
-/// `accepts` must not panic, and must take some of the mutations and refuse others.
+/// Picks a sample and makes up to three edits. Each replaces a few characters with a token, or with
+/// a fragment of a sample.
+fn mutate(rng: &mut Rng, samples: &[&str], tokens: &[&str]) -> String {
+    let mut text: Vec<char> = rng.choice(samples).unwrap().chars().collect();
+    for _ in 0..rng.usize(0..4) {
+        let start = rng.usize(..=text.len());
+        let end = text.len().min(start + rng.usize(..4));
+
+        let other_sample = rng.choice(samples).unwrap();
+        let fragment = other_sample
+            .chars()
+            .skip(rng.usize(..60))
+            .take(rng.usize(..20));
+        let replacement: String = if rng.u8(..4) == 0 {
+            fragment.collect()
+        } else {
+            (*rng.choice(tokens).unwrap()).into()
+        };
+        text.splice(start..end, replacement.chars());
+    }
+    text.into_iter().collect()
+}
+
+/// Asserts that `accepts` never panics, and that it accepts some mutations and rejects others.
 #[track_caller]
-fn fuzz(seeds: &[&str], share: u64, accepts: impl Fn(&str) -> bool) {
-    let verdicts: std::collections::HashSet<bool> = mutations(seeds, share)
-        .map(|text| {
-            std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| accepts(&text)))
-                .unwrap_or_else(|_| panic!("on {text:?}"))
-        })
-        .collect();
+fn fuzz_for_rounds(rounds: u64, samples: &[&str], accepts: impl Fn(&str) -> bool) {
+    let tokens: Vec<&str> = TOKENS.split_whitespace().chain(BLANK_TOKENS).collect();
+    let mut verdicts = HashSet::new();
+    for seed in 0..rounds {
+        let text = mutate(&mut Rng::with_seed(seed), samples, &tokens);
+        let Ok(is_accepted) = catch_unwind(AssertUnwindSafe(|| accepts(&text))) else {
+            panic!("on {text:?}");
+        };
+        verdicts.insert(is_accepted);
+    }
     assert_eq!(verdicts.len(), 2);
 }
 
-/// What is accepted is printed in a form that reads back the same.
+/// Fuzzes a parser of strings.
+#[track_caller]
+fn fuzz(samples: &[&str], accepts: impl Fn(&str) -> bool) {
+    fuzz_for_rounds(configured_rounds(), samples, accepts);
+}
+
+/// Fuzzes a parser of files. `accepts` gets a file that holds the mutation.
+#[track_caller]
+fn fuzz_file(samples: &[&str], accepts: impl Fn(&Path) -> bool) {
+    let file = NamedTempFile::new().unwrap();
+    let rounds = configured_rounds() / FILE_ROUNDS_DIVISOR;
+    fuzz_for_rounds(rounds, samples, |text| {
+        std::fs::write(&file, text).unwrap();
+        accepts(file.path())
+    });
+}
+
+/// Returns whether the text parses. If it does, asserts that its printed form reads back the same.
 fn round_trips<T: FromStr<Err: Debug> + Display>(text: &str) -> bool {
-    let printed = text.parse::<T>().map(|value| value.to_string());
-    printed
-        .inspect(|printed| assert_eq!(printed.parse::<T>().unwrap().to_string(), *printed))
-        .is_ok()
+    let Ok(value) = text.parse::<T>() else {
+        return false;
+    };
+    let printed = value.to_string();
+    assert_eq!(printed.parse::<T>().unwrap().to_string(), printed);
+    true
 }
 
 #[test]
@@ -72,27 +112,35 @@ fn taints_labels_selectors_names_and_quantities() {
         "a:NoExecute",
         "a=:PreferNoSchedule-",
     ];
+    fuzz(&taints, round_trips::<Taint>);
+    fuzz(&taints, |text| text.parse::<TaintEdit>().is_ok());
+
     let labels = ["a.io/b=c", "!a", "a=", "a-"];
-    fuzz(&taints, 1, round_trips::<Taint>);
-    fuzz(&taints, 1, |text| text.parse::<TaintEdit>().is_ok());
-    fuzz(&labels, 1, round_trips::<LabelRule>);
-    fuzz(&labels, 1, |text| text.parse::<LabelEdit>().is_ok());
-    fuzz(
-        &["a=b,!c,d", "a in (b, c),d notin (e)", "a!=b,c==d,e>1"],
-        1,
-        round_trips::<Selector>,
-    );
-    fuzz(&["ds/a*", "n/deployment/b"], 1, round_trips::<WorkloadName>);
-    fuzz(
-        &["1.5Gi", "100m", "12e3", "+.5k", "7Ei"],
-        1,
-        round_trips::<Quantity>,
-    );
+    fuzz(&labels, round_trips::<LabelRule>);
+    fuzz(&labels, |text| text.parse::<LabelEdit>().is_ok());
+
+    let selectors = ["a=b,!c,d", "a in (b, c),d notin (e)", "a!=b,c==d,e>1"];
+    fuzz(&selectors, round_trips::<Selector>);
+
+    let workload_names = ["ds/a*", "n/deployment/b"];
+    fuzz(&workload_names, round_trips::<WorkloadName>);
+
+    let quantities = ["1.5Gi", "100m", "12e3", "+.5k", "7Ei"];
+    fuzz(&quantities, round_trips::<Quantity>);
+}
+
+/// Returns whether the tree parses. If it does, compares it with `data` and ignores the result.
+fn parse_and_compare(tree: &Value, data: &Value) -> bool {
+    let Ok(tree) = Tree::parse(tree) else {
+        return false;
+    };
+    let _ = tree.differences(data, &Scope::default());
+    true
 }
 
 #[test]
-fn the_keys_and_values_of_trees() {
-    let data = serde_json::json!({"a": [{"b": 1, "c": "é𝄞x"}, {"b": -2}], "n": 0});
+fn keys_and_values_of_assertion_trees() {
+    let data = json!({"a": [{"b": 1, "c": "é𝄞x"}, {"b": -2}], "n": 0});
     let keys = [
         "~i.(a[?b > `0`].c)->x",
         r"\(a)\",
@@ -101,67 +149,63 @@ fn the_keys_and_values_of_trees() {
         "(split(a[0].c, '', `1`)[1:] | join('-', @) | truncate(@, `2`))",
         "(replace(to_string(sort_by(a, &b)), 'b', 'c', `1`) == at(a, `0`))",
     ];
-    fuzz(&keys, 1, |key| {
-        let trees = [
-            serde_json::json!({key: true}),
-            serde_json::json!({"n": key}),
-        ];
-        trees.map(|tree| {
-            Tree::parse(&tree)
-                .map(|tree| tree.differences(&data, &Scope::default()))
-                .is_ok()
-        })[0]
+    fuzz(&keys, |text| {
+        let is_valid_key = parse_and_compare(&json!({text: true}), &data);
+        parse_and_compare(&json!({"n": text}), &data);
+        is_valid_key
     });
 }
 
 #[test]
 fn snapshots_and_dumps() {
-    let snapshot =
-        "kind: Snapshot\napiVersion: aicr.nvidia.com/v1alpha1\nmeasurements:\n- type: NodeTopology\n  subtypes:
+    let snapshot = "\
+kind: Snapshot
+apiVersion: aicr.nvidia.com/v1alpha1
+measurements:
+- type: NodeTopology
+  subtypes:
   - {subtype: summary, data: {node-count: 2}}
   - {subtype: label, data: {a.io/b.c: 'c|n1', a.io/b.d: 'd|n2', e: '|n1,n2 (+3 more)'}}
   - {subtype: taint, data: {k: 'NoSchedule|v|n1'}}";
-    let dump = r#"{"kind": "List", "apiVersion": "v1", "items": [{"apiVersion": "v1", "kind": "Node",
-        "metadata": {"name": "n", "labels": {"a": "b"}}, "status": {"allocatable": {"nvidia.com/gpu": "8"}}}]}"#;
-    let (file, runtime) = (
-        tempfile::NamedTempFile::new().unwrap(),
-        crate::util::runtime::runtime().unwrap(),
+    let dump = concat!(
+        r#"{"kind": "List", "apiVersion": "v1", "items": [{"apiVersion": "v1", "kind": "Node","#,
+        "\n",
+        r#"        "metadata": {"name": "n", "labels": {"a": "b"}}, "#,
+        r#""status": {"allocatable": {"nvidia.com/gpu": "8"}}}]}"#,
     );
-    fuzz(&[snapshot, dump], 10, |text| {
-        std::fs::write(&file, text).unwrap();
-        let reading = runtime.block_on(
-            Source::Files(vec![file.path().into()]).read(Extent::Workloads, &Default::default()),
-        );
-        reading
-            .map(|reading| reading.observe(&Default::default(), &[]))
-            .is_ok()
+
+    let runtime = runtime().unwrap();
+    fuzz_file(&[snapshot, dump], |path| {
+        let source = Source::Files(vec![path.into()]);
+        let result = runtime.block_on(source.read(Extent::Workloads, &BTreeSet::new()));
+        let Ok(reading) = result else {
+            return false;
+        };
+        reading.observe(&ClusterHints::default(), &[]);
+        true
     });
 }
 
 #[test]
 fn scenarios() {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    let starter = include_str!("../cli/starter/scenario.yaml").replace(
-        "../manifests",
-        concat!(env!("CARGO_MANIFEST_DIR"), "/harness/src/cli/starter"),
-    );
-    fuzz(
-        &[&starter.replace("device-plugin.yaml", "manifest.yaml")],
-        10,
-        |text| {
-            std::fs::write(&file, text).unwrap();
-            let loaded = crate::load::cases(&crate::load::Request {
-                paths: vec![file.path().into()],
-                ..Default::default()
-            });
-            loaded
-                .map_err(|problems| {
-                    problems
-                        .iter()
-                        .map(|own| own.render(false))
-                        .collect::<String>()
-                })
-                .is_ok()
-        },
-    );
+    // The starter scenario has to find its manifest from a temporary folder.
+    let starter_dir = concat!(env!("CARGO_MANIFEST_DIR"), "/harness/src/cli/starter");
+    let starter = include_str!("../cli/starter/scenario.yaml")
+        .replace("../manifests", starter_dir)
+        .replace("device-plugin.yaml", "manifest.yaml");
+
+    fuzz_file(&[starter.as_str()], |path| {
+        let request = load::Request {
+            paths: vec![path.into()],
+            ..Default::default()
+        };
+        let Err(problems) = load::cases(&request) else {
+            return true;
+        };
+        // Rendering a problem must not panic either.
+        for problem in &problems {
+            problem.render(false);
+        }
+        false
+    });
 }

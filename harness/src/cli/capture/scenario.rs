@@ -1,11 +1,14 @@
-//! Turns a reading of a cluster into a scenario that replays it. The files are meant for a public bug
-//! report, so they are built from a list of what to keep, never by removing what looks secret.
+//! Turns a reading of a cluster into a scenario that replays it.
+//!
+//! The files are meant for a public bug report, so they are built from a list of what to keep, and
+//! never by removing what looks secret.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use super::{anonymize, workloads};
+use super::anonymize::Aliases;
+use super::workloads::{prerequisites_for, reduce_workload, without_empty_fields};
 use crate::cluster::read::Reading;
 use crate::k8s::labels::CONTROL_PLANE;
 use crate::k8s::objects::{Kind, Node};
@@ -15,231 +18,343 @@ use crate::load::API_VERSION;
 use crate::model::observation::{
     Advertisement, Observation, Workload, gpu_label_keys, is_gpu_resource,
 };
-use crate::util::json;
 
-/// Each file's name and documents.
-pub fn files(
-    reading: &Reading,
-    observation: &Observation,
-    anonymize: bool,
-) -> Vec<(&'static str, Vec<Value>)> {
-    // A static pod belongs to its node, and one that has ended takes no room.
-    let replayed: Vec<&Workload> = observation
+/// The most devices of one resource that a replayed node gets. The loader accepts no more.
+const MAX_DEVICES: u32 = 1024;
+
+/// The name of a file, and its YAML documents.
+type CapturedFile = (&'static str, Vec<Value>);
+
+/// Returns the files of a scenario that replays the cluster and expects the placement that it had.
+/// With `anonymize`, the names of nodes are replaced.
+pub fn files(reading: &Reading, observation: &Observation, anonymize: bool) -> Vec<CapturedFile> {
+    let workloads: Vec<&Workload> = observation
         .workloads
         .iter()
-        .filter(|workload| workload.wanted_pods > 0 || workload.kind == Kind::DaemonSet)
+        .filter(|workload| is_replayed(workload))
         .collect();
-    let replayed: Vec<&Workload> = replayed
-        .into_iter()
-        .filter(|workload| {
-            workload.kind != Kind::Pod || workload.pods.iter().all(|pod| pod.is_active())
-        })
-        .collect();
-    let late = late_taints(observation, &replayed);
-    let lingers = |workload: &Workload| {
-        late.values()
-            .any(|(_, ids)| ids.contains(workload.id.as_str()))
-    };
-    let objects = |is_early: bool| -> Vec<Value> {
-        let whole = |workload: &Workload| {
-            reading.raw_objects.iter().find(|object| {
-                object["kind"] == workload.kind.name()
-                    && object["metadata"]["name"] == *workload.meta.name
-                    && object["metadata"]["namespace"] == *workload.meta.namespace
-            })
-        };
-        replayed
-            .iter()
-            .filter(|workload| lingers(workload) == is_early)
-            .filter_map(|workload| Some(workloads::reduced(whole(workload)?, workload.kind)))
-            .collect()
-    };
-    let (early, rest) = (objects(true), objects(false));
-    let pods: Vec<&Value> = early.iter().chain(&rest).collect();
-    let prerequisites = workloads::prerequisites(reading, observation, &pods);
-    let used = json!([pods, prerequisites]).to_string();
-    let plugins = observation.plugins();
-    let nodes = observation.objects.nodes.iter().map(|(name, own)| {
-        node(
-            observation,
-            own,
-            &used,
-            late.get(name.as_str()).map_or(&[], |(taints, _)| taints),
-            &plugins[name.as_str()].advertisements,
-        )
-    });
+    let late_taints = LateTaints::find(observation, &workloads);
+    let manifests = Manifests::new(reading, observation, &workloads, &late_taints);
 
-    let mut steps = vec![];
-    let mut files = vec![(
-        "cluster.yaml",
-        vec![
-            json!({"apiVersion": API_VERSION, "kind": "Cluster", "nodes": nodes.collect::<Value>()}),
-        ],
-    )];
-    for (name, objects) in [
-        ("prerequisites.yaml", prerequisites),
-        ("earlier-workloads.yaml", early),
-        ("workloads.yaml", rest),
-    ] {
-        if name == "workloads.yaml" {
-            steps.extend(late.iter().map(|(node, (taints, _))| json!({"node": {"nodes": node, "taint": taints.iter().map(ToString::to_string).collect::<Value>()}})));
-        }
-        if !objects.is_empty() {
-            steps.push(json!({"apply": {"files": name}}));
-            files.push((name, objects));
-        }
+    let mut builder = ScenarioBuilder::new(cluster_document(observation, &manifests, &late_taints));
+    builder.apply("prerequisites.yaml", manifests.prerequisites);
+    builder.apply("earlier-workloads.yaml", manifests.before_taints);
+    for (node, taints) in &late_taints.by_node {
+        builder.taint(node, taints);
     }
-    let count = observation.objects.nodes.len();
-    let checks = replayed
-        .iter()
-        .filter_map(|workload| placement_check(observation, workload));
-    steps.push(json!({"expect": std::iter::once(json!({"nodeCount": {"nodes": "all", "min": count, "max": count}})).chain(checks).collect::<Value>()}));
-    let description = "Replays a cluster, and expects the placement that it had.";
-    files.push(("scenario.yaml", vec![json!({"apiVersion": API_VERSION, "kind": "Scenario", "name": "captured", "description": description, "cluster": "cluster.yaml", "steps": steps})]));
+    builder.apply("workloads.yaml", manifests.after_taints);
+    let mut files = builder.finish(placement_checks(observation, &workloads));
+
     if anonymize {
-        let aliases = anonymize::Aliases::of(&observation.objects);
-        files
-            .iter_mut()
-            .flat_map(|(_, documents)| documents)
-            .for_each(|document| aliases.rename_in(document));
+        let aliases = Aliases::for_nodes(&observation.objects);
+        for document in files.iter_mut().flat_map(|(_, documents)| documents) {
+            aliases.anonymize(document);
+        }
     }
     files
 }
 
-/// A pod stays when its node is tainted `NoSchedule`, so such taints must come after their workloads.
-fn late_taints<'a>(
-    observation: &'a Observation,
-    workloads: &[&'a Workload],
-) -> BTreeMap<&'a str, (Vec<Taint>, BTreeSet<&'a str>)> {
-    let mut late: BTreeMap<&str, (Vec<Taint>, BTreeSet<&str>)> = BTreeMap::new();
-    for workload in workloads {
-        for node in workload
-            .current_pods()
-            .filter_map(|pod| observation.objects.nodes.get(pod.node()?))
-        {
-            for blocker in workload.rules().blockers(node) {
-                let Blocker::Taint(
-                    taint @ Taint {
-                        effect: Effect::NoSchedule,
-                        ..
-                    },
-                ) = blocker
-                else {
-                    continue;
-                };
-                let (taints, ids) = late.entry(&node.metadata.name).or_default();
-                taints.extend((!taints.contains(&taint)).then_some(taint));
-                ids.insert(&workload.id);
-            }
+/// Whether a workload belongs in the replay. One that wants no pods does not, unless it is a
+/// DaemonSet. Nor does a static pod, which belongs to its node, or a pod that has ended, which uses
+/// no capacity.
+fn is_replayed(workload: &Workload) -> bool {
+    match workload.kind {
+        Kind::DaemonSet => true,
+        Kind::Pod => workload.wanted_pods > 0 && workload.pods.iter().all(|pod| pod.is_active()),
+        _ => workload.wanted_pods > 0,
+    }
+}
+
+/// Collects a scenario's steps, and the files that they refer to.
+struct ScenarioBuilder {
+    files: Vec<CapturedFile>,
+    steps: Vec<Value>,
+}
+
+impl ScenarioBuilder {
+    fn new(cluster: Value) -> Self {
+        Self {
+            files: vec![("cluster.yaml", vec![cluster])],
+            steps: vec![],
         }
     }
-    late
+
+    /// Adds a file and the step that applies it, unless there are no objects.
+    fn apply(&mut self, file_name: &'static str, objects: Vec<Value>) {
+        if !objects.is_empty() {
+            self.steps.push(json!({"apply": {"files": file_name}}));
+            self.files.push((file_name, objects));
+        }
+    }
+
+    fn taint(&mut self, node: &str, taints: &[Taint]) {
+        let taints: Vec<String> = taints.iter().map(ToString::to_string).collect();
+        self.steps
+            .push(json!({"node": {"nodes": node, "taint": taints}}));
+    }
+
+    /// Ends the scenario with a step that expects `checks`, and returns all the files.
+    fn finish(mut self, checks: Vec<Value>) -> Vec<CapturedFile> {
+        self.steps.push(json!({"expect": checks}));
+        let scenario = json!({
+            "apiVersion": API_VERSION,
+            "kind": "Scenario",
+            "name": "captured",
+            "description": "Replays a cluster, and expects the placement that it had.",
+            "cluster": "cluster.yaml",
+            "steps": self.steps,
+        });
+        self.files.push(("scenario.yaml", vec![scenario]));
+        self.files
+    }
 }
 
-/// `used` is the text of the objects, which tells the labels that any of them may select.
-fn node(
+/// The `NoSchedule` taints that a pod on their node does not tolerate. A pod stays when its node
+/// gets such a taint, so the replay has to add the taint after the pod's workload.
+#[derive(Default)]
+struct LateTaints<'a> {
+    by_node: BTreeMap<&'a str, Vec<Taint>>,
+    /// The IDs of the workloads that have to be applied before the taints.
+    earlier_workloads: BTreeSet<&'a str>,
+}
+
+impl<'a> LateTaints<'a> {
+    fn find(observation: &'a Observation, workloads: &[&'a Workload]) -> Self {
+        let mut late_taints = Self::default();
+        for &workload in workloads {
+            let nodes = workload
+                .current_pods()
+                .filter_map(|pod| observation.objects.nodes.get(pod.node()?));
+            for node in nodes {
+                for blocker in workload.rules().blockers(node) {
+                    if let Blocker::Taint(taint) = blocker
+                        && matches!(taint.effect, Effect::NoSchedule)
+                    {
+                        late_taints.add(&node.metadata.name, taint, &workload.id);
+                    }
+                }
+            }
+        }
+        late_taints
+    }
+
+    fn add(&mut self, node: &'a str, taint: Taint, workload_id: &'a str) {
+        let taints = self.by_node.entry(node).or_default();
+        if !taints.contains(&taint) {
+            taints.push(taint);
+        }
+        self.earlier_workloads.insert(workload_id);
+    }
+
+    fn contains(&self, node: &str, taint: &Taint) -> bool {
+        self.by_node
+            .get(node)
+            .is_some_and(|taints| taints.contains(taint))
+    }
+}
+
+/// The objects that the scenario applies.
+struct Manifests {
+    prerequisites: Vec<Value>,
+    /// The workloads that come before the [`LateTaints`].
+    before_taints: Vec<Value>,
+    /// All other workloads.
+    after_taints: Vec<Value>,
+}
+
+impl Manifests {
+    fn new(
+        reading: &Reading,
+        observation: &Observation,
+        workloads: &[&Workload],
+        late_taints: &LateTaints,
+    ) -> Self {
+        let mut before_taints = vec![];
+        let mut after_taints = vec![];
+        for workload in workloads {
+            let Some(object) = find_raw_object(reading, workload) else {
+                continue;
+            };
+            let manifest = reduce_workload(object, workload.kind);
+            if late_taints.earlier_workloads.contains(workload.id.as_str()) {
+                before_taints.push(manifest);
+            } else {
+                after_taints.push(manifest);
+            }
+        }
+
+        let all_workloads: Vec<&Value> = before_taints.iter().chain(&after_taints).collect();
+        let prerequisites = prerequisites_for(reading, observation, &all_workloads);
+        Self {
+            prerequisites,
+            before_taints,
+            after_taints,
+        }
+    }
+
+    /// Returns all the objects as one JSON text, in which to search for label keys.
+    fn to_json(&self) -> String {
+        json!([self.before_taints, self.after_taints, self.prerequisites]).to_string()
+    }
+}
+
+fn find_raw_object<'a>(reading: &'a Reading, workload: &Workload) -> Option<&'a Value> {
+    reading.raw_objects.iter().find(|object| {
+        object["kind"] == workload.kind.name()
+            && object["metadata"]["name"] == workload.meta.name.as_str()
+            && object["metadata"]["namespace"] == workload.meta.namespace.as_str()
+    })
+}
+
+/// Returns the `Cluster` document, which has one node group for each node.
+fn cluster_document(
     observation: &Observation,
-    node: &Node,
-    used: &str,
-    late: &[Taint],
-    offers: &[Advertisement],
+    manifests: &Manifests,
+    late_taints: &LateTaints,
 ) -> Value {
-    let is_needed = |key: &str| {
-        used.contains(&format!("\"{key}\""))
-            || key == CONTROL_PLANE
-            || gpu_label_keys().any(|signal| signal == key)
-    };
-    let labels: Value = node
-        .metadata
-        .labels
-        .clone()
-        .into_iter()
-        .filter(|(key, _)| is_needed(key))
-        .collect();
-    let taints: Value = node
-        .spec
-        .taints
-        .iter()
-        .filter(|taint| !late.contains(taint))
-        .map(ToString::to_string)
-        .collect();
-    let (plan, room) = (
-        &observation.inventory.nodes[&node.metadata.name],
-        &node.status.allocatable,
-    );
-    let is_unexplained = |name: &str| {
-        name.contains('/')
-            && (!is_gpu_resource(name)
-                || offers
-                    .iter()
-                    .any(|offer| offer.resource == name && offer.by == Advertisement::HOST))
-    };
-    let services: Value = room
-        .iter()
-        .filter(|(name, amount)| is_unexplained(name) && amount.count() > 0)
-        .map(|(name, amount)| (name, amount.count().min(1024)))
-        .collect();
-    let label = |key: &str, usual: &str| {
-        node.metadata
-            .labels
-            .get(key)
-            .filter(|value| *value != usual)
-    };
-    let amount = |name: &str| room.get(name).map(ToString::to_string);
-    let mut group = json!({
-        "name": node.metadata.name, "labels": labels, "taints": taints, "advertises": services,
-        "os": label("kubernetes.io/os", "linux"), "arch": label("kubernetes.io/arch", "amd64"),
-        "gpus": plan.gpus.min(1024), "vendor": (plan.gpus > 0).then_some(plan.vendor),
-        "cpu": amount("cpu"), "memory": amount("memory"), "pods": amount("pods"),
-    });
-    group
-        .as_object_mut()
-        .into_iter()
-        .for_each(|fields| fields.retain(|_, value| json::is_truthy(value)));
-    group
+    let manifests_json = manifests.to_json();
+    let plugins = observation.plugins();
+
+    let mut groups = vec![];
+    for (name, node) in &observation.objects.nodes {
+        let inventory = &observation.inventory.nodes[&node.metadata.name];
+        let advertisements = &plugins[name.as_str()].advertisements;
+        let initial_taints: Vec<String> = node
+            .spec
+            .taints
+            .iter()
+            .filter(|taint| !late_taints.contains(name, taint))
+            .map(ToString::to_string)
+            .collect();
+        let vendor = (inventory.gpus > 0).then_some(inventory.vendor);
+
+        groups.push(without_empty_fields(json!({
+            "name": node.metadata.name,
+            "labels": relevant_labels(node, &manifests_json),
+            "taints": initial_taints,
+            "advertises": host_resources(node, advertisements),
+            "os": label_unless_default(node, "kubernetes.io/os", "linux"),
+            "arch": label_unless_default(node, "kubernetes.io/arch", "amd64"),
+            "gpus": inventory.gpus.min(MAX_DEVICES),
+            "vendor": vendor,
+            "cpu": allocatable(node, "cpu"),
+            "memory": allocatable(node, "memory"),
+            "pods": allocatable(node, "pods"),
+        })));
+    }
+    json!({"apiVersion": API_VERSION, "kind": "Cluster", "nodes": groups})
 }
 
-/// Where replicas go is the scheduler's choice, so only a DaemonSet is held to its very nodes.
+/// Returns the labels that mark a control-plane or GPU node, and those that an object may select,
+/// which is any whose key occurs in `manifests_json`.
+fn relevant_labels(node: &Node, manifests_json: &str) -> Value {
+    let is_relevant = |key: &str| {
+        manifests_json.contains(&format!("\"{key}\""))
+            || key == CONTROL_PLANE
+            || gpu_label_keys().any(|gpu_key| gpu_key == key)
+    };
+    node.metadata
+        .labels
+        .iter()
+        .filter(|(key, _)| is_relevant(key))
+        .map(|(key, value)| (key.as_str(), value.as_str()))
+        .collect()
+}
+
+/// Returns the extended resources that no replayed workload will advertise, so that the node has
+/// to. Those are all that are not GPUs, and the GPUs that a host service advertises.
+fn host_resources(node: &Node, advertisements: &[Advertisement]) -> Value {
+    let is_advertised_by_host = |name: &str| {
+        advertisements.iter().any(|advertisement| {
+            advertisement.resource == name && advertisement.by == Advertisement::HOST
+        })
+    };
+    let is_host_resource =
+        |name: &str| name.contains('/') && (!is_gpu_resource(name) || is_advertised_by_host(name));
+
+    node.status
+        .allocatable
+        .iter()
+        .filter(|(name, amount)| is_host_resource(name) && amount.count() > 0)
+        .map(|(name, amount)| (name, amount.count().min(MAX_DEVICES)))
+        .collect()
+}
+
+fn label_unless_default<'a>(node: &'a Node, key: &str, default: &str) -> Option<&'a String> {
+    node.metadata
+        .labels
+        .get(key)
+        .filter(|value| *value != default)
+}
+
+fn allocatable(node: &Node, resource: &str) -> Option<String> {
+    node.status
+        .allocatable
+        .get(resource)
+        .map(ToString::to_string)
+}
+
+/// Returns a check of the number of nodes, and then one of each workload's placement.
+fn placement_checks(observation: &Observation, workloads: &[&Workload]) -> Vec<Value> {
+    let count = observation.objects.nodes.len();
+    let mut checks = vec![json!({"nodeCount": {"nodes": "all", "min": count, "max": count}})];
+    for workload in workloads {
+        if let Some(check) = placement_check(observation, workload) {
+            checks.push(check);
+        }
+    }
+    checks
+}
+
+/// Returns the check that expects a workload's placement, or `None` if no check describes it.
 fn placement_check(observation: &Observation, workload: &Workload) -> Option<Value> {
     let nodes: BTreeSet<&str> = workload
         .current_pods()
         .filter_map(|pod| pod.node())
         .filter(|node| observation.objects.nodes.contains_key(*node))
         .collect();
-    let rules = workload.rules();
-    match workload.kind {
-        Kind::DaemonSet if !nodes.is_empty() => {
-            Some(json!({"scheduled": {"workloads": workload.id, "nodes": nodes, "only": true}}))
-        }
-        _ if nodes.is_empty()
-            && !observation
-                .objects
-                .nodes
-                .values()
-                .any(|node| rules.allows(node))
-            && workload.pods.iter().all(|pod| pod.target().is_none()) =>
-        {
-            Some(json!({"notScheduled": {"workloads": workload.id, "nodes": "all"}}))
-        }
-        _ if nodes.is_empty() => {
-            let open: Vec<&String> = observation
-                .objects
-                .nodes
-                .iter()
-                .filter(|(_, node)| rules.allows(node))
-                .map(|(name, _)| name)
-                .collect();
-            let because = if workload.pods.is_empty() {
-                "AdmissionRefused"
-            } else {
-                "Unschedulable"
-            };
-            (!open.is_empty())
-                .then(|| json!({"notScheduled": {"workloads": workload.id, "nodes": open, "because": because}}))
-        }
-        _ => workload
-            .current_pods()
-            .all(|pod| pod.node().is_some())
-            .then(|| json!({"scheduled": {"workloads": workload.id, "nodes": "all"}})),
+    if nodes.is_empty() {
+        return not_scheduled_check(observation, workload);
     }
+
+    // Where replicas go is the scheduler's choice, so only a DaemonSet is held to its exact nodes.
+    if workload.kind == Kind::DaemonSet {
+        Some(json!({"scheduled": {"workloads": workload.id, "nodes": nodes, "only": true}}))
+    } else if workload.current_pods().all(|pod| pod.node().is_some()) {
+        Some(json!({"scheduled": {"workloads": workload.id, "nodes": "all"}}))
+    } else {
+        None
+    }
+}
+
+/// Returns the check for a workload that has no pod on any node.
+fn not_scheduled_check(observation: &Observation, workload: &Workload) -> Option<Value> {
+    let rules = workload.rules();
+    let eligible_nodes: Vec<&String> = observation
+        .objects
+        .nodes
+        .iter()
+        .filter(|(_, node)| rules.allows(node))
+        .map(|(name, _)| name)
+        .collect();
+
+    if eligible_nodes.is_empty() {
+        if workload.pods.iter().any(|pod| pod.target().is_some()) {
+            return None;
+        }
+        return Some(json!({"notScheduled": {"workloads": workload.id, "nodes": "all"}}));
+    }
+
+    let reason = if workload.pods.is_empty() {
+        "AdmissionRefused"
+    } else {
+        "Unschedulable"
+    };
+    Some(json!({
+        "notScheduled": {
+            "workloads": workload.id,
+            "nodes": eligible_nodes,
+            "because": reason,
+        },
+    }))
 }

@@ -1,15 +1,19 @@
-//! Cuts workloads down to what decides their admission and placement, and finds what they need.
+//! Reduces workloads to the fields that decide their admission and placement, and finds the objects
+//! that they depend on. Only fields that are named here are copied, so commands and environment
+//! variables never reach a capture.
 
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
 use crate::cluster::read::Reading;
+use crate::k8s::PLUGIN_FOLDER;
 use crate::k8s::objects::Kind;
 use crate::model::observation::Observation;
 use crate::util::json::{is_truthy, merge};
 
-const POD: &[&str] = &[
+/// The fields of a pod spec that are copied as they are.
+const POD_SPEC_FIELDS: &[&str] = &[
     "nodeName",
     "nodeSelector",
     "affinity",
@@ -26,7 +30,8 @@ const POD: &[&str] = &[
     "restartPolicy",
     "resources",
 ];
-const SECURITY: &[&str] = &[
+/// The fields of a security context that are copied, for Pod Security admission.
+const SECURITY_CONTEXT_FIELDS: &[&str] = &[
     "privileged",
     "allowPrivilegeEscalation",
     "capabilities",
@@ -34,216 +39,302 @@ const SECURITY: &[&str] = &[
     "runAsUser",
     "seccompProfile",
 ];
+const POD_SECURITY_LABELS: &[&str] = &[
+    "pod-security.kubernetes.io/enforce",
+    "pod-security.kubernetes.io/enforce-version",
+];
+/// The namespaces that every cluster has.
 const SYSTEM_NAMESPACES: [&str; 4] = ["default", "kube-system", "kube-public", "kube-node-lease"];
 
-fn only(object: &Value, fields: &[&str]) -> Value {
-    fields
-        .iter()
-        .filter_map(|field| {
-            Some((
-                *field,
-                object.get(field).filter(|value| !value.is_null())?.clone(),
-            ))
-        })
-        .collect()
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
-fn without_empty(mut object: Value) -> Value {
-    object
-        .as_object_mut()
-        .into_iter()
-        .for_each(|fields| fields.retain(|_, value| is_truthy(value)));
-    object
-}
-
-pub fn reduced(object: &Value, kind: Kind) -> Value {
+/// Returns a manifest of the workload with only what decides its admission and placement.
+pub fn reduce_workload(object: &Value, kind: Kind) -> Value {
     let template = if kind == Kind::Pod {
         object
     } else {
         &object["spec"]["template"]
     };
+    let pod_spec = reduce_pod_spec(&template["spec"]);
     let mut labels = template["metadata"]["labels"]
         .as_object()
         .cloned()
         .unwrap_or_default();
-    labels.retain(|key, _| kind != Kind::Job || !key.ends_with("controller-uid"));
-    let mut metadata = only(&object["metadata"], &["name", "namespace"]);
+    if kind == Kind::Job {
+        // The API server sets these labels from the UID of the new Job.
+        labels.retain(|key, _| !key.ends_with("controller-uid"));
+    }
+
+    let mut metadata = pick_fields(&object["metadata"], &["name", "namespace"]);
     let spec = if kind == Kind::Pod {
         merge(&mut metadata, &json!({"labels": labels}));
-        pod(&template["spec"])
+        pod_spec
     } else {
-        let counts: &[&str] = if kind == Kind::Job {
+        let fields: &[&str] = if kind == Kind::Job {
             &["parallelism", "completions"]
         } else {
             &["replicas", "selector", "podManagementPolicy"]
         };
-        let mut spec = only(&object["spec"], counts);
-        spec["template"] = json!({"metadata": {"labels": labels}, "spec": pod(&template["spec"])});
+        let mut spec = pick_fields(&object["spec"], fields);
+        spec["template"] = json!({"metadata": {"labels": labels}, "spec": pod_spec});
         spec
     };
-    json!({"apiVersion": kind.api_version(), "kind": kind.name(), "metadata": metadata, "spec": spec})
+
+    json!({
+        "apiVersion": kind.api_version(),
+        "kind": kind.name(),
+        "metadata": metadata,
+        "spec": spec,
+    })
 }
 
-fn pod(spec: &Value) -> Value {
-    // Pod Security looks only at whether the host is mounted, and Landfall only at the plugin folder.
-    let is_the_plugin_folder = |volume: &&Value| {
-        volume["hostPath"]["path"]
-            .as_str()
-            .is_some_and(|path| path.trim_end_matches('/') == crate::k8s::PLUGIN_FOLDER)
-    };
-    let plugin_volume = items(&spec["volumes"])
-        .find(is_the_plugin_folder)
+fn reduce_pod_spec(spec: &Value) -> Value {
+    let mut reduced = pick_fields(spec, POD_SPEC_FIELDS);
+    reduced["securityContext"] = pick_fields(&spec["securityContext"], SECURITY_CONTEXT_FIELDS);
+
+    let plugin_volume_name = array_items(&spec["volumes"])
+        .find(|volume| is_plugin_folder(volume))
         .map(|volume| &volume["name"]);
-    let path = plugin_volume
-        .map(|_| crate::k8s::PLUGIN_FOLDER)
-        .or(items(&spec["volumes"])
-            .any(|volume| volume["hostPath"].is_object())
-            .then_some("/run"));
-    let container = |container: &Value| {
-        let mounts_it =
-            items(&container["volumeMounts"]).any(|mount| Some(&mount["name"]) == plugin_volume);
-        let is_on_host =
-            |port: &&Value| is_truthy(&port["hostPort"]) || spec["hostNetwork"] == true;
-        without_empty(json!({
-            "name": container["name"],
-            "image": image(container["image"].as_str().unwrap_or_default()),
-            "resources": only(&container["resources"], &["requests", "limits"]),
-            "restartPolicy": container["restartPolicy"],
-            "securityContext": only(&container["securityContext"], SECURITY),
-            "ports": items(&container["ports"]).filter(is_on_host).map(|port| only(port, &["containerPort", "hostPort", "protocol"])).collect::<Value>(),
-            "volumeMounts": mounts_it.then(|| [json!({"name": "host", "mountPath": crate::k8s::PLUGIN_FOLDER})]),
-        }))
-    };
-    let mut pod = only(spec, POD);
+    let uses_host_network = spec["hostNetwork"] == true;
     for list in ["containers", "initContainers"] {
-        pod[list] = items(&spec[list]).map(container).collect();
+        reduced[list] = array_items(&spec[list])
+            .map(|container| reduce_container(container, plugin_volume_name, uses_host_network))
+            .collect();
     }
-    pod["securityContext"] = only(&spec["securityContext"], SECURITY);
-    pod["volumes"] = json!(path.map(|path| [json!({"name": "host", "hostPath": {"path": path}})]));
-    pod.as_object_mut().into_iter().for_each(|fields| {
-        fields.retain(|_, value| {
-            !["default-scheduler", "Always"]
-                .iter()
-                .any(|usual| value == usual)
-        })
-    });
-    without_empty(pod)
+
+    // One volume stands for all. Pod Security looks only at whether a host path is mounted, and
+    // Landfall only at the device plugin folder.
+    if plugin_volume_name.is_some() {
+        reduced["volumes"] = json!([host_path_volume(PLUGIN_FOLDER)]);
+    } else if array_items(&spec["volumes"]).any(|volume| volume["hostPath"].is_object()) {
+        reduced["volumes"] = json!([host_path_volume("/run")]);
+    }
+
+    // These are the defaults of `schedulerName` and `restartPolicy`.
+    if let Some(fields) = reduced.as_object_mut() {
+        fields.retain(|_, value| !matches!(value.as_str(), Some("default-scheduler" | "Always")));
+    }
+    without_empty_fields(reduced)
 }
 
-/// The end of the path, which tells a known plugin, without the registry's address.
-fn image(image: &str) -> String {
-    let segments: Vec<&str> = image
-        .split('@')
-        .next()
-        .unwrap_or_default()
-        .split('/')
+/// Whether a volume is the host folder in which device plugins register with the kubelet.
+fn is_plugin_folder(volume: &Value) -> bool {
+    volume["hostPath"]["path"]
+        .as_str()
+        .is_some_and(|path| path.trim_end_matches('/') == PLUGIN_FOLDER)
+}
+
+fn host_path_volume(path: &str) -> Value {
+    json!({"name": "host", "hostPath": {"path": path}})
+}
+
+fn reduce_container(
+    container: &Value,
+    plugin_volume_name: Option<&Value>,
+    uses_host_network: bool,
+) -> Value {
+    let host_ports: Value = array_items(&container["ports"])
+        .filter(|port| uses_host_network || is_truthy(&port["hostPort"]))
+        .map(|port| pick_fields(port, &["containerPort", "hostPort", "protocol"]))
         .collect();
-    let kept = if segments.len() > 1 && segments[segments.len() - 2] == "rocm" {
-        2
-    } else {
-        1
-    };
-    let path = segments[segments.len() - kept..].join("/");
-    format!(
-        "registry.invalid/{}",
-        path.split(':').next().unwrap_or_default()
-    )
+    let mut reduced = json!({
+        "name": container["name"],
+        "image": reduce_image(container["image"].as_str().unwrap_or_default()),
+        "resources": pick_fields(&container["resources"], &["requests", "limits"]),
+        "restartPolicy": container["restartPolicy"],
+        "securityContext": pick_fields(&container["securityContext"], SECURITY_CONTEXT_FIELDS),
+        "ports": host_ports,
+    });
+
+    let mounts_plugin_folder = array_items(&container["volumeMounts"])
+        .any(|mount| Some(&mount["name"]) == plugin_volume_name);
+    if mounts_plugin_folder {
+        reduced["volumeMounts"] = json!([{"name": "host", "mountPath": PLUGIN_FOLDER}]);
+    }
+    without_empty_fields(reduced)
 }
 
-/// What the workloads name. One that the cluster is known to lack stays missing, as that may be the bug.
-pub fn prerequisites(
+/// Keeps the end of an image's path, which identifies a known plugin. The registry's address, the
+/// tag and the digest are dropped.
+fn reduce_image(image: &str) -> String {
+    let without_digest = image.split('@').next().unwrap_or_default();
+    let mut segments = without_digest.rsplit('/');
+    let name_and_tag = segments.next().unwrap_or_default();
+    let name = name_and_tag.split(':').next().unwrap_or_default();
+
+    // Only `rocm/` tells AMD's `k8s-device-plugin` from NVIDIA's.
+    if segments.next() == Some("rocm") {
+        format!("registry.invalid/rocm/{name}")
+    } else {
+        format!("registry.invalid/{name}")
+    }
+}
+
+/// An object that a workload names. The order of the fields is the order of the manifests.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Reference<'a> {
+    kind: &'a str,
+    /// This is empty for a cluster-scoped kind.
+    namespace: &'a str,
+    name: &'a str,
+}
+
+impl<'a> Reference<'a> {
+    fn cluster_scoped(kind: &'a str, name: &'a str) -> Self {
+        Self {
+            kind,
+            namespace: "",
+            name,
+        }
+    }
+
+    fn refers_to(&self, object: &Value) -> bool {
+        object["kind"] == self.kind
+            && object["metadata"]["name"] == self.name
+            && namespace_of(object) == self.namespace
+    }
+}
+
+/// Returns manifests of the objects that the reduced workloads name, followed by the quotas of
+/// their namespaces. An object that the cluster is known to lack stays missing, because that may be
+/// the bug to replay.
+pub fn prerequisites_for(
     reading: &Reading,
     observation: &Observation,
     workloads: &[&Value],
 ) -> Vec<Value> {
-    let mut wanted: BTreeSet<(&str, &str, &str)> = BTreeSet::new();
-    for workload in workloads {
-        let namespace = workload["metadata"]["namespace"]
-            .as_str()
-            .unwrap_or("default");
-        let pod = workload["spec"]
-            .pointer("/template/spec")
-            .unwrap_or(&workload["spec"]);
-        wanted.insert(("Namespace", "", namespace));
-        wanted.extend(
-            pod["serviceAccountName"]
-                .as_str()
-                .filter(|name| *name != "default")
-                .map(|name| ("ServiceAccount", namespace, name)),
-        );
-        wanted.extend(
-            pod["priorityClassName"]
-                .as_str()
-                .filter(|name| !name.starts_with("system-"))
-                .map(|name| ("PriorityClass", "", name)),
-        );
-        wanted.extend(
-            pod["runtimeClassName"]
-                .as_str()
-                .map(|name| ("RuntimeClass", "", name)),
-        );
+    let references: BTreeSet<Reference> =
+        workloads.iter().copied().flat_map(references_in).collect();
+    let mut manifests: Vec<Value> = references
+        .iter()
+        .filter_map(|reference| prerequisite_manifest(reading, observation, reference))
+        .collect();
+
+    for object in &reading.raw_objects {
+        let namespace = Reference::cluster_scoped("Namespace", namespace_of(object));
+        if object["kind"] == "ResourceQuota" && references.contains(&namespace) {
+            manifests.push(json!({
+                "apiVersion": "v1",
+                "kind": "ResourceQuota",
+                "metadata": pick_fields(&object["metadata"], &["name", "namespace"]),
+                "spec": object["spec"],
+            }));
+        }
     }
-    let quotas = reading
+    manifests
+}
+
+/// Returns what a workload names, except the service account and priority classes that every
+/// cluster has.
+fn references_in(workload: &Value) -> Vec<Reference<'_>> {
+    let namespace = workload["metadata"]["namespace"]
+        .as_str()
+        .unwrap_or("default");
+    let spec = &workload["spec"];
+    let pod_spec = spec.pointer("/template/spec").unwrap_or(spec);
+
+    let mut references = vec![Reference::cluster_scoped("Namespace", namespace)];
+    if let Some(name) = pod_spec["serviceAccountName"].as_str()
+        && name != "default"
+    {
+        references.push(Reference {
+            kind: "ServiceAccount",
+            namespace,
+            name,
+        });
+    }
+    if let Some(name) = pod_spec["priorityClassName"].as_str()
+        && !name.starts_with("system-")
+    {
+        references.push(Reference::cluster_scoped("PriorityClass", name));
+    }
+    if let Some(name) = pod_spec["runtimeClassName"].as_str() {
+        references.push(Reference::cluster_scoped("RuntimeClass", name));
+    }
+    references
+}
+
+/// Returns the manifest of a referenced object, or `None` if the replay should not create it.
+fn prerequisite_manifest(
+    reading: &Reading,
+    observation: &Observation,
+    reference: &Reference,
+) -> Option<Value> {
+    // A workload's namespace must exist. An object of a kind that was not read is assumed to.
+    let is_assumed = reference.kind == "Namespace" || !reading.kinds.contains(reference.kind);
+    let original = match reading
         .raw_objects
         .iter()
-        .filter(|object| object["kind"] == "ResourceQuota");
-    let quotas = quotas.filter(|quota| {
-        wanted.contains(&(
-            "Namespace",
-            "",
-            quota["metadata"]["namespace"].as_str().unwrap_or_default(),
-        ))
-    });
-    let quotas = quotas.map(|quota| json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": only(&quota["metadata"], &["name", "namespace"]), "spec": quota["spec"]}));
-    let object = |(kind, namespace, name): &(&str, &str, &str)| {
-        let is_it = |object: &&Value| {
-            object["kind"] == *kind
-                && object["metadata"]["name"] == *name
-                && object["metadata"]["namespace"].as_str().unwrap_or_default() == *namespace
-        };
-        let found = reading
-            .raw_objects
-            .iter()
-            .find(is_it)
-            .or((*kind == "Namespace" || !reading.kinds.contains(*kind)).then_some(&Value::Null))?;
-        let priority_of_its_pods = || {
-            observation
-                .workloads
-                .iter()
-                .filter(|own| own.template.priority_class_name.as_deref() == Some(name))
-                .find_map(|own| Some(own.pods.first()?.spec.priority))
-        };
-        let mut own = match *kind {
-            "Namespace" => {
-                let labels = only(
-                    &found["metadata"]["labels"],
-                    &[
-                        "pod-security.kubernetes.io/enforce",
-                        "pod-security.kubernetes.io/enforce-version",
-                    ],
-                );
-                (is_truthy(&labels) || !SYSTEM_NAMESPACES.contains(name))
-                    .then(|| json!({"apiVersion": "v1", "metadata": without_empty(json!({"labels": labels}))}))?
-            }
-            "PriorityClass" => {
-                json!({"apiVersion": "scheduling.k8s.io/v1", "value": found["value"].as_i64().or(priority_of_its_pods().map(i64::from)).unwrap_or(0)})
-            }
-            "RuntimeClass" => json!({"apiVersion": "node.k8s.io/v1", "handler": "runc"}),
-            _ => json!({"apiVersion": "v1"}),
-        };
-        merge(
-            &mut own,
-            &only(found, &["preemptionPolicy", "scheduling", "overhead"]),
-        );
-        merge(
-            &mut own,
-            &json!({"kind": kind, "metadata": without_empty(json!({"name": name, "namespace": namespace}))}),
-        );
-        Some(own)
+        .find(|object| reference.refers_to(object))
+    {
+        Some(object) => object,
+        None if is_assumed => &Value::Null,
+        None => return None,
     };
-    wanted.iter().filter_map(object).chain(quotas).collect()
+
+    let mut manifest = match reference.kind {
+        "Namespace" => {
+            let labels = pick_fields(&original["metadata"]["labels"], POD_SECURITY_LABELS);
+            if !is_truthy(&labels) && SYSTEM_NAMESPACES.contains(&reference.name) {
+                return None;
+            }
+            let metadata = without_empty_fields(json!({"labels": labels}));
+            json!({"apiVersion": "v1", "metadata": metadata})
+        }
+        "PriorityClass" => {
+            let priority = original["value"]
+                .as_i64()
+                .or_else(|| observed_priority(observation, reference.name))
+                .unwrap_or(0);
+            json!({"apiVersion": "scheduling.k8s.io/v1", "value": priority})
+        }
+        "RuntimeClass" => json!({"apiVersion": "node.k8s.io/v1", "handler": "runc"}),
+        _ => json!({"apiVersion": "v1"}),
+    };
+
+    let class_fields = pick_fields(original, &["preemptionPolicy", "scheduling", "overhead"]);
+    merge(&mut manifest, &class_fields);
+
+    let metadata = without_empty_fields(json!({
+        "name": reference.name,
+        "namespace": reference.namespace,
+    }));
+    merge(
+        &mut manifest,
+        &json!({"kind": reference.kind, "metadata": metadata}),
+    );
+    Some(manifest)
+}
+
+/// Returns the value of a priority class, as admission wrote it into a pod of that class.
+fn observed_priority(observation: &Observation, class_name: &str) -> Option<i64> {
+    observation
+        .workloads
+        .iter()
+        .filter(|workload| workload.template.priority_class_name.as_deref() == Some(class_name))
+        .find_map(|workload| workload.pods.first())
+        .map(|pod| i64::from(pod.spec.priority))
+}
+
+fn namespace_of(object: &Value) -> &str {
+    object["metadata"]["namespace"].as_str().unwrap_or_default()
+}
+
+/// Returns an object with those of the named fields that are present and not null.
+fn pick_fields(object: &Value, names: &[&str]) -> Value {
+    names
+        .iter()
+        .filter(|&&name| !object[name].is_null())
+        .map(|&name| (name, object[name].clone()))
+        .collect()
+}
+
+/// Removes the top-level fields that are null, false, zero or empty.
+pub fn without_empty_fields(mut object: Value) -> Value {
+    if let Some(fields) = object.as_object_mut() {
+        fields.retain(|_, value| is_truthy(value));
+    }
+    object
+}
+
+fn array_items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
 }

@@ -1,11 +1,11 @@
-//! Finds where the API server keeps the objects of any kind.
+//! Uses the API server's discovery endpoints to find and list the objects of any kind.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIGroupList;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::api::{Api, ApiResult, if_found};
 use crate::k8s::admission::strip_amendments;
@@ -13,11 +13,14 @@ use crate::k8s::lookup::Lookup;
 use crate::k8s::manifest::id_of;
 use crate::k8s::paths::{collection_path, group_path};
 
+/// A resource that the API server serves, as discovery describes it.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct Resource {
+    /// The group and version. Discovery gives it once for all resources, so it is filled in later.
     #[serde(skip)]
     pub api_version: String,
+    /// The name in API paths, such as `daemonsets`.
     #[serde(rename = "name")]
     pub plural: String,
     pub kind: String,
@@ -26,114 +29,128 @@ pub struct Resource {
 }
 
 impl Resource {
+    /// Returns the API path of this resource's objects in a namespace, or in all if that is empty.
+    /// A cluster-scoped resource ignores the namespace.
     pub fn collection(&self, namespace: &str) -> String {
-        collection_path(
-            &self.api_version,
-            &self.plural,
-            if self.namespaced { namespace } else { "" },
-        )
+        let namespace = if self.namespaced { namespace } else { "" };
+        collection_path(&self.api_version, &self.plural, namespace)
     }
 
-    /// The objects that a lookup finds, each with its type, and the version from which to watch them.
+    /// Returns the objects that a lookup finds, and the resource version from which to watch them.
     pub async fn list(&self, api: &Api, lookup: &Lookup) -> ApiResult<(Vec<Value>, String)> {
+        let path = format!("{}?{}", self.collection(&lookup.namespace), lookup.query());
         let mut objects = vec![];
-        let take = |item: &str| {
-            let mut object: serde_json::Map<String, Value> = serde_json::from_str(item)?;
-            object.extend([
-                ("apiVersion".into(), self.api_version.as_str().into()),
-                ("kind".into(), self.kind.as_str().into()),
-            ]);
-            let mut object = object.into();
-            strip_amendments(&mut object);
-            objects.push(object);
-            Ok(())
-        };
-        let version = api
-            .list(
-                &format!("{}?{}", self.collection(&lookup.namespace), lookup.query()),
-                take,
-            )
+        let resource_version = api
+            .list(&path, |item| {
+                objects.push(self.parse_item(item)?);
+                Ok(())
+            })
             .await?;
-        Ok((objects, version))
+        Ok((objects, resource_version))
+    }
+
+    /// Parses an item of a list. It adds the `apiVersion` and `kind` that items lack, and removes
+    /// what Landfall added to admission configurations.
+    fn parse_item(&self, json: &str) -> serde_json::Result<Value> {
+        let mut fields: Map<String, Value> = serde_json::from_str(json)?;
+        fields.insert("apiVersion".into(), self.api_version.as_str().into());
+        fields.insert("kind".into(), self.kind.as_str().into());
+
+        let mut object = Value::Object(fields);
+        strip_amendments(&mut object);
+        Ok(object)
     }
 }
 
-/// The resources of one `apiVersion`, without their subresources.
+/// Returns the resources of one `apiVersion`, without their subresources. A version that the server
+/// does not serve has none.
 pub async fn resources(api: &Api, api_version: &str) -> ApiResult<Vec<Resource>> {
     #[derive(Deserialize)]
     struct Listing {
         resources: Vec<Resource>,
     }
+
     let listing: Option<Listing> = if_found(api.get(&group_path(api_version)).await)?;
-    let whole = listing
-        .into_iter()
-        .flat_map(|listing| listing.resources)
-        .filter(|found| !found.plural.contains('/'));
-    Ok(whole
-        .map(|resource| Resource {
-            api_version: api_version.into(),
-            ..resource
-        })
-        .collect())
+    let Some(Listing { mut resources }) = listing else {
+        return Ok(vec![]);
+    };
+
+    // A subresource has a name such as `pods/status`.
+    resources.retain(|resource| !resource.plural.contains('/'));
+    for resource in &mut resources {
+        resource.api_version = api_version.into();
+    }
+    Ok(resources)
 }
 
-/// The resources of each group's preferred version, less those of an APIService that nothing answers.
+/// Returns the resources of each group's preferred version. It skips a group whose APIService is
+/// unavailable.
 pub async fn preferred_resources(api: &Api) -> ApiResult<Vec<Resource>> {
     let APIGroupList { groups } = api.get("/apis").await?;
-    let versions = groups
-        .into_iter()
-        .filter_map(|group| Some(group.preferred_version?.group_version));
+
+    // The core group is not listed under `/apis`.
     let mut all = resources(api, "v1").await?;
-    for api_version in versions {
-        match resources(api, &api_version).await {
+    for group in groups {
+        let Some(preferred) = group.preferred_version else {
+            continue;
+        };
+        match resources(api, &preferred.group_version).await {
+            Ok(found) => all.extend(found),
             Err(error) if error.is_unavailable() => {}
-            found => all.extend(found?),
+            Err(error) => return Err(error),
         }
     }
     Ok(all)
 }
 
-/// Remembers what it has found, and asks again about what it has not.
+/// A cache of discovery. It asks the server again about a kind that it has not found, because a CRD
+/// may have been installed since.
 #[derive(Default)]
 pub struct Discovery {
-    known: RefCell<HashMap<String, Vec<Resource>>>,
+    by_api_version: RefCell<HashMap<String, Vec<Resource>>>,
 }
 
 impl Discovery {
-    /// What the lookups find, each object once. A kind that the cluster lacks has none.
+    /// Returns the objects that the lookups find, each one once. A kind that the cluster lacks has
+    /// no objects.
     pub async fn gather(&self, api: &Api, lookups: &BTreeSet<Lookup>) -> ApiResult<Vec<Value>> {
         let mut objects = BTreeMap::new();
         for lookup in lookups {
-            if let Some(resource) = self.find(api, &lookup.api_version, &lookup.kind).await? {
-                let (found, _) = resource.list(api, lookup).await?;
-                objects.extend(
-                    found
-                        .into_iter()
-                        .map(|object| ((id_of(&object), &lookup.api_version), object)),
-                );
+            let Some(resource) = self.find(api, &lookup.api_version, &lookup.kind).await? else {
+                continue;
+            };
+            let (found, _) = resource.list(api, lookup).await?;
+            for object in found {
+                objects.insert((id_of(&object), &lookup.api_version), object);
             }
         }
         Ok(objects.into_values().collect())
     }
 
+    /// Returns the resource of a kind, or `None` if the server does not serve it.
     pub async fn find(
         &self,
         api: &Api,
         api_version: &str,
         kind: &str,
     ) -> ApiResult<Option<Resource>> {
-        let among = |resources: &Vec<Resource>| {
-            resources
-                .iter()
-                .find(|resource| resource.kind == kind)
-                .cloned()
-        };
-        if let Some(resource) = self.known.borrow().get(api_version).and_then(among) {
+        if let Some(resource) = self.find_cached(api_version, kind) {
             return Ok(Some(resource));
         }
+
         let fresh = resources(api, api_version).await?;
-        let found = among(&fresh);
-        self.known.borrow_mut().insert(api_version.into(), fresh);
-        Ok(found)
+        self.by_api_version
+            .borrow_mut()
+            .insert(api_version.into(), fresh);
+        Ok(self.find_cached(api_version, kind))
+    }
+
+    fn find_cached(&self, api_version: &str, kind: &str) -> Option<Resource> {
+        let cache = self.by_api_version.borrow();
+        let cached = cache.get(api_version)?;
+        cached
+            .iter()
+            .find(|resource| resource.kind == kind)
+            .cloned()
     }
 }

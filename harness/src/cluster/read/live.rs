@@ -1,13 +1,17 @@
-//! Lists a live cluster page by page, with kubectl's credentials and proxies.
+//! Reads a live cluster by listing it page by page, with kubectl's credentials and proxies.
 
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::{ADMISSION_KINDS, CommandError, Extent, Lookup, Reading};
-use crate::cluster::client::kubeconfig::{broken, cause, connect};
+use super::{ADMISSION_KINDS, Extent, Reading};
+use crate::cluster::client::api::{Api, ApiResult};
+use crate::cluster::client::discovery::Discovery;
+use crate::cluster::client::kubeconfig::{connect, list_error};
+use crate::k8s::lookup::Lookup;
 use crate::k8s::objects::Kind;
+use crate::util::error::CommandError;
 
-const REFUSALS: &str = "/api/v1/events?fieldSelector=reason%3DFailedCreate";
+const FAILED_CREATE_EVENTS_PATH: &str = "/api/v1/events?fieldSelector=reason%3DFailedCreate";
 
 pub async fn read(
     kubeconfig: Option<&Path>,
@@ -15,44 +19,70 @@ pub async fn read(
     extent: Extent,
     lookups: &BTreeSet<Lookup>,
 ) -> Result<Reading, CommandError> {
-    let (api, name) = connect(kubeconfig, context).await?;
-
+    let (api, context) = connect(kubeconfig, context).await?;
     let mut reading = Reading {
         form: "live",
         ..Reading::default()
     };
-    // Owners come before what they own, so that no pod is missing which its owner has counted.
-    let kinds = Kind::all()
-        .filter(|kind| extent != Extent::Nodes || *kind == Kind::Node)
-        .map(|kind| (kind.name(), kind.collection("")));
-    let admission = ADMISSION_KINDS
-        .iter()
-        .filter(|_| extent == Extent::Replay)
-        .map(|(kind, path)| (*kind, (*path).to_owned()));
-    for (kind, path) in kinds.chain(admission) {
-        api.list(&path, |item| reading.add(kind, item, extent))
+
+    for (kind, path) in required_lists(extent) {
+        list_into(&mut reading, &api, kind, &path, extent)
             .await
-            .map_err(|error| broken(&name, &cause(kind, &error)))?;
+            .map_err(|error| list_error(&context, kind, &error))?;
         reading.kinds.insert(kind.into());
     }
-    let found = crate::cluster::client::discovery::Discovery::default()
+
+    reading.lookup_results = Discovery::default()
         .gather(&api, lookups)
-        .await;
-    reading.found = found.map_err(|error| broken(&name, &cause("object", &error)))?;
+        .await
+        .map_err(|error| list_error(&context, "object", &error))?;
+
     if extent != Extent::Nodes {
-        // Where they can't be listed, a DRA driver is known by its pod.
-        if api
-            .list(&Kind::ResourceSlice.collection(""), |item| {
-                reading.add("ResourceSlice", item, extent)
-            })
-            .await
-            .is_ok()
-        {
+        // Where ResourceSlices can't be listed, a DRA driver is recognised by its pod.
+        let path = Kind::ResourceSlice.collection("");
+        let listed = list_into(&mut reading, &api, "ResourceSlice", &path, extent).await;
+        if listed.is_ok() {
             reading.objects.slices.get_or_insert_default();
         }
-        let _events_only_explain = api
-            .list(REFUSALS, |item| reading.add("Event", item, extent))
-            .await;
+
+        // Events only explain why pods are missing, so the reading is usable without them.
+        let _ = list_into(
+            &mut reading,
+            &api,
+            "Event",
+            FAILED_CREATE_EVENTS_PATH,
+            extent,
+        )
+        .await;
     }
     Ok(reading)
+}
+
+/// Returns the kinds that have to be listed, each with its API path. Owners come before what they
+/// own, so that no pod is missing which its owner has counted.
+fn required_lists(extent: Extent) -> Vec<(&'static str, String)> {
+    let mut lists = vec![];
+    for kind in Kind::all() {
+        if extent != Extent::Nodes || kind == Kind::Node {
+            lists.push((kind.name(), kind.collection("")));
+        }
+    }
+    if extent == Extent::Replay {
+        for (kind, path) in ADMISSION_KINDS {
+            lists.push((kind, path.to_owned()));
+        }
+    }
+    lists
+}
+
+async fn list_into(
+    reading: &mut Reading,
+    api: &Api,
+    kind: &str,
+    path: &str,
+    extent: Extent,
+) -> ApiResult<()> {
+    api.list(path, |item| reading.add_object(kind, item, extent))
+        .await?;
+    Ok(())
 }

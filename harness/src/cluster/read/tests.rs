@@ -1,31 +1,45 @@
-//! A dump or snapshot passes a check only if it holds, whole, every reading that the check needs.
+//! A dump or snapshot passes a check only if it holds all the data that the check needs, intact.
 
-use serde_json::json;
+use std::collections::BTreeSet;
 
-use super::*;
+use serde_json::{Value, json};
+use tempfile::NamedTempFile;
+
+use super::{Extent, Source, dump};
+use crate::load::case_from;
+use crate::model::judge;
 use crate::model::observation::builder::yaml;
-use crate::model::plan::Action;
+use crate::model::plan::{Action, ClusterHints};
+use crate::util::runtime::runtime;
 
-const GPU: &str = "cloud.google.com/gke-accelerator";
-const UNREADABLE: [&str; 2] = ["UnreadableSnapshot"; 2];
+const GPU_LABEL: &str = "cloud.google.com/gke-accelerator";
+const UNREADABLE: &str = "UnreadableSnapshot";
 
-fn reasons(document: &Value, check: &str) -> String {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, document.to_string()).unwrap();
-    let runtime = crate::util::runtime::runtime().unwrap();
-    let reading = runtime
-        .block_on(
-            Source::Files(vec![file.path().into()]).read(Extent::Workloads, &Default::default()),
-        )
+fn temp_file(contents: &str) -> NamedTempFile {
+    let file = NamedTempFile::new().unwrap();
+    std::fs::write(&file, contents).unwrap();
+    file
+}
+
+/// Judges one check on a dump or snapshot. Returns the reasons of its findings run together, which
+/// is an empty string if the check passes.
+fn failure_reasons(document: &Value, check: &str) -> String {
+    let file = temp_file(&document.to_string());
+    let source = Source::Files(vec![file.path().into()]);
+    let reading = runtime()
+        .unwrap()
+        .block_on(source.read(Extent::Workloads, &BTreeSet::new()))
         .unwrap();
-    let case = crate::load::case_from(&format!(
+    let observation = reading.observe(&ClusterHints::default(), &[]);
+
+    let case = case_from(&format!(
         "cluster: {{nodes: {{name: n}}}}\nsteps: {{expect: {{{check}}}}}"
     ));
     let Action::Expect(checks) = &case.steps[0].action else {
         unreachable!()
     };
-    let failures =
-        crate::model::judge::failures(&reading.observe(&Default::default(), &[]), checks);
+
+    let failures = judge::failures(&observation, checks);
     let mut reasons: Vec<&str> = failures
         .iter()
         .flat_map(|failure| &failure.findings)
@@ -35,30 +49,60 @@ fn reasons(document: &Value, check: &str) -> String {
     reasons.concat()
 }
 
-fn snapshot(labels: Value) -> Value {
-    let subtypes = [
-        json!({"subtype": "summary", "data": {"node-count": 3}}),
-        labels,
-    ];
-    json!({"apiVersion": "aicr.run/v1alpha2", "kind": "Snapshot", "measurements": [{"type": "NodeTopology", "subtypes": subtypes}]})
+/// Makes a snapshot with this section, and a summary that counts three nodes.
+fn snapshot_with(section: Value) -> Value {
+    let summary = json!({"subtype": "summary", "data": {"node-count": 3}});
+    json!({
+        "apiVersion": "aicr.run/v1alpha2",
+        "kind": "Snapshot",
+        "measurements": [{"type": "NodeTopology", "subtypes": [summary, section]}],
+    })
 }
 
-/// The verdicts on "every GPU node has k=v" and "no GPU node has k". `@` in `data` stands for the GPU label.
-fn both_ways(data: &str, items: Option<Value>) -> [String; 2] {
-    let document = snapshot(
-        json!({"subtype": "label", "data": yaml(&data.replace('@', GPU)), "items": items}),
-    );
+/// Returns the failure reasons of "every GPU node has k=v" and of "no GPU node has k". In `data`,
+/// `@` stands for the GPU label.
+fn judge_label(data: &str, items: Option<Value>) -> [String; 2] {
+    let data = yaml(&data.replace('@', GPU_LABEL));
+    let snapshot = snapshot_with(json!({"subtype": "label", "data": data, "items": items}));
     ["k=v", "!k"].map(|rule| {
-        reasons(
-            &document,
-            &format!("nodeLabel: {{nodes: gpu, rule: '{rule}'}}"),
-        )
+        let check = format!("nodeLabel: {{nodes: gpu, rule: '{rule}'}}");
+        failure_reasons(&snapshot, &check)
     })
+}
+
+fn label_item(key: &str, value: &str, data: &str) -> Value {
+    json!({"context": {"key": key, "value": value}, "data": yaml(data)})
+}
+
+/// Calls [`judge_label`] on a snapshot that has these items, and one that makes `a` a GPU node.
+fn judge_items(items: &[&Value]) -> [String; 2] {
+    let gpu_item = label_item(
+        GPU_LABEL,
+        "l4",
+        "{node-list: a, node-count: 1, truncated: false}",
+    );
+    let mut all_items = vec![&gpu_item];
+    all_items.extend_from_slice(items);
+    judge_label("{k.v: v|a}", Some(json!(all_items)))
+}
+
+fn gpu_node(allocatable_gpus: &str) -> Value {
+    json!({
+        "kind": "Node",
+        "metadata": {"name": "a", "labels": {GPU_LABEL: "l4"}},
+        "status": {"allocatable": {"nvidia.com/gpu": allocatable_gpus}},
+    })
+}
+
+/// Returns the failure reasons of `singleAdvertiser` on a dump of these objects.
+fn judge_advertiser(items: Value, advertiser: &str) -> String {
+    let list = json!({"kind": "List", "items": items});
+    failure_reasons(&list, &format!("singleAdvertiser: {{by: {advertiser}}}"))
 }
 
 #[test]
 fn the_legacy_form_is_read_by_its_rules() {
-    for (data, wanted) in [
+    for (data, expected) in [
         ("{@: 'l4|a,b', k: 'v|a,b'}", ["", "LabelPresent"]),
         ("{@: 'l4|a,b'}", ["LabelMissing", ""]),
         (
@@ -74,17 +118,18 @@ fn the_legacy_form_is_read_by_its_rules() {
             "{@: l4|a, k.: '|a', k.v: v|s}",
             ["LabelDiffers", "LabelPresent"],
         ),
-        // A dotted entry is another label if its end is not its value, or if the plain key is there.
+        // A dotted entry is another label if it does not end in its value, or if the shorter key
+        // has an entry too.
         ("{@: l4|a, k.x: v|a}", ["LabelMissing", ""]),
         ("{@: l4|a, k: v|a, k.w: w|a}", ["", "LabelPresent"]),
         ("{k: v|a}", ["EmptyNodeSet"; 2]),
-        // Damage to a reading that the check does not need.
+        // Damage does not matter in a reading that the check does not need.
         (
             "{@: l4|a, k: v|a, other: 'x|a (+2 more)', broken: 7}",
             ["", "LabelPresent"],
         ),
     ] {
-        assert_eq!(both_ways(data, None), wanted, "{data}");
+        assert_eq!(judge_label(data, None), expected, "{data}");
     }
 }
 
@@ -102,63 +147,34 @@ fn a_damaged_reading_fails_in_both_directions() {
         "{@: l4|a, k.v: v|s, k.w: w|s}",
         "{@: l4|a, k.v: v, k.w: w|s}",
     ] {
-        assert_eq!(both_ways(data, None), UNREADABLE, "{data}");
+        assert_eq!(judge_label(data, None), [UNREADABLE; 2], "{data}");
     }
+
+    let without_labels = snapshot_with(json!({"subtype": "taint"}));
     assert_eq!(
-        reasons(
-            &snapshot(json!({"subtype": "taint"})),
-            "nodeLabel: {nodes: gpu, rule: '!k'}"
-        ),
-        UNREADABLE[0]
+        failure_reasons(&without_labels, "nodeLabel: {nodes: gpu, rule: '!k'}"),
+        UNREADABLE
     );
-    let short = snapshot(json!({"subtype": "label", "data": {"other": "x|a"}}));
+
+    let with_too_few_nodes = snapshot_with(json!({"subtype": "label", "data": {"other": "x|a"}}));
     assert_eq!(
-        reasons(&short, "nodeLabel: {nodes: all, rule: '!k'}"),
-        UNREADABLE[0]
+        failure_reasons(&with_too_few_nodes, "nodeLabel: {nodes: all, rule: '!k'}"),
+        UNREADABLE
     );
 }
 
 #[test]
 fn items_are_preferred_and_must_agree_with_themselves() {
-    let item = |key: &str, value: &str, data: &str| json!({"context": {"key": key, "value": value}, "data": yaml(data)});
-    let with = |more: &[Value]| {
-        both_ways(
-            "{k.v: v|a}",
-            Some(
-                [
-                    &[item(
-                        GPU,
-                        "l4",
-                        "{node-list: a, node-count: 1, truncated: false}",
-                    )],
-                    more,
-                ]
-                .concat()
-                .into(),
-            ),
-        )
-    };
-    let own = item(
-        "k",
-        "v",
-        "{node-list-ref: k.v, node-count: 1, truncated: false}",
-    );
-    assert_eq!(with(std::slice::from_ref(&own)), ["", "LabelPresent"]);
-    assert_eq!(
-        with(&[item(
-            "k.v",
-            "v",
-            "{node-list-ref: k.v, node-count: 1, truncated: false}"
-        )]),
-        ["LabelMissing", ""]
-    );
-    assert_eq!(
-        with(&[
-            own,
-            item("k", "w", "{node-list: a, node-count: 1, truncated: false}")
-        ]),
-        UNREADABLE
-    );
+    let by_reference = "{node-list-ref: k.v, node-count: 1, truncated: false}";
+    let label = label_item("k", "v", by_reference);
+    assert_eq!(judge_items(&[&label]), ["", "LabelPresent"]);
+
+    let dotted_label = label_item("k.v", "v", by_reference);
+    assert_eq!(judge_items(&[&dotted_label]), ["LabelMissing", ""]);
+
+    let second_value = label_item("k", "w", "{node-list: a, node-count: 1, truncated: false}");
+    assert_eq!(judge_items(&[&label, &second_value]), [UNREADABLE; 2]);
+
     for data in [
         "{node-list: a, node-count: 2, truncated: false}",
         "{node-list: 'a (+1 more)', node-count: 2, truncated: false}",
@@ -166,43 +182,61 @@ fn items_are_preferred_and_must_agree_with_themselves() {
         "{node-list-ref: k.v, node-count: 1, truncated: false}",
         "{node-count: 1, truncated: false}",
     ] {
-        assert_eq!(with(&[item("other", "x", data)]), UNREADABLE, "{data}");
+        let damaged = label_item("other", "x", data);
+        assert_eq!(judge_items(&[&damaged]), [UNREADABLE; 2], "{data}");
     }
 }
 
 #[test]
-fn a_dump_needs_the_pods_that_its_check_rests_on() {
-    let node = |gpus: &str| json!({"kind": "Node", "metadata": {"name": "a", "labels": {GPU: "l4"}}, "status": {"allocatable": {"nvidia.com/gpu": gpus}}});
+fn a_dump_needs_the_pods_that_its_check_depends_on() {
     let spec = yaml(
-        "{nodeName: a, containers: [{image: k8s-device-plugin, volumeMounts: [{name: v}]}], volumes: [{name: v, hostPath: {path: /var/lib/kubelet/device-plugins}}]}",
+        "{nodeName: a, \
+         containers: [{image: k8s-device-plugin, volumeMounts: [{name: v}]}], \
+         volumes: [{name: v, hostPath: {path: /var/lib/kubelet/device-plugins}}]}",
     );
-    let set = json!({"kind": "DaemonSet", "metadata": {"name": "p", "uid": "p"}, "spec": {"template": {"spec": spec}}, "status": {"currentNumberScheduled": 1}});
-    let plugin = json!({"kind": "Pod", "metadata": {"name": "p", "ownerReferences": [{"uid": "p", "controller": true}]}, "spec": spec, "status": {"phase": "Running"}});
-    let other = json!({"kind": "Pod", "metadata": {"name": "other"}});
-    let judge = |items: Value, by: &str| {
-        reasons(
-            &json!({"kind": "List", "items": items}),
-            &format!("singleAdvertiser: {{by: {by}}}"),
-        )
-    };
-    assert_eq!(judge(json!([node("4"), set, plugin]), "ds/p"), "");
+    let daemon_set = json!({
+        "kind": "DaemonSet",
+        "metadata": {"name": "p", "uid": "p"},
+        "spec": {"template": {"spec": spec}},
+        "status": {"currentNumberScheduled": 1},
+    });
+    let plugin_pod = json!({
+        "kind": "Pod",
+        "metadata": {"name": "p", "ownerReferences": [{"uid": "p", "controller": true}]},
+        "spec": spec,
+        "status": {"phase": "Running"},
+    });
+    let other_pod = json!({"kind": "Pod", "metadata": {"name": "other"}});
+
+    let complete = json!([gpu_node("4"), daemon_set, plugin_pod]);
+    assert_eq!(judge_advertiser(complete, "ds/p"), "");
+
+    let without_gpus = json!([gpu_node("0"), daemon_set, plugin_pod]);
+    assert_eq!(judge_advertiser(without_gpus, "ds/p"), "NoAdvertiser");
+
+    let without_plugin = json!([gpu_node("4"), other_pod]);
+    assert_eq!(judge_advertiser(without_plugin, "host"), "");
+
+    let without_pods = json!([gpu_node("4")]);
+    assert_eq!(judge_advertiser(without_pods, "host"), UNREADABLE);
+
+    let without_plugin_pod = json!([gpu_node("4"), daemon_set, other_pod]);
+    assert_eq!(judge_advertiser(without_plugin_pod, "host"), UNREADABLE);
+
+    let first_page = json!({
+        "kind": "List",
+        "metadata": {"continue": "more"},
+        "items": [gpu_node("4")],
+    });
     assert_eq!(
-        judge(json!([node("0"), set, plugin]), "ds/p"),
-        "NoAdvertiser"
-    );
-    assert_eq!(judge(json!([node("4"), other]), "host"), "");
-    assert_eq!(judge(json!([node("4")]), "host"), UNREADABLE[0]);
-    assert_eq!(judge(json!([node("4"), set, other]), "host"), UNREADABLE[0]);
-    let paged = json!({"kind": "List", "metadata": {"continue": "more"}, "items": [node("4")]});
-    assert_eq!(
-        reasons(&paged, "nodeCount: {nodes: gpu, min: 1}"),
-        UNREADABLE[0]
+        failure_reasons(&first_page, "nodeCount: {nodes: gpu, min: 1}"),
+        UNREADABLE
     );
 }
 
 #[test]
-fn an_object_that_is_nearly_a_node_is_not_passed_over() {
-    for (item, wanted) in [
+fn an_object_that_is_nearly_a_node_is_not_skipped() {
+    for (item, expected) in [
         (
             "{apiVersion: v1, kind: node, metadata: {name: b}}",
             Some("did you mean `Node`?"),
@@ -229,18 +263,16 @@ fn an_object_that_is_nearly_a_node_is_not_passed_over() {
         ),
         ("{apiVersion: v1, kind: Service, metadata: {name: b}}", None),
     ] {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(
-            &file,
-            format!("kind: List\nitems: [{{kind: Node, metadata: {{name: a}}}}, {item}]"),
-        )
-        .unwrap();
-        let refusal =
-            super::dump::read(&[file.path().into()], Extent::Nodes, &Default::default()).err();
-        assert_eq!(
-            refusal.map(|own| wanted.is_some_and(|text| own.message.contains(text))),
-            wanted.map(|_| true),
-            "{item}"
-        );
+        let file = temp_file(&format!(
+            "kind: List\nitems: [{{kind: Node, metadata: {{name: a}}}}, {item}]"
+        ));
+        let problem = dump::read(&[file.path().into()], Extent::Nodes, &BTreeSet::new()).err();
+        match expected {
+            Some(text) => assert!(
+                problem.is_some_and(|problem| problem.message.contains(text)),
+                "{item}"
+            ),
+            None => assert!(problem.is_none(), "{item}"),
+        }
     }
 }

@@ -1,25 +1,50 @@
-//! Which objects a tree is about.
+//! Works out which objects an assertion tree is about, from its type and metadata.
 
 use serde_json::Value;
 
 use super::{Key, Lookup, Scope, Stop, Text, fill_text};
+use crate::k8s::labels::Labels;
 
 impl Lookup {
-    /// `None` for a tree that names no kind, and so is about bindings.
+    /// Returns the lookup for the objects that a tree is about. `None` means that the tree lacks an
+    /// `apiVersion` or a `kind`, and so is about bindings.
     pub fn of(tree: &Value, scope: &Scope) -> Result<Option<Self>, Stop> {
-        let text = |value: &Value| fill_text(value.as_str().unwrap_or_default(), scope);
-        let is_plain = |key: &str| matches!(key.parse(), Ok(Key { each: None, binds: None, text: Text::Literal(own), .. }) if own == key);
-        let labels = tree["metadata"]["labels"].as_object().into_iter().flatten();
-        let labels = labels
-            .filter(|(key, value)| value.is_string() && is_plain(key))
-            .map(|(key, value)| Ok((key.clone(), text(value)?)));
+        let metadata = &tree["metadata"];
+        let fill_field = |field: &Value| fill_text(field.as_str().unwrap_or_default(), scope);
         let lookup = Self {
-            api_version: text(&tree["apiVersion"])?,
-            kind: text(&tree["kind"])?,
-            namespace: text(&tree["metadata"]["namespace"])?,
-            name: text(&tree["metadata"]["name"])?,
-            labels: labels.collect::<Result<_, _>>()?,
+            api_version: fill_field(&tree["apiVersion"])?,
+            kind: fill_field(&tree["kind"])?,
+            namespace: fill_field(&metadata["namespace"])?,
+            name: fill_field(&metadata["name"])?,
+            labels: selector_labels(&metadata["labels"], scope)?,
         };
-        Ok(Some(lookup).filter(|own| !own.api_version.is_empty() && !own.kind.is_empty()))
+
+        if lookup.api_version.is_empty() || lookup.kind.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(lookup))
     }
+}
+
+/// Returns the entries of a tree's `labels` that a label selector can express.
+fn selector_labels(labels: &Value, scope: &Scope) -> Result<Labels, Stop> {
+    let mut selector = Labels::new();
+    for (key, value) in labels.as_object().into_iter().flatten() {
+        if let Some(value) = value.as_str()
+            && is_plain_key(key)
+        {
+            selector.insert(key.clone(), fill_text(value, scope)?);
+        }
+    }
+    Ok(selector)
+}
+
+/// Whether a key uses none of Chainsaw's syntax.
+fn is_plain_key(source: &str) -> bool {
+    let Ok(key) = source.parse::<Key>() else {
+        return false;
+    };
+    key.each.is_none()
+        && key.binds.is_none()
+        && matches!(&key.text, Text::Literal(name) if name == source)
 }

@@ -1,86 +1,82 @@
-//! Compares a value with an assertion tree.
+//! Compares a value with an assertion tree, and describes where they differ.
+//!
+//! The descriptions go into reports, so they must never show a Secret's data or the value of a
+//! container's environment variable.
+
+use std::borrow::Cow;
+use std::mem::discriminant;
 
 use serde_json::Value;
 
 use super::{Expression, Key, Question, Scope, Stop, Text};
-use crate::util::text::joined;
+use crate::k8s::manifest::id_of;
+use crate::model::redact::{REDACTED, holds_variables};
+use crate::util::text::{abbreviated_list, joined};
 
 const MAX_SHOWN_DIFFERENCES: usize = 6;
-const MAX_SHOWN_CHARACTERS: usize = 200;
+const MAX_SHOWN_BYTES: usize = 200;
 
+/// A parsed assertion tree.
 #[derive(Debug, Clone)]
 pub enum Tree {
-    /// The value has these, and may have more.
+    /// The value must match each of these entries, and may have more fields.
     Map(Vec<(Key, Tree)>),
-    /// The value has exactly these, in this order.
+    /// The value must have exactly these items, in this order.
     List(Vec<Tree>),
+    /// The value must equal this one.
     Scalar(Value),
+    /// The value must match the result of this expression, whose input is the value itself.
     Computed(Expression),
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub struct Difference {
-    pub path: String,
-    pub complaint: String,
-    /// Whether the two could not be compared, which shows neither that they match nor that they don't.
-    pub is_undecided: bool,
-}
-
-struct Comparison {
-    differences: Vec<Difference>,
-    hides_values: bool,
 }
 
 impl Tree {
     pub fn parse(json: &Value) -> Result<Self, String> {
-        Ok(match json {
-            Value::Object(fields) => Self::Map(
-                fields
-                    .iter()
-                    .map(|(key, value)| Ok((key.parse()?, Self::parse(value)?)))
-                    .collect::<Result<_, String>>()?,
-            ),
+        match json {
+            Value::Object(fields) => {
+                let mut entries = vec![];
+                for (key, value) in fields {
+                    entries.push((key.parse::<Key>()?, Self::parse(value)?));
+                }
+                Ok(Self::Map(entries))
+            }
             Value::Array(items) => {
-                Self::List(items.iter().map(Self::parse).collect::<Result<_, _>>()?)
+                let items = items.iter().map(Self::parse).collect::<Result<_, _>>()?;
+                Ok(Self::List(items))
             }
             Value::String(text) => match Text::of_value(text)? {
-                Text::Literal(text) => Self::Scalar(text.into()),
-                Text::Computed(expression) => Self::Computed(expression),
+                Text::Literal(text) => Ok(Self::Scalar(text.into())),
+                Text::Computed(expression) => Ok(Self::Computed(expression)),
             },
-            other => Self::Scalar(other.clone()),
-        })
+            other => Ok(Self::Scalar(other.clone())),
+        }
     }
 
-    /// The tree of a computed value, in which no text is an expression.
-    fn literal(json: Value) -> Self {
-        let key = |name| Key {
-            each: None,
-            text: Text::Literal(name),
-            binds: None,
-            is_a_trap: false,
-        };
+    /// Makes the tree for an expression's result, in which no text is an expression.
+    fn from_literal(json: Value) -> Self {
         match json {
             Value::Object(fields) => Self::Map(
                 fields
                     .into_iter()
-                    .map(|(name, value)| (key(name), Self::literal(value)))
+                    .map(|(name, value)| (Key::for_field(name), Self::from_literal(value)))
                     .collect(),
             ),
-            Value::Array(items) => Self::List(items.into_iter().map(Self::literal).collect()),
+            Value::Array(items) => Self::List(items.into_iter().map(Self::from_literal).collect()),
             other => Self::Scalar(other),
         }
     }
 
-    /// None if the value matches.
+    /// Returns the places where the value differs from the tree, which are none if it matches.
+    /// An `Err` is a question that the scope needs the answer to first.
     pub fn differences(&self, value: &Value, scope: &Scope) -> Result<Vec<Difference>, Question> {
         let mut comparison = Comparison {
             differences: vec![],
-            hides_values: value["kind"] == "Secret",
+            is_secret: value["kind"] == "Secret",
         };
         comparison.compare(self, value, "", scope)?;
         Ok(comparison.differences)
     }
 
+    /// Returns every expression in the tree's keys and values.
     pub fn expressions(&self) -> Vec<&Expression> {
         match self {
             Self::Map(entries) => entries
@@ -94,6 +90,65 @@ impl Tree {
     }
 }
 
+/// One place where a value does not match a tree.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Difference {
+    /// The place, such as `spec.containers[0].name`. It is empty for the value itself.
+    pub path: String,
+    /// What is wrong there, worded to follow the path: "is 1, not 2".
+    pub complaint: String,
+    /// Whether the two could not be compared, which shows neither a match nor a mismatch.
+    pub is_undecided: bool,
+}
+
+impl Difference {
+    /// Formats differences to follow a colon: a single one on the same line, and several on a line
+    /// each.
+    pub fn list(differences: &[Self]) -> String {
+        let mut lines: Vec<String> = differences
+            .iter()
+            .take(MAX_SHOWN_DIFFERENCES)
+            .map(|difference| format!("{} {}", difference.path, difference.complaint))
+            .collect();
+        if differences.len() > MAX_SHOWN_DIFFERENCES {
+            let omitted = differences.len() - MAX_SHOWN_DIFFERENCES;
+            lines.push(format!("… and {omitted} more"));
+        }
+
+        let prefix = if differences.len() > 1 { "\n  " } else { " " };
+        let mut text = String::new();
+        for line in lines {
+            text += prefix;
+            text += line.trim_start();
+        }
+        text
+    }
+}
+
+/// Of objects that all differ from a tree, returns the one with the fewest differences and a
+/// description of them. `None` means that there are no objects.
+pub fn nearest_miss<'a>(
+    compared: &'a [(&'a Value, Vec<Difference>)],
+) -> Option<(&'a Value, String)> {
+    let (object, differences) = compared
+        .iter()
+        .min_by_key(|(_, differences)| differences.len())?;
+
+    let mut subject = id_of(object);
+    if compared.len() > 1 {
+        subject += &format!(", the nearest of {},", compared.len());
+    }
+    let description = format!("{subject} differs:{}", Difference::list(differences));
+    Some((object, description))
+}
+
+/// The state of one comparison of a value with a tree.
+struct Comparison {
+    differences: Vec<Difference>,
+    /// Whether the value is a Secret, none of whose strings may be shown.
+    is_secret: bool,
+}
+
 impl Comparison {
     fn compare(
         &mut self,
@@ -102,123 +157,128 @@ impl Comparison {
         path: &str,
         scope: &Scope,
     ) -> Result<(), Question> {
-        match (tree, value) {
-            (Tree::Map(entries), Value::Null) if entries.is_empty() => self.differ(path, "is null"),
-            (Tree::Map(entries), _) => entries
-                .iter()
-                .try_for_each(|(key, tree)| self.entry(key, tree, value, path, scope))?,
-            (Tree::List(trees), Value::Array(items)) if trees.len() == items.len() => {
-                for (index, (tree, item)) in trees.iter().zip(items).enumerate() {
-                    self.compare(tree, item, &format!("{path}[{index}]"), scope)?;
+        match tree {
+            Tree::Map(entries) => {
+                if entries.is_empty() && value.is_null() {
+                    self.add_mismatch(path, "is null");
+                }
+                for (key, subtree) in entries {
+                    self.compare_entry(key, subtree, value, path, scope)?;
                 }
             }
-            (Tree::List(trees), Value::Array(items)) => self.differ(
-                path,
-                format!(
-                    "has {} items, not {}: {}",
-                    items.len(),
-                    trees.len(),
-                    self.shown(value, path)
-                ),
-            ),
-            (Tree::List(_), Value::Null) => self.differ(path, "is null, not a list"),
-            (Tree::List(_), _) => {
-                self.give_up(path, format!("is {}, not a list", self.shown(value, path)))
-            }
-            (Tree::Computed(expression), _) => {
-                if let Some(wanted) = self.evaluate(expression, value, path, scope)? {
-                    self.compare(&Tree::literal(wanted), value, path, scope)?;
-                }
-            }
-            (Tree::Scalar(wanted), _) if is_equal(wanted, value) => {}
-            (Tree::Scalar(wanted), _) => {
-                let complaint = format!(
-                    "is {}, not {}",
-                    self.shown(value, path),
-                    self.shown(wanted, path)
-                );
-                let is_comparable = wanted.is_null()
-                    || value.is_null()
-                    || std::mem::discriminant(wanted) == std::mem::discriminant(value);
-                if is_comparable {
-                    self.differ(path, complaint)
-                } else {
-                    self.give_up(path, complaint + ", which is of another type")
+            Tree::List(subtrees) => self.compare_list(subtrees, value, path, scope)?,
+            Tree::Scalar(expected) => self.compare_scalar(expected, value, path),
+            Tree::Computed(expression) => {
+                if let Some(expected) = self.evaluate(expression, value, path, scope)? {
+                    self.compare(&Tree::from_literal(expected), value, path, scope)?;
                 }
             }
         }
         Ok(())
     }
 
-    fn entry(
+    fn compare_list(
         &mut self,
-        key: &Key,
-        tree: &Tree,
+        subtrees: &[Tree],
         value: &Value,
         path: &str,
         scope: &Scope,
     ) -> Result<(), Question> {
-        let (path, computed) = match &key.text {
-            Text::Literal(name) => (format!("{path}.{name}"), None),
-            Text::Computed(expression) => {
-                let path = format!("{path}.({})", expression.source);
-                let Some(computed) = self.evaluate(expression, value, &path, scope)? else {
-                    return Ok(());
-                };
-                (path, Some(computed))
+        match value {
+            Value::Array(items) if items.len() == subtrees.len() => {
+                for (index, (subtree, item)) in subtrees.iter().zip(items).enumerate() {
+                    self.compare(subtree, item, &format!("{path}[{index}]"), scope)?;
+                }
             }
-        };
-        let inner = match (&key.text, &computed) {
-            (_, Some(computed)) => computed,
-            (Text::Literal(name), None) if let Some(field) = value.get(name) => field,
-            _ if value.is_object() || value.is_null() => {
-                return {
-                    self.differ(&path, "is missing");
-                    Ok(())
-                };
+            Value::Array(items) => {
+                let found = self.describe(value, path);
+                let message = format!("has {} items, not {}: {found}", items.len(), subtrees.len());
+                self.add_mismatch(path, message);
             }
+            Value::Null => self.add_mismatch(path, "is null, not a list"),
             _ => {
-                return {
-                    self.give_up(
-                        &path,
-                        format!("can't be a field of {}", self.shown(value, &path)),
-                    );
-                    Ok(())
-                };
+                let found = self.describe(value, path);
+                self.add_undecided(path, format!("is {found}, not a list"));
             }
-        };
-        let bound = key
-            .binds
-            .as_ref()
-            .map(|name| scope.with(name, inner.clone()));
-        let (scope, before) = (bound.as_ref().unwrap_or(scope), self.differences.len());
-        match &key.each {
-            None => self.compare(tree, inner, &path, scope)?,
-            Some(index) => self.each(index, tree, inner, &path, scope)?,
-        }
-        if let Some(expression) = key.text.expression().filter(|_| {
-            self.differences.len() > before && inner.as_bool().is_some() | inner.is_null()
-        }) {
-            let compared = joined(
-                expression
-                    .compared(value, scope)
-                    .iter()
-                    .map(|side| self.shown(side, &path)),
-                " and ",
-            );
-            self.differences[before].complaint += &if compared.is_empty() {
-                compared
-            } else {
-                format!("; it found {compared}")
-            };
         }
         Ok(())
     }
 
-    fn each(
+    fn compare_scalar(&mut self, expected: &Value, value: &Value, path: &str) {
+        if is_equal(expected, value) {
+            return;
+        }
+
+        let message = format!(
+            "is {}, not {}",
+            self.describe(value, path),
+            self.describe(expected, path)
+        );
+        let is_comparable =
+            expected.is_null() || value.is_null() || discriminant(expected) == discriminant(value);
+        if is_comparable {
+            self.add_mismatch(path, message);
+        } else {
+            self.add_undecided(path, message + ", which is of another type");
+        }
+    }
+
+    /// Compares the subtree of one key with what that key selects from `parent`.
+    fn compare_entry(
         &mut self,
-        name: &str,
-        tree: &Tree,
+        key: &Key,
+        subtree: &Tree,
+        parent: &Value,
+        parent_path: &str,
+        scope: &Scope,
+    ) -> Result<(), Question> {
+        let path = match &key.text {
+            Text::Literal(name) => format!("{parent_path}.{name}"),
+            Text::Computed(expression) => format!("{parent_path}.({})", expression.source),
+        };
+        let selected = match &key.text {
+            Text::Literal(name) => self.field(parent, name, &path).map(Cow::Borrowed),
+            Text::Computed(expression) => self
+                .evaluate(expression, parent, &path, scope)?
+                .map(Cow::Owned),
+        };
+        let Some(selected) = selected.as_deref() else {
+            return Ok(());
+        };
+
+        let scope_with_binding = key
+            .binds
+            .as_ref()
+            .map(|name| scope.with(name, selected.clone()));
+        let scope = scope_with_binding.as_ref().unwrap_or(scope);
+
+        let first_new = self.differences.len();
+        match &key.each {
+            None => self.compare(subtree, selected, &path, scope)?,
+            Some(index_name) => self.compare_each(index_name, subtree, selected, &path, scope)?,
+        }
+
+        // "is false, not true" explains little, so add the values that the expression compared.
+        if let Some(expression) = key.text.expression()
+            && self.differences.len() > first_new
+            && (selected.is_boolean() || selected.is_null())
+        {
+            let operands = expression.compared_values(parent, scope);
+            let descriptions = operands.iter().map(|operand| self.describe(operand, &path));
+            let found = joined(descriptions, " and ");
+            if !found.is_empty() {
+                self.differences[first_new].complaint += &format!("; it found {found}");
+            }
+        }
+        Ok(())
+    }
+
+    /// Compares a subtree with each element of a list or a map, binding the element's index or key
+    /// to `$index_name`.
+    fn compare_each(
+        &mut self,
+        index_name: &str,
+        subtree: &Tree,
         value: &Value,
         path: &str,
         scope: &Scope,
@@ -234,25 +294,36 @@ impl Comparison {
                 .map(|(key, field)| (key.as_str().into(), field))
                 .collect(),
             _ => {
-                return {
-                    self.give_up(
-                        path,
-                        format!("is {}, which has no elements", self.shown(value, path)),
-                    );
-                    Ok(())
-                };
+                let found = self.describe(value, path);
+                self.add_undecided(path, format!("is {found}, which has no elements"));
+                return Ok(());
             }
         };
-        elements.into_iter().try_for_each(|(index, element)| {
-            self.compare(
-                tree,
-                element,
-                &format!("{path}[{index}]"),
-                &scope.with(name, index),
-            )
-        })
+
+        for (index, element) in elements {
+            let element_path = format!("{path}[{index}]");
+            let element_scope = scope.with(index_name, index);
+            self.compare(subtree, element, &element_path, &element_scope)?;
+        }
+        Ok(())
     }
 
+    /// Returns a field of `parent`, or records that there is none.
+    fn field<'a>(&mut self, parent: &'a Value, name: &str, path: &str) -> Option<&'a Value> {
+        if let Some(field) = parent.get(name) {
+            return Some(field);
+        }
+
+        if parent.is_object() || parent.is_null() {
+            self.add_mismatch(path, "is missing");
+        } else {
+            let found = self.describe(parent, path);
+            self.add_undecided(path, format!("can't be a field of {found}"));
+        }
+        None
+    }
+
+    /// Returns the value of an expression, or records why it has none.
     fn evaluate(
         &mut self,
         expression: &Expression,
@@ -261,112 +332,74 @@ impl Comparison {
         scope: &Scope,
     ) -> Result<Option<Value>, Question> {
         match expression.evaluate(data, scope) {
-            Ok(value) => return Ok(Some(value)),
-            Err(Stop::Asks(question)) => return Err(question),
-            Err(Stop::Invalid(cause)) => self.give_up(path, format!("can't be evaluated: {cause}")),
+            Ok(value) => Ok(Some(value)),
+            Err(Stop::Asks(question)) => Err(question),
+            Err(Stop::Invalid(cause)) => {
+                self.add_undecided(path, format!("can't be evaluated: {cause}"));
+                Ok(None)
+            }
         }
-        Ok(None)
     }
 
-    fn differ(&mut self, path: &str, complaint: impl Into<String>) {
+    fn add_mismatch(&mut self, path: &str, message: impl Into<String>) {
         self.differences.push(Difference {
             path: path.trim_start_matches('.').into(),
-            complaint: complaint.into(),
+            complaint: message.into(),
             is_undecided: false,
         });
     }
 
-    fn give_up(&mut self, path: &str, complaint: String) {
+    fn add_undecided(&mut self, path: &str, message: String) {
         self.differences.push(Difference {
             path: path.trim_start_matches('.').into(),
-            complaint,
+            complaint: message,
             is_undecided: true,
         });
     }
 
-    /// A list or a map could hold anything, such as a password in an environment, so only its size is told.
-    fn shown(&self, value: &Value, path: &str) -> String {
-        let is_hidden = self.hides_values || leads_to_an_environment_value(path);
-        let is_flat = |items: &Vec<Value>| {
-            items
-                .iter()
-                .all(|item| !item.is_object() && !item.is_array())
-        };
+    /// Describes a value for a message. A map or a nested list could hold anything, such as a
+    /// password in an environment, so only its keys or its length are given.
+    fn describe(&self, value: &Value, path: &str) -> String {
+        let is_sensitive = self.is_secret || leads_to_environment_value(path);
         match value {
-            Value::Object(fields) => format!(
-                "a map of {}",
-                crate::util::text::abbreviated_list(fields.keys())
-            ),
-            Value::Array(items) if !is_flat(items) || is_hidden => {
+            Value::Object(fields) => format!("a map of {}", abbreviated_list(fields.keys())),
+            Value::Array(items) if is_sensitive || !items.iter().all(is_scalar) => {
                 format!("a list of {}", items.len())
             }
-            Value::String(_) if is_hidden => crate::model::redact::REDACTED.into(),
-            _ => {
-                let text = value.to_string();
-                let end = text.floor_char_boundary(MAX_SHOWN_CHARACTERS);
-                // Part of a secret would not be recognised, and so not redacted.
-                if end < text.len() {
-                    format!(
-                        "a long text that begins {}…",
-                        text[..end].rsplit_once(' ').map_or("", |(words, _)| words)
-                    )
-                } else {
-                    text
-                }
-            }
+            Value::String(_) if is_sensitive => REDACTED.into(),
+            _ => shorten(value.to_string()),
         }
     }
 }
 
-/// Whether a path, with the expressions in it, names `env` and then takes a `value`, by its name or with all other fields.
-fn leads_to_an_environment_value(path: &str) -> bool {
-    let mut fields = path.split(|c: char| !c.is_ascii_alphanumeric());
+/// Cuts a long text short at a space. Cutting within a word could leave part of a secret, which
+/// would not be recognised, and so not redacted.
+fn shorten(text: String) -> String {
+    if text.len() <= MAX_SHOWN_BYTES {
+        return text;
+    }
+    let start = &text[..text.floor_char_boundary(MAX_SHOWN_BYTES)];
+    let words = start.rsplit_once(' ').map_or("", |(words, _)| words);
+    format!("a long text that begins {words}…")
+}
+
+/// Whether a path, with the expressions in it, names a field such as `env` and then takes a
+/// `value`, either by that name or together with all other fields.
+fn leads_to_environment_value(path: &str) -> bool {
     let takes_every_field = [".*", "values(", "items(", "to_string("]
         .iter()
-        .any(|sign| path.contains(sign));
-    fields.any(crate::model::redact::holds_variables)
-        && (takes_every_field || fields.any(|field| field == "value"))
+        .any(|syntax| path.contains(syntax));
+
+    // The second `any` goes on from where the first one stopped.
+    let mut fields = path.split(|c: char| !c.is_ascii_alphanumeric());
+    fields.any(holds_variables) && (takes_every_field || fields.any(|field| field == "value"))
 }
 
+fn is_scalar(value: &Value) -> bool {
+    !value.is_object() && !value.is_array()
+}
+
+/// Compares as JSON does, except that an integer equals the float of the same value.
 fn is_equal(a: &Value, b: &Value) -> bool {
     a == b || (a.is_f64() != b.is_f64() && a.as_f64().is_some() && a.as_f64() == b.as_f64())
-}
-
-impl Difference {
-    /// On one line if there is one, and otherwise on a line each.
-    pub fn list(differences: &[Self]) -> String {
-        let lines = differences
-            .iter()
-            .take(MAX_SHOWN_DIFFERENCES)
-            .map(|own| format!("{} {}", own.path, own.complaint));
-        let more = (differences.len() > MAX_SHOWN_DIFFERENCES)
-            .then(|| format!("… and {} more", differences.len() - MAX_SHOWN_DIFFERENCES));
-        let lead = if differences.len() > 1 { "\n  " } else { " " };
-        lines
-            .chain(more)
-            .map(|line| format!("{lead}{}", line.trim_start()))
-            .collect()
-    }
-}
-
-/// Of objects that all differ, the one that differs least.
-pub fn nearest_miss<'a>(
-    compared: &'a [(&'a Value, Vec<Difference>)],
-) -> Option<(&'a Value, String)> {
-    let (object, differences) = compared
-        .iter()
-        .min_by_key(|(_, differences)| differences.len())?;
-    let among = if compared.len() > 1 {
-        format!(", the nearest of {},", compared.len())
-    } else {
-        String::new()
-    };
-    Some((
-        object,
-        format!(
-            "{}{among} differs:{}",
-            crate::k8s::manifest::id_of(object),
-            Difference::list(differences)
-        ),
-    ))
 }

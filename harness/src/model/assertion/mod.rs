@@ -1,6 +1,13 @@
-//! Chainsaw's assertion trees and templates, with their JMESPath expressions. Everything here is pure.
+//! Chainsaw's assertion trees and templates, with the JMESPath expressions in them.
+//!
+//! Nothing here talks to a cluster. An expression that needs one stops with a [`Question`], which
+//! the caller answers before it evaluates the expression again. The only outside input is the
+//! process environment, which the JMESPath function `env()` reads.
 
+mod analysis;
+mod arguments;
 mod arithmetic;
+mod builtins;
 mod expression;
 mod functions;
 mod key;
@@ -14,7 +21,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value, json};
 
 pub use crate::k8s::lookup::Lookup;
 pub use expression::Expression;
@@ -22,24 +29,29 @@ pub use key::{Key, Text};
 pub use matcher::{Difference, Tree, nearest_miss};
 pub use template::{fill, fill_text};
 
-/// The values of `$names`, and what the cluster has answered to expressions.
+/// What an expression can refer to besides its input: variables, and the cluster's answers.
 #[derive(Debug, Clone, Default)]
 pub struct Scope {
+    /// The value of each `$name`, by the name without its `$`.
     bindings: HashMap<String, Arc<Value>>,
-    answers: serde_json::Map<String, Value>,
+    /// The cluster's answers so far, by [`Question::key`].
+    answers: Map<String, Value>,
 }
 
 impl Scope {
+    /// Sets `$name` in this scope.
     pub fn bind(&mut self, name: &str, value: impl Into<Value>) {
         self.bindings.insert(name.into(), Arc::new(value.into()));
     }
 
+    /// Returns a copy of this scope in which `$name` is set.
     pub fn with(&self, name: &str, value: impl Into<Value>) -> Self {
         let mut inner = self.clone();
         inner.bind(name, value);
         inner
     }
 
+    /// Records the cluster's answer, so that the next evaluation gets past the question.
     pub fn answer(&mut self, question: &Question, answer: Value) {
         self.answers.insert(question.key(), answer);
     }
@@ -48,20 +60,24 @@ impl Scope {
 /// Why an expression has no value.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Stop {
-    /// It can be evaluated again once the scope has the answer.
+    /// The expression needs data from the cluster. It can be evaluated again once the scope has
+    /// the answer.
     Asks(Question),
+    /// The evaluation failed, for this reason.
     Invalid(String),
 }
 
-/// A call of one of the `x_k8s_` functions, without the client that is its first argument.
+/// A call of one of the `x_k8s_` functions, which only the cluster can answer.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Question {
     pub function: String,
+    /// The arguments after the first, which is Chainsaw's client.
     pub arguments: Vec<String>,
 }
 
 impl Question {
+    /// Returns the question as JSON, which identifies its answer and can be parsed back.
     fn key(&self) -> String {
-        serde_json::json!(self).to_string()
+        json!(self).to_string()
     }
 }

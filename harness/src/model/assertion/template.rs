@@ -1,22 +1,14 @@
-//! Replaces each `(expression)` in an object with its value.
+//! Fills in Chainsaw's templates: objects in which a key or a string may be an `(expression)`.
 
 use serde_json::Value;
 
 use super::{Scope, Stop, Text};
 
+/// Replaces each expression in `template` with its value. Expressions in values get `data` as their
+/// input, and those in keys get null.
 pub fn fill(template: &Value, data: &Value, scope: &Scope) -> Result<Value, Stop> {
     match template {
-        Value::String(text) => match Text::of_value(text).map_err(Stop::Invalid)? {
-            Text::Literal(text) => Ok(text.into()),
-            Text::Computed(expression) => {
-                expression.evaluate(data, scope).map_err(|stop| match stop {
-                    Stop::Invalid(cause) => {
-                        Stop::Invalid(format!("{text} can't be evaluated: {cause}"))
-                    }
-                    question => question,
-                })
-            }
-        },
+        Value::String(text) => evaluate_string(text, data, scope),
         Value::Array(items) => items.iter().map(|item| fill(item, data, scope)).collect(),
         Value::Object(fields) => fields
             .iter()
@@ -26,9 +18,21 @@ pub fn fill(template: &Value, data: &Value, scope: &Scope) -> Result<Value, Stop
     }
 }
 
+/// Fills in a text that has to stay a string, such as a key or a name.
 pub fn fill_text(text: &str, scope: &Scope) -> Result<String, Stop> {
-    match fill(&text.into(), &Value::Null, scope)? {
+    match evaluate_string(text, &Value::Null, scope)? {
         Value::String(value) => Ok(value),
         _ => Err(Stop::Invalid(format!("{text} must come to a string"))),
     }
+}
+
+fn evaluate_string(text: &str, data: &Value, scope: &Scope) -> Result<Value, Stop> {
+    let expression = match Text::of_value(text).map_err(Stop::Invalid)? {
+        Text::Literal(literal) => return Ok(literal.into()),
+        Text::Computed(expression) => expression,
+    };
+    expression.evaluate(data, scope).map_err(|stop| match stop {
+        Stop::Invalid(cause) => Stop::Invalid(format!("{text} can't be evaluated: {cause}")),
+        question => question,
+    })
 }

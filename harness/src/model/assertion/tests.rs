@@ -1,29 +1,35 @@
-use serde_json::{Value, json};
+//! Tests of matching and evaluation, on examples and on random values.
 
-use super::*;
+use fastrand::Rng;
+use serde_json::{Map, Value, json};
+
+use super::{Difference, Expression, Scope, Stop, Tree};
 use crate::model::observation::builder::yaml;
+use crate::util::json::{leaves, set};
 
-/// `path`, or `path?` if it is undecided, for each difference.
-fn differing(tree: &str, value: &str) -> Vec<String> {
-    let differences = Tree::parse(&yaml(tree))
-        .unwrap()
-        .differences(&yaml(value), &Scope::default())
-        .unwrap();
-    differences
+fn differences(tree: &Value, value: &Value) -> Vec<Difference> {
+    let tree = Tree::parse(tree).unwrap();
+    tree.differences(value, &Scope::default()).unwrap()
+}
+
+/// Returns the path of each difference, followed by `?` if the difference is undecided.
+fn differing_paths(tree: &str, value: &str) -> Vec<String> {
+    differences(&yaml(tree), &yaml(value))
         .into_iter()
-        .map(|own| own.path + if own.is_undecided { "?" } else { "" })
+        .map(|difference| difference.path + if difference.is_undecided { "?" } else { "" })
         .collect()
 }
 
-fn value_of(source: &str) -> Result<Value, Stop> {
-    source.parse::<Expression>().unwrap().evaluate(
-        &Value::Null,
-        &Scope::default().with("n", 3).with("list", json!([1, 2])),
-    )
+/// Evaluates an expression with `$n` set to 3 and `$list` to `[1, 2]`.
+fn evaluate(source: &str) -> Result<Value, Stop> {
+    let expression: Expression = source.parse().unwrap();
+    let scope = Scope::default().with("n", 3).with("list", json!([1, 2]));
+    expression.evaluate(&Value::Null, &scope)
 }
 
 #[test]
-fn trees_match_as_chainsaws_do() {
+fn trees_match_as_in_chainsaw() {
+    // Each case is a tree, a value, and the paths at which they differ.
     let cases: &[(&str, &str, &[&str])] = &[
         ("{a: 1}", "{a: 1.0, b: 2}", &[]),
         ("{a: {b: 1}}", "{a: {b: 2}}", &["a.b"]),
@@ -54,7 +60,7 @@ fn trees_match_as_chainsaws_do() {
         ("{'(length(a) > `0`)': true}", "{}", &["(length(a) > `0`)?"]),
     ];
     for (tree, value, expected) in cases {
-        assert_eq!(differing(tree, value), *expected, "{tree} on {value}");
+        assert_eq!(differing_paths(tree, value), *expected, "{tree} on {value}");
     }
 }
 
@@ -80,15 +86,18 @@ fn expressions_have_their_values() {
             json!(["hé", "cba", "", [2, 3], null]),
         ),
         (
-            "[trim_space(' a '), to_upper('a'), trim('xax', 'x'), trim_prefix('ab', 'a'), concat('a', 'b')]",
+            "[trim_space(' a '), to_upper('a'), trim('xax', 'x'), \
+             trim_prefix('ab', 'a'), concat('a', 'b')]",
             json!(["a", "A", "a", "b", "ab"]),
         ),
         (
-            "[split('a,b,c', ',', `1`), replace_all('aa', 'a', 'b'), replace('aa', 'a', 'b', `1`)]",
+            "[split('a,b,c', ',', `1`), replace_all('aa', 'a', 'b'), \
+             replace('aa', 'a', 'b', `1`)]",
             json!([["a", "b,c"], "bb", "ba"]),
         ),
         (
-            "[wildcard('a?*', 'abc'), pattern_match('b*', 'abc'), regex_match('^[0-9]$', $n)]",
+            "[wildcard('a?*', 'abc'), pattern_match('b*', 'abc'), \
+             regex_match('^[0-9]$', $n)]",
             json!([true, false, true]),
         ),
         (
@@ -96,24 +105,31 @@ fn expressions_have_their_values() {
             json!([[1], {"a": true}, "x"]),
         ),
         (
-            "[semver_compare('1.2.3', '>= 1.2.0 <2.0.0'), semver_compare('1.2.3', '<1.0.0 || >3.0.0')]",
+            "[semver_compare('1.2.3', '>= 1.2.0 <2.0.0'), \
+             semver_compare('1.2.3', '<1.0.0 || >3.0.0')]",
             json!([true, false]),
         ),
         (
-            "[at($list, `1`), lookup({a: $n}, 'a'), from_items(items({a: $n})), label_match({a: 'x'}, {a: 'y'})]",
+            "[at($list, `1`), lookup({a: $n}, 'a'), from_items(items({a: $n})), \
+             label_match({a: 'x'}, {a: 'y'})]",
             json!([2, 3, {"a": 3}, false]),
         ),
         (
             "x_metrics_decode('up{job=\"a\"} 1 5')",
-            json!([{"metric": {"__name__": "up", "job": "a"}, "value": 1.0, "timestamp": 5}]),
+            json!([{
+                "metric": {"__name__": "up", "job": "a"},
+                "value": 1.0,
+                "timestamp": 5,
+            }]),
         ),
     ];
     for (source, expected) in cases {
-        assert_eq!(value_of(source), Ok(expected), "{source}");
+        assert_eq!(evaluate(source), Ok(expected), "{source}");
     }
+
     for source in ["$n / `0`", "'a' + $n", "$other", "trim_space($n)"] {
         assert!(
-            matches!(value_of(source), Err(Stop::Invalid(_))),
+            matches!(evaluate(source), Err(Stop::Invalid(_))),
             "{source}"
         );
     }
@@ -121,78 +137,76 @@ fn expressions_have_their_values() {
 
 #[test]
 fn an_expression_asks_the_cluster_and_is_evaluated_again_with_the_answer() {
-    let (expression, mut scope) = (
-        "x_k8s_list(`null`, 'v1', 'Node').items"
-            .parse::<Expression>()
-            .unwrap(),
-        Scope::default(),
-    );
+    let expression: Expression = "x_k8s_list(`null`, 'v1', 'Node').items".parse().unwrap();
+    let mut scope = Scope::default();
+
     let Err(Stop::Asks(question)) = expression.evaluate(&Value::Null, &scope) else {
         panic!("it did not ask")
     };
     assert_eq!(question.arguments, ["v1", "Node"]);
+
     scope.answer(&question, json!({"items": [1]}));
     assert_eq!(expression.evaluate(&Value::Null, &scope), Ok(json!([1])));
 }
 
 #[test]
-fn a_secrets_values_are_not_shown() {
-    let (tree, secret) = (
-        yaml("{data: {a: hunter1, (b == 'x'): true}}"),
-        yaml("{kind: Secret, data: {a: hunter2, b: hunter3}}"),
-    );
-    let told = Difference::list(
-        &Tree::parse(&tree)
-            .unwrap()
-            .differences(&secret, &Scope::default())
-            .unwrap(),
-    );
+fn secret_values_are_not_shown() {
+    let tree = yaml("{data: {a: hunter1, (b == 'x'): true}}");
+    let secret = yaml("{kind: Secret, data: {a: hunter2, b: hunter3}}");
+
+    let message = Difference::list(&differences(&tree, &secret));
     assert!(
-        told.contains("data.a") && !told.contains("hunter"),
-        "{told}"
+        message.contains("data.a") && !message.contains("hunter"),
+        "{message}"
     );
 }
 
-fn random_value(random: &mut fastrand::Rng, depth: usize) -> Value {
-    match random.usize(if depth == 0 { 0..3 } else { 1..6 }) {
-        0 => random.bool().into(),
-        1 => random.i64(-3..3).into(),
-        2 => random
+/// Makes a value of at most `depth` levels, some of whose strings look like Chainsaw's syntax.
+fn random_value(rng: &mut Rng, depth: usize) -> Value {
+    let shapes = if depth == 0 { 0..3 } else { 1..6 };
+    match rng.usize(shapes) {
+        0 => rng.bool().into(),
+        1 => rng.i64(-3..3).into(),
+        2 => rng
             .choice(["a", "b c", "", "x->y", "(a)", "~.a"])
             .unwrap()
             .into(),
-        3 => (0..random.usize(0..4))
-            .map(|_| random_value(random, depth - 1))
+        3 => (0..rng.usize(0..4))
+            .map(|_| random_value(rng, depth - 1))
             .collect(),
-        _ => (0..random.usize(1..4))
-            .map(|index| (format!("k{index}"), random_value(random, depth - 1)))
+        _ => (0..rng.usize(1..4))
+            .map(|index| (format!("k{index}"), random_value(rng, depth - 1)))
             .collect(),
     }
 }
 
-/// A tree that the value matches, with fields left out and keys spelled in each way.
-fn random_tree(random: &mut fastrand::Rng, value: &Value) -> Value {
+/// Makes a tree that the value matches. It leaves out some fields, and writes keys in every syntax.
+fn random_matching_tree(rng: &mut Rng, value: &Value) -> Value {
     match value {
         Value::String(text) if !text.is_empty() => format!("\\{text}\\").into(),
-        Value::Array(items) => items.iter().map(|item| random_tree(random, item)).collect(),
+        Value::Array(items) => items
+            .iter()
+            .map(|item| random_matching_tree(rng, item))
+            .collect(),
         Value::Object(fields) => {
-            let entries = fields.iter().filter_map(|(key, field)| {
-                let spellings = [
-                    key.clone(),
-                    format!("({key})"),
-                    format!("\\{key}\\"),
-                    format!("{key}->bound"),
+            let mut entries = Map::new();
+            for (name, field) in fields {
+                let is_left_out = rng.usize(0..4) == 0;
+                if is_left_out {
+                    continue;
+                }
+                let equivalent_keys = [
+                    name.clone(),
+                    format!("({name})"),
+                    format!("\\{name}\\"),
+                    format!("{name}->bound"),
                 ];
-                random.usize(0..4).ne(&0).then(|| {
-                    (
-                        random.choice(spellings).unwrap(),
-                        random_tree(random, field),
-                    )
-                })
-            });
-            entries.collect()
+                let key = rng.choice(equivalent_keys).unwrap();
+                entries.insert(key, random_matching_tree(rng, field));
+            }
+            Value::Object(entries)
         }
-        other if random.bool() => format!("(`{other}`)").into(),
+        other if rng.bool() => format!("(`{other}`)").into(),
         other => other.clone(),
     }
 }
@@ -200,27 +214,18 @@ fn random_tree(random: &mut fastrand::Rng, value: &Value) -> Value {
 #[test]
 fn a_part_of_a_value_matches_it_until_any_one_leaf_is_changed() {
     for seed in 0..500 {
-        let random = &mut fastrand::Rng::with_seed(seed);
-        let value = random_value(random, 4);
-        let tree = random_tree(random, &value);
-        let count = |tree: &Value| {
-            Tree::parse(tree)
-                .unwrap()
-                .differences(&value, &Scope::default())
-                .unwrap()
-                .len()
-        };
-        assert_eq!(count(&tree), 0, "seed {seed}: {tree} on {value}");
-        for (path, _) in crate::util::json::leaves(&tree) {
+        let mut rng = Rng::with_seed(seed);
+        let value = random_value(&mut rng, 4);
+        let tree = random_matching_tree(&mut rng, &value);
+        let count = differences(&tree, &value).len();
+        assert_eq!(count, 0, "seed {seed}: {tree} on {value}");
+
+        for (path, _) in leaves(&tree) {
+            let replacements = [json!("other"), json!(99), json!({"absent": 1})];
             let mut changed = tree.clone();
-            crate::util::json::set(
-                &mut changed,
-                &path,
-                random
-                    .choice([json!("other"), json!(99), json!({"absent": 1})])
-                    .unwrap(),
-            );
-            assert_eq!(count(&changed), 1, "seed {seed}: {changed} on {value}");
+            set(&mut changed, &path, rng.choice(replacements).unwrap());
+            let count = differences(&changed, &value).len();
+            assert_eq!(count, 1, "seed {seed}: {changed} on {value}");
         }
     }
 }
