@@ -1,105 +1,180 @@
-//! The labels that the operator gives a node. Taints, roles and operand switches play no part.
+//! Computes the labels that the operator gives a node.
+//!
+//! As in the real operator, the result does not depend on the node's taints or role. An operand
+//! that is switched off still gets its deploy label.
 
 use super::policy::Policy;
+use super::table::Table;
 use crate::k8s::labels::Labels;
 
-pub const DEPLOY: &str = "nvidia.com/gpu.deploy.";
-pub const PRESENT: &str = "nvidia.com/gpu.present";
+/// The prefix of the deploy labels, by which each operand selects its nodes.
+pub const DEPLOY_LABEL_PREFIX: &str = "nvidia.com/gpu.deploy.";
+
+/// The prefix of the labels of Node Feature Discovery (NFD).
+pub(super) const NFD_LABEL_PREFIX: &str = "feature.node.kubernetes.io/";
+
+const GPU_PRESENT_LABEL: &str = "nvidia.com/gpu.present";
+const MIG_CONFIG_LABEL: &str = "nvidia.com/mig.config";
+
+/// A user sets this label to `false` to keep all operands off a node.
+const OPERANDS_LABEL: &str = "nvidia.com/gpu.deploy.operands";
+
+/// The name in the MIG manager's deploy label.
 const MIG_MANAGER: &str = "mig-manager";
-const PCI_DEVICES: [&str; 3] = ["10de", "0300_10de", "0302_10de"];
 
-pub fn reconciled(policy: &Policy, current: &Labels) -> Labels {
-    let (table, mut labels) = (policy.table, current.clone());
-    let value = |key: &str| current.get(key).map_or("", String::as_str);
-    let known = table.known_labels();
-    let keep_only = |labels: &mut Labels, kept: &[&str]| {
-        labels.retain(|key, _| {
-            key.strip_prefix(DEPLOY)
-                .is_none_or(|end| !known.contains(end) || kept.contains(&end))
-        });
-    };
-    if !PCI_DEVICES
-        .iter()
-        .any(|device| value(&format!("feature.node.kubernetes.io/pci-{device}.present")) == "true")
-    {
-        if value(PRESENT) == "true" {
-            labels.insert(PRESENT.into(), "false".into());
-        }
-        if value(PRESENT) == "true" || table.strips_other_nodes {
-            keep_only(&mut labels, &[]);
-        }
-        return labels;
-    }
-    labels.insert(PRESENT.into(), "true".into());
-    let has_mig = is_mig_capable(current);
-    if has_mig
-        && policy.is_on("migManager.enabled")
-        && policy.text("migManager.config.default") == "all-disabled"
-    {
-        let config = labels.entry("nvidia.com/mig.config".into()).or_default();
-        if config.is_empty() {
-            *config = "all-disabled".into();
-        }
-    }
-    if value(&format!("{DEPLOY}operands")) == "false" {
-        keep_only(&mut labels, &[]);
-        return labels;
-    }
+/// The workload type of a node that runs containers and not virtual machines.
+const CONTAINER_WORKLOAD: &str = "container";
 
-    let choices = [
-        value("nvidia.com/gpu.workload.config"),
-        policy.text("sandboxWorkloads.defaultWorkload"),
-    ];
-    let is_valid = |name: &&str| {
-        policy.is_on("sandboxWorkloads.enabled") && table.workloads.contains_key(*name)
-    };
-    let workload = choices.into_iter().find(is_valid).unwrap_or("container");
-    let for_kata = table
-        .kata_workloads
-        .get(workload)
-        .filter(|_| policy.text("sandboxWorkloads.mode") == "kata");
-    let wanted: Vec<&str> = for_kata
-        .or(table.workloads.get(workload))
-        .into_iter()
-        .flatten()
-        .map(String::as_str)
-        .collect();
-    let mig_manager: &[&str] = if workload == "container" {
-        &[MIG_MANAGER]
+/// The ways in which NFD names an NVIDIA GPU: by its PCI vendor, or by its class and vendor.
+const NVIDIA_PCI_DEVICES: [&str; 3] = ["10de", "0300_10de", "0302_10de"];
+
+/// Parts of the product names that the operator takes to support MIG.
+const MIG_CAPABLE_PRODUCTS: [&str; 3] = ["h100", "a100", "a30"];
+
+/// Returns all the labels that a node has once the operator has reconciled it.
+pub fn reconcile_labels(policy: &Policy, current: &Labels) -> Labels {
+    let mut labels = current.clone();
+    if has_nvidia_pci_device(current) {
+        label_gpu_node(policy, &mut labels);
     } else {
-        &[]
-    };
-    keep_only(&mut labels, &[&wanted, mig_manager].concat());
-    for end in wanted {
-        let label = labels
-            .entry(format!("{DEPLOY}{end}"))
-            .or_insert_with(|| "true".into());
-        if label.is_empty() && table.fills_empty_labels {
-            *label = "true".into();
-        }
-    }
-    if has_mig && workload == "container" {
-        labels
-            .entry(format!("{DEPLOY}{MIG_MANAGER}"))
-            .or_insert_with(|| "true".into());
+        label_node_without_gpu(policy.table, &mut labels);
     }
     labels
 }
 
+/// Returns whether the operator has labelled a node as a GPU node.
+pub fn is_gpu_present(labels: &Labels) -> bool {
+    label_value(labels, GPU_PRESENT_LABEL) == "true"
+}
+
+fn label_node_without_gpu(table: &Table, labels: &mut Labels) {
+    let had_gpu = is_gpu_present(labels);
+    if had_gpu {
+        labels.insert(GPU_PRESENT_LABEL.into(), "false".into());
+    }
+    if had_gpu || table.strips_other_nodes {
+        remove_deploy_labels_except(table, labels, &[]);
+    }
+}
+
+fn label_gpu_node(policy: &Policy, labels: &mut Labels) {
+    labels.insert(GPU_PRESENT_LABEL.into(), "true".into());
+
+    let needs_default_mig_config = is_mig_capable(labels)
+        && policy.is_enabled("migManager.enabled")
+        && policy.get_str("migManager.config.default") == "all-disabled"
+        && label_value(labels, MIG_CONFIG_LABEL).is_empty();
+    if needs_default_mig_config {
+        labels.insert(MIG_CONFIG_LABEL.into(), "all-disabled".into());
+    }
+
+    if label_value(labels, OPERANDS_LABEL) == "false" {
+        remove_deploy_labels_except(policy.table, labels, &[]);
+    } else {
+        set_deploy_labels(policy, labels);
+    }
+}
+
+/// Adds the deploy labels of the node's workload type, and removes those of the other types.
+/// A label that already has a value keeps it, which is how a user turns an operand off on a node.
+fn set_deploy_labels(policy: &Policy, labels: &mut Labels) {
+    let workload_type = workload_type(policy, labels);
+    let runs_containers = workload_type == CONTAINER_WORKLOAD;
+    let wanted = deploy_names(policy, workload_type);
+
+    let mut kept: Vec<&str> = wanted.iter().map(String::as_str).collect();
+    if runs_containers {
+        kept.push(MIG_MANAGER);
+    }
+    remove_deploy_labels_except(policy.table, labels, &kept);
+
+    for name in wanted {
+        let value = labels
+            .entry(deploy_label(name))
+            .or_insert_with(|| "true".into());
+        if value.is_empty() && policy.table.fills_empty_labels {
+            *value = "true".into();
+        }
+    }
+
+    if runs_containers && is_mig_capable(labels) {
+        labels
+            .entry(deploy_label(MIG_MANAGER))
+            .or_insert_with(|| "true".into());
+    }
+}
+
+/// Returns what a node's GPUs are for: `container`, `vm-passthrough` or `vm-vgpu`.
+///
+/// The node's label wins over the ClusterPolicy's default. An unknown value is ignored.
+fn workload_type<'a>(policy: &'a Policy, labels: &'a Labels) -> &'a str {
+    if !policy.is_enabled("sandboxWorkloads.enabled") {
+        return CONTAINER_WORKLOAD;
+    }
+
+    let candidates = [
+        label_value(labels, "nvidia.com/gpu.workload.config"),
+        policy.get_str("sandboxWorkloads.defaultWorkload"),
+    ];
+    candidates
+        .into_iter()
+        .find(|name| policy.table.workloads.contains_key(*name))
+        .unwrap_or(CONTAINER_WORKLOAD)
+}
+
+/// Returns the names in the deploy labels that a node of this workload type gets.
+fn deploy_names<'a>(policy: &Policy<'a>, workload_type: &str) -> &'a [String] {
+    let table = policy.table;
+    if policy.get_str("sandboxWorkloads.mode") == "kata"
+        && let Some(names) = table.kata_workloads.get(workload_type)
+    {
+        return names;
+    }
+    table
+        .workloads
+        .get(workload_type)
+        .map(Vec::as_slice)
+        .unwrap_or_default()
+}
+
+/// Removes the deploy labels that the operator manages, except those with a name in `kept`.
+fn remove_deploy_labels_except(table: &Table, labels: &mut Labels, kept: &[&str]) {
+    let managed = table.managed_deploy_names();
+    labels.retain(|key, _| match key.strip_prefix(DEPLOY_LABEL_PREFIX) {
+        Some(name) => !managed.contains(name) || kept.contains(&name),
+        None => true,
+    });
+}
+
+/// Returns the key of the deploy label with this name, such as `driver`.
+pub(super) fn deploy_label(name: &str) -> String {
+    format!("{DEPLOY_LABEL_PREFIX}{name}")
+}
+
+fn has_nvidia_pci_device(labels: &Labels) -> bool {
+    NVIDIA_PCI_DEVICES.iter().any(|device| {
+        let key = format!("{NFD_LABEL_PREFIX}pci-{device}.present");
+        label_value(labels, &key) == "true"
+    })
+}
+
+/// Returns whether the operator takes a node's GPUs to support Multi-Instance GPU (MIG).
 fn is_mig_capable(labels: &Labels) -> bool {
-    let product = labels
-        .get("nvidia.com/gpu.product")
-        .map(|product| product.to_lowercase())
-        .unwrap_or_default();
-    let by_product = || {
-        ["h100", "a100", "a30"]
-            .iter()
-            .any(|model| product.contains(model))
-    };
-    labels
-        .get("nvidia.com/vgpu.host-driver-version")
-        .is_none_or(String::is_empty)
-        && labels
-            .get("nvidia.com/mig.capable")
-            .map_or_else(by_product, |capable| capable == "true")
+    let has_vgpu = !label_value(labels, "nvidia.com/vgpu.host-driver-version").is_empty();
+    if has_vgpu {
+        return false;
+    }
+    if let Some(capable) = labels.get("nvidia.com/mig.capable") {
+        return capable == "true";
+    }
+
+    let product = label_value(labels, "nvidia.com/gpu.product").to_lowercase();
+    MIG_CAPABLE_PRODUCTS
+        .iter()
+        .any(|model| product.contains(model))
+}
+
+/// Returns a label's value, or an empty string if the label is missing.
+fn label_value<'a>(labels: &'a Labels, key: &str) -> &'a str {
+    labels.get(key).map_or("", String::as_str)
 }

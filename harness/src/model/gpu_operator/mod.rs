@@ -1,6 +1,7 @@
 //! A model of the NVIDIA GPU Operator: how it labels nodes, and which operands it deploys.
 //!
-//! The rules are pure functions of a version's table and a ClusterPolicy. `run::gpu_operator` applies them to a cluster.
+//! The rules are pure functions of a ClusterPolicy and of a *table*, the data file that describes
+//! one minor version of the operator. `run::gpu_operator` applies their results to a cluster.
 
 pub mod labels;
 pub mod operands;

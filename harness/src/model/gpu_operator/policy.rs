@@ -1,15 +1,19 @@
-//! A ClusterPolicy's settings, as one version of the operator reads them.
+//! Reads a ClusterPolicy's settings as one version of the operator would.
+//!
+//! A *setting* is a dotted path in the ClusterPolicy's spec, such as `driver.enabled`. This module
+//! also finds the settings that the model can't follow, so that it never guesses.
 
 use serde_json::Value;
 
 use super::table::Table;
 use crate::model::plan::SelectorMerge;
-use crate::util::json::is_truthy;
+use crate::util::json::{Key, helm_path, is_truthy, leaves};
 use crate::util::text::matches_glob;
 
+/// A label that the nodes of OpenShift have. The model does not cover OpenShift.
 pub const OPENSHIFT_LABEL: &str = "node.openshift.io/os_id";
 
-/// The fields of a ClusterPolicy's spec.
+/// The top-level fields of a ClusterPolicy's spec.
 pub const SECTIONS: &[&str] = &[
     "operator",
     "daemonsets",
@@ -39,98 +43,128 @@ pub const SECTIONS: &[&str] = &[
     "kataSandboxDevicePlugin",
 ];
 
+/// The endings of the settings that must be booleans, in any section.
+const SWITCH_SUFFIXES: [&str; 4] = [
+    ".enabled",
+    ".hostNetwork",
+    ".usePrecompiled",
+    ".useNvidiaDriverCRD",
+];
+
+/// A ClusterPolicy's spec, with the table of the operator version that reads it.
 pub struct Policy<'a> {
     pub table: &'a Table,
     pub spec: &'a Value,
 }
 
 impl Policy<'_> {
+    /// Returns a setting's value.
+    ///
+    /// If the setting is missing, is an empty string or does not exist in this version, the result
+    /// is the version's default, or else null.
     pub fn get(&self, path: &str) -> &Value {
         let is_ignored = self
             .table
             .ignored_settings
             .iter()
             .any(|pattern| matches_glob(pattern, path));
-        let given = path.split('.').fold(self.spec, |value, name| &value[name]);
-        if is_ignored || given.is_null() || given == "" {
+        let value = path.split('.').fold(self.spec, |value, name| &value[name]);
+
+        if is_ignored || value.is_null() || value == "" {
             self.table.defaults.get(path).unwrap_or(&Value::Null)
         } else {
-            given
+            value
         }
     }
 
-    pub fn text(&self, path: &str) -> &str {
+    /// Returns a setting's value, or an empty string if it is not a string.
+    pub fn get_str(&self, path: &str) -> &str {
         self.get(path).as_str().unwrap_or_default()
     }
 
-    pub fn is_on(&self, path: &str) -> bool {
+    /// Returns a setting's value, unless it is null, false, zero or empty.
+    pub fn get_if_set(&self, path: &str) -> Option<&Value> {
+        let value = self.get(path);
+        is_truthy(value).then_some(value)
+    }
+
+    /// Returns whether a setting is anything other than null, false, zero or empty.
+    pub fn is_enabled(&self, path: &str) -> bool {
         is_truthy(self.get(path))
     }
-
-    /// The setting, unless it is missing or empty.
-    pub fn given(&self, path: &str) -> Option<&Value> {
-        Some(self.get(path)).filter(|value| is_truthy(value))
-    }
 }
 
-/// Why the model can't stand for the operator under this spec, if it can't.
+/// Returns why the model can't stand in for the operator under this spec, if it can't.
 pub fn unmodelled_setting(spec: &Value) -> Option<String> {
-    let is_no_switch = |(path, value): &(Vec<crate::util::json::Key>, &Value)| {
-        let name = crate::util::json::helm_path(path);
-        let is_a_switch = path.len() == 2
-            && [
-                ".enabled",
-                ".hostNetwork",
-                ".usePrecompiled",
-                ".useNvidiaDriverCRD",
-            ]
-            .iter()
-            .any(|end| name.ends_with(end));
-        is_a_switch && !value.is_boolean() && !value.is_null()
-    };
-    if let Some((path, _)) = crate::util::json::leaves(spec)
-        .iter()
-        .find(|leaf| is_no_switch(leaf))
-    {
-        Some(format!(
-            "{} must be true or false",
-            crate::util::json::helm_path(path)
-        ))
-    } else if spec["driver"]["useNvidiaDriverCRD"] == true {
-        Some("driver.useNvidiaDriverCRD is on, and the operator model does not cover the NVIDIADriver resource".into())
-    } else if spec["cdi"]["enabled"] == false && spec["cdi"]["nriPluginEnabled"] == true {
-        Some(
+    for (path, value) in leaves(spec) {
+        if is_switch(&path) && !value.is_boolean() && !value.is_null() {
+            return Some(format!("{} must be true or false", helm_path(&path)));
+        }
+    }
+
+    if spec["driver"]["useNvidiaDriverCRD"] == true {
+        return Some(
+            "driver.useNvidiaDriverCRD is on, and the operator model does not cover the \
+             NVIDIADriver resource"
+                .into(),
+        );
+    }
+    if spec["cdi"]["enabled"] == false && spec["cdi"]["nriPluginEnabled"] == true {
+        return Some(
             "the operator deploys nothing while cdi.nriPluginEnabled is on and cdi.enabled is off"
                 .into(),
-        )
-    } else {
-        None
+        );
     }
+    None
 }
 
-/// The sections that no ClusterPolicy has, and the scheduling fields that people expect and that none has.
-pub fn unknown_fields(spec: &Value, merge: SelectorMerge) -> Vec<String> {
-    let of_section = |(section, fields): (&String, &Value)| -> Vec<String> {
-        let absent: &[&str] = match section.as_str() {
-            name if !SECTIONS.contains(&name) => return vec![format!("spec.{section}")],
-            "daemonsets" if merge == SelectorMerge::Ignored => &["nodeSelector", "affinity"],
-            "daemonsets" => &[],
-            _ => &[
-                "nodeSelector",
-                "affinity",
-                "tolerations",
-                "priorityClassName",
-            ],
-        };
-        absent
-            .iter()
-            .filter(|field| fields.get(field).is_some())
-            .map(|field| format!("spec.{section}.{field}"))
-            .collect()
+/// Returns whether a path leads to a boolean setting directly under a section.
+fn is_switch(path: &[Key]) -> bool {
+    if path.len() != 2 {
+        return false;
+    }
+    let setting = helm_path(path);
+    SWITCH_SUFFIXES
+        .iter()
+        .any(|suffix| setting.ends_with(suffix))
+}
+
+/// Returns the paths of the fields in `spec` that no ClusterPolicy has.
+///
+/// This is not a full validation. It finds unknown sections, and the scheduling fields that people
+/// wrongly expect a section to have.
+pub fn unknown_fields(spec: &Value, selector_merge: SelectorMerge) -> Vec<String> {
+    let Some(sections) = spec.as_object() else {
+        return vec![];
     };
-    spec.as_object()
-        .into_iter()
-        .flatten()
-        .flat_map(of_section)
-        .collect()
+
+    let mut unknown = Vec::new();
+    for (section, settings) in sections {
+        if !SECTIONS.contains(&section.as_str()) {
+            unknown.push(format!("spec.{section}"));
+            continue;
+        }
+        for field in unsupported_scheduling_fields(section, selector_merge) {
+            if settings.get(field).is_some() {
+                unknown.push(format!("spec.{section}.{field}"));
+            }
+        }
+    }
+    unknown
+}
+
+fn unsupported_scheduling_fields(
+    section: &str,
+    selector_merge: SelectorMerge,
+) -> &'static [&'static str] {
+    match section {
+        "daemonsets" if selector_merge == SelectorMerge::Ignored => &["nodeSelector", "affinity"],
+        "daemonsets" => &[],
+        _ => &[
+            "nodeSelector",
+            "affinity",
+            "tolerations",
+            "priorityClassName",
+        ],
+    }
 }

@@ -1,32 +1,59 @@
-//! Who advertises which resource on which node.
+//! Works out who advertises which resource on each node.
+//!
+//! An advertiser is a device plugin in a pod, a service on the host, or a DRA driver. A node's
+//! status does not say which of them a resource comes from, so this is derived from the pods.
 
 use std::collections::BTreeMap;
 
 use super::Observation;
 use super::catalogue::CATALOGUE;
 use super::pod_effects::ActivePod;
-use crate::k8s::objects::Resources;
+use crate::k8s::objects::{Resources, SliceSpec};
 
+/// The suffix that NVIDIA's device plugin can give the name of a time-sliced resource.
+const TIME_SLICED_SUFFIX: &str = ".shared";
+
+/// One advertiser's devices of one resource on one node.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Advertisement {
     pub resource: String,
     pub devices: u32,
-    /// The ID of the workload whose pod advertises, or `host`.
+    /// The advertiser: a workload's ID, `host`, or `dra/` followed by a driver's name.
     pub by: String,
-    /// The UID of that pod.
+    /// The UID of the pod that advertises, if a pod does.
     pub pod: Option<String>,
 }
 
 impl Advertisement {
+    /// The advertiser that stands for a service on the host.
     pub const HOST: &str = "host";
-    /// Before the name of a DRA driver of which only the slices are known.
+    /// The prefix of an advertiser that is a DRA driver known only from its ResourceSlices.
     pub const DRA: &str = "dra/";
 
-    fn of_host(resource: &str, devices: u32) -> Self {
+    fn from_host(resource: &str, devices: u32) -> Self {
         Self {
             resource: resource.into(),
             devices,
             by: Self::HOST.into(),
+            pod: None,
+        }
+    }
+
+    fn from_pod(active_pod: &ActivePod<'_>, resource: &str, devices: u32) -> Self {
+        Self {
+            resource: resource.into(),
+            devices,
+            by: advertiser_id(active_pod),
+            pod: Some(active_pod.pod.metadata.uid.clone()),
+        }
+    }
+
+    /// The advertisement starts with no devices. They are added for each ResourceSlice.
+    fn from_dra_driver(driver: &str, resource: &str) -> Self {
+        Self {
+            resource: resource.into(),
+            devices: 0,
+            by: format!("{}{driver}", Self::DRA),
             pod: None,
         }
     }
@@ -35,178 +62,188 @@ impl Advertisement {
 /// The device plugins and DRA drivers on one node.
 #[derive(Debug, Clone, Default)]
 pub struct NodePlugins {
-    /// Those that go through the kubelet.
+    /// The advertisements of device plugins, which go through the kubelet, sorted by advertiser.
     pub advertisements: Vec<Advertisement>,
-    /// By driver, and a rival by its workload too. Each is under the resource that has the same devices.
+    /// The advertisements of DRA drivers. Each names the resource that has the same devices.
+    ///
+    /// The key is the driver's name. If further workloads run the same driver on the node, their
+    /// keys are `DRIVER WORKLOAD`.
     pub through_dra: BTreeMap<String, Advertisement>,
-    /// The workloads whose pods could register with the kubelet, and of which nothing is known.
+    /// The sorted IDs of the workloads whose pods could register with the kubelet, but which no
+    /// stand-in or catalogue entry describes.
     pub unknown: Vec<String>,
 }
 
 impl NodePlugins {
+    /// Returns the advertisements of the device plugins, and then those of the DRA drivers.
     pub fn all(&self) -> impl Iterator<Item = &Advertisement> {
         self.advertisements.iter().chain(self.through_dra.values())
     }
 
-    /// Those that the kubelet knows of.
+    /// Returns the advertisers of a resource that the kubelet knows of.
     pub fn plugins_of<'a>(&'a self, resource: &'a str) -> impl Iterator<Item = &'a str> {
         self.advertisements
             .iter()
-            .filter(move |offer| offer.resource == resource)
-            .map(|offer| offer.by.as_str())
+            .filter(move |advertisement| advertisement.resource == resource)
+            .map(|advertisement| advertisement.by.as_str())
     }
 
-    /// The DRA drivers of a resource's devices, and beside one, the plugins that offer them under their time-sliced name.
+    /// Returns the DRA drivers that offer the devices of a resource.
+    ///
+    /// If there is such a driver, the result also has the device plugins that offer the same
+    /// devices under their time-sliced name, because those compete with the driver.
     pub fn drivers_of<'a>(&'a self, resource: &'a str) -> impl Iterator<Item = &'a str> {
-        let unsliced = resource.trim_end_matches(".shared");
-        let drivers = self
+        let base_resource = resource.trim_end_matches(TIME_SLICED_SUFFIX);
+        let mut drivers = self
             .through_dra
             .values()
-            .filter(move |offer| offer.resource == unsliced);
-        let is_contested = drivers.clone().next().is_some();
-        let is_renamed = move |offer: &&Advertisement| {
-            is_contested && offer.resource.strip_suffix(".shared") == Some(resource)
-        };
-        let has_the_name = unsliced == resource || self.plugins_of(resource).next().is_some();
-        drivers
-            .filter(move |_| has_the_name)
-            .chain(self.advertisements.iter().filter(is_renamed))
-            .map(|offer| offer.by.as_str())
+            .filter(|driver| driver.resource == base_resource)
+            .peekable();
+        let has_driver = drivers.peek().is_some();
+
+        let mut advertisers: Vec<&'a str> = Vec::new();
+        // A driver counts for a time-sliced name only if some plugin advertises that name.
+        if base_resource == resource || self.plugins_of(resource).next().is_some() {
+            advertisers.extend(drivers.map(|driver| driver.by.as_str()));
+        }
+        if has_driver {
+            for plugin in &self.advertisements {
+                if plugin.resource.strip_suffix(TIME_SLICED_SUFFIX) == Some(resource) {
+                    advertisers.push(plugin.by.as_str());
+                }
+            }
+        }
+        advertisers.into_iter()
     }
 
-    fn add(
-        &mut self,
-        ActivePod {
-            pod,
-            workload,
-            effects: conduct,
-            ..
-        }: ActivePod,
-    ) {
-        let by = || {
-            workload.map_or_else(
-                || format!("{}/pod/{}", pod.metadata.namespace, pod.metadata.name),
-                |own| own.id.clone(),
-            )
-        };
-        let offer = |resource: &str, devices| Advertisement {
-            resource: resource.into(),
-            devices,
-            by: by(),
-            pod: Some(pod.metadata.uid.clone()),
-        };
-        self.unknown.extend(conduct.is_unknown.then(by));
-        self.advertisements.extend(
-            conduct
-                .offers
-                .iter()
-                .map(|(resource, devices)| offer(resource, *devices)),
-        );
-        if let Some((driver, resource)) = conduct.dra_driver.zip(conduct.dra_resource) {
-            let is_a_rival = self
-                .through_dra
-                .get(driver)
-                .is_some_and(|first| first.by != by());
-            self.through_dra.insert(
-                if is_a_rival {
-                    format!("{driver} {}", by())
-                } else {
-                    driver.into()
-                },
-                offer(resource, 0),
-            );
+    fn add_pod(&mut self, active_pod: &ActivePod<'_>) {
+        let effects = &active_pod.effects;
+        if effects.is_unknown {
+            self.unknown.push(advertiser_id(active_pod));
+        }
+
+        for (resource, devices) in &effects.offers {
+            self.advertisements
+                .push(Advertisement::from_pod(active_pod, resource, *devices));
+        }
+
+        if let Some(driver) = effects.dra_driver
+            && let Some(resource) = effects.dra_resource
+        {
+            // A driver's devices are counted later, from its ResourceSlices.
+            let advertisement = Advertisement::from_pod(active_pod, resource, 0);
+            let key = match self.through_dra.get(driver) {
+                Some(first) if first.by != advertisement.by => {
+                    format!("{driver} {}", advertisement.by)
+                }
+                _ => driver.to_owned(),
+            };
+            self.through_dra.insert(key, advertisement);
         }
     }
 
-    /// On a real node, what is not allocatable is not advertised, and what no pod explains comes from the host.
-    fn agree_with(&mut self, allocatable: &Resources) {
-        self.advertisements.retain(|offer| {
+    /// Adds the devices of a ResourceSlice to every advertisement of its driver.
+    ///
+    /// A driver that the catalogue knows gets an advertisement even if no pod is known to run it.
+    fn add_slice(&mut self, slice: &SliceSpec) {
+        if slice.devices.is_empty() {
+            return;
+        }
+
+        if let Some(resource) = CATALOGUE.resource_for_driver(&slice.driver) {
+            self.through_dra
+                .entry(slice.driver.clone())
+                .or_insert_with(|| Advertisement::from_dra_driver(&slice.driver, resource));
+        }
+        for (key, advertisement) in &mut self.through_dra {
+            let driver = key.split(' ').next();
+            if driver == Some(slice.driver.as_str()) {
+                advertisement.devices += slice.devices.len() as u32;
+            }
+        }
+    }
+
+    /// Corrects the advertisements of a real node to agree with its status.
+    ///
+    /// A resource that is not allocatable is not advertised. An extended resource that is
+    /// allocatable, and that no pod explains, must come from the host.
+    fn align_with_allocatable(&mut self, allocatable: &Resources) {
+        self.advertisements.retain(|advertisement| {
             allocatable
-                .get(&offer.resource)
+                .get(&advertisement.resource)
                 .is_some_and(|amount| amount.count() > 0)
         });
-        for (resource, amount) in allocatable
-            .iter()
-            .filter(|(name, amount)| name.contains('/') && amount.count() > 0)
-        {
-            if self.plugins_of(resource).next().is_none() {
+
+        for (resource, amount) in allocatable {
+            let is_extended = resource.contains('/');
+            if is_extended && amount.count() > 0 && self.plugins_of(resource).next().is_none() {
                 self.advertisements
-                    .push(Advertisement::of_host(resource, amount.count()));
+                    .push(Advertisement::from_host(resource, amount.count()));
             }
         }
     }
 }
 
 impl Observation {
-    /// The plugins of every node, by its name.
+    /// Returns the device plugins and DRA drivers of every node, by the node's name.
     pub fn plugins(&self) -> BTreeMap<&str, NodePlugins> {
-        let host_services = |name: &String| {
-            let services = self
-                .inventory
-                .nodes
-                .get(name)
-                .into_iter()
-                .flat_map(|plan| &plan.host_services);
-            let offers =
-                services.map(|(resource, devices)| Advertisement::of_host(resource, *devices));
-            NodePlugins {
-                advertisements: offers.collect(),
-                ..NodePlugins::default()
-            }
-        };
         let mut by_node: BTreeMap<&str, NodePlugins> = self
             .objects
             .nodes
             .keys()
-            .map(|name| (name.as_str(), host_services(name)))
+            .map(|name| (name.as_str(), self.host_plugins(name)))
             .collect();
-        for acting in self
-            .active_pods()
-            .into_iter()
-            .filter(|acting| acting.pod.is_running())
-        {
-            by_node.entry(acting.node).or_default().add(acting);
-        }
-        for slice in self
-            .objects
-            .slices
-            .iter()
-            .flat_map(BTreeMap::values)
-            .map(|slice| &slice.spec)
-        {
-            let Some(plugins) = by_node
-                .get_mut(slice.node_name.as_str())
-                .filter(|_| !slice.devices.is_empty())
-            else {
-                continue;
-            };
-            if let Some(resource) = CATALOGUE.resource_of_driver(&slice.driver) {
-                let by = format!("{}{}", Advertisement::DRA, slice.driver);
-                plugins
-                    .through_dra
-                    .entry(slice.driver.clone())
-                    .or_insert(Advertisement {
-                        by,
-                        ..Advertisement::of_host(resource, 0)
-                    });
+
+        for active_pod in self.active_pods() {
+            if active_pod.pod.is_running() {
+                let plugins = by_node.entry(active_pod.node).or_default();
+                plugins.add_pod(&active_pod);
             }
-            let own = plugins
-                .through_dra
-                .iter_mut()
-                .filter(|(key, _)| key.split(' ').next() == Some(&slice.driver));
-            own.for_each(|(_, offer)| offer.devices += slice.devices.len() as u32);
         }
+
+        for slice in self.objects.slices.iter().flat_map(BTreeMap::values) {
+            if let Some(plugins) = by_node.get_mut(slice.spec.node_name.as_str()) {
+                plugins.add_slice(&slice.spec);
+            }
+        }
+
+        // Both maps have the same keys, so their values are in the same order.
         for (plugins, node) in by_node.values_mut().zip(self.objects.nodes.values()) {
             if self.inventory.is_inferred {
-                plugins.agree_with(&node.status.allocatable);
-                // Where the slices could be read, a driver that has published none offers nothing.
-                plugins
-                    .through_dra
-                    .retain(|_, offer| offer.devices > 0 || self.objects.slices.is_none());
+                plugins.align_with_allocatable(&node.status.allocatable);
+                // If the slices could be read, a driver that has published none offers nothing.
+                if self.objects.slices.is_some() {
+                    plugins.through_dra.retain(|_, driver| driver.devices > 0);
+                }
             }
             plugins.advertisements.sort_by(|a, b| a.by.cmp(&b.by));
             plugins.unknown.sort();
         }
         by_node
+    }
+
+    /// Returns the device plugins that run on a node as services on the host.
+    fn host_plugins(&self, node: &str) -> NodePlugins {
+        let Some(plan) = self.inventory.nodes.get(node) else {
+            return NodePlugins::default();
+        };
+        let advertisements = plan
+            .host_services
+            .iter()
+            .map(|(resource, devices)| Advertisement::from_host(resource, *devices))
+            .collect();
+        NodePlugins {
+            advertisements,
+            ..NodePlugins::default()
+        }
+    }
+}
+
+/// Returns the ID of a pod's workload, or an ID for the pod itself if it has no known workload.
+fn advertiser_id(active_pod: &ActivePod<'_>) -> String {
+    let meta = &active_pod.pod.metadata;
+    match active_pod.workload {
+        Some(workload) => workload.id.clone(),
+        None => format!("{}/pod/{}", meta.namespace, meta.name),
     }
 }

@@ -1,4 +1,7 @@
-//! The well-known device plugins, labellers and DRA drivers, as `manifests/catalogue.yaml` lists them.
+//! The catalogue of well-known device plugins, node labellers and DRA drivers.
+//!
+//! The entries are in `manifests/catalogue.yaml`, which is built into the binary. They let
+//! Landfall tell from a container's image what the container would do, without running it.
 
 use std::sync::LazyLock;
 
@@ -8,85 +11,136 @@ use crate::k8s::labels::Labels;
 use crate::k8s::pod::{Container, PodSpec};
 use crate::model::plan::{NodePlan, Vendor};
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct Catalogue {
-    plugins: Vec<Entry>,
-    pub labellers: Vec<Entry>,
-    pub dra_drivers: Vec<Entry>,
-}
+/// The pattern of device IDs that is used when the catalogue has none.
+const DEFAULT_DEVICE_ID_STYLE: &str = "device{index}";
 
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub struct Entry {
-    pub name: String,
-    images: Vec<String>,
-    named: Vec<String>,
-    not_named: Vec<String>,
-    vendor: Option<Vendor>,
-    pub resource: Option<String>,
-    pub devices: Option<u32>,
-    device_ids: Option<String>,
-    pub labels: Labels,
-    pub driver: Option<String>,
-}
-
+/// The built-in catalogue, parsed on first use.
 pub static CATALOGUE: LazyLock<Catalogue> = LazyLock::new(|| {
     serde_saphyr::from_str(include_str!("../../../../manifests/catalogue.yaml"))
         .expect("a test reads the catalogue")
 });
 
+/// The contents of `manifests/catalogue.yaml`.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Catalogue {
+    plugins: Vec<CatalogueEntry>,
+    pub labellers: Vec<CatalogueEntry>,
+    dra_drivers: Vec<CatalogueEntry>,
+}
+
+/// One well-known program: how to recognise its container, and what it does to a node.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct CatalogueEntry {
+    pub name: String,
+    /// The last path segments of the program's images. Any registry and prefix may come first.
+    images: Vec<String>,
+    /// For an image that holds several programs: words of which one must be in the container's
+    /// name or command, or in the workload's name.
+    named: Vec<String>,
+    /// Words of which none may be in the container's name or command.
+    not_named: Vec<String>,
+    /// The GPU vendor that a node must have, or `None` for any.
+    vendor: Option<Vendor>,
+    /// The resource that a plugin advertises, or that has the same devices as a DRA driver.
+    pub resource: Option<String>,
+    /// How many devices a plugin advertises on any node. `None` means one for each GPU.
+    pub devices: Option<u32>,
+    /// The pattern of a plugin's device IDs.
+    device_ids: Option<String>,
+    /// The labels that a labeller adds. Their values may hold placeholders.
+    pub labels: Labels,
+    /// A DRA driver's name, as it appears in ResourceSlices.
+    driver: Option<String>,
+}
+
 impl Catalogue {
-    pub fn plugin(&self, image: &str) -> Option<&Entry> {
-        let matches = self
-            .plugins
+    /// Returns the device plugin that an image holds. If several match, the longest match wins.
+    pub fn find_plugin(&self, image: &str) -> Option<&CatalogueEntry> {
+        self.plugins
             .iter()
-            .filter_map(|plugin| Some((plugin.longest_match(image)?, plugin)));
-        matches
+            .filter_map(|plugin| Some((plugin.longest_match(image)?, plugin)))
             .max_by_key(|(length, _)| *length)
             .map(|(_, plugin)| plugin)
     }
 
-    /// The resource whose devices a DRA driver offers.
-    pub fn resource_of_driver(&self, driver: &str) -> Option<&str> {
-        self.dra_drivers
+    /// Returns the name of the DRA driver that a pod would run on `node`.
+    pub fn find_dra_driver(
+        &self,
+        pod: &PodSpec,
+        workload_name: &str,
+        node: &NodePlan,
+    ) -> Option<&str> {
+        let entry = self
+            .dra_drivers
             .iter()
-            .find(|own| own.driver.as_deref() == Some(driver))?
-            .resource
-            .as_deref()
+            .find(|entry| entry.applies_to(node) && entry.runs_in(pod, workload_name))?;
+        entry.driver.as_deref()
+    }
+
+    /// Returns the resource that has the same devices as a DRA driver.
+    pub fn resource_for_driver(&self, driver: &str) -> Option<&str> {
+        let entry = self
+            .dra_drivers
+            .iter()
+            .find(|entry| entry.driver.as_deref() == Some(driver))?;
+        entry.resource.as_deref()
+    }
+
+    /// Returns the resource of the first DRA driver for the node's GPU vendor.
+    pub fn dra_resource_for_node(&self, node: &NodePlan) -> Option<&str> {
+        let entry = self
+            .dra_drivers
+            .iter()
+            .find(|entry| entry.applies_to(node))?;
+        entry.resource.as_deref()
     }
 }
 
-impl Entry {
-    pub fn suits(&self, node: &NodePlan) -> bool {
+impl CatalogueEntry {
+    /// Returns whether the node has the hardware that the program acts on.
+    pub fn applies_to(&self, node: &NodePlan) -> bool {
         self.vendor.is_none_or(|vendor| vendor == node.vendor)
             && (node.gpus > 0 || self.devices.is_some())
     }
 
-    /// `workload` is the name of the pod's workload, which may say what a nameless container is.
-    pub fn runs_in(&self, pod: &PodSpec, workload: &str) -> bool {
+    /// Returns whether one of the pod's long-running containers runs the program.
+    ///
+    /// The workload's name may identify a container whose name and command don't.
+    pub fn runs_in(&self, pod: &PodSpec, workload_name: &str) -> bool {
         pod.long_running_containers()
-            .filter(|container| self.longest_match(&container.image).is_some())
-            .any(|container| {
-                let is_named = self
-                    .named
-                    .iter()
-                    .any(|word| is_called(container, word) || has_word(workload, word));
-                (self.named.is_empty() || is_named)
-                    && !self.not_named.iter().any(|word| is_called(container, word))
-            })
+            .any(|container| self.matches_container(container, workload_name))
     }
 
+    fn matches_container(&self, container: &Container, workload_name: &str) -> bool {
+        if self.longest_match(&container.image).is_none() {
+            return false;
+        }
+
+        let has_required_word = self
+            .named
+            .iter()
+            .any(|word| container_has_word(container, word) || has_word(workload_name, word));
+        let has_excluded_word = self
+            .not_named
+            .iter()
+            .any(|word| container_has_word(container, word));
+        (self.named.is_empty() || has_required_word) && !has_excluded_word
+    }
+
+    /// Returns the length of the longest of `images` that the image's repository ends with.
     fn longest_match(&self, image: &str) -> Option<usize> {
-        let ends_in = |name: &&String| {
-            repository(image)
-                .strip_suffix(name.as_str())
-                .is_some_and(|start| start.is_empty() || start.ends_with('/'))
-        };
-        self.images.iter().filter(ends_in).map(String::len).max()
+        let repository = image_repository(image);
+        self.images
+            .iter()
+            .filter(|suffix| ends_with_segments(repository, suffix))
+            .map(String::len)
+            .max()
     }
 }
 
+/// Returns the resources that the catalogue's device plugins advertise, with repeats.
 pub fn catalogue_resources() -> impl Iterator<Item = &'static str> {
     CATALOGUE
         .plugins
@@ -94,42 +148,53 @@ pub fn catalogue_resources() -> impl Iterator<Item = &'static str> {
         .filter_map(|plugin| plugin.resource.as_deref())
 }
 
-/// The pattern of a plugin's device IDs: that of its image, or else that of the vendor's first plugin.
+/// Returns the pattern of a device plugin's device IDs, such as `GPU-{uuid}`.
+///
+/// It is the pattern of the pod's image if the catalogue has one, or else that of the vendor's
+/// first plugin.
 pub fn device_id_style(pod: Option<&PodSpec>, vendor: Vendor) -> &'static str {
-    let own = pod
+    let pod_plugins = pod
         .into_iter()
         .flat_map(PodSpec::long_running_containers)
-        .filter_map(|own| CATALOGUE.plugin(&own.image));
-    let vendors = CATALOGUE
+        .filter_map(|container| CATALOGUE.find_plugin(&container.image));
+    let vendor_plugins = CATALOGUE
         .plugins
         .iter()
         .filter(|plugin| plugin.vendor == Some(vendor));
-    own.chain(vendors)
+
+    pod_plugins
+        .chain(vendor_plugins)
         .find_map(|plugin| plugin.device_ids.as_deref())
-        .unwrap_or("device{index}")
+        .unwrap_or(DEFAULT_DEVICE_ID_STYLE)
 }
 
-/// An image without its tag and digest.
-pub fn repository(image: &str) -> &str {
-    let named = image.split('@').next().unwrap_or(image);
-    named
-        .rsplit_once(':')
-        .filter(|(_, tag)| !tag.contains('/'))
-        .map_or(named, |(repository, _)| repository)
+/// Returns an image reference without its tag and digest.
+pub fn image_repository(image: &str) -> &str {
+    let without_digest = image.split('@').next().unwrap_or(image);
+    match without_digest.rsplit_once(':') {
+        // If a slash follows the colon, then the colon starts a registry's port and not a tag.
+        Some((repository, tag)) if !tag.contains('/') => repository,
+        _ => without_digest,
+    }
 }
 
-fn is_called(container: &Container, word: &str) -> bool {
-    container
-        .command
-        .iter()
-        .chain([&container.name])
-        .any(|text| has_word(text, word))
+/// Returns whether `path` ends with `suffix`, comparing whole path segments.
+fn ends_with_segments(path: &str, suffix: &str) -> bool {
+    path.strip_suffix(suffix)
+        .is_some_and(|prefix| prefix.is_empty() || prefix.ends_with('/'))
 }
 
+/// Returns whether `word` is in the container's command or name.
+fn container_has_word(container: &Container, word: &str) -> bool {
+    container.command.iter().any(|part| has_word(part, word)) || has_word(&container.name, word)
+}
+
+/// Returns whether `word` is in `text` with no letter or digit directly before or after it.
 fn has_word(text: &str, word: &str) -> bool {
     text.match_indices(word).any(|(start, _)| {
-        !text[..start].ends_with(char::is_alphanumeric)
-            && !text[start + word.len()..].starts_with(char::is_alphanumeric)
+        let before = &text[..start];
+        let after = &text[start + word.len()..];
+        !before.ends_with(char::is_alphanumeric) && !after.starts_with(char::is_alphanumeric)
     })
 }
 
@@ -137,25 +202,27 @@ fn has_word(text: &str, word: &str) -> bool {
 mod tests {
     use super::*;
 
+    fn plugin_resource(image: &str) -> Option<&'static str> {
+        CATALOGUE.find_plugin(image)?.resource.as_deref()
+    }
+
     #[test]
-    fn a_plugin_is_known_under_any_registry_prefix_tag_or_digest() {
-        let resource = |image| {
-            CATALOGUE
-                .plugin(image)
-                .and_then(|plugin| plugin.resource.as_deref())
-        };
+    fn plugin_is_recognised_under_any_registry_prefix_tag_or_digest() {
         for image in [
             "nvcr.io/nvidia/k8s-device-plugin:v1",
             "corp:5000/a/b/nvidia/k8s-device-plugin@sha256:ab",
             "k8s-device-plugin:1@sha256:ab",
         ] {
-            assert_eq!(resource(image), Some("nvidia.com/gpu"), "{image}");
+            assert_eq!(plugin_resource(image), Some("nvidia.com/gpu"), "{image}");
         }
         assert_eq!(
-            resource("docker.io/rocm/k8s-device-plugin"),
+            plugin_resource("docker.io/rocm/k8s-device-plugin"),
             Some("amd.com/gpu")
         );
-        assert_eq!(resource("example.com/not-k8s-device-plugin:1"), None);
-        assert_eq!(resource("example.com/k8s-device-plugin/exporter:1"), None);
+        assert_eq!(plugin_resource("example.com/not-k8s-device-plugin:1"), None);
+        assert_eq!(
+            plugin_resource("example.com/k8s-device-plugin/exporter:1"),
+            None
+        );
     }
 }

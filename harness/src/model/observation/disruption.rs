@@ -1,65 +1,77 @@
-//! A pod that was deleted, evicted or preempted. No later reading of the cluster would show it.
+//! Detects that a pod was deleted, evicted or preempted.
+//!
+//! A disruption has to be recorded when its watch event arrives, because a later listing of the
+//! cluster would not show it.
 
 use std::sync::Arc;
 
-use super::{PROBE_LABEL, Workload};
-use crate::k8s::objects::{Kind, Node, Objects};
+use super::Workload;
+use crate::k8s::admission::PROBE_LABEL;
+use crate::k8s::objects::{Kind, Node, Objects, Owner};
 use crate::k8s::pod::Pod;
 
+/// A pod that was deleted, evicted or preempted while it was active.
 #[derive(Debug, Clone)]
 pub struct PodDisruption {
-    /// The ID of its workload.
+    /// The ID of the pod's workload.
     pub workload: String,
-    /// The pod, and its node, as they were when it left.
+    /// The pod as it was at the time of the disruption.
     pub pod: Arc<Pod>,
+    /// The pod's node as it was at the same time.
     pub node: Option<Arc<Node>>,
 }
 
 impl PodDisruption {
-    /// Whether `pod`, which replaces its older version in `objects` or `is_gone` from them, has just left.
+    /// Returns the disruption that an event about `pod` shows, if it shows one.
+    ///
+    /// `objects` must still hold the pod's previous version. `is_gone` says that the event removes
+    /// the pod instead of updating it. Landfall's probe pods are ignored.
     pub fn of(objects: &Objects, pod: &Arc<Pod>, is_gone: bool) -> Option<Self> {
-        let was_active = objects
-            .pods
-            .get(&pod.metadata.uid)
-            .is_some_and(|earlier| earlier.is_active());
-        let is_turned_out = pod.status.phase == "Failed"
+        let previous = objects.pods.get(&pod.metadata.uid)?;
+        if !previous.is_active() || pod.metadata.labels.contains_key(PROBE_LABEL) {
+            return None;
+        }
+
+        // A pod whose containers merely failed has neither a reason nor a disruption condition.
+        let is_evicted = pod.status.phase == "Failed"
             && (!pod.status.reason.is_empty() || pod.disruption().is_some());
-        let has_left = is_gone || pod.metadata.is_being_deleted() || is_turned_out;
-        (was_active && has_left && !pod.metadata.labels.contains_key(PROBE_LABEL)).then(|| Self {
-            workload: workload_of(objects, pod),
+        let is_disrupted = is_gone || pod.metadata.is_being_deleted() || is_evicted;
+        if !is_disrupted {
+            return None;
+        }
+
+        let node = pod.target().and_then(|name| objects.nodes.get(name));
+        Some(Self {
+            workload: find_workload_id(objects, pod),
             pod: pod.clone(),
-            node: pod
-                .target()
-                .and_then(|name| objects.nodes.get(name))
-                .cloned(),
+            node: node.cloned(),
         })
     }
 }
 
-/// Its owners may be gone already.
-fn workload_of(objects: &Objects, pod: &Pod) -> String {
-    let meta = &pod.metadata;
-    let Some(owner) = meta.controller() else {
-        return Workload::id_of(&meta.namespace, Kind::Pod, &meta.name);
+/// Returns the ID of a pod's workload, even if the pod's owners have already been deleted.
+fn find_workload_id(objects: &Objects, pod: &Pod) -> String {
+    let namespace = &pod.metadata.namespace;
+    let Some(owner) = pod.metadata.controller() else {
+        return Workload::id_of(namespace, Kind::Pod, &pod.metadata.name);
     };
-    let deployment = match objects.controllers.get(&owner.uid) {
-        Some(set) => set
-            .metadata
-            .controller()
-            .filter(|_| set.kind == Kind::ReplicaSet)
-            .map(|above| above.name.as_str()),
-        None => meta
-            .labels
-            .get("pod-template-hash")
-            .and_then(|hash| owner.name.strip_suffix(hash)?.strip_suffix('-')),
-    };
-    match deployment {
-        Some(name) => Workload::id_of(&meta.namespace, Kind::Deployment, name),
-        None => format!(
-            "{}/{}/{}",
-            meta.namespace,
-            owner.kind.to_lowercase(),
-            owner.name
-        ),
+    match find_deployment_name(objects, pod, owner) {
+        Some(name) => Workload::id_of(namespace, Kind::Deployment, name),
+        None => format!("{namespace}/{}/{}", owner.kind.to_lowercase(), owner.name),
     }
+}
+
+/// Returns the name of the Deployment, if the pod's `owner` is one of a Deployment's ReplicaSets.
+fn find_deployment_name<'a>(objects: &'a Objects, pod: &Pod, owner: &'a Owner) -> Option<&'a str> {
+    let Some(controller) = objects.controllers.get(&owner.uid) else {
+        // The owner is gone, but a Deployment names its ReplicaSets `DEPLOYMENT-HASH`.
+        let hash = pod.metadata.labels.get("pod-template-hash")?;
+        return owner.name.strip_suffix(hash.as_str())?.strip_suffix('-');
+    };
+    if controller.kind != Kind::ReplicaSet {
+        return None;
+    }
+
+    let deployment = controller.metadata.controller()?;
+    Some(deployment.name.as_str())
 }

@@ -1,11 +1,16 @@
-//! A cluster as a plain value, which is all that judging sees.
+//! The state of a cluster at one moment, as a plain value.
+//!
+//! An [`Observation`] is all that the checks see, so they can be evaluated without a cluster. The
+//! submodules derive facts from it: which workloads there are, what their pods would do, who
+//! advertises which resource, and whether Kubernetes has finished its work.
 
 mod advertisers;
 #[cfg(test)]
 pub mod builder;
 mod catalogue;
 mod disruption;
-mod foreign;
+mod gaps;
+mod inference;
 mod pod_effects;
 pub mod progress;
 mod select;
@@ -15,48 +20,55 @@ mod workload;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use serde_json::Value;
+
 pub use advertisers::{Advertisement, NodePlugins};
 pub use catalogue::{catalogue_resources, device_id_style};
 pub use disruption::PodDisruption;
-pub use foreign::{Gaps, gpu_label_keys, gpus_of, inventory as infer_inventory, is_gpu_resource};
+pub use gaps::Gaps;
+pub use inference::{gpu_label_keys, gpus_of, infer_inventory, is_gpu_resource};
 pub use pod_effects::{ActivePod, NFD_LABEL, PodEffects};
 pub use select::Unmatched;
 pub use values::{DroppedValue, PrunedField};
 pub use workload::Workload;
 
-use super::plan::{Inventory, Request};
-use crate::k8s::admission::PROBE_LABEL;
 use crate::k8s::objects::{Kind, Objects};
+use crate::model::plan::{Inventory, Request};
 
+/// A cluster's objects, and everything else that the checks need to know about the cluster.
 #[derive(Debug, Clone, Default)]
 pub struct Observation {
     pub objects: Objects,
     pub inventory: Arc<Inventory>,
-    /// In the order of their IDs.
+    /// The workloads in `objects`, sorted by ID.
     pub workloads: Vec<Workload>,
-    /// How the probes of `allocates` checks fared, by request and node.
+    /// The results of the probe pods of `allocates` checks, by request and node name.
     pub allocations: BTreeMap<(Request, String), Allocation>,
-    /// The pods that have left since the last `expect`, and the workloads at that one.
+    /// The pods that have been deleted, evicted or preempted since the last `expect` step.
     pub disruptions: Vec<PodDisruption>,
+    /// The workloads as they were at the last `expect` step.
     pub earlier_workloads: Vec<Workload>,
-    /// These two are gathered only for a `valuesConsumed` check.
+    /// The Helm values that no chart read. They are gathered only for a `valuesConsumed` check.
     pub dropped_values: Vec<DroppedValue>,
+    /// The fields that the API server dropped. They too are gathered only for `valuesConsumed`.
     pub pruned_fields: Vec<PrunedField>,
-    /// The objects that `match` and `each` are about.
-    pub raw_objects: Vec<serde_json::Value>,
+    /// The complete JSON of the objects that `match` and `each` checks refer to.
+    pub raw_objects: Vec<Value>,
     pub gaps: Gaps,
-    /// What real kubelets show of their plugins, by node and resource.
+    /// What real kubelets report about their device plugins, by node name and then by resource.
     pub kubelets: BTreeMap<String, BTreeMap<String, KubeletView>>,
 }
 
+/// What a real kubelet reports about the device plugins of one resource.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct KubeletView {
     /// How many plugins of the resource the kubelet is connected to.
     pub plugins: usize,
-    /// Whether it can hand the resource out.
+    /// Whether the kubelet can allocate the resource to a pod.
     pub is_served: bool,
 }
 
+/// The result of a probe pod that requests a resource on one node. A failure holds its cause.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Allocation {
     Ran,
@@ -67,51 +79,56 @@ pub enum Allocation {
 impl Observation {
     pub fn new(objects: Objects, inventory: Arc<Inventory>) -> Self {
         Self {
-            workloads: workload::all_in(&objects),
+            workloads: workload::find_workloads(&objects),
             objects,
             inventory,
             ..Self::default()
         }
     }
 
-    /// A workload whose status does not yet count its Ready pods. Only trees read that count.
+    /// Returns the ID of the first workload whose status does not yet count its Ready pods.
+    ///
+    /// Only assertions on raw objects read that count, so other checks need not wait for it.
     pub fn lagging_status(&self) -> Option<&str> {
-        let lags = |workload: &&Workload| {
-            let Some(own) = self
-                .objects
-                .controllers
-                .get(&workload.meta.uid)
-                .filter(|own| own.kind != Kind::Job)
-            else {
-                return false;
-            };
-            let rules = workload.rules();
-            let is_wanted = |node: &str| {
-                own.kind != Kind::DaemonSet
-                    || self
-                        .objects
-                        .nodes
-                        .get(node)
-                        .is_some_and(|node| rules.allows(node))
-            };
-            let ready = workload
-                .current_pods()
-                .filter(|pod| pod.is_ready() && pod.node().is_some_and(is_wanted))
-                .count();
-            own.status.ready_replicas != ready
-                || (own.spec.min_ready_seconds == 0 && own.status.available_replicas != ready)
-        };
         self.workloads
             .iter()
-            .find(lags)
+            .find(|workload| self.is_status_lagging(workload))
             .map(|workload| workload.id.as_str())
     }
 
-    /// The group that a node was declared in, or else its own name.
+    /// Returns the group that a node was declared in, or the node's name if it was not declared.
     pub fn group_of<'a>(&'a self, node: &'a str) -> &'a str {
         self.inventory
             .nodes
             .get(node)
             .map_or(node, |plan| &plan.group)
+    }
+
+    fn is_status_lagging(&self, workload: &Workload) -> bool {
+        let Some(controller) = self.objects.controllers.get(&workload.meta.uid) else {
+            return false;
+        };
+        if controller.kind == Kind::Job {
+            return false;
+        }
+
+        // A DaemonSet's status counts only the pods on nodes where the DaemonSet should run.
+        let rules = workload.rules();
+        let is_counted_node = |name: &str| {
+            if controller.kind != Kind::DaemonSet {
+                return true;
+            }
+            let node = self.objects.nodes.get(name);
+            node.is_some_and(|node| rules.allows(node))
+        };
+        let ready_pods = workload
+            .current_pods()
+            .filter(|pod| pod.is_ready() && pod.node().is_some_and(is_counted_node))
+            .count();
+
+        let status = &controller.status;
+        let is_available_once_ready = controller.spec.min_ready_seconds == 0;
+        status.ready_replicas != ready_pods
+            || (is_available_once_ready && status.available_replicas != ready_pods)
     }
 }

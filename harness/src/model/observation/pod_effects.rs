@@ -1,10 +1,13 @@
-//! What a pod would do on a node if its containers really ran: what its stand-ins say, or else the catalogue.
+//! Works out what a pod would do on a node if its containers really ran.
+//!
+//! The scenario's stand-ins come first. Whatever they leave unspecified comes from the catalogue
+//! of well-known images.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::catalogue::{CATALOGUE, Entry, repository};
+use super::catalogue::{CATALOGUE, CatalogueEntry, image_repository};
 use super::{Observation, Workload};
 use crate::k8s::PLUGIN_FOLDER;
 use crate::k8s::labels::Labels;
@@ -13,27 +16,31 @@ use crate::k8s::pod::{Container, Mount, Pod, PodSpec};
 use crate::model::plan::{Behaviour, NodePlan, StandIn, StandInTarget, TaintEdit};
 use crate::util::text::matches_glob;
 
-/// What the GPU Operator waits for.
+/// The label that NFD gives a node with an NVIDIA PCI device. The GPU Operator waits for it.
 pub const NFD_LABEL: &str = "feature.node.kubernetes.io/pci-10de.present";
 
+/// What one pod would do on one node.
 #[derive(Debug, Default)]
 pub struct PodEffects<'a> {
     pub behaviour: Behaviour,
-    /// How many devices of each resource it advertises.
+    /// How many devices of each resource the pod advertises. No count is zero.
     pub offers: BTreeMap<&'a str, u32>,
-    /// Whether it looks like a device plugin that nobody has described.
+    /// Whether the pod looks like a device plugin that no stand-in or catalogue entry describes.
     pub is_unknown: bool,
+    /// The name of the DRA driver that the pod runs.
     pub dra_driver: Option<&'a str>,
-    /// The resource that has the same devices as that driver.
+    /// The extended resource that has the same devices as `dra_driver`.
     pub dra_resource: Option<&'a str>,
+    /// The labels that the pod adds to the node.
     pub labels: Labels,
-    /// The catalogue's name for it, if the labels are the catalogue's. Those never replace a node's own.
+    /// The name of the catalogue entry that `labels` come from, or `None` if they come from
+    /// stand-ins. Labels from the catalogue never replace those that a node already has.
     pub labeller: Option<&'a str>,
     pub removes_labels: Vec<&'a str>,
     pub removes_taints: Vec<&'a TaintEdit>,
 }
 
-/// A pod that is doing its work on a node.
+/// A pod whose effects currently apply to its node.
 pub struct ActivePod<'a> {
     pub pod: &'a Arc<Pod>,
     pub node: &'a str,
@@ -42,6 +49,7 @@ pub struct ActivePod<'a> {
 }
 
 impl Observation {
+    /// Returns what a pod with this spec would do on `node`.
     pub fn pod_effects(
         &self,
         pod: &PodSpec,
@@ -52,214 +60,239 @@ impl Observation {
             .inventory
             .stand_ins
             .iter()
-            .filter(|own| own.covers(pod, workload))
+            .filter(|stand_in| stand_in.covers(pod, workload))
             .collect();
-        let name = workload.map_or("", |workload| &workload.meta.name);
-        let runs_here = |entry: &&Entry| entry.suits(node) && entry.runs_in(pod, name);
-        let driver = stand_ins
-            .iter()
-            .rev()
-            .find_map(|own| own.dra_driver.as_deref())
-            .filter(|_| node.gpus > 0);
-        let is_described = stand_ins.iter().any(|own| own.speaks_for(pod));
-        let mut conduct = PodEffects {
-            behaviour: stand_ins
-                .iter()
-                .map(|own| own.behaves)
-                .max()
-                .unwrap_or_default(),
-            dra_driver: driver.or_else(|| {
-                CATALOGUE
-                    .dra_drivers
-                    .iter()
-                    .filter(|_| !is_described)
-                    .find(runs_here)?
-                    .driver
-                    .as_deref()
-            }),
-            removes_labels: stand_ins
-                .iter()
-                .flat_map(|own| &own.removes_labels)
-                .map(String::as_str)
-                .collect(),
-            removes_taints: stand_ins
-                .iter()
-                .flat_map(|own| &own.removes_taints)
-                .collect(),
+        let workload_name = workload.map_or("", |workload| &workload.meta.name);
+
+        let mut effects = PodEffects {
+            behaviour: self.behaviour(pod, workload),
             ..PodEffects::default()
         };
-        let of_the_vendor = || {
-            CATALOGUE
-                .dra_drivers
-                .iter()
-                .find(|own| own.suits(node))?
-                .resource
-                .as_deref()
-        };
-        conduct.dra_resource = conduct
-            .dra_driver
-            .and_then(|own| CATALOGUE.resource_of_driver(own).or_else(of_the_vendor));
-        if is_described {
-            let listed = stand_ins
-                .iter()
-                .flat_map(|own| own.advertises.iter().flatten());
-            conduct.offers = listed
-                .map(|(resource, count)| (resource.as_str(), count.unwrap_or(node.gpus)))
-                .collect();
-        } else {
-            let reaching = pod
-                .long_running_containers()
-                .filter(|container| reaches_the_kubelet(pod, container));
-            let known: Vec<&Entry> = reaching
-                .filter_map(|container| CATALOGUE.plugin(&container.image))
-                .collect();
-            conduct.is_unknown = known.is_empty()
-                && pod
-                    .long_running_containers()
-                    .any(|own| mounts_the_folder(pod, own));
-            let fitting = known.into_iter().filter(|plugin| plugin.suits(node));
-            conduct.offers = fitting
-                .filter_map(|own| {
-                    Some((own.resource.as_deref()?, own.devices.unwrap_or(node.gpus)))
-                })
-                .collect();
+        for &stand_in in &stand_ins {
+            let removed_labels = stand_in.removes_labels.iter().map(String::as_str);
+            effects.removes_labels.extend(removed_labels);
+            effects.removes_taints.extend(&stand_in.removes_taints);
         }
-        let replicas = stand_ins
-            .iter()
-            .rev()
-            .find_map(|own| own.replicas)
-            .unwrap_or(1);
-        conduct
-            .offers
-            .values_mut()
-            .for_each(|devices| *devices *= replicas);
-        conduct.offers.retain(|_, devices| *devices > 0);
-        if stand_ins.iter().any(|own| own.labels.is_some()) {
-            conduct.labels = stand_ins
-                .iter()
-                .flat_map(|own| own.labels.clone().unwrap_or_default())
-                .collect();
-        } else {
-            for labeller in CATALOGUE.labellers.iter().filter(runs_here) {
-                conduct.labels.extend(
-                    labeller
-                        .labels
-                        .iter()
-                        .map(|(key, value)| (key.clone(), node.fill(value))),
-                );
-                conduct.labeller = Some(&labeller.name);
-            }
-        }
-        conduct
+        effects.set_devices(&stand_ins, pod, workload_name, node);
+        effects.set_labels(&stand_ins, pod, workload_name, node);
+        effects
     }
 
-    /// The labels that NFD would add to a node, unless some workload is there to find its GPUs.
+    /// Returns the labels that NFD would add to a node, and that the node lacks.
+    ///
+    /// The result is empty if one of the cluster's workloads would find the node's GPUs itself.
     pub fn labels_of_absent_nfd(&self, node: &NodePlan) -> Labels {
-        let is_nfd = |own: &Workload| {
-            self.pod_effects(&own.template, Some(own), node)
-                .labels
-                .contains_key(NFD_LABEL)
-        };
-        let entries = CATALOGUE
+        let nfd_entries: Vec<&CatalogueEntry> = CATALOGUE
             .labellers
             .iter()
-            .filter(|own| own.suits(node) && own.labels.contains_key(NFD_LABEL));
-        let labels = entries
-            .filter(|_| !self.workloads.iter().any(is_nfd))
-            .flat_map(|own| &own.labels);
-        labels
+            .filter(|entry| entry.applies_to(node) && entry.labels.contains_key(NFD_LABEL))
+            .collect();
+        let adds_nfd_label = |workload: &Workload| {
+            let effects = self.pod_effects(&workload.template, Some(workload), node);
+            effects.labels.contains_key(NFD_LABEL)
+        };
+        if nfd_entries.is_empty() || self.workloads.iter().any(adds_nfd_label) {
+            return Labels::new();
+        }
+
+        nfd_entries
+            .into_iter()
+            .flat_map(|entry| &entry.labels)
             .filter(|(key, _)| !node.labels.contains_key(*key))
             .map(|(key, value)| (key.clone(), node.fill(value)))
             .collect()
     }
 
-    /// How a pod's containers behave, which does not depend on its node.
+    /// Returns how a pod's containers behave, which does not depend on the pod's node.
     pub fn behaviour(&self, pod: &PodSpec, workload: Option<&Workload>) -> Behaviour {
-        let stand_ins = self
-            .inventory
+        self.inventory
             .stand_ins
             .iter()
-            .filter(|own| own.behaves != Behaviour::Runs);
-        stand_ins
-            .filter(|own| own.covers(pod, workload))
-            .map(|own| own.behaves)
+            .filter(|stand_in| stand_in.behaves != Behaviour::Runs)
+            .filter(|stand_in| stand_in.covers(pod, workload))
+            .map(|stand_in| stand_in.behaves)
             .max()
             .unwrap_or_default()
     }
 
-    /// The UIDs of the pods and Jobs that a stand-in keeps from ever working.
+    /// Returns the UIDs of the pods and Jobs that a stand-in makes fail or hang.
     pub fn broken(&self) -> HashSet<&str> {
         let mut uids = HashSet::new();
         for workload in &self.workloads {
             let is_broken = |pod: &PodSpec| self.behaviour(pod, Some(workload)).is_broken();
-            uids.extend(
-                workload
-                    .pods
-                    .iter()
-                    .filter(|pod| is_broken(&pod.spec))
-                    .map(|pod| pod.metadata.uid.as_str()),
-            );
-            uids.extend(
-                (workload.kind == Kind::Job && is_broken(&workload.template))
-                    .then_some(workload.meta.uid.as_str()),
-            );
+            for pod in &workload.pods {
+                if is_broken(&pod.spec) {
+                    uids.insert(pod.metadata.uid.as_str());
+                }
+            }
+            if workload.kind == Kind::Job && is_broken(&workload.template) {
+                uids.insert(workload.meta.uid.as_str());
+            }
         }
         uids
     }
 
-    /// One that is sure to end soon acts as soon as it is bound, so that its end can't be seen first.
+    /// Returns the pods whose effects currently apply to their nodes.
+    ///
+    /// Most pods take effect once they run. A pod that is sure to end soon takes effect as soon as
+    /// it is bound, so that nobody can see it end before its effects have been applied.
     pub fn active_pods(&self) -> Vec<ActivePod<'_>> {
-        let (owners, undeclared) = (self.owners(), NodePlan::default());
-        let acting = self
-            .objects
-            .pods
-            .values()
-            .filter(|pod| !pod.has_ended())
-            .filter_map(|pod| {
-                let (node, _) = self.objects.nodes.get_key_value(pod.node()?)?;
-                let workload = owners.get(pod.metadata.uid.as_str()).copied();
-                let behaviour = self.behaviour(&pod.spec, workload);
-                let ends_soon = pod.spec.may_end()
-                    && (behaviour == Behaviour::Succeeds || self.objects.is_helm_hook(pod));
-                let has_started = pod.is_running()
-                    || (ends_soon && is_condition_true(&pod.status.conditions, "PodScheduled"));
-                let plan = self.inventory.nodes.get(node).unwrap_or(&undeclared);
-                (has_started && !behaviour.is_broken()).then(|| ActivePod {
-                    pod,
-                    node,
-                    workload,
-                    effects: self.pod_effects(&pod.spec, workload, plan),
-                })
+        let workloads_by_pod = self.owners();
+        let undeclared_node = NodePlan::default();
+
+        let mut active_pods = Vec::new();
+        for pod in self.objects.pods.values() {
+            let Some(node) = pod.node() else {
+                continue;
+            };
+            if pod.has_ended() || !self.objects.nodes.contains_key(node) {
+                continue;
+            }
+
+            let workload = workloads_by_pod.get(pod.metadata.uid.as_str()).copied();
+            let behaviour = self.behaviour(&pod.spec, workload);
+            if behaviour.is_broken() || !self.has_started(pod, behaviour) {
+                continue;
+            }
+
+            let plan = self.inventory.nodes.get(node).unwrap_or(&undeclared_node);
+            active_pods.push(ActivePod {
+                pod,
+                node,
+                workload,
+                effects: self.pod_effects(&pod.spec, workload, plan),
             });
-        acting.collect()
+        }
+        active_pods
     }
 
-    /// The workload of each pod, by the pod's UID.
-    pub fn owners<'a>(&'a self) -> HashMap<&'a str, &'a Workload> {
-        let owned = |workload: &'a Workload| {
-            workload
-                .pods
+    /// Returns the workload of each pod, by the pod's UID.
+    pub fn owners(&self) -> HashMap<&str, &Workload> {
+        let mut workloads_by_pod = HashMap::new();
+        for workload in &self.workloads {
+            for pod in &workload.pods {
+                workloads_by_pod.insert(pod.metadata.uid.as_str(), workload);
+            }
+        }
+        workloads_by_pod
+    }
+
+    /// Returns whether a pod is running, or is bound and sure to end soon.
+    fn has_started(&self, pod: &Pod, behaviour: Behaviour) -> bool {
+        let ends_soon = pod.spec.may_end()
+            && (behaviour == Behaviour::Succeeds || self.objects.is_helm_hook(pod));
+        pod.is_running() || (ends_soon && is_condition_true(&pod.status.conditions, "PodScheduled"))
+    }
+}
+
+impl<'a> PodEffects<'a> {
+    /// Sets what the pod advertises, both as a device plugin and as a DRA driver.
+    ///
+    /// `stand_ins` are those that cover the pod. Where they disagree, the last one wins.
+    fn set_devices(
+        &mut self,
+        stand_ins: &[&'a StandIn],
+        pod: &PodSpec,
+        workload_name: &str,
+        node: &NodePlan,
+    ) {
+        let overrides_catalogue = stand_ins
+            .iter()
+            .any(|stand_in| stand_in.overrides_catalogue(pod));
+
+        if node.gpus > 0 {
+            self.dra_driver = stand_ins
                 .iter()
-                .map(move |pod| (pod.metadata.uid.as_str(), workload))
-        };
-        self.workloads.iter().flat_map(owned).collect()
+                .rev()
+                .find_map(|&stand_in| stand_in.dra_driver.as_deref());
+        }
+        if self.dra_driver.is_none() && !overrides_catalogue {
+            self.dra_driver = CATALOGUE.find_dra_driver(pod, workload_name, node);
+        }
+        if let Some(driver) = self.dra_driver {
+            // A driver that the catalogue does not know is taken to offer the node's GPUs.
+            self.dra_resource = CATALOGUE
+                .resource_for_driver(driver)
+                .or_else(|| CATALOGUE.dra_resource_for_node(node));
+        }
+
+        if overrides_catalogue {
+            self.set_offers_from_stand_ins(stand_ins, node);
+        } else {
+            self.set_offers_from_catalogue(pod, node);
+        }
+
+        let replicas = stand_ins
+            .iter()
+            .rev()
+            .find_map(|stand_in| stand_in.replicas)
+            .unwrap_or(1);
+        for devices in self.offers.values_mut() {
+            *devices *= replicas;
+        }
+        self.offers.retain(|_, devices| *devices > 0);
+    }
+
+    fn set_offers_from_stand_ins(&mut self, stand_ins: &[&'a StandIn], node: &NodePlan) {
+        for &stand_in in stand_ins {
+            for (resource, devices) in stand_in.advertises.iter().flatten() {
+                self.offers
+                    .insert(resource.as_str(), devices.unwrap_or(node.gpus));
+            }
+        }
+    }
+
+    fn set_offers_from_catalogue(&mut self, pod: &PodSpec, node: &NodePlan) {
+        let known_plugins: Vec<&'static CatalogueEntry> = pod
+            .long_running_containers()
+            .filter(|container| can_reach_kubelet(pod, container))
+            .filter_map(|container| CATALOGUE.find_plugin(&container.image))
+            .collect();
+        self.is_unknown = known_plugins.is_empty()
+            && pod
+                .long_running_containers()
+                .any(|container| mounts_plugin_folder(pod, container));
+
+        for plugin in known_plugins {
+            if plugin.applies_to(node)
+                && let Some(resource) = plugin.resource.as_deref()
+            {
+                self.offers
+                    .insert(resource, plugin.devices.unwrap_or(node.gpus));
+            }
+        }
+    }
+
+    /// Sets the labels that the pod adds. A stand-in's `labels`, even if they are empty, replace
+    /// those of the catalogue.
+    fn set_labels(
+        &mut self,
+        stand_ins: &[&StandIn],
+        pod: &PodSpec,
+        workload_name: &str,
+        node: &NodePlan,
+    ) {
+        if stand_ins.iter().any(|stand_in| stand_in.labels.is_some()) {
+            self.labels = stand_ins
+                .iter()
+                .flat_map(|stand_in| stand_in.labels.clone().unwrap_or_default())
+                .collect();
+            return;
+        }
+
+        for labeller in &CATALOGUE.labellers {
+            if labeller.applies_to(node) && labeller.runs_in(pod, workload_name) {
+                for (key, value) in &labeller.labels {
+                    self.labels.insert(key.clone(), node.fill(value));
+                }
+                self.labeller = Some(labeller.name.as_str());
+            }
+        }
     }
 }
 
 impl StandIn {
-    /// Whether it says what a pod that it covers advertises. A silent one for another container does not.
-    fn speaks_for(&self, pod: &PodSpec) -> bool {
-        let Some(advertises) = &self.advertises else {
-            return false;
-        };
-        let StandInTarget::Image(pattern) = &self.target else {
-            return true;
-        };
-        let is_another_plugin =
-            |own: &Container| reaches_the_kubelet(pod, own) && !fits_image(pattern, own);
-        !advertises.is_empty() || !pod.long_running_containers().any(is_another_plugin)
-    }
-
+    /// Returns whether the stand-in applies to a pod with this spec and workload.
     pub fn covers(&self, pod: &PodSpec, workload: Option<&Workload>) -> bool {
         match &self.target {
             StandInTarget::Workloads(set) => workload.is_some_and(|workload| workload.is_in(set)),
@@ -267,36 +300,64 @@ impl StandIn {
                 .containers
                 .iter()
                 .chain(&pod.init_containers)
-                .any(|container| fits_image(pattern, container)),
+                .any(|container| matches_image(pattern, container)),
         }
+    }
+
+    /// Returns whether the stand-in, and not the catalogue, says what a covered pod advertises.
+    ///
+    /// A stand-in that says that one image advertises nothing has no say over a device plugin in
+    /// another container of the same pod.
+    fn overrides_catalogue(&self, pod: &PodSpec) -> bool {
+        let Some(advertises) = &self.advertises else {
+            return false;
+        };
+        let StandInTarget::Image(pattern) = &self.target else {
+            return true;
+        };
+
+        let is_other_plugin = |container: &Container| {
+            can_reach_kubelet(pod, container) && !matches_image(pattern, container)
+        };
+        !advertises.is_empty() || !pod.long_running_containers().any(is_other_plugin)
     }
 }
 
-fn fits_image(pattern: &str, container: &Container) -> bool {
-    matches_glob(pattern, &container.image) || matches_glob(pattern, repository(&container.image))
+/// Returns whether a glob matches the container's image, with or without its tag and digest.
+fn matches_image(pattern: &str, container: &Container) -> bool {
+    matches_glob(pattern, &container.image)
+        || matches_glob(pattern, image_repository(&container.image))
 }
 
-fn mounts_the_folder(pod: &PodSpec, container: &Container) -> bool {
+/// Returns whether a container mounts exactly the kubelet's device plugin folder.
+fn mounts_plugin_folder(pod: &PodSpec, container: &Container) -> bool {
     container
         .volume_mounts
         .iter()
-        .any(|mount| host_path(pod, mount).is_some_and(|path| path == Path::new(PLUGIN_FOLDER)))
+        .filter_map(|mount| host_path(pod, mount))
+        .any(|path| path == Path::new(PLUGIN_FOLDER))
 }
 
-/// A parent folder serves a plugin too, if it is mounted where the plugin looks for it.
-fn reaches_the_kubelet(pod: &PodSpec, container: &Container) -> bool {
-    let is_parent_in_place = |mount: &Mount| {
+/// Returns whether a container could register with the kubelet as a device plugin.
+///
+/// A mount of a parent of the plugin folder is enough if it has the same path in the container as
+/// on the host, because the folder is then where a plugin looks for it.
+fn can_reach_kubelet(pod: &PodSpec, container: &Container) -> bool {
+    let is_parent_at_host_path = |mount: &Mount| {
         host_path(pod, mount).is_some_and(|path| {
             path == Path::new(&mount.mount_path) && Path::new(PLUGIN_FOLDER).starts_with(path)
         })
     };
-    mounts_the_folder(pod, container) || container.volume_mounts.iter().any(is_parent_in_place)
+    mounts_plugin_folder(pod, container)
+        || container.volume_mounts.iter().any(is_parent_at_host_path)
 }
 
+/// Returns the path on the host that a mount exposes, if its volume is a `hostPath`.
 fn host_path(pod: &PodSpec, mount: &Mount) -> Option<PathBuf> {
     let volume = pod
         .volumes
         .iter()
         .find(|volume| volume.name == mount.name)?;
-    Some(Path::new(&volume.host_path.as_ref()?.path).join(&mount.sub_path))
+    let host_path = volume.host_path.as_ref()?;
+    Some(Path::new(&host_path.path).join(&mount.sub_path))
 }

@@ -1,92 +1,35 @@
-//! Workloads: the objects that users name, each with the pods that it owns.
+//! Groups a cluster's pods into workloads, which are the objects that scenarios and reports name.
+//!
+//! A Deployment's ReplicaSets are not workloads: their pods belong to the Deployment. A pod with
+//! no controller is a workload by itself, unless it is one of Landfall's probe pods.
 
 use std::sync::Arc;
 
-use super::PROBE_LABEL;
+use crate::k8s::admission::PROBE_LABEL;
 use crate::k8s::controller::Controller;
-use crate::k8s::objects::{Kind, Meta, Objects};
+use crate::k8s::objects::{Groups, Kind, Meta, Objects};
 use crate::k8s::placement::PlacementRules;
 use crate::k8s::pod::{Pod, PodSpec};
 use crate::k8s::selector::Operator;
+use crate::model::gpu_operator::labels::DEPLOY_LABEL_PREFIX;
 
-const DEPLOY_LABELS: &str = "nvidia.com/gpu.deploy.";
-
+/// A DaemonSet, Deployment, StatefulSet, Job, standalone ReplicaSet or bare pod, with its pods.
 #[derive(Debug, Clone)]
 pub struct Workload {
-    /// `namespace/kind/name`.
+    /// The name that reports use: `namespace/kind/name`.
     pub id: String,
     pub kind: Kind,
     pub meta: Meta,
-    /// What its pods are made from.
+    /// The spec that the workload's pods are made from.
     pub template: PodSpec,
     pub wanted_pods: usize,
+    /// All of the workload's pods, sorted by name.
     pub pods: Vec<Arc<Pod>>,
-    /// Why the API server turns its pods down, if it does.
+    /// Why the API server refuses to create the workload's pods, if it does.
     pub refusal: Option<String>,
 }
 
 impl Workload {
-    pub fn id_of(namespace: &str, kind: Kind, name: &str) -> String {
-        format!("{namespace}/{}/{name}", kind.singular())
-    }
-
-    /// The pods that count: running, waiting or finished well, and not being deleted.
-    pub fn current_pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
-        self.pods
-            .iter()
-            .filter(|pod| !pod.metadata.is_being_deleted() && pod.status.phase != "Failed")
-    }
-
-    pub fn rules(&self) -> PlacementRules<'_> {
-        let rules = PlacementRules::of_template(self.kind, &self.template);
-        // The DaemonSet controller chooses nodes before admission adds anything.
-        match self
-            .current_pods()
-            .next()
-            .filter(|_| self.kind != Kind::DaemonSet)
-        {
-            Some(pod) => rules.admitted_as(&pod.spec),
-            None => rules,
-        }
-    }
-
-    /// Whether it is a DaemonSet that selects one of the GPU Operator's deploy labels.
-    pub fn is_operand(&self) -> bool {
-        let required = self
-            .template
-            .node_terms()
-            .unwrap_or_default()
-            .iter()
-            .flat_map(|term| &term.match_expressions);
-        let wanted = required
-            .filter(|requirement| matches!(requirement.operator, Operator::In | Operator::Exists));
-        let mut keys = self
-            .template
-            .node_selector
-            .keys()
-            .chain(wanted.map(|requirement| &requirement.key));
-        self.kind == Kind::DaemonSet && keys.any(|key| key.starts_with(DEPLOY_LABELS))
-    }
-
-    /// The workload that a pod with no controller is.
-    pub fn of_pod(pod: &Arc<Pod>) -> Self {
-        let node_name = pod
-            .spec
-            .node_name
-            .clone()
-            .filter(|_| pod.metadata.has_preset_node_name);
-        Self::new(
-            Kind::Pod,
-            &pod.metadata,
-            PodSpec {
-                node_name,
-                ..pod.spec.clone()
-            },
-            1,
-            vec![pod.clone()],
-        )
-    }
-
     fn new(
         kind: Kind,
         meta: &Meta,
@@ -94,9 +37,8 @@ impl Workload {
         wanted_pods: usize,
         pods: Vec<Arc<Pod>>,
     ) -> Self {
-        let id = Self::id_of(&meta.namespace, kind, &meta.name);
         Self {
-            id,
+            id: Self::id_of(&meta.namespace, kind, &meta.name),
             kind,
             meta: meta.clone(),
             template,
@@ -105,45 +47,114 @@ impl Workload {
             refusal: None,
         }
     }
+
+    /// Makes a workload of a pod that has no controller.
+    pub fn of_pod(pod: &Arc<Pod>) -> Self {
+        let mut template = pod.spec.clone();
+        // A node that the scheduler chose is not part of what the pod asked for.
+        if !pod.metadata.has_preset_node_name {
+            template.node_name = None;
+        }
+        Self::new(Kind::Pod, &pod.metadata, template, 1, vec![pod.clone()])
+    }
+
+    fn from_controller(controller: &Controller, pods: Vec<Arc<Pod>>) -> Self {
+        Self::new(
+            controller.kind,
+            &controller.metadata,
+            controller.spec.template.spec.clone(),
+            controller.wanted_pods(),
+            pods,
+        )
+    }
+
+    /// Formats a workload ID.
+    pub fn id_of(namespace: &str, kind: Kind, name: &str) -> String {
+        format!("{namespace}/{}/{name}", kind.singular())
+    }
+
+    /// Returns the pods that are pending, running or succeeded, and that are not being deleted.
+    pub fn current_pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.pods
+            .iter()
+            .filter(|pod| !pod.metadata.is_being_deleted() && pod.status.phase != "Failed")
+    }
+
+    /// Returns the rules that decide which nodes the workload's pods may go to.
+    pub fn rules(&self) -> PlacementRules<'_> {
+        let rules = PlacementRules::of_template(self.kind, &self.template);
+        // The DaemonSet controller chooses nodes before admission adds any tolerations.
+        if self.kind == Kind::DaemonSet {
+            return rules;
+        }
+        match self.current_pods().next() {
+            Some(pod) => rules.admitted_as(&pod.spec),
+            None => rules,
+        }
+    }
+
+    /// Returns whether this is a DaemonSet that selects one of the GPU Operator's deploy labels.
+    pub fn is_operand(&self) -> bool {
+        if self.kind != Kind::DaemonSet {
+            return false;
+        }
+
+        let affinity_terms = self.template.node_terms().unwrap_or_default();
+        let affinity_keys = affinity_terms
+            .iter()
+            .flat_map(|term| &term.match_expressions)
+            .filter(|requirement| matches!(requirement.operator, Operator::In | Operator::Exists))
+            .map(|requirement| &requirement.key);
+        let selector_keys = self.template.node_selector.keys();
+        selector_keys
+            .chain(affinity_keys)
+            .any(|key| key.starts_with(DEPLOY_LABEL_PREFIX))
+    }
 }
 
-pub fn all_in(objects: &Objects) -> Vec<Workload> {
-    let (pods, controllers) = (objects.pods_by_owner(), objects.controllers_by_owner());
-    let of_controller = |controller: &Arc<Controller>| {
-        let (meta, template) = (&controller.metadata, controller.spec.template.spec.clone());
-        let replica_sets = controllers
-            .of(&meta.uid)
-            .iter()
-            .filter(|owned| owned.kind == Kind::ReplicaSet);
-        let owners = replica_sets
-            .map(|owned| &owned.metadata.uid)
-            .chain([&meta.uid]);
-        let mut owned: Vec<Arc<Pod>> = owners
-            .flat_map(|uid| pods.of(uid))
-            .map(|pod| Arc::clone(pod))
-            .collect();
-        owned.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
-        Workload::new(
-            controller.kind,
-            meta,
-            template,
-            controller.wanted_pods(),
-            owned,
-        )
-    };
-    let is_top = |found: &&Arc<Controller>| {
-        found.kind != Kind::ReplicaSet || found.metadata.controller().is_none()
-    };
-    let is_bare = |pod: &&Arc<Pod>| {
-        pod.metadata.controller().is_none() && !pod.metadata.labels.contains_key(PROBE_LABEL)
-    };
-    let mut workloads: Vec<Workload> = objects
-        .controllers
-        .values()
-        .filter(is_top)
-        .map(of_controller)
-        .collect();
-    workloads.extend(objects.pods.values().filter(is_bare).map(Workload::of_pod));
+/// Returns all the workloads in `objects`, sorted by ID.
+pub fn find_workloads(objects: &Objects) -> Vec<Workload> {
+    let pods_by_owner = objects.pods_by_owner();
+    let controllers_by_owner = objects.controllers_by_owner();
+    let mut workloads = Vec::new();
+
+    for controller in objects.controllers.values() {
+        let is_owned_replica_set =
+            controller.kind == Kind::ReplicaSet && controller.metadata.controller().is_some();
+        if !is_owned_replica_set {
+            let pods = find_owned_pods(controller, &pods_by_owner, &controllers_by_owner);
+            workloads.push(Workload::from_controller(controller, pods));
+        }
+    }
+
+    for pod in objects.pods.values() {
+        if pod.metadata.controller().is_none() && !pod.metadata.labels.contains_key(PROBE_LABEL) {
+            workloads.push(Workload::of_pod(pod));
+        }
+    }
+
     workloads.sort_by(|a, b| a.id.cmp(&b.id));
     workloads
+}
+
+/// Returns the pods that a controller owns, directly or through its ReplicaSets, sorted by name.
+fn find_owned_pods(
+    controller: &Controller,
+    pods_by_owner: &Groups<'_, Pod>,
+    controllers_by_owner: &Groups<'_, Controller>,
+) -> Vec<Arc<Pod>> {
+    let uid = &controller.metadata.uid;
+    let replica_set_uids = controllers_by_owner
+        .of(uid)
+        .iter()
+        .filter(|child| child.kind == Kind::ReplicaSet)
+        .map(|replica_set| &replica_set.metadata.uid);
+
+    let mut pods: Vec<Arc<Pod>> = replica_set_uids
+        .chain([uid])
+        .flat_map(|owner_uid| pods_by_owner.of(owner_uid))
+        .map(|pod| Arc::clone(pod))
+        .collect();
+    pods.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
+    pods
 }

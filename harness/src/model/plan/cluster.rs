@@ -1,4 +1,6 @@
-//! The cluster that a case asks for.
+//! The cluster that a case asks for: its nodes, and the settings of its API server.
+//!
+//! The nodes have no real GPUs, so the [`Inventory`] keeps what the case declared about them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -7,35 +9,45 @@ use serde::{Deserialize, Serialize};
 
 use super::{Profile, StandIn};
 use crate::k8s::labels::Labels;
+use crate::k8s::objects::Resources;
 use crate::k8s::quantity::Quantity;
 use crate::k8s::taint::Taint;
 
+/// The GPU model of a node for which neither the scenario nor the profile names one.
+const DEFAULT_PRODUCT: &str = "Fake-GPU";
+
+/// The cluster that a case starts with.
 #[derive(Debug, Clone, Default)]
 pub struct ClusterPlan {
-    /// The minor version, such as `1.34`, if the scenario names one.
+    /// The minor version of Kubernetes, such as `1.34`, if the scenario names one.
     pub kubernetes: Option<String>,
     pub nodes: Vec<NodePlan>,
     pub api_server: ApiServerPlan,
     pub profile: Arc<Profile>,
 }
 
-/// What is fixed when an API server starts. Cases share a control plane only if these are equal.
+/// The settings that are fixed when an API server starts.
+///
+/// Two cases can share a control plane only if their settings are equal.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct ApiServerPlan {
-    /// The level of Pod Security in a namespace that names none.
+    /// The Pod Security level of a namespace that does not set one.
     pub pod_security: Option<String>,
-    /// Whether pods of the system-critical classes need a quota in their namespace.
+    /// Whether pods of the system-critical priority classes need a quota in their namespace.
     pub critical_pod_quota: bool,
+    /// Whether the `ExtendedResourceToleration` admission plugin is on.
     pub extended_resource_toleration: bool,
     pub feature_gates: BTreeMap<String, String>,
     pub runtime_config: BTreeMap<String, String>,
 }
 
+/// One node, as a scenario declares it or as Landfall infers it from an existing cluster.
 #[derive(Debug, Clone, Default)]
 pub struct NodePlan {
     pub name: String,
+    /// The name of the node group, by which scenarios and reports refer to similar nodes.
     pub group: String,
-    /// All of them, with those that a kubelet and the role add.
+    /// All of the node's labels, including those that a kubelet and the node's role add.
     pub labels: Labels,
     pub annotations: Labels,
     pub taints: Vec<Taint>,
@@ -43,32 +55,36 @@ pub struct NodePlan {
     pub arch: String,
     pub cpu: Quantity,
     pub memory: Quantity,
+    /// The greatest number of pods that the node can run.
     pub pods: u32,
-    /// What a dumped node has besides those, such as huge pages.
-    pub other_capacity: crate::k8s::objects::Resources,
+    /// The resources other than CPU, memory and pods that a dumped node has, such as huge pages.
+    pub other_capacity: Resources,
     pub is_cordoned: bool,
     pub gpus: u32,
     pub vendor: Vendor,
+    /// The model of the node's GPUs.
     pub product: Option<String>,
-    /// How much of each resource a service on the host advertises.
+    /// How many devices of each resource the services on the host advertise.
     pub host_services: BTreeMap<String, u32>,
 }
 
 impl NodePlan {
-    /// Replaces the placeholders that profiles and the catalogue use in labels.
+    /// Replaces the placeholders that profiles and the catalogue use in labels: `{group}`,
+    /// `{gpus}`, `{vendor}` and `{product}`.
     pub fn fill(&self, text: &str) -> String {
         if !text.contains('{') {
             return text.into();
         }
-        let product = self.product.as_deref().unwrap_or("Fake-GPU");
-        let text = text
-            .replace("{group}", &self.group)
-            .replace("{gpus}", &self.gpus.to_string());
-        text.replace("{vendor}", self.vendor.name())
+
+        let product = self.product.as_deref().unwrap_or(DEFAULT_PRODUCT);
+        text.replace("{group}", &self.group)
+            .replace("{gpus}", &self.gpus.to_string())
+            .replace("{vendor}", self.vendor.name())
             .replace("{product}", product)
     }
 }
 
+/// The maker of a node's GPUs.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Vendor {
@@ -81,6 +97,7 @@ pub enum Vendor {
 impl Vendor {
     pub const ALL: [Self; 3] = [Self::Nvidia, Self::Amd, Self::Intel];
 
+    /// Returns the name that scenarios use.
     pub fn name(self) -> &'static str {
         match self {
             Self::Nvidia => "nvidia",
@@ -93,22 +110,27 @@ impl Vendor {
 /// What a case says about its cluster that no API object shows.
 #[derive(Debug, Clone, Default)]
 pub struct Inventory {
-    /// Every node that the case has had, by name.
+    /// Every node that the case has had at any time, by name.
     pub nodes: BTreeMap<String, NodePlan>,
     pub stand_ins: Vec<StandIn>,
-    /// Whether somebody else made the cluster, so that its nodes' hardware is only inferred.
+    /// Whether the nodes' hardware is only inferred, because Landfall did not create the cluster.
     pub is_inferred: bool,
-    /// The IDs of the workloads that the case did not apply: the provider's, or those of an existing cluster.
+    /// The IDs of the workloads that the case did not apply. They are the provider's, or were
+    /// already in an existing cluster.
     pub preexisting_workloads: BTreeSet<String>,
-    /// The images that run as they are, with no stand-in.
+    /// The images that really run, with no stand-in.
     pub real_images: Vec<String>,
 }
 
 impl Inventory {
+    /// Returns whether an image is one of `real_images`. A missing tag is the same as `latest`.
     pub fn is_real(&self, image: &str) -> bool {
-        let bare = |image: &'_ str| image.strip_suffix(":latest").unwrap_or(image).to_owned();
         self.real_images
             .iter()
-            .any(|real| bare(real) == bare(image))
+            .any(|real_image| strip_latest_tag(real_image) == strip_latest_tag(image))
     }
+}
+
+fn strip_latest_tag(image: &str) -> &str {
+    image.strip_suffix(":latest").unwrap_or(image)
 }

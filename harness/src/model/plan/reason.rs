@@ -1,21 +1,29 @@
-//! The reasons that a finding can have. Their names are part of the scenario and report formats.
+//! The reasons that a finding can have.
+//!
+//! Their names are part of the scenario and report formats, so renaming one breaks users' files.
 
 use std::fmt;
 use std::str::FromStr;
 
+use serde::Serialize;
+
 use crate::util::text::suggestion;
 
+/// Defines [`Reason`] with its list of variants and their names, so that they can't drift apart.
 macro_rules! reasons {
-    ($($name:ident),* $(,)?) => {
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+    ($($(#[$doc:meta])* $name:ident),* $(,)?) => {
+        /// Why a check or a step failed.
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
         #[allow(clippy::enum_variant_names, reason = "the format fixes the names")]
         pub enum Reason {
-            $($name),*
+            $($(#[$doc])* $name),*
         }
 
         impl Reason {
+            /// Every reason, in the order of declaration.
             pub const ALL: &[Self] = &[$(Self::$name),*];
 
+            /// Returns the name that scenarios and reports use.
             pub fn name(self) -> &'static str {
                 match self {
                     $(Self::$name => stringify!($name)),*
@@ -26,11 +34,66 @@ macro_rules! reasons {
 }
 
 reasons! {
-    UntoleratedTaint, SelectorMismatch, AffinityMismatch, AdmissionRefused, Unschedulable, NotReady,
-    NoPodsWanted, UnexpectedPod, Eligible, OtherReason, RolloutStalled, Disrupted, Mismatch,
-    NoAdvertiser, MultipleAdvertisers, WrongAdvertiser, UnknownAdvertiser, AllocationFailed,
-    LabelMissing, LabelDiffers, LabelPresent, DroppedValue, PrunedField, WrongNodeCount, UnreadableSnapshot,
-    EmptyNodeSet, NoSuchWorkload, ApplyRejected, ScriptFailed, NotReproduced,
+    /// The workload does not tolerate one of the node's taints.
+    UntoleratedTaint,
+    /// The workload's node selector excludes the node.
+    SelectorMismatch,
+    /// The workload's node affinity excludes the node.
+    AffinityMismatch,
+    /// The API server refuses the workload's pods.
+    AdmissionRefused,
+    /// The scheduler or the kubelet refuses a pod for any other cause, such as a lack of capacity.
+    Unschedulable,
+    /// A pod is bound, but not Ready.
+    NotReady,
+    /// The workload is scaled to zero, paused or suspended.
+    NoPodsWanted,
+    /// A pod is on a node where it should not be, or is waiting for that node.
+    UnexpectedPod,
+    /// Nothing keeps the workload off the node. Its pods merely went elsewhere this time.
+    Eligible,
+    /// The workload is kept off the node, but not for the reason that the check expects.
+    OtherReason,
+    /// Not all of the workload's pods are Ready and made from its newest template.
+    RolloutStalled,
+    /// A pod was deleted, evicted or preempted.
+    Disrupted,
+    /// An assertion on an object or on a command's output does not hold.
+    Mismatch,
+    /// Nothing advertises the resource on the node.
+    NoAdvertiser,
+    /// More than one advertiser offers the resource on the node.
+    MultipleAdvertisers,
+    /// The resource's advertiser is not the one that the check expects.
+    WrongAdvertiser,
+    /// Something looks like a device plugin, but Landfall can't tell what it advertises.
+    UnknownAdvertiser,
+    /// A probe pod that requests the resource was not given it.
+    AllocationFailed,
+    /// A node lacks a label.
+    LabelMissing,
+    /// A node's label has another value than the check expects.
+    LabelDiffers,
+    /// A node has a label that it should not have.
+    LabelPresent,
+    /// A Helm value has no effect on what the chart renders.
+    DroppedValue,
+    /// The API server has no such field, and dropped it.
+    PrunedField,
+    /// A set has too few or too many nodes.
+    WrongNodeCount,
+    /// A dump or snapshot lacks data that the check needs.
+    UnreadableSnapshot,
+    /// A node set, or one of its items, matches no node.
+    EmptyNodeSet,
+    /// A workload set, or one of its items, matches no workload.
+    NoSuchWorkload,
+    /// A step's change to the cluster was refused.
+    ApplyRejected,
+    /// A script failed.
+    ScriptFailed,
+    /// A scenario did not fail in the way that its `reproduces` says.
+    NotReproduced,
 }
 
 impl Reason {
@@ -43,7 +106,7 @@ impl Reason {
         Self::Unschedulable,
     ];
 
-    /// Whether the workload's own selector, affinity or tolerations rule the node out.
+    /// Returns whether the workload's own selector, affinity or tolerations rule the node out.
     pub fn is_a_rule(self) -> bool {
         matches!(
             self,
@@ -51,18 +114,15 @@ impl Reason {
         )
     }
 
+    /// Parses the name of one of the `allowed` reasons. The error suggests what to write instead.
     pub fn among(text: &str, allowed: &[Self]) -> Result<Self, String> {
-        allowed
-            .iter()
-            .copied()
-            .find(|reason| reason.name() == text)
-            .ok_or_else(|| {
-                let names: Vec<&str> = allowed.iter().map(|reason| reason.name()).collect();
-                format!(
-                    "`{text}` is not a reason that fits here; {}",
-                    suggestion(text, &names)
-                )
-            })
+        if let Some(reason) = allowed.iter().find(|reason| reason.name() == text) {
+            return Ok(*reason);
+        }
+
+        let names: Vec<&str> = allowed.iter().map(|reason| reason.name()).collect();
+        let hint = suggestion(text, &names);
+        Err(format!("`{text}` is not a reason that fits here; {hint}"))
     }
 }
 

@@ -1,4 +1,7 @@
-//! The ways of naming nodes and workloads.
+//! The ways in which a scenario names nodes and workloads.
+//!
+//! This module only parses and prints the names. `model::observation` resolves them against a
+//! cluster.
 
 use std::fmt;
 use std::str::FromStr;
@@ -9,45 +12,56 @@ use crate::k8s::objects::Kind;
 use crate::k8s::selector::Selector;
 use crate::util::text::{abbreviated_list, matches_glob, suggestion};
 
+/// Everything that matches an item in `of`, and no item in `except`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Set<Item> {
     pub of: Vec<Item>,
     pub except: Vec<Item>,
 }
 
+/// The nodes that a step or check is about.
+pub type NodeSet = Set<NodeItem>;
+
+/// The workloads that a step, check or stand-in is about.
+pub type WorkloadSet = Set<WorkloadItem>;
+
 impl<Item> Set<Item> {
+    /// Makes a set from one item, with no exceptions.
     pub fn of(item: Item) -> Self {
         Self {
             of: vec![item],
             except: vec![],
         }
     }
+
+    /// Returns the items in `of`, and then those in `except`.
+    pub fn items(&self) -> impl Iterator<Item = &Item> {
+        self.of.iter().chain(&self.except)
+    }
 }
 
 impl<Item: fmt::Display> fmt::Display for Set<Item> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&if self.of.is_empty() {
-            "[]".into()
+        if self.of.is_empty() {
+            f.write_str("[]")?;
         } else {
-            abbreviated_list(&self.of)
-        })?;
-        if self.except.is_empty() {
-            Ok(())
-        } else {
-            write!(f, " except {}", abbreviated_list(&self.except))
+            f.write_str(&abbreviated_list(&self.of))?;
         }
+        if !self.except.is_empty() {
+            write!(f, " except {}", abbreviated_list(&self.except))?;
+        }
+        Ok(())
     }
 }
 
-pub type NodeSet = Set<NodeItem>;
-pub type WorkloadSet = Set<WorkloadItem>;
-
+/// One way to name nodes.
 #[derive(Debug, Clone, PartialEq)]
 pub enum NodeItem {
     /// A group, a node, or one of `all`, `workers`, `control-plane` and `gpu`.
     Name(String),
     /// For each workload, the nodes that its own selector and affinity accept.
     Selected,
+    /// The nodes whose labels match.
     Selector(Selector),
 }
 
@@ -61,10 +75,13 @@ impl fmt::Display for NodeItem {
     }
 }
 
+/// One way to name workloads.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum WorkloadItem {
     Name(WorkloadName),
+    /// The DaemonSets that select one of the GPU Operator's deploy labels.
     Operands,
+    /// The workloads whose own labels match. Those of their pods don't count.
     Selector(Selector),
 }
 
@@ -78,21 +95,36 @@ impl fmt::Display for WorkloadItem {
     }
 }
 
-/// `KIND/NAME` or `NAMESPACE/KIND/NAME`, in which any part may hold `*`.
+/// A workload's name, written as `KIND/NAME` or `NAMESPACE/KIND/NAME`. Any part may hold `*`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct WorkloadName {
+    /// `None` matches every namespace.
     pub namespace: Option<String>,
-    /// In its long form, such as `daemonset`.
+    /// The kind in its long, singular, lower-case form, such as `daemonset`.
     pub kind: String,
     pub name: String,
 }
 
 impl WorkloadName {
-    /// Whether it names the workload that reports call `id`.
+    /// Returns whether this names the workload with the ID `namespace/kind/name`.
     pub fn matches(&self, id: &str) -> bool {
         let mut parts = id.rsplitn(3, '/');
-        let mut fits = |pattern: &str| matches_glob(pattern, parts.next().unwrap_or_default());
-        fits(&self.name) && fits(&self.kind) && self.namespace.as_deref().is_none_or(fits)
+        let name = parts.next().unwrap_or_default();
+        let kind = parts.next().unwrap_or_default();
+        let namespace = parts.next().unwrap_or_default();
+
+        let namespace_pattern = self.namespace.as_deref();
+        matches_glob(&self.name, name)
+            && matches_glob(&self.kind, kind)
+            && namespace_pattern.is_none_or(|pattern| matches_glob(pattern, namespace))
+    }
+
+    fn from_parts(namespace: Option<&str>, kind: &str, name: &str) -> Result<Self, String> {
+        Ok(Self {
+            namespace: namespace.map(String::from),
+            kind: normalize_kind(kind)?,
+            name: name.into(),
+        })
     }
 }
 
@@ -100,49 +132,23 @@ impl FromStr for WorkloadName {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (namespace, kind, name) = match text.split('/').collect::<Vec<_>>()[..] {
-            ref parts if parts.contains(&"") => return Err(format!("`{text}` has an empty part")),
-            [kind, name] => (None, kind, name),
-            [namespace, kind, name] => (Some(namespace.into()), kind, name),
-            ["operands"] => {
-                return Err(
-                    "this names one workload, as KIND/NAME; `*` may stand for any part".into(),
-                );
-            }
-            _ => {
-                return Err(format!(
-                    "`{text}` names no workload; write KIND/NAME, NAMESPACE/KIND/NAME, `operands` or {{selector: …}}"
-                ));
-            }
-        };
-        Ok(Self {
-            namespace,
-            kind: long_kind(kind)?,
-            name: name.into(),
-        })
-    }
-}
+        let parts: Vec<&str> = text.split('/').collect();
+        if parts.contains(&"") {
+            return Err(format!("`{text}` has an empty part"));
+        }
 
-fn long_kind(spelling: &str) -> Result<String, String> {
-    let lower = spelling.to_lowercase();
-    let bare = lower.trim_end_matches(".apps").trim_end_matches(".batch");
-    let long = match bare {
-        "ds" => "daemonset",
-        "deploy" => "deployment",
-        "sts" => "statefulset",
-        "rs" => "replicaset",
-        "po" => "pod",
-        other if other.contains('*') => other,
-        other => other.strip_suffix('s').unwrap_or(other),
-    };
-    let known = Kind::WORKLOADS.map(Kind::singular);
-    if known.iter().any(|kind| matches_glob(long, kind)) {
-        return Ok(long.into());
+        match parts[..] {
+            [kind, name] => Self::from_parts(None, kind, name),
+            [namespace, kind, name] => Self::from_parts(Some(namespace), kind, name),
+            ["operands"] => {
+                Err("this names one workload, as KIND/NAME; `*` may stand for any part".into())
+            }
+            _ => Err(format!(
+                "`{text}` names no workload; write KIND/NAME, NAMESPACE/KIND/NAME, `operands` or \
+                 {{selector: …}}"
+            )),
+        }
     }
-    Err(format!(
-        "`{spelling}` is not a kind of workload; {}",
-        suggestion(spelling, &known.each_ref().map(String::as_str))
-    ))
 }
 
 impl fmt::Display for WorkloadName {
@@ -154,17 +160,43 @@ impl fmt::Display for WorkloadName {
     }
 }
 
+/// Converts a workload kind as kubectl accepts it, such as `ds` or `DaemonSets.apps`, to its long
+/// form. A glob is accepted if it matches some workload kind.
+fn normalize_kind(text: &str) -> Result<String, String> {
+    let lower_case = text.to_lowercase();
+    let without_group = lower_case
+        .trim_end_matches(".apps")
+        .trim_end_matches(".batch");
+    let long_form = match without_group {
+        "ds" => "daemonset",
+        "deploy" => "deployment",
+        "sts" => "statefulset",
+        "rs" => "replicaset",
+        "po" => "pod",
+        glob if glob.contains('*') => glob,
+        other => other.strip_suffix('s').unwrap_or(other),
+    };
+
+    let known_kinds = Kind::WORKLOADS.map(Kind::singular);
+    if known_kinds.iter().any(|kind| matches_glob(long_form, kind)) {
+        return Ok(long_form.into());
+    }
+
+    let hint = suggestion(text, &known_kinds.each_ref().map(String::as_str));
+    Err(format!("`{text}` is not a kind of workload; {hint}"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn matches_dcgm(text: &str) -> bool {
+        let name: WorkloadName = text.parse().unwrap();
+        name.matches("gpu/daemonset/nvidia-dcgm")
+    }
+
     #[test]
-    fn a_workload_is_named_as_kubectl_names_it() {
-        let matches = |text: &str| {
-            text.parse::<WorkloadName>()
-                .unwrap()
-                .matches("gpu/daemonset/nvidia-dcgm")
-        };
+    fn workload_is_named_as_kubectl_names_it() {
         for text in [
             "ds/nvidia-dcgm",
             "DaemonSets/nvidia-*",
@@ -172,10 +204,10 @@ mod tests {
             "gpu/*/*",
             "g*/ds/*dcgm",
         ] {
-            assert!(matches(text), "{text}");
+            assert!(matches_dcgm(text), "{text}");
         }
         for text in ["ds/nvidia", "deploy/nvidia-dcgm", "default/ds/nvidia-dcgm"] {
-            assert!(!matches(text), "{text}");
+            assert!(!matches_dcgm(text), "{text}");
         }
         for text in ["nvidia-dcgm", "svc/a", "ds/", "a/b/ds/c"] {
             assert!(text.parse::<WorkloadName>().is_err(), "{text}");

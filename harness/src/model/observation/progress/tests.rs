@@ -1,82 +1,100 @@
-//! A cluster that looks quiet but is not, in each of the ways that would give a false verdict.
+//! Tests clusters that look quiet but have not settled, in each way that would give a false
+//! verdict.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::*;
+use super::ProgressTracker;
+use crate::k8s::controller::Controller;
+use crate::k8s::objects::{Kind, Objects};
+use crate::load::case_from;
 use crate::model::observation::builder::ObservationBuilder;
 
-const FOR_A: &str = "nodeSelector: {pool: a}";
+const SELECTS_NODE_A: &str = "nodeSelector: {pool: a}";
 
-fn sketch(template: &str, pods: &[&str]) -> Objects {
+/// Builds a cluster with the nodes `a` and `b`, and a DaemonSet `w` with the given pods.
+fn build_cluster(template: &str, pods: &[&str]) -> Objects {
     let nodes = "[{name: a, cpu: 2, labels: {pool: a}}, {name: b, taints: ['out:NoExecute']}]";
-    let case = crate::load::case_from(&format!(
+    let case = case_from(&format!(
         "cluster: {{nodes: {nodes}}}\nsteps: {{expect: {{allocates: {{}}}}}}"
     ));
-    ObservationBuilder::of(&case)
-        .workload(Kind::DaemonSet, "w", template, pods)
-        .objects
-        .clone()
+    let mut builder = ObservationBuilder::of(&case);
+    builder.workload(Kind::DaemonSet, "w", template, pods);
+    builder.objects
 }
 
-fn waiting(objects: &Objects) -> String {
-    ProgressTracker::new(objects, Duration::from_secs(60))
-        .progress()
-        .waiting
-        .unwrap_or_default()
+/// Returns what the cluster is waiting for, or an empty string if it is waiting for nothing.
+fn waiting_for(objects: &Objects) -> String {
+    let progress = ProgressTracker::new(objects, Duration::from_secs(60)).progress();
+    progress.waiting.unwrap_or_default()
 }
 
-fn set(objects: &mut Objects) -> &mut Controller {
+fn daemon_set_mut(objects: &mut Objects) -> &mut Controller {
     Arc::make_mut(objects.controllers.get_mut("w").unwrap())
 }
 
 #[test]
-fn a_daemon_set_with_no_pods_is_settled_only_once_it_has_been_seen() {
-    let mut objects = sketch("nodeSelector: {pool: none}", &[]);
-    assert_eq!(waiting(&objects), "");
-    set(&mut objects).status.observed_generation = 0;
+fn daemon_set_without_pods_is_settled_only_once_observed() {
+    let mut objects = build_cluster("nodeSelector: {pool: none}", &[]);
+    assert_eq!(waiting_for(&objects), "");
+
+    daemon_set_mut(&mut objects).status.observed_generation = 0;
     assert_eq!(
-        waiting(&objects),
+        waiting_for(&objects),
         "the controller manager to look at default/daemonset/w"
     );
 }
 
 #[test]
-fn a_count_that_predates_a_node_change_is_not_believed() {
-    assert_eq!(waiting(&sketch(FOR_A, &["a"])), "");
-    assert!(waiting(&sketch(FOR_A, &[])).contains("to count the nodes"));
-    assert!(waiting(&sketch(FOR_A, &["a", "b"])).contains("to remove a pod"));
+fn status_that_predates_node_change_is_not_believed() {
+    let up_to_date = build_cluster(SELECTS_NODE_A, &["a"]);
+    assert_eq!(waiting_for(&up_to_date), "");
+
+    let too_few_pods = build_cluster(SELECTS_NODE_A, &[]);
+    assert!(waiting_for(&too_few_pods).contains("to count the nodes"));
+
+    let too_many_pods = build_cluster(SELECTS_NODE_A, &["a", "b"]);
+    assert!(waiting_for(&too_many_pods).contains("to remove a pod"));
 }
 
 #[test]
-fn a_missing_pod_is_left_for_admission_to_explain() {
-    let mut objects = sketch(FOR_A, &[]);
-    set(&mut objects).status.desired_number_scheduled = 1;
+fn missing_pod_is_left_for_admission_to_explain() {
+    let mut objects = build_cluster(SELECTS_NODE_A, &[]);
+    daemon_set_mut(&mut objects).status.desired_number_scheduled = 1;
+
     let progress = ProgressTracker::new(&objects, Duration::ZERO).progress();
-    assert_eq!((progress.waiting, progress.missing_pods.len()), (None, 1));
+    assert_eq!(progress.waiting, None);
+    assert_eq!(progress.missing_pods.len(), 1);
 }
 
 #[test]
-fn the_schedulers_refusal_is_believed_only_while_there_is_no_room() {
-    let asking =
-        |cpu| format!("{{{FOR_A}, containers: [{{resources: {{requests: {{cpu: '{cpu}'}}}}}}]}}");
-    assert_eq!(waiting(&sketch(&asking(3), &["?a"])), "");
-    assert!(waiting(&sketch(&asking(2), &["?a"])).contains("the scheduler to place"));
-}
-
-#[test]
-fn an_eviction_is_waited_for_if_it_is_due_within_the_timeout() {
-    let tolerating = |seconds| {
-        format!("tolerations: [{{key: out, operator: Exists, tolerationSeconds: {seconds}}}]")
+fn unschedulable_condition_is_believed_only_while_node_lacks_capacity() {
+    let requesting_cpus = |cpus: u32| {
+        let container = format!("{{resources: {{requests: {{cpu: '{cpus}'}}}}}}");
+        let template = format!("{{{SELECTS_NODE_A}, containers: [{container}]}}");
+        build_cluster(&template, &["?a"])
     };
-    assert!(waiting(&sketch(&tolerating(5), &["a", "b"])).contains("the eviction"));
-    assert_eq!(waiting(&sketch(&tolerating(300), &["a", "b"])), "");
+    assert_eq!(waiting_for(&requesting_cpus(3)), "");
+    assert!(waiting_for(&requesting_cpus(2)).contains("the scheduler to place"));
 }
 
 #[test]
-fn old_pods_and_orphans_are_waited_out() {
-    let mut objects = sketch(FOR_A, &["a"]);
-    set(&mut objects).spec.update_strategy.name = "RollingUpdate".into();
-    assert!(waiting(&objects).contains("the rolling update"));
+fn eviction_is_waited_for_only_if_it_happens_within_timeout() {
+    let tolerating_for = |seconds: u32| {
+        let template =
+            format!("tolerations: [{{key: out, operator: Exists, tolerationSeconds: {seconds}}}]");
+        build_cluster(&template, &["a", "b"])
+    };
+    assert!(waiting_for(&tolerating_for(5)).contains("the eviction"));
+    assert_eq!(waiting_for(&tolerating_for(300)), "");
+}
+
+#[test]
+fn outdated_and_orphaned_pods_are_waited_for() {
+    let mut objects = build_cluster(SELECTS_NODE_A, &["a"]);
+    daemon_set_mut(&mut objects).spec.update_strategy.name = "RollingUpdate".into();
+    assert!(waiting_for(&objects).contains("the rolling update"));
+
     objects.controllers.clear();
-    assert!(waiting(&objects).contains("the garbage collector"));
+    assert!(waiting_for(&objects).contains("the garbage collector"));
 }

@@ -1,0 +1,247 @@
+//! Tells whether the controller manager has finished with a workload controller.
+//!
+//! Each function repeats just enough of one controller's logic to tell whether it will act again.
+//! A rollout that is stuck behind pods that are not Ready counts as settled.
+
+use std::cmp::Ordering;
+use std::sync::Arc;
+
+use super::{ProgressTracker, State};
+use crate::k8s::controller::Controller;
+use crate::k8s::objects::{Groups, Kind, is_condition_true};
+use crate::k8s::placement::PlacementRules;
+use crate::k8s::pod::Pod;
+
+impl ProgressTracker<'_> {
+    pub(super) fn controller_state(&self, controller: &Controller) -> State {
+        let meta = &controller.metadata;
+        if meta.is_being_deleted() {
+            // Kubernetes will never remove a third party's finalizer, so waiting would not help.
+            if meta.foreign_finalizer().is_some() {
+                return State::Settled;
+            }
+            return State::Waiting("the deletion of");
+        }
+        if self.is_orphan(meta) {
+            return State::Waiting("the garbage collector to delete");
+        }
+        // This comes before the next test, because the Deployment controller does not update
+        // `observedGeneration` when it can't create the ReplicaSet.
+        if controller.lacks_its_replica_set() {
+            return State::MissingPod;
+        }
+        if !has_been_observed(controller) {
+            return State::Waiting("the controller manager to look at");
+        }
+
+        let active_pods: Vec<&Arc<Pod>> = self
+            .pods_by_owner
+            .of(&meta.uid)
+            .iter()
+            .copied()
+            .filter(|pod| pod.is_active())
+            .collect();
+        match controller.kind {
+            Kind::DaemonSet => self.daemon_set_state(controller, &active_pods),
+            Kind::Deployment => self.deployment_state(controller),
+            Kind::StatefulSet => stateful_set_state(controller, &active_pods),
+            Kind::Job if self.has_failed_as_expected(controller) => State::Settled,
+            _ => replica_count_state(controller, &active_pods),
+        }
+    }
+
+    /// Returns whether a Job that has been given up on has a failed pod.
+    fn has_failed_as_expected(&self, job: &Controller) -> bool {
+        let uid = job.metadata.uid.as_str();
+        let pods = self.pods_by_owner.of(uid);
+        (self.is_given_up)(uid) && pods.iter().any(|pod| pod.status.phase == "Failed")
+    }
+
+    fn daemon_set_state(&self, daemon_set: &Controller, active_pods: &[&Arc<Pod>]) -> State {
+        let rules = PlacementRules::of_template(Kind::DaemonSet, &daemon_set.spec.template.spec);
+        let may_all_stay = active_pods.iter().all(|pod| {
+            let node = pod.target().and_then(|name| self.objects.nodes.get(name));
+            node.is_some_and(|node| rules.selects(node) && !rules.is_evicted_from(node, 0))
+        });
+        if !may_all_stay {
+            return State::Waiting("the controller manager to remove a pod of");
+        }
+
+        let pods_by_target = Groups::new(active_pods.iter().copied(), Pod::target);
+        let pods_per_eligible_node: Vec<&[&Arc<Pod>]> = self
+            .objects
+            .nodes
+            .values()
+            .filter(|node| rules.allows(node))
+            .map(|node| pods_by_target.of(&node.metadata.name))
+            .collect();
+        let eligible_nodes = pods_per_eligible_node.len();
+        let empty_nodes = pods_per_eligible_node
+            .iter()
+            .filter(|pods| pods.is_empty())
+            .count();
+
+        let status = &daemon_set.status;
+        if status.desired_number_scheduled != eligible_nodes
+            || status.current_number_scheduled != eligible_nodes - empty_nodes
+        {
+            return State::Waiting("the controller manager to count the nodes of");
+        }
+
+        if let Some(state) = rolling_update_state(daemon_set, &pods_per_eligible_node) {
+            return state;
+        }
+        if empty_nodes > 0 {
+            State::MissingPod
+        } else {
+            State::Settled
+        }
+    }
+
+    /// A Deployment's ReplicaSets have their own states, so this only asks whether the Deployment
+    /// will scale them further.
+    fn deployment_state(&self, deployment: &Controller) -> State {
+        if deployment.spec.paused {
+            return State::Settled;
+        }
+
+        let replica_sets = self.controllers_by_owner.of(&deployment.metadata.uid);
+        let revision = &deployment.metadata.annotations.rollout;
+        let Some(newest) = replica_sets
+            .iter()
+            .find(|replica_set| replica_set.metadata.annotations.rollout == *revision)
+        else {
+            return State::Waiting("the controller manager to make the ReplicaSet of");
+        };
+
+        let desired = deployment.wanted_pods();
+        let updated = newest.wanted_pods();
+        let total: usize = replica_sets
+            .iter()
+            .map(|replica_set| replica_set.wanted_pods())
+            .sum();
+        if updated == desired && total == desired {
+            return State::Settled;
+        }
+
+        let strategy = &deployment.spec.update_strategy;
+        let max_surge = strategy.rolling_update.max_surge.rounded_up(desired);
+        let mut max_unavailable = strategy
+            .rolling_update
+            .max_unavailable
+            .rounded_down(desired);
+        // Kubernetes allows one unavailable pod if both limits are zero, so that it can proceed.
+        if max_surge == 0 && max_unavailable == 0 {
+            max_unavailable = 1;
+        }
+
+        let updated_ready = self
+            .pods_by_owner
+            .of(&newest.metadata.uid)
+            .iter()
+            .filter(|pod| pod.is_active() && pod.is_ready())
+            .count();
+        let updated_unready = updated.saturating_sub(updated_ready);
+        let can_scale_up = updated < desired && total < desired + max_surge;
+        let can_scale_down = total > updated && total + max_unavailable > desired + updated_unready;
+
+        let is_stalled = strategy.name == "RollingUpdate"
+            && updated <= desired
+            && !can_scale_up
+            && !can_scale_down;
+        if is_stalled {
+            State::Settled
+        } else {
+            State::Waiting("the rollout of")
+        }
+    }
+}
+
+/// Returns whether the controller manager has seen the controller's current spec.
+fn has_been_observed(controller: &Controller) -> bool {
+    let status = &controller.status;
+    // A Job has no `observedGeneration`.
+    match controller.kind {
+        Kind::Job if controller.spec.suspend => {
+            is_condition_true(&status.conditions, "Suspended") || controller.has_finished()
+        }
+        Kind::Job => status.start_time.is_some(),
+        _ => status.observed_generation >= controller.metadata.generation,
+    }
+}
+
+/// Returns the state of a DaemonSet whose rolling update can take another step. Returns `None` if
+/// there is no such update, or if it is stalled.
+fn rolling_update_state(
+    daemon_set: &Controller,
+    pods_per_eligible_node: &[&[&Arc<Pod>]],
+) -> Option<State> {
+    let strategy = &daemon_set.spec.update_strategy;
+    let status = &daemon_set.status;
+    let has_old_pods = status.updated_number_scheduled < status.current_number_scheduled;
+    if strategy.name != "RollingUpdate" || !has_old_pods {
+        return None;
+    }
+
+    let generation = daemon_set.metadata.annotations.template_generation.as_ref();
+    let mut unavailable = 0;
+    let mut has_unready_old_pod = false;
+    for pods in pods_per_eligible_node {
+        if pods.is_empty() {
+            unavailable += 1;
+        }
+        for pod in pods.iter().filter(|pod| !pod.is_ready()) {
+            if pod.metadata.labels.get("pod-template-generation") == generation {
+                unavailable += 1;
+            } else {
+                has_unready_old_pod = true;
+            }
+        }
+    }
+
+    let eligible_nodes = pods_per_eligible_node.len();
+    let limits = &strategy.rolling_update;
+    let max_surge = limits.max_surge.rounded_up(eligible_nodes);
+    let max_unavailable = limits.max_unavailable.rounded_up(eligible_nodes);
+    let budget = max_unavailable.max(max_surge).max(1);
+
+    // The controller replaces an old pod that is not Ready whatever the budget.
+    let can_proceed = has_unready_old_pod || unavailable < budget;
+    if !can_proceed {
+        None
+    } else if max_surge > 0 {
+        // With a surge, the next step is to create a pod, which the API server may refuse.
+        Some(State::MissingPod)
+    } else {
+        Some(State::Waiting("the rolling update of"))
+    }
+}
+
+fn stateful_set_state(stateful_set: &Controller, active_pods: &[&Arc<Pod>]) -> State {
+    // Unless its policy is `Parallel`, a StatefulSet does nothing until all its pods are Ready.
+    let are_all_ready = active_pods.iter().all(|pod| pod.is_ready());
+    if !are_all_ready && stateful_set.spec.pod_management_policy != "Parallel" {
+        return State::Settled;
+    }
+
+    let state = replica_count_state(stateful_set, active_pods);
+    let strategy = &stateful_set.spec.update_strategy;
+    let pods_to_update = stateful_set
+        .wanted_pods()
+        .saturating_sub(strategy.rolling_update.partition);
+    let is_updating =
+        strategy.name == "RollingUpdate" && stateful_set.status.updated_replicas < pods_to_update;
+    if state == State::Settled && are_all_ready && is_updating {
+        return State::Waiting("the rolling update of");
+    }
+    state
+}
+
+/// Compares the number of active pods with the number that the controller wants.
+fn replica_count_state(controller: &Controller, active_pods: &[&Arc<Pod>]) -> State {
+    match active_pods.len().cmp(&controller.wanted_pods()) {
+        Ordering::Less => State::MissingPod,
+        Ordering::Equal => State::Settled,
+        Ordering::Greater => State::Waiting("the controller manager to remove a pod of"),
+    }
+}
