@@ -1,5 +1,7 @@
-//! Each variant under `scenarios/` as one test.
+//! Runs each variant of the scenarios under `scenarios/` as one test.
 
-fn main() -> std::process::ExitCode {
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
     landfall::libtest::main("scenarios")
 }

@@ -1,155 +1,188 @@
-//! The kind backend. The tests that need Docker and a node image are ignored unless asked for.
+//! Tests the kind backend. The tests that need Docker and a node image are ignored by default.
 
 use std::collections::BTreeSet;
-use std::os::unix::fs::PermissionsExt;
 use std::process::Stdio;
+use std::{fs, thread};
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value};
 
-use crate::project::*;
+use crate::project::{
+    APPLY_AGENT, FAILING_CHECK, PASSING_CHECK, Project, Run, assert_contains, run_shell,
+    script_step, wait_until,
+};
 
-const SOURCE: &str = env!("CARGO_MANIFEST_DIR");
+const REPOSITORY_ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
-/// The containers and networks of this project's runs.
-fn in_docker(project: &Project) -> usize {
-    let labels =
-        shell("docker ps -a --format '{{.Labels}}'; docker network ls --format '{{.Labels}}'");
-    labels
+/// Counts the Docker containers and networks that belong to this project's runs.
+fn count_docker_resources(project: &Project) -> usize {
+    let temp_folder = project.path("tmp").to_string_lossy().into_owned();
+    let listing =
+        run_shell("docker ps -a --format '{{.Labels}}'; docker network ls --format '{{.Labels}}'");
+    listing
         .lines()
-        .filter(|labels| labels.contains(&*project.path("tmp").to_string_lossy()))
+        .filter(|labels| labels.contains(&temp_folder))
         .count()
+}
+
+/// Asserts that both `run` and `doctor` end with an error that contains every phrase, when the
+/// project's fake tools are the only programs on `PATH`.
+#[track_caller]
+fn assert_run_and_doctor_report(project: &Project, phrases: &[&str]) {
+    for subcommand in ["run", "doctor"] {
+        let mut command = project.command(&format!("{subcommand} --backend kind --bin-dir bin"));
+        command
+            .env("PATH", project.path("bin"))
+            .env_remove("LANDFALL_NODE_IMAGE");
+        Run::from_command(command).assert_exit(3, phrases);
+    }
+    assert_eq!(project.outcomes(), ["error"]);
 }
 
 #[test]
 fn a_docker_that_is_missing_or_down_is_named_with_its_cure() {
     let project = Project::new();
-    project.scenario("one", "", &[APPLY, HOLDS]);
-    let install = |program: &str, script: &str| {
-        project.write(&format!("bin/{program}"), &format!("#!/bin/sh\n{script}"));
-        std::fs::set_permissions(
-            project.path(&format!("bin/{program}")),
-            PermissionsExt::from_mode(0o755),
-        )
-        .unwrap();
-    };
-    let expect = |phrases: &[&str]| {
-        for arguments in ["run", "doctor"] {
-            let mut command = project.command(&format!("{arguments} --backend kind --bin-dir bin"));
-            command
-                .env("PATH", project.path("bin"))
-                .env_remove("LANDFALL_NODE_IMAGE");
-            Run::of(command).expect(3, phrases);
-        }
-        assert_eq!(project.outcomes(), ["error"]);
-    };
-    install("kind", "exit 1");
-    install("kubectl", "exit 1");
-    expect(&["there is no docker on PATH", "Install Docker"]);
-    install("docker", "echo Cannot connect >&2; exit 1");
-    expect(&["can't reach Docker's daemon", "Start the daemon"]);
-    install("docker", "test $1 = version");
-    expect(&[
+    project.add_scenario("one", "", &[APPLY_AGENT, PASSING_CHECK]);
+    project.write_fake_tool("kind", "exit 1");
+    project.write_fake_tool("kubectl", "exit 1");
+    assert_run_and_doctor_report(&project, &["there is no docker on PATH", "Install Docker"]);
+
+    project.write_fake_tool("docker", "echo Cannot connect >&2; exit 1");
+    assert_run_and_doctor_report(
+        &project,
+        &["can't reach Docker's daemon", "Start the daemon"],
+    );
+
+    // This Docker answers `docker version`, and fails every other command.
+    project.write_fake_tool("docker", "test $1 = version");
+    let phrases = [
         "does not have the image kindest/node:v1.34.3@sha256:",
         "ci/node-image/build",
-    ]);
+    ];
+    assert_run_and_doctor_report(&project, &phrases);
+}
+
+fn scenario_with_nodes(count: usize) -> String {
+    format!(
+        "---\n{{apiVersion: landfall/v1, kind: Scenario, name: of-{count}, \
+                  cluster: {{nodes: {{name: n, count: {count}}}}},
+                  steps: [{{expect: {{nodeCount: {{nodes: all, min: 1}}}}}}]}}\n"
+    )
 }
 
 #[test]
 fn a_cluster_that_is_too_large_to_start_is_not_held_against_a_smaller_one() {
     let project = Project::new();
-    let scenario = |nodes| {
-        format!("---\n{{apiVersion: landfall/v1, kind: Scenario, name: of-{nodes}, cluster: {{nodes: {{name: n, count: {nodes}}}}},
-                  steps: [{{expect: {{nodeCount: {{nodes: all, min: 1}}}}}}]}}\n")
-    };
-    project.write("sizes.yaml", &[1, 5].map(scenario).concat());
-    let counts_workers =
+    let scenarios = [scenario_with_nodes(1), scenario_with_nodes(5)];
+    project.write("sizes.yaml", &scenarios.concat());
+
+    // The fake kind always fails, and prints how many workers it was asked for.
+    let count_workers =
         r#"echo "asked for $(cat kind.json | grep -o '"role": *"worker"' | wc -l)" >&2; exit 1"#;
-    for (program, script) in [
-        ("kind", counts_workers),
-        ("kubectl", "exit 1"),
-        ("docker", r#"echo '["/entrypoint"]'"#),
-    ] {
-        project.write(&format!("bin/{program}"), &format!("#!/bin/sh\n{script}"));
-        std::fs::set_permissions(
-            project.path(&format!("bin/{program}")),
-            PermissionsExt::from_mode(0o755),
-        )
-        .unwrap();
-    }
+    project.write_fake_tool("kind", count_workers);
+    project.write_fake_tool("kubectl", "exit 1");
+    project.write_fake_tool("docker", r#"echo '["/entrypoint"]'"#);
+
+    let arguments = "run sizes.yaml --backend kind --bin-dir bin";
     project
-        .run_after(
-            "",
-            "PATH=$PWD/bin:$PATH",
-            "run sizes.yaml --backend kind --bin-dir bin",
-        )
-        .expect(3, &["room for 5 nodes"]);
-    for (result, asked) in project.results().iter().zip(["asked for 1", "asked for 5"]) {
-        assert!(result.to_string().contains(asked), "{result}");
+        .run_in_shell("", "PATH=$PWD/bin:$PATH", arguments)
+        .assert_exit(3, &["room for 5 nodes"]);
+    for (result, phrase) in project.results().iter().zip(["asked for 1", "asked for 5"]) {
+        assert_contains(&result.to_string(), phrase);
     }
 }
 
 #[test]
 fn clean_removes_a_kept_cluster_and_nothing_else() {
     let project = Project::new();
+    project.add_scenario("one", "", &[APPLY_AGENT, PASSING_CHECK]);
+    // The user's own folder only has a name like that of a cluster's folder.
+    project.write("tmp/landfall-cluster-mine/notes", "");
     project
-        .scenario("one", "", &[APPLY, HOLDS])
-        .write("tmp/landfall-cluster-mine/notes", "");
-    project.run("run --keep").expect(0, &["is still running"]);
+        .run("run --keep")
+        .assert_exit(0, &["is still running"]);
+
     let mut clean = project.command("clean");
     clean.env("PATH", "");
-    Run::of(clean).expect(0, &["Removed"]);
-    std::fs::remove_dir_all(project.path("tmp/landfall-cluster-mine")).unwrap();
+    Run::from_command(clean).assert_exit(0, &["Removed"]);
+
+    // This fails if `clean` has removed the user's folder.
+    fs::remove_dir_all(project.path("tmp/landfall-cluster-mine")).unwrap();
     project.assert_nothing_is_left();
 }
 
-/// What must be the same on both backends, or `None` for a variant that was skipped.
-fn verdict(result: &Value) -> Option<Value> {
-    let findings = result["findings"].as_array().unwrap().iter();
-    let reasons: BTreeSet<String> = findings
-        .map(|finding| format!("{} {}", finding["reason"], finding["workload"]))
-        .collect();
-    // Which of the open nodes a replica takes is the scheduler's own choice.
-    let mut placements = result["placements"].as_object().unwrap().clone();
-    placements.retain(|workload, _| workload.contains("/daemonset/"));
-    let verdict = json!([
-        result["scenario"],
-        result["variant"],
-        result["outcome"],
-        reasons,
-        placements,
-        result["nodes"],
-        result["assumptions"]
-    ]);
-    (result["outcome"] != "skipped").then_some(verdict)
+/// The parts of a variant's result that must be the same on both backends.
+#[derive(Debug, PartialEq)]
+struct Verdict {
+    scenario: Value,
+    variant: Value,
+    outcome: Value,
+    /// The reason and the workload of each finding.
+    findings: BTreeSet<String>,
+    /// Other workloads are left out, because the scheduler may put a replica on any suitable node.
+    daemon_set_placements: Map<String, Value>,
+    nodes: Value,
+    assumptions: Value,
 }
 
+impl Verdict {
+    fn from_result(result: &Value) -> Self {
+        let findings = result["findings"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|finding| format!("{} {}", finding["reason"], finding["workload"]))
+            .collect();
+
+        let mut daemon_set_placements = result["placements"].as_object().unwrap().clone();
+        daemon_set_placements.retain(|workload, _| workload.contains("/daemonset/"));
+
+        Self {
+            scenario: result["scenario"].clone(),
+            variant: result["variant"].clone(),
+            outcome: result["outcome"].clone(),
+            findings,
+            daemon_set_placements,
+            nodes: result["nodes"].clone(),
+            assumptions: result["assumptions"].clone(),
+        }
+    }
+
+    fn is_skipped(&self) -> bool {
+        self.outcome == "skipped"
+    }
+}
+
+/// Runs the repository's scenario files that match the glob `patterns`, and returns their verdicts.
+fn run_on_backend(backend: &str, patterns: &[&str]) -> Vec<Verdict> {
+    let project = Project::new();
+    let mut command = project.command(&format!("run --backend {backend}"));
+    for pattern in patterns {
+        let files = glob::glob(&format!("{REPOSITORY_ROOT}/{pattern}")).unwrap();
+        command.args(files.flatten());
+    }
+
+    Run::from_command(command).assert_exit(0, &[]);
+    assert_eq!(count_docker_resources(&project), 0);
+    project.results().iter().map(Verdict::from_result).collect()
+}
+
+/// Asserts that each variant that runs on both `local` and `kind` gets the same verdict on both.
 fn assert_both_backends_agree(patterns: &[&str]) {
-    let verdicts = |backend: &str| {
-        let project = Project::new();
-        let mut command = project.command(&format!("run --backend {backend}"));
-        command.args(patterns.iter().flat_map(|pattern| {
-            glob::glob(&format!("{SOURCE}/{pattern}"))
-                .unwrap()
-                .flatten()
-        }));
-        Run::of(command).expect(0, &[]);
-        assert_eq!(in_docker(&project), 0);
-        project.results().iter().map(verdict).collect::<Vec<_>>()
-    };
-    let (local, kind) = std::thread::scope(|scope| {
-        let local = scope.spawn(|| verdicts("local"));
-        let kind = verdicts("kind");
-        (local.join().unwrap(), kind)
+    let (local_verdicts, kind_verdicts) = thread::scope(|scope| {
+        let local_run = scope.spawn(|| run_on_backend("local", patterns));
+        let kind_verdicts = run_on_backend("kind", patterns);
+        (local_run.join().unwrap(), kind_verdicts)
     });
-    let pairs: Vec<(Value, Value)> = local
+
+    let pairs: Vec<(Verdict, Verdict)> = local_verdicts
         .into_iter()
-        .zip(kind)
-        .filter_map(|(local, kind)| local.zip(kind))
+        .zip(kind_verdicts)
+        .filter(|(local, kind)| !local.is_skipped() && !kind.is_skipped())
         .collect();
     assert!(pairs.len() > 25, "only {} ran on both", pairs.len());
-    pairs
-        .iter()
-        .for_each(|(local, kind)| assert_eq!(local, kind));
+    for (local, kind) in pairs {
+        assert_eq!(local, kind);
+    }
 }
 
 #[test]
@@ -173,103 +206,109 @@ fn nightly_both_backends_give_the_same_verdicts_on_values_policies_and_steps() {
     ]);
 }
 
+/// Returns the host's values of the kernel settings that a privileged node container could change.
+fn read_kernel_settings() -> String {
+    run_shell(
+        "cd /proc/sys; cat kernel/panic kernel/panic_on_oops kernel/pid_max \
+         vm/overcommit_memory fs/nr_open fs/file-max",
+    )
+}
+
 #[test]
 #[ignore = "needs Docker and a node image"]
 fn real_kubelets_behave_as_the_scenarios_say_and_the_host_stays_as_it_was() {
-    let settings = "cd /proc/sys; cat kernel/panic kernel/panic_on_oops kernel/pid_max vm/overcommit_memory fs/nr_open fs/file-max";
-    let (project, before) = (Project::new(), shell(settings));
-    shell(
-        "tar -ch /usr/bin/bash $(ldd /usr/bin/bash | grep -o '/[^ ]*') | docker import - landfall-test/shell",
+    let project = Project::new();
+    let settings_before = read_kernel_settings();
+    run_shell(
+        "tar -ch /usr/bin/bash $(ldd /usr/bin/bash | grep -o '/[^ ]*') | \
+         docker import - landfall-test/shell",
     );
     project.write("own-kubeconfig", "untouched");
+
+    // The run also has to cope with a temporary folder whose path is long and contains a comma.
+    let temp_folder = format!("tmp/a,b/{}", "x".repeat(120));
+    project.write(&format!("{temp_folder}/.keep"), "");
+
     let mut command = project.command("run --backend kind");
     command
-        .arg(format!("{SOURCE}/harness/tests/kubelet"))
-        .env("KUBECONFIG", project.path("own-kubeconfig"));
-    let long_with_a_comma = format!("tmp/a,b/{}", "x".repeat(120));
-    project.write(&format!("{long_with_a_comma}/.keep"), "");
-    command.env("TMPDIR", project.path(&long_with_a_comma));
-    let run = Run::of(command);
-    shell("docker image rm landfall-test/shell");
-    run.expect(
-        0,
-        &[
-            "the kubelet is connected to 2 plugins",
-            "it exited with code 7",
-        ],
-    );
-    assert_eq!(
-        (project.read("own-kubeconfig"), shell(settings)),
-        ("untouched".into(), before)
-    );
+        .arg(format!("{REPOSITORY_ROOT}/harness/tests/kubelet"))
+        .env("KUBECONFIG", project.path("own-kubeconfig"))
+        .env("TMPDIR", project.path(&temp_folder));
+    let run = Run::from_command(command);
+    run_shell("docker image rm landfall-test/shell");
+
+    let phrases = [
+        "the kubelet is connected to 2 plugins",
+        "it exited with code 7",
+    ];
+    run.assert_exit(0, &phrases);
+    assert_eq!(project.read("own-kubeconfig"), "untouched");
+    assert_eq!(read_kernel_settings(), settings_before);
 }
 
 #[test]
 #[ignore = "needs Docker and a node image"]
 fn a_kubelet_that_crashes_is_named_with_its_log() {
     let project = Project::new();
-    let script = r#"
-        node=$(basename "$(kubectl get node a -o 'jsonpath={.spec.providerID}')")
-        docker exec "$node" sh -ec 'echo "echo last words; exit 2" >/var/lib/landfall/kubelet.sh; systemctl restart kubelet
-            until journalctl --unit kubelet | grep -q status=2; do sleep 0.1; done'"#;
-    project.scenario(
-        "crashes",
-        "timeout: 10s",
-        &[&json!({"run": script}).to_string(), APPLY, HOLDS],
+    let crash_kubelet = script_step(
+        "
+        node=$(basename \"$(kubectl get node a -o 'jsonpath={.spec.providerID}')\")
+        docker exec \"$node\" sh -ec '\
+            echo \"echo last words; exit 2\" >/var/lib/landfall/kubelet.sh; \
+            systemctl restart kubelet
+            until journalctl --unit kubelet | grep -q status=2; do sleep 0.1; done'",
     );
-    project.run("run --backend kind").expect(
-        3,
-        &[
-            "did not settle",
-            "kubelet stopped on the node a",
-            "| last words",
-        ],
-    );
+    let steps = [crash_kubelet.as_str(), APPLY_AGENT, PASSING_CHECK];
+    project.add_scenario("crashes", "timeout: 10s", &steps);
+
+    let phrases = [
+        "did not settle",
+        "kubelet stopped on the node a",
+        "| last words",
+    ];
+    project.run("run --backend kind").assert_exit(3, &phrases);
 }
 
 #[test]
 #[ignore = "needs Docker and a node image"]
 fn a_failure_keeps_the_nodes_logs_and_no_container_outlives_its_run() {
     let project = Project::new();
-    project.scenario("fails", "", &[APPLY, FAILS]).scenario(
-        "waits",
-        "timeout: 1h",
-        &["{run: 'touch ../waiting; sleep 9999'}", HOLDS],
-    );
+    let wait_forever = "{run: 'touch ../waiting; sleep 9999'}";
+    project.add_scenario("fails", "", &[APPLY_AGENT, FAILING_CHECK]);
+    project.add_scenario("waits", "timeout: 1h", &[wait_forever, PASSING_CHECK]);
+
     let mut landfall = project
         .command("run --backend kind")
         .stdout(Stdio::null())
         .spawn()
         .unwrap();
-    eventually("the script to start", || project.path("waiting").exists());
-    for log in ["a-kubelet", "a-containerd", "kube-scheduler"] {
-        assert!(
-            project
-                .read(&format!("reports/latest/evidence/1-fails/{log}.log"))
-                .lines()
-                .count()
-                > 1,
-            "{log}"
-        );
+    wait_until("the script to start", || project.path("waiting").exists());
+    for component in ["a-kubelet", "a-containerd", "kube-scheduler"] {
+        let log = project.read(&format!("reports/latest/evidence/1-fails/{component}.log"));
+        assert!(log.lines().count() > 1, "{component}");
     }
-    project.run("clean").expect(0, &[]);
+
+    project.run("clean").assert_exit(0, &[]);
     assert_eq!(
-        in_docker(&project),
+        count_docker_resources(&project),
         4,
         "a run's three containers and its network are not for `clean`"
     );
+
+    // No container is left after SIGKILL.
     landfall.kill().unwrap();
     landfall.wait().unwrap();
     project.assert_nothing_is_left();
-    assert_eq!(in_docker(&project), 0);
+    assert_eq!(count_docker_resources(&project), 0);
 
-    shell(
+    // No container is left after a cluster has failed to start.
+    run_shell(
         "tar -c -T /dev/null | docker import -c 'ENTRYPOINT [\"/absent\"]' - landfall-test/empty",
     );
     let run = project.run("run --backend kind --filter fails --node-image landfall-test/empty");
-    assert_eq!(in_docker(&project), 0);
-    shell("docker image rm landfall-test/empty");
-    run.expect(
+    assert_eq!(count_docker_resources(&project), 0);
+    run_shell("docker image rm landfall-test/empty");
+    run.assert_exit(
         3,
         &["kind could not create a cluster from landfall-test/empty"],
     );

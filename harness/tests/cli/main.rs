@@ -1,4 +1,7 @@
-//! The `landfall` command, as a user or a CI job sees it.
+//! Tests the `landfall` command as a user or a CI job sees it.
+//!
+//! Each test writes its input to a temporary folder, runs the real binary there, and looks at the
+//! exit code, the output and the reports. The shared helpers are in [`project`].
 
 mod chainsaw;
 mod controllers;

@@ -1,18 +1,19 @@
-//! Snapshots of what users read: the terminal, `junit.xml` and `report.json`.
+//! Snapshot tests of what users read: the terminal output, `junit.xml` and `report.json`.
 //!
-//! The inputs and the expected output are both in `harness/tests/output`. After a change that is meant to alter the
-//! output, run these tests with `INSTA_UPDATE=always` and read the diff.
+//! The inputs and the expected output are both in `harness/tests/output`. After a change that is
+//! meant to alter the output, run these tests with `INSTA_UPDATE=always` and read the diff.
 
-use crate::project::*;
+use crate::project::Project;
 
-/// Masks what differs from run to run.
+/// Regular expressions for the text that differs from run to run, each with its replacement.
 const MASKS: [(&str, &str); 6] = [
     (r"\d+\.\d\ds", "[TIME]"),
     (r#"time="[\d.]+""#, r#"time="[TIME]""#),
     (r#""(seconds|began)": [\d.]+"#, r#""$1": "[TIME]""#),
     (r#""run": "[0-9a-f]{16}""#, r#""run": "[RANDOM]""#),
     (r"\bagent-[a-z0-9]{5}\b", "agent-[RANDOM]"),
-    // A fresh machine downloads the tools, and a slow one may need a new cluster where a quick one resets the old.
+    // A fresh machine downloads the tools. A slow machine may need a new cluster where a quick one
+    // resets the old cluster.
     (
         r"(?m)^(Downloading|Started a cluster|Replacing the cluster) ?.*\n",
         "",
@@ -28,12 +29,11 @@ fn assert_snapshot(name: &str, output: &str) {
     settings.bind(|| insta::assert_snapshot!(name, output));
 }
 
+/// Compares the two reports in `folder` with the snapshots `NAME-junit` and `NAME-json`.
 fn assert_report_snapshots(project: &Project, name: &str, folder: &str) {
     for (file, suffix) in [("junit.xml", "junit"), ("report.json", "json")] {
-        assert_snapshot(
-            &format!("{name}-{suffix}"),
-            &project.read(&format!("{folder}/{file}")),
-        );
+        let report = project.read(&format!("{folder}/{file}"));
+        assert_snapshot(&format!("{name}-{suffix}"), &report);
     }
 }
 
@@ -51,14 +51,14 @@ fn a_run_and_its_merge_show_every_outcome() {
 
     let run = project
         .run("run --jobs 1 --report-dir lane/local/1")
-        .expect(3, &[]);
-    assert_snapshot("run-terminal", &run.said);
+        .assert_exit(3, &[]);
+    assert_snapshot("run-terminal", &run.output);
     assert_report_snapshots(&project, "run", "lane/local/1");
 
     let merge = project
         .run("merge lane --leg local --leg kind")
-        .expect(3, &[]);
-    assert_snapshot("merge-terminal", &merge.said);
+        .assert_exit(3, &[]);
+    assert_snapshot("merge-terminal", &merge.output);
     assert_report_snapshots(&project, "merge", "lane");
 }
 
@@ -70,12 +70,14 @@ fn a_dump_is_checked_and_explained() {
 
     let check = project
         .run("check checks.yaml --from dump.yaml")
-        .expect(1, &[]);
-    assert_snapshot("check-terminal", &check.said);
+        .assert_exit(1, &[]);
+    assert_snapshot("check-terminal", &check.output);
     assert_report_snapshots(&project, "check", "reports/latest");
 
-    let explain = project.run("explain agent --from dump.yaml").expect(0, &[]);
-    assert_snapshot("explain-terminal", &explain.said);
+    let explain = project
+        .run("explain agent --from dump.yaml")
+        .assert_exit(0, &[]);
+    assert_snapshot("explain-terminal", &explain.output);
 }
 
 #[test]
@@ -83,6 +85,6 @@ fn bad_input_is_shown_with_its_lines() {
     let project = Project::new();
     project.write("bad.yaml", include_str!("../output/bad.yaml"));
 
-    let lint = project.run("lint bad.yaml").expect(2, &[]);
-    assert_snapshot("lint-terminal", &lint.said);
+    let lint = project.run("lint bad.yaml").assert_exit(2, &[]);
+    assert_snapshot("lint-terminal", &lint.output);
 }

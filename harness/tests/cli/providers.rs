@@ -1,86 +1,96 @@
-//! `landfall try`, and profiles.
+//! Tests `landfall try`, and the profiles that describe each provider's clusters.
 
 use serde_json::json;
 
-use crate::project::*;
+use crate::project::{AGENT_MANIFEST, Project, Run, assert_contains};
 
-const AGENT: &str = include_str!("../scenarios/files/agent.yaml");
-
-fn daemon_set(name: &str, image: &str, fields: &str) -> String {
-    let own = AGENT
+/// Returns a YAML document with a DaemonSet. Each line of `pod_fields` is added to its pod spec.
+fn daemon_set(name: &str, image: &str, pod_fields: &str) -> String {
+    let manifest = AGENT_MANIFEST
         .replace("example.com/agent:1", image)
         .replace("agent", name);
-    format!(
-        "---\n{own}{}",
-        fields
-            .lines()
-            .map(|line| format!("      {line}\n"))
-            .collect::<String>()
-    )
+    let mut document = format!("---\n{manifest}");
+    for line in pod_fields.lines() {
+        document.push_str(&format!("      {line}\n"));
+    }
+    document
 }
 
-fn findings(project: &Project) -> Vec<String> {
-    let of = |result: &serde_json::Value| {
-        let own = result["findings"].as_array().unwrap().iter();
-        own.map(|own| {
-            format!(
+/// Returns a DaemonSet that looks like NVIDIA's device plugin and tolerates every taint.
+fn device_plugin() -> String {
+    // The container is a YAML flow mapping, so more of its fields can follow the image.
+    let image_and_mounts = "nvidia/k8s-device-plugin, volumeMounts: [{name: s, mountPath: /s}]";
+    let pod_fields = "tolerations: [{operator: Exists}]\n\
+        volumes: [{name: s, hostPath: {path: /var/lib/kubelet/device-plugins}}]";
+    daemon_set("plugin", image_and_mounts, pod_fields)
+}
+
+/// Returns DaemonSets that have no pod on the GPU nodes, and that `try` must not take for mistakes.
+fn harmless_daemon_sets() -> String {
+    let without_gpu = "nodeSelector: {nvidia.com/gpu.present: 'false'}";
+    let with_amd_gpu = "nodeSelector: {feature.node.kubernetes.io/amd-gpu: 'true'}";
+    [
+        daemon_set("logs", "logs", ""),
+        daemon_set("idle", "idle", "nodeSelector: {other: x}"),
+        daemon_set("elsewhere", "nvidia", without_gpu),
+        daemon_set("amd", "gpu", with_amd_gpu),
+    ]
+    .concat()
+}
+
+/// Returns DaemonSets that each have a mistake which keeps their pods off GKE's GPU nodes.
+fn mistaken_daemon_sets() -> String {
+    let with_gpu = "nodeSelector: {nvidia.com/gpu.present: 'true'}";
+    [
+        daemon_set("exporter", "dcgm-exporter", ""),
+        daemon_set("unlabelled", "x", with_gpu),
+        daemon_set("critical", "x", "priorityClassName: system-node-critical"),
+    ]
+    .concat()
+}
+
+/// Describes each finding of the latest run as `SCENARIO REASON WORKLOAD`.
+fn describe_findings(project: &Project) -> Vec<String> {
+    let mut descriptions = Vec::new();
+    for result in project.results() {
+        for finding in result["findings"].as_array().unwrap() {
+            let quoted = format!(
                 "{} {} {}",
-                result["scenario"], own["reason"], own["workload"]
-            )
-            .replace('"', "")
-        })
-        .collect::<Vec<_>>()
-    };
-    project.results().iter().flat_map(of).collect()
+                result["scenario"], finding["reason"], finding["workload"]
+            );
+            descriptions.push(quoted.replace('"', ""));
+        }
+    }
+    descriptions
 }
 
 #[test]
 fn try_fails_only_on_likely_mistakes_and_saves_its_scenarios() {
     let project = Project::new();
-    let anywhere = "tolerations: [{operator: Exists}]";
-    let plugin = daemon_set(
-        "plugin",
-        "nvidia/k8s-device-plugin, volumeMounts: [{name: s, mountPath: /s}]",
-        anywhere,
-    ) + "      volumes: [{name: s, hostPath: {path: /var/lib/kubelet/device-plugins}}]\n";
-    let harmless = daemon_set("logs", "logs", "")
-        + &daemon_set("idle", "idle", "nodeSelector: {other: x}")
-        + &daemon_set(
-            "elsewhere",
-            "nvidia",
-            "nodeSelector: {nvidia.com/gpu.present: 'false'}",
-        )
-        + &daemon_set(
-            "amd",
-            "gpu",
-            "nodeSelector: {feature.node.kubernetes.io/amd-gpu: 'true'}",
-        );
+
+    let unknown_plugin = device_plugin().replace("nvidia/k8s-device-plugin", "own");
     project.write(
         "good.yaml",
-        &(plugin.replace("nvidia/k8s-device-plugin", "own") + &harmless),
+        &[unknown_plugin, harmless_daemon_sets()].concat(),
     );
-    project.run("try good.yaml --profile eks").expect(
-        0,
-        &[
-            "- taint",
-            "plugin looks like a device plugin",
-            "default/daemonset/idle has no pod: it selects other=x",
-        ],
-    );
-
-    let mistaken = [
-        daemon_set("exporter", "dcgm-exporter", ""),
-        daemon_set(
-            "unlabelled",
-            "x",
-            "nodeSelector: {nvidia.com/gpu.present: 'true'}",
-        ),
-        daemon_set("critical", "x", "priorityClassName: system-node-critical"),
+    let phrases = [
+        "- taint",
+        "plugin looks like a device plugin",
+        "default/daemonset/idle has no pod: it selects other=x",
     ];
-    project.write("bad/all.yaml", &(harmless + &plugin + &mistaken.concat()));
+    project
+        .run("try good.yaml --profile eks")
+        .assert_exit(0, &phrases);
+
+    let manifests = [
+        harmless_daemon_sets(),
+        device_plugin(),
+        mistaken_daemon_sets(),
+    ];
+    project.write("bad/all.yaml", &manifests.concat());
     project
         .run("try bad --profile gke,kind --save saved")
-        .expect(1, &["landfall run saved"]);
+        .assert_exit(1, &["landfall run saved"]);
     let expected = [
         "gke AdmissionRefused default/daemonset/critical",
         "gke UntoleratedTaint default/daemonset/exporter",
@@ -88,95 +98,108 @@ fn try_fails_only_on_likely_mistakes_and_saves_its_scenarios() {
         "gke MultipleAdvertisers null",
         "kind UnexpectedPod default/daemonset/plugin",
     ];
-    assert_eq!(findings(&project), expected);
-    assert!(project.read("saved/gke.yaml").contains("files: ../bad"));
+    assert_eq!(describe_findings(&project), expected);
+
+    assert_contains(&project.read("saved/gke.yaml"), "files: ../bad");
     project
         .run("run saved/kind.yaml")
-        .expect(1, &["UnexpectedPod"]);
+        .assert_exit(1, &["UnexpectedPod"]);
 }
 
 #[test]
 fn try_starts_the_operator_model_and_names_a_dropped_value() {
     let project = Project::new();
+    let chart = concat!(env!("CARGO_MANIFEST_DIR"), "/manifests/charts/gpu-operator");
     let mut command = project.command("try --profile aks --set daemonsets.tolerationz=x");
-    command.arg(concat!(
-        env!("CARGO_MANIFEST_DIR"),
-        "/manifests/charts/gpu-operator"
-    ));
-    Run::of(command).expect(
-        1,
-        &[
-            "daemonsets.tolerationz, given at --set",
-            "NFD's labels",
-            "nvidia-device-plugin-daemonset",
-            "sku=gpu:NoSchedule",
-        ],
-    );
+    command.arg(chart);
+
+    let phrases = [
+        "daemonsets.tolerationz, given at --set",
+        "NFD's labels",
+        "nvidia-device-plugin-daemonset",
+        "sku=gpu:NoSchedule",
+    ];
+    Run::from_command(command).assert_exit(1, &phrases);
 }
 
 #[test]
 fn what_try_can_not_install_is_bad_input() {
     let project = Project::new();
-    project.run("try nothing").expect(
+    project.run("try nothing").assert_exit(
         2,
         &["there is no chart, bundle, kustomization or manifest at nothing"],
     );
     project
         .run("try scenarios/agent.yaml --set a=b")
-        .expect(2, &["are for a chart"]);
+        .assert_exit(2, &["are for a chart"]);
     project
         .run("try scenarios/agent.yaml --profile gce")
-        .expect(2, &["aks, eks, eks-auto, gke", "Did you mean `gke`"]);
+        .assert_exit(2, &["aks, eks, eks-auto, gke", "Did you mean `gke`"]);
+}
+
+/// Writes a user's own profile to `own.yaml`. `fact_fields` is the YAML of its only fact.
+fn write_profile(project: &Project, fact_fields: &str) {
+    let profile = format!("apiVersion: landfall/v1\nkind: Profile\nfacts: [{{{fact_fields}}}]");
+    project.write("own.yaml", &profile);
 }
 
 #[test]
 fn every_profile_is_read_and_a_users_own_needs_its_sources() {
     let project = Project::new();
-    let scenario = "apiVersion: landfall/v1\nkind: Scenario\nname: s\nsteps: {expect: {nodeCount: {nodes: all, min: 1}}}";
-    let cluster = "cluster: {profile: '${{ profile }}', nodes: {name: a, gpus: 1}}";
-    project.write(
-        "s.yaml",
-        &format!("{scenario}\n{cluster}\nmatrix: {{profile: [kind, nvkind, gke, eks, eks-auto, aks, oke, own.yaml]}}"),
+    let scenario = "apiVersion: landfall/v1\n\
+        kind: Scenario\n\
+        name: s\n\
+        steps: {expect: {nodeCount: {nodes: all, min: 1}}}\n\
+        cluster: {profile: '${{ profile }}', nodes: {name: a, gpus: 1}}\n\
+        matrix: {profile: [kind, nvkind, gke, eks, eks-auto, aks, oke, own.yaml]}";
+    project.write("s.yaml", scenario);
+
+    write_profile(&project, "labels: {'a b': c}");
+    let phrases = [
+        "needs its `source`",
+        "`a b` is not a valid key",
+        "Found 2 problems",
+    ];
+    project.run("lint s.yaml").assert_exit(2, &phrases);
+
+    write_profile(
+        &project,
+        "source: s, nodes: gpu, labels: {size: '{gpus}'}, taints: 'own:NoSchedule'",
     );
-    let profile =
-        |fact: &str| format!("apiVersion: landfall/v1\nkind: Profile\nfacts: [{{{fact}}}]");
-    project.write("own.yaml", &profile("labels: {'a b': c}"));
-    project.run("lint s.yaml").expect(
-        2,
-        &[
-            "needs its `source`",
-            "`a b` is not a valid key",
-            "Found 2 problems",
-        ],
-    );
-    project.write(
-        "own.yaml",
-        &profile("source: s, nodes: gpu, labels: {size: '{gpus}'}, taints: 'own:NoSchedule'"),
-    );
-    project.run("run s.yaml --filter own").expect(0, &[]);
+    project.run("run s.yaml --filter own").assert_exit(0, &[]);
     let node = &project.results()[0]["nodes"]["a"];
-    assert_eq!(
-        json!([node["labels"]["size"], node["taints"]]),
-        json!(["1", ["own:NoSchedule"]])
-    );
+    assert_eq!(node["labels"]["size"], "1");
+    assert_eq!(node["taints"], json!(["own:NoSchedule"]));
 }
 
 #[test]
 fn a_profile_tells_check_of_a_host_service_behind_a_plugin_pod() {
     let project = Project::new();
-    let container = json!({"image": "nvidia/k8s-device-plugin", "volumeMounts": [{"name": "s"}]});
-    let volume = json!({"name": "s", "hostPath": {"path": "/var/lib/kubelet/device-plugins"}});
-    let labels = json!({"eks.amazonaws.com/compute-type": "auto"});
-    let node = json!({"kind": "Node", "metadata": {"name": "a", "labels": labels}, "status": {"allocatable": {"nvidia.com/gpu": "1"}}});
-    let spec = json!({"nodeName": "a", "containers": [container], "volumes": [volume]});
-    let pod = json!({"kind": "Pod", "metadata": {"name": "p"}, "spec": spec, "status": {"phase": "Running"}});
-    project.write("dump.json", &format!("{node}{pod}"));
+    let node = json!({
+        "kind": "Node",
+        "metadata": {"name": "a", "labels": {"eks.amazonaws.com/compute-type": "auto"}},
+        "status": {"allocatable": {"nvidia.com/gpu": "1"}},
+    });
+    let plugin_pod = json!({
+        "kind": "Pod",
+        "metadata": {"name": "p"},
+        "spec": {
+            "nodeName": "a",
+            "containers": [{"image": "nvidia/k8s-device-plugin", "volumeMounts": [{"name": "s"}]}],
+            "volumes": [{"name": "s", "hostPath": {"path": "/var/lib/kubelet/device-plugins"}}],
+        },
+        "status": {"phase": "Running"},
+    });
+    project.write("dump.json", &format!("{node}{plugin_pod}"));
     project.write(
         "c.yaml",
         include_str!("../../../checks/one-advertiser.yaml"),
     );
-    project.run("check c.yaml --from dump.json").expect(0, &[]);
+
+    project
+        .run("check c.yaml --from dump.json")
+        .assert_exit(0, &[]);
     project
         .run("check c.yaml --from dump.json --profile eks-auto")
-        .expect(1, &["MultipleAdvertisers", "a service on the host"]);
+        .assert_exit(1, &["MultipleAdvertisers", "a service on the host"]);
 }

@@ -1,29 +1,31 @@
-//! What a new user meets first: the README's example, `init`, `schema`, `completions` and live progress.
+//! Tests what a new user meets first: the README's example, `init`, `schema`, `completions` and the
+//! live progress display.
 
+use std::os::unix::fs::symlink;
 use std::process::Command;
 
-use crate::project::*;
+use crate::project::{APPLY_AGENT, PASSING_CHECK, Project, Run, landfall_binary};
+
+const README: &str = include_str!("../../../README.md");
+
+/// Returns the content of the README's first code block in `language`.
+fn readme_code_block(language: &str) -> &'static str {
+    let opening_fence = format!("```{language}\n");
+    let (_, rest) = README.split_once(&opening_fence).unwrap();
+    let (block, _) = rest.split_once("```").unwrap();
+    block
+}
 
 #[test]
 fn the_readmes_scenario_fails_as_the_readme_shows() {
-    let (project, readme) = (Project::new(), include_str!("../../../README.md"));
-    let block = |language: &str| {
-        readme
-            .split(&format!("```{language}\n"))
-            .nth(1)
-            .unwrap()
-            .split("```")
-            .next()
-            .unwrap()
-    };
-    std::os::unix::fs::symlink(
-        concat!(env!("CARGO_MANIFEST_DIR"), "/manifests"),
-        project.path("manifests"),
-    )
-    .unwrap();
-    project.write("vgpu.yaml", block("yaml"));
-    let (_, after_the_time) = block("text").split_once("s  (").unwrap();
-    project.run("run vgpu.yaml").expect(1, &[after_the_time]);
+    let project = Project::new();
+    let manifests = concat!(env!("CARGO_MANIFEST_DIR"), "/manifests");
+    symlink(manifests, project.path("manifests")).unwrap();
+    project.write("vgpu.yaml", readme_code_block("yaml"));
+
+    // The duration differs from run to run, so only the output after it is compared.
+    let (_, expected) = readme_code_block("text").split_once("s  (").unwrap();
+    project.run("run vgpu.yaml").assert_exit(1, &[expected]);
 }
 
 #[test]
@@ -31,73 +33,63 @@ fn init_writes_a_suite_that_passes_and_overwrites_nothing() {
     let project = Project::new();
     project
         .run("init mine")
-        .expect(0, &["Run it with: landfall run mine/scenarios"]);
-    project.run("run mine").expect(0, &["2 passed"]);
-    assert_eq!(
-        project
-            .run("schema")
-            .expect(0, &["UntoleratedTaint", "eks-auto"])
-            .said,
-        project.read("mine/landfall.schema.json")
-    );
+        .assert_exit(0, &["Run it with: landfall run mine/scenarios"]);
+    project.run("run mine").assert_exit(0, &["2 passed"]);
+
+    let schema = project
+        .run("schema")
+        .assert_exit(0, &["UntoleratedTaint", "eks-auto"]);
+    assert_eq!(schema.output, project.read("mine/landfall.schema.json"));
+
     project.write("mine/manifests/device-plugin.yaml", "edited");
     project
         .run("init mine")
-        .expect(2, &["mine/manifests/device-plugin.yaml exists"]);
+        .assert_exit(2, &["mine/manifests/device-plugin.yaml exists"]);
     assert_eq!(project.read("mine/manifests/device-plugin.yaml"), "edited");
 }
 
 #[test]
 fn bash_completes_a_flag() {
     let project = Project::new();
-    project.write(
-        "completions",
-        &project.run("completions bash").expect(0, &[]).said,
-    );
+    let completions = project.run("completions bash").assert_exit(0, &[]);
+    project.write("completions", &completions.output);
+
+    let script = "source completions; COMP_WORDS=(landfall run --wa); COMP_CWORD=2; \
+        _landfall landfall --wa run; echo $COMPREPLY";
     let mut bash = Command::new("bash");
-    let script = "source completions; COMP_WORDS=(landfall run --wa); COMP_CWORD=2; _landfall landfall --wa run; echo $COMPREPLY";
     bash.args(["-c", script]).current_dir(project.path("."));
-    Run::of(bash).expect(0, &["--watch"]);
+    Run::from_command(bash).assert_exit(0, &["--watch"]);
 }
 
 #[test]
 fn a_terminal_is_told_what_is_awaited_and_a_pipe_gets_plain_lines() {
     let project = Project::new();
-    project.scenario(
-        "one",
-        "",
-        &[
-            APPLY,
-            "{run: 'until grep -qs \"script to end\" ../seen; do sleep 0.1; done'}",
-            HOLDS,
-        ],
-    );
-    let own = project.command("");
-    let mut terminal = Command::new("script");
-    terminal.args([
-        "-qefc",
-        &format!("stty rows 50 cols 200; {} run", own.get_program().display()),
-        "seen",
-    ]);
-    terminal
+    // This step lasts until its own progress line has appeared on the terminal.
+    let wait_for_progress = "{run: 'until grep -qs \"script to end\" ../seen; do sleep 0.1; done'}";
+    project.add_scenario("one", "", &[APPLY_AGENT, wait_for_progress, PASSING_CHECK]);
+
+    // script(1) runs Landfall on a pseudo-terminal, and records its output in the file `seen`.
+    let shell_command = format!("stty rows 50 cols 200; {} run", landfall_binary().display());
+    let mut on_terminal = Command::new("script");
+    on_terminal
+        .args(["-qefc", &shell_command, "seen"])
         .current_dir(project.path("."))
         .env("TERM", "xterm")
         .env_remove("NO_COLOR")
         .env_remove("LANDFALL_BACKEND");
-    Run::of(terminal).expect(
-        0,
-        &[
-            "Waiting for a cluster to start",
-            "Waiting for the script to end  (one)",
-            "\x1b[32m",
-        ],
-    );
+    let green = "\x1b[32m";
+    let phrases = [
+        "Waiting for a cluster to start",
+        "Waiting for the script to end  (one)",
+        green,
+    ];
+    Run::from_command(on_terminal).assert_exit(0, &phrases);
 
     let mut piped = project.command("run");
     piped.env_remove("NO_COLOR");
-    let said = Run::of(piped).expect(0, &["PASS  one"]).said;
-    assert!(
-        !said.contains(['\x1b', '\r']) && !said.contains("Waiting"),
-        "{said}"
-    );
+    let output = Run::from_command(piped)
+        .assert_exit(0, &["PASS  one"])
+        .output;
+    assert!(!output.contains(['\x1b', '\r']), "{output}");
+    assert!(!output.contains("Waiting"), "{output}");
 }
