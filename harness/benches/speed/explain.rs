@@ -1,117 +1,170 @@
-//! `explain` on a large dump, beside Python's reading of the same file.
+//! Measures `explain` on a large dump, against the time that Python takes to parse the same file.
 
+use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
+use tempfile::NamedTempFile;
 
-use crate::landfall::{PROGRAM, daemon_set};
-use crate::{median, row};
+use crate::landfall::{LANDFALL_BINARY, daemon_set};
+use crate::table::{median, print_row};
 
+/// How many times a measurement is repeated. The table shows the median.
 const REPEATS: usize = 9;
-/// Runs its arguments, and prints the seconds and kilobytes that they took.
-const MEASURE: &str = "import resource, subprocess, sys, time
+
+/// Runs its arguments as a command, and prints the seconds and the peak kilobytes that it took.
+const MEASURE_COMMAND_SCRIPT: &str = "import resource, subprocess, sys, time
 started = time.perf_counter()
 subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
 print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)";
-const LOAD: &str = "import json, sys, time
+
+/// Parses a JSON file and prints the seconds that it took. It prints 0 for the memory.
+const MEASURE_JSON_LOAD_SCRIPT: &str = "import json, sys, time
 started = time.perf_counter()
 dump = json.load(open(sys.argv[1]))
 print(time.perf_counter() - started, 0)";
 
-/// As large as a cloud's GPU node with NFD's labels and a warm image cache.
-fn node(index: usize) -> Value {
-    let (name, pool) = (format!("node-{index}"), format!("pool{}", index % 10));
-    let features = (0..60).map(|flag| {
-        (
-            format!("feature.node.kubernetes.io/cpu-cpuid.FLAG{flag}"),
-            "true",
-        )
-    });
-    let labels: Value = features
-        .chain([
-            ("kubernetes.io/hostname".into(), &*name),
-            ("pool".into(), &*pool),
-        ])
-        .collect();
-    let image = |number: usize| {
-        let names = [
-            format!("example.com/image-{number}@sha256:{number:064}"),
-            format!("example.com/image-{number}:1"),
-        ];
-        json!({"names": names, "sizeBytes": 123_456_789})
-    };
-    let condition = |name: &str| {
-        let (time, status) = (
-            "2026-01-01T00:00:00Z",
-            if name == "Ready" { "True" } else { "False" },
-        );
-        json!({"type": name, "status": status, "reason": "Kubelet", "lastHeartbeatTime": time, "lastTransitionTime": time})
-    };
-    let room = json!({"cpu": "96", "memory": "1132162Mi", "pods": "110", "nvidia.com/gpu": "8"});
+struct Measurement {
+    seconds: f64,
+    megabytes: f64,
+}
+
+/// Returns the name of the pool for the node or the DaemonSet at `index`. There are ten pools.
+fn pool_name(index: usize) -> String {
+    format!("pool{}", index % 10)
+}
+
+/// Returns an entry for a node's `status.images`.
+fn cached_image(number: usize) -> Value {
+    let names = [
+        format!("example.com/image-{number}@sha256:{number:064}"),
+        format!("example.com/image-{number}:1"),
+    ];
+    json!({"names": names, "sizeBytes": 123_456_789})
+}
+
+/// Returns an entry for the `status.conditions` of a healthy node.
+fn healthy_condition(name: &str) -> Value {
+    let time = "2026-01-01T00:00:00Z";
+    let status = if name == "Ready" { "True" } else { "False" };
     json!({
-        "apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "uid": format!("uid-{index}"), "labels": labels},
-        "spec": {"taints": [{"key": if index.is_multiple_of(3) { "dedicated" } else { "nvidia.com/gpu" }, "effect": "NoSchedule"}]},
+        "type": name,
+        "status": status,
+        "reason": "Kubelet",
+        "lastHeartbeatTime": time,
+        "lastTransitionTime": time,
+    })
+}
+
+/// Returns a node that is as large as a cloud's GPU node with NFD's labels and a warm image cache.
+fn node(index: usize) -> Value {
+    let name = format!("node-{index}");
+
+    let mut labels = Map::new();
+    for flag in 0..60 {
+        let key = format!("feature.node.kubernetes.io/cpu-cpuid.FLAG{flag}");
+        labels.insert(key, json!("true"));
+    }
+    labels.insert("kubernetes.io/hostname".to_owned(), json!(name));
+    labels.insert("pool".to_owned(), json!(pool_name(index)));
+
+    let taint_key = if index.is_multiple_of(3) {
+        "dedicated"
+    } else {
+        "nvidia.com/gpu"
+    };
+    let capacity = json!({
+        "cpu": "96",
+        "memory": "1132162Mi",
+        "pods": "110",
+        "nvidia.com/gpu": "8",
+    });
+    let images: Vec<Value> = (0..25).map(cached_image).collect();
+    let conditions =
+        ["MemoryPressure", "DiskPressure", "PIDPressure", "Ready"].map(healthy_condition);
+
+    json!({
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": name, "uid": format!("uid-{index}"), "labels": labels},
+        "spec": {"taints": [{"key": taint_key, "effect": "NoSchedule"}]},
         "status": {
-            "capacity": room, "allocatable": room, "images": (0..25).map(image).collect::<Value>(),
-            "conditions": (["MemoryPressure", "DiskPressure", "PIDPressure", "Ready"].map(condition)),
+            "capacity": capacity,
+            "allocatable": capacity,
+            "images": images,
+            "conditions": conditions,
         },
     })
 }
 
-/// The median seconds and megabytes that a Python script prints.
-fn python(script: &str, arguments: &[&str], dump: &Path) -> [f64; 2] {
-    let once = |_| {
-        let output = Command::new("python3")
-            .args(["-c", script])
-            .args(arguments)
-            .arg(dump)
-            .output()
-            .unwrap();
-        assert!(
-            output.status.success(),
-            "{}",
-            String::from_utf8_lossy(&output.stderr)
-        );
-        String::from_utf8_lossy(&output.stdout)
-            .split_whitespace()
-            .map(|word| word.parse().unwrap())
-            .collect()
-    };
-    let runs: Vec<Vec<f64>> = (0..REPEATS).map(once).collect();
-    [
-        median(runs.iter().map(|run| run[0])),
-        median(runs.iter().map(|run| run[1])) / 1000.0,
-    ]
+/// Writes a dump of `node_count` nodes and 30 DaemonSets, as indented JSON.
+fn write_dump(path: &Path, node_count: usize) {
+    let nodes = (0..node_count).map(node);
+    let daemon_sets = (0..30).map(|index| daemon_set(&pool_name(index), index));
+    let items: Vec<Value> = nodes.chain(daemon_sets).collect();
+    let dump = json!({"apiVersion": "v1", "kind": "List", "items": items});
+    fs::write(path, format!("{dump:#}")).unwrap();
 }
 
-pub fn explain() {
-    let dump = tempfile::NamedTempFile::new().unwrap();
-    let [small, large] = [500, 5000].map(|nodes| {
-        let sets = (0..30).map(|index| daemon_set(&format!("pool{}", index % 10), index));
-        let items: Value = (0..nodes).map(node).chain(sets).collect();
-        std::fs::write(
-            &dump,
-            format!(
-                "{:#}",
-                json!({"apiVersion": "v1", "kind": "List", "items": items})
-            ),
-        )
+/// Runs one of the Python scripts above, with `dump` as its last argument, and parses its output.
+fn measure_once(script: &str, arguments: &[&str], dump: &Path) -> Measurement {
+    let output = Command::new("python3")
+        .args(["-c", script])
+        .args(arguments)
+        .arg(dump)
+        .output()
         .unwrap();
-        python(
-            MEASURE,
-            &[PROGRAM, "explain", "-o", "json", "--from"],
-            dump.path(),
-        )
-    });
-    let size = dump.as_file().metadata().unwrap().len() as f64 / 1e6;
-    row(
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+
+    let stdout = String::from_utf8_lossy(&output.stdout);
+    let (seconds, kilobytes) = stdout.trim().split_once(' ').unwrap();
+    Measurement {
+        seconds: seconds.parse().unwrap(),
+        megabytes: kilobytes.parse::<f64>().unwrap() / 1000.0,
+    }
+}
+
+fn measure_median(script: &str, arguments: &[&str], dump: &Path) -> Measurement {
+    let runs: Vec<Measurement> = (0..REPEATS)
+        .map(|_| measure_once(script, arguments, dump))
+        .collect();
+    Measurement {
+        seconds: median(runs.iter().map(|run| run.seconds)),
+        megabytes: median(runs.iter().map(|run| run.megabytes)),
+    }
+}
+
+/// Measures the time and the memory of `explain` on 5,000 nodes, and its time on 500.
+pub fn measure_explain() {
+    let dump = NamedTempFile::new().unwrap();
+    let explain = [LANDFALL_BINARY, "explain", "-o", "json", "--from"];
+
+    write_dump(dump.path(), 500);
+    let small = measure_median(MEASURE_COMMAND_SCRIPT, &explain, dump.path());
+
+    write_dump(dump.path(), 5000);
+    let large = measure_median(MEASURE_COMMAND_SCRIPT, &explain, dump.path());
+    let file_megabytes = dump.as_file().metadata().unwrap().len() as f64 / 1e6;
+    let python = measure_median(MEASURE_JSON_LOAD_SCRIPT, &[], dump.path());
+
+    print_row(
         "`explain` of 5,000 nodes and 30 DaemonSets",
-        large[0],
+        large.seconds,
         "Python's `json.load`",
-        python(LOAD, &[], dump.path())[0],
+        python.seconds,
         "s",
     );
-    row("The same", large[0], "500 nodes", small[0], "s");
-    row("Its memory", large[1], "the file", size, "MB");
+    print_row("The same", large.seconds, "500 nodes", small.seconds, "s");
+    print_row(
+        "Its memory",
+        large.megabytes,
+        "the file",
+        file_megabytes,
+        "MB",
+    );
 }
