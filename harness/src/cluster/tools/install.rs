@@ -59,7 +59,7 @@ pub async fn ensure(
 
     let result = download_and_unpack(pin, channel, &staging_dir, &install_dir, progress).await;
     let _ = fs::remove_dir_all(&staging_dir);
-    progress(Progress::InstalledRelease);
+    progress(Progress::Installed);
     result.map(|()| install_dir)
 }
 
