@@ -39,7 +39,7 @@ impl Origin {
 }
 
 fn find_gap(reading: &Reading, observation: &Observation, needed: &[Kind]) -> Option<String> {
-    let source = reading.form;
+    let source = reading.source_type;
     if let Some(gap) = &reading.gaps.everything {
         return Some(gap.clone());
     }

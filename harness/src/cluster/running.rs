@@ -56,7 +56,7 @@ impl Cluster {
             .egress
             .take()
             .map(|egress| egress.serve(cache.clone(), backend.pending_work()));
-        let baseline = match &credentials.store {
+        let baseline = match &credentials.etcd {
             Some(etcd) => Some(Baseline::take(etcd.clone()).await?),
             None => None,
         };
@@ -154,7 +154,7 @@ impl Cluster {
     /// once on a cluster whose writes Landfall can't follow.
     pub async fn wait_for_admission(&self) -> Result<()> {
         match self.admission() {
-            Some(admission) => admission.until_in_force().await,
+            Some(admission) => admission.wait_until_in_force().await,
             None => Ok(()),
         }
     }
@@ -163,8 +163,10 @@ impl Cluster {
     /// canary policy even on a cluster that Landfall did not create.
     pub async fn wait_for_policies(&self) -> Result<()> {
         match self.admission() {
-            Some(admission) => admission.until_in_force().await,
-            None => admission::until_loaded(&self.cache.api, Plugin::ValidatingPolicy, "v1").await,
+            Some(admission) => admission.wait_until_in_force().await,
+            None => {
+                admission::wait_until_loaded(&self.cache.api, Plugin::ValidatingPolicy, "v1").await
+            }
         }
     }
 
@@ -226,7 +228,7 @@ impl Cluster {
     /// The revision of every object except events and leases, by its key in etcd. Two calls give
     /// the same result only if the case has written nothing in between.
     pub async fn revisions(&self) -> Result<BTreeMap<String, String>> {
-        let Some(etcd) = &self.credentials.store else {
+        let Some(etcd) = &self.credentials.etcd else {
             let writes = format!("{:?}", self.backend.write_count());
             return Ok(BTreeMap::from([("the number of writes".into(), writes)]));
         };
@@ -245,7 +247,7 @@ impl Cluster {
     /// Deletes a namespace directly in etcd if it holds only what Kubernetes put there, and
     /// returns whether it did. Kubernetes itself would take five seconds.
     pub async fn drop_namespace_if_empty(&self, name: &str) -> Result<bool> {
-        let Some(etcd) = &self.credentials.store else {
+        let Some(etcd) = &self.credentials.etcd else {
             return Ok(false);
         };
         let entries = etcd.entries(false).await?;
@@ -289,7 +291,7 @@ impl Cluster {
         let Some(admission) = self.admission() else {
             return Vec::new();
         };
-        match timeout(DIAGNOSIS_TIMEOUT, admission.failing_webhooks()).await {
+        match timeout(DIAGNOSIS_TIMEOUT, admission.describe_failing_webhooks()).await {
             Ok(Ok(webhooks)) => webhooks,
             Ok(Err(_)) | Err(_) => Vec::new(),
         }
@@ -327,7 +329,7 @@ async fn minor_version(api: &Api) -> Result<String> {
 fn initial_inventory(case: &Case) -> Inventory {
     let profile_workloads = case.cluster.profile.objects.iter().filter_map(|object| {
         let namespace = object.namespace().unwrap_or("default");
-        Some(Workload::id_of(
+        Some(Workload::format_id(
             namespace,
             object.workload_kind()?,
             object.name(),

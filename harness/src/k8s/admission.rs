@@ -200,7 +200,7 @@ fn original_bundle(bundle: &[u8]) -> &[u8] {
 }
 
 /// Whether the scenario put a certificate in this decoded `caBundle`, rather than a placeholder.
-pub fn holds_a_certificate(bundle: &[u8]) -> bool {
+pub fn contains_certificate(bundle: &[u8]) -> bool {
     String::from_utf8_lossy(original_bundle(bundle)).contains("BEGIN CERTIFICATE")
 }
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::objects::{Node, Resources};
-use super::pod::{Pod, PodSpec, Port};
+use super::pod::{ContainerPort, Pod, PodSpec};
 use super::quantity::Quantity;
 
 /// Something that a pod needs and a node can't provide.
@@ -42,7 +42,7 @@ impl fmt::Display for Shortage {
 
 /// Returns the first thing that `node` lacks for `pod`, assuming that the pods in `neighbours` stay
 /// on the node.
-pub fn shortage(pod: &PodSpec, node: &Node, neighbours: &[&Arc<Pod>]) -> Option<Shortage> {
+pub fn find_shortage(pod: &PodSpec, node: &Node, neighbours: &[&Arc<Pod>]) -> Option<Shortage> {
     find_resource_shortage(pod, node, neighbours).or_else(|| find_port_conflict(pod, neighbours))
 }
 
@@ -101,7 +101,7 @@ fn effective_requests(pod: &PodSpec) -> Resources {
     // A pod-level request replaces what the containers request of that resource.
     peak.extend(pod.resources.requests.clone());
     add_resources(&mut peak, &pod.overhead);
-    peak.insert("pods".into(), Quantity::whole(1));
+    peak.insert("pods".into(), Quantity::from_units(1));
     peak
 }
 
@@ -138,19 +138,19 @@ fn find_port_conflict(pod: &PodSpec, neighbours: &[&Arc<Pod>]) -> Option<Shortag
     None
 }
 
-fn host_ports(pod: &PodSpec) -> impl Iterator<Item = &Port> {
+fn host_ports(pod: &PodSpec) -> impl Iterator<Item = &ContainerPort> {
     pod.long_running_containers()
         .flat_map(|container| &container.ports)
         .filter(|port| port.host_port != 0)
 }
 
-fn ports_conflict(a: &Port, b: &Port) -> bool {
+fn ports_conflict(a: &ContainerPort, b: &ContainerPort) -> bool {
     a.host_port == b.host_port
         && a.protocol == b.protocol
         && (binds_all_addresses(a) || binds_all_addresses(b) || a.host_ip == b.host_ip)
 }
 
-fn binds_all_addresses(port: &Port) -> bool {
+fn binds_all_addresses(port: &ContainerPort) -> bool {
     matches!(port.host_ip.as_str(), "" | "0.0.0.0")
 }
 
@@ -187,7 +187,7 @@ mod tests {
         let fits = |yaml: &str| {
             let pod = spec(yaml);
             let remaining = unpreemptable(&pod, &[&neighbour]);
-            shortage(&pod, &node, &remaining).is_none()
+            find_shortage(&pod, &node, &remaining).is_none()
         };
 
         assert!(!fits("priority: 0"));
@@ -206,9 +206,9 @@ mod tests {
         });
 
         assert!(matches!(
-            shortage(&tcp, &node, &[&neighbour]),
+            find_shortage(&tcp, &node, &[&neighbour]),
             Some(Shortage::HostPort { port: 9400, .. })
         ));
-        assert_eq!(shortage(&udp, &node, &[&neighbour]), None);
+        assert_eq!(find_shortage(&udp, &node, &[&neighbour]), None);
     }
 }

@@ -49,7 +49,7 @@ impl Controller {
     }
 
     /// Whether Kubernetes may act on the object again merely because time passes.
-    pub fn has_a_timer(&self) -> bool {
+    pub fn has_timer(&self) -> bool {
         let has_deadline = self.spec.active_deadline_seconds.is_some()
             || self.spec.ttl_seconds_after_finished.is_some();
         let is_backing_off = self.status.failed > 0 && !self.has_finished();
@@ -61,7 +61,7 @@ impl Controller {
     }
 
     /// Whether this is a Deployment whose ReplicaSet could not be created at the last attempt.
-    pub fn lacks_its_replica_set(&self) -> bool {
+    pub fn failed_to_create_replica_set(&self) -> bool {
         self.status
             .conditions
             .iter()

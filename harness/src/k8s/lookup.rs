@@ -23,7 +23,7 @@ pub struct Lookup {
 
 impl Lookup {
     /// Creates a lookup for all objects of a kind.
-    pub fn of_kind(api_version: &str, kind: &str) -> Self {
+    pub fn for_kind(api_version: &str, kind: &str) -> Self {
         Self {
             api_version: api_version.into(),
             kind: kind.into(),
@@ -43,7 +43,7 @@ impl Lookup {
     }
 
     /// Whether `object` meets the criteria.
-    pub fn finds(&self, object: &Value) -> bool {
+    pub fn matches(&self, object: &Value) -> bool {
         if object["apiVersion"] != self.api_version || object["kind"] != self.kind {
             return false;
         }

@@ -41,7 +41,7 @@ impl Manifest {
 
     /// Returns the object's kind if it is a workload.
     pub fn workload_kind(&self) -> Option<Kind> {
-        Kind::of_workload(self.api_version(), self.kind())
+        Kind::parse_workload(self.api_version(), self.kind())
     }
 
     /// Returns the object's name for messages, such as `configmap/settings`.
@@ -52,7 +52,7 @@ impl Manifest {
 
 /// Returns `namespace/kind/name`, which is how reports identify a workload. An object without a
 /// namespace is `kind/name`.
-pub fn id_of(object: &Value) -> String {
+pub fn object_id(object: &Value) -> String {
     let namespace = object["metadata"]["namespace"].as_str();
     let kind = object["kind"].as_str().map(str::to_lowercase);
     let name = object["metadata"]["name"].as_str();

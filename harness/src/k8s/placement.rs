@@ -6,7 +6,7 @@
 use std::fmt;
 
 use super::objects::{Kind, Node};
-use super::pod::{NodeTerm, PodSpec};
+use super::pod::{NodeSelectorTerm, PodSpec};
 use super::taint::{Effect, Taint, Toleration, UNSCHEDULABLE};
 
 /// The `NoExecute` taints that Kubernetes makes every pod tolerate.
@@ -70,7 +70,7 @@ pub struct PlacementRules<'a> {
 
 impl<'a> PlacementRules<'a> {
     /// Returns the rules for a pod that exists, whose `spec` already has all its tolerations.
-    pub fn of_pod(spec: &'a PodSpec) -> Self {
+    pub fn for_pod(spec: &'a PodSpec) -> Self {
         Self {
             spec,
             added_tolerations: vec![],
@@ -79,8 +79,8 @@ impl<'a> PlacementRules<'a> {
     }
 
     /// Returns the rules for the pods that a workload of this kind creates from `spec`.
-    pub fn of_template(kind: Kind, spec: &'a PodSpec) -> Self {
-        let mut rules = Self::of_pod(spec);
+    pub fn for_template(kind: Kind, spec: &'a PodSpec) -> Self {
+        let mut rules = Self::for_pod(spec);
         for key in DEFAULT_TOLERATED_TAINTS {
             rules.add_toleration(key, Effect::NoExecute);
         }
@@ -99,12 +99,12 @@ impl<'a> PlacementRules<'a> {
     }
 
     fn add_toleration(&mut self, key: &str, effect: Effect) {
-        let toleration = Toleration::of_any_value(key, effect);
+        let toleration = Toleration::for_any_value(key, effect);
         self.added_tolerations.push(toleration);
     }
 
     /// Adds the tolerations that admission gave to `pod`, which was made from the same template.
-    pub fn admitted_as(mut self, pod: &PodSpec) -> Self {
+    pub fn with_tolerations_from(mut self, pod: &PodSpec) -> Self {
         self.added_tolerations.extend_from_slice(&pod.tolerations);
         self
     }
@@ -131,11 +131,11 @@ impl<'a> PlacementRules<'a> {
     }
 
     pub fn tolerates(&self, taint: &Taint) -> bool {
-        self.toleration_of(taint).is_some()
+        self.find_toleration(taint).is_some()
     }
 
     /// Returns the first toleration that matches `taint`. The pod's own come before added ones.
-    pub fn toleration_of(&self, taint: &Taint) -> Option<&Toleration> {
+    pub fn find_toleration(&self, taint: &Taint) -> Option<&Toleration> {
         self.spec
             .tolerations
             .iter()
@@ -156,7 +156,7 @@ impl<'a> PlacementRules<'a> {
 
     /// Returns how long the pod may stay despite a `NoExecute` taint. `None` means forever.
     fn seconds_until_eviction(&self, taint: &Taint) -> Option<i64> {
-        match self.toleration_of(taint) {
+        match self.find_toleration(taint) {
             Some(toleration) => toleration.toleration_seconds,
             None => Some(0),
         }
@@ -245,7 +245,7 @@ fn pending_cordon_taint(node: &Node) -> Option<Taint> {
     }
 }
 
-fn matches_term(term: &NodeTerm, node: &Node) -> bool {
+fn matches_term(term: &NodeSelectorTerm, node: &Node) -> bool {
     // In Kubernetes, an empty term matches no node.
     if term.match_expressions.is_empty() && term.match_fields.is_empty() {
         return false;
@@ -254,7 +254,7 @@ fn matches_term(term: &NodeTerm, node: &Node) -> bool {
     let matches_labels = term
         .match_expressions
         .iter()
-        .all(|requirement| requirement.holds_in(&node.metadata.labels));
+        .all(|requirement| requirement.matches(&node.metadata.labels));
     let matches_name = term
         .match_fields
         .iter()
@@ -263,12 +263,12 @@ fn matches_term(term: &NodeTerm, node: &Node) -> bool {
 }
 
 /// Describes the requirements that `node` fails, for a term that it does not match.
-fn describe_unmet_term(term: &NodeTerm, node: &Node) -> String {
+fn describe_unmet_term(term: &NodeSelectorTerm, node: &Node) -> String {
     let labels = &node.metadata.labels;
     let mut unmet = vec![];
 
     for requirement in &term.match_expressions {
-        if requirement.holds_in(labels) {
+        if requirement.matches(labels) {
             continue;
         }
         unmet.push(match labels.get(&requirement.key) {

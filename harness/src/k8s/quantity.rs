@@ -40,12 +40,12 @@ pub struct Quantity(i128);
 
 impl Quantity {
     /// Creates a quantity of `count` units, such as CPUs or pods.
-    pub fn whole(count: u32) -> Self {
+    pub fn from_units(count: u32) -> Self {
         Self(i128::from(count) * 1000)
     }
 
     /// Creates a quantity of `count` GiB.
-    pub fn gibibytes(count: u32) -> Self {
+    pub fn from_gibibytes(count: u32) -> Self {
         Self((i128::from(count) * 1000) << 30)
     }
 

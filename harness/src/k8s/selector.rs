@@ -43,7 +43,7 @@ pub struct Requirement {
 
 impl Requirement {
     /// Whether `labels` meet the requirement.
-    pub fn holds_in(&self, labels: &Labels) -> bool {
+    pub fn matches(&self, labels: &Labels) -> bool {
         self.matches_value(labels.get(&self.key).map(String::as_str))
     }
 
@@ -155,9 +155,7 @@ impl Selector {
     }
 
     pub fn matches(&self, labels: &Labels) -> bool {
-        self.0
-            .iter()
-            .all(|requirement| requirement.holds_in(labels))
+        self.0.iter().all(|requirement| requirement.matches(labels))
     }
 }
 

@@ -121,7 +121,7 @@ pub struct Toleration {
 
 impl Toleration {
     /// Creates a toleration for the taints with this key and effect, whatever their value.
-    pub fn of_any_value(key: &str, effect: Effect) -> Self {
+    pub fn for_any_value(key: &str, effect: Effect) -> Self {
         Self {
             key: key.into(),
             operator: "Exists".into(),

@@ -69,7 +69,7 @@ fn components(reader: &mut Reader, folder: &Path) -> Result<Vec<Action>, String>
     for (_, component, name) in &numbered {
         let reference = references
             .iter()
-            .find(|reference| reference.text_of("name") == Some(component));
+            .find(|reference| reference.get_text("name") == Some(component));
         actions.push(
             numbered_component(reader, &folder.join(name), component, reference)
                 .map_err(|message| format!("{name}: {message}"))?,
@@ -87,11 +87,11 @@ fn components(reader: &mut Reader, folder: &Path) -> Result<Vec<Action>, String>
         references.sort_by_key(|reference| {
             order
                 .iter()
-                .position(|name| name.text() == reference.text_of("name"))
+                .position(|name| name.text() == reference.get_text("name"))
                 .unwrap_or(usize::MAX)
         });
         for reference in references {
-            let name = reference.text_of("name").unwrap_or_default();
+            let name = reference.get_text("name").unwrap_or_default();
             actions.extend(
                 named_component(reader, &folder.join(name), name, reference)
                     .map_err(|message| format!("{name}: {message}"))?,
@@ -110,7 +110,7 @@ fn components(reader: &mut Reader, folder: &Path) -> Result<Vec<Action>, String>
 fn is_enabled(reference: &YamlNode) -> bool {
     reference
         .get("overrides")
-        .and_then(|overrides| overrides.text_of("enabled"))
+        .and_then(|overrides| overrides.get_text("enabled"))
         != Some("false")
 }
 
@@ -165,7 +165,7 @@ fn numbered_component(
         })
         .map(|pair| pair[1]);
     let namespace = named
-        .or(reference.and_then(|reference| reference.text_of("namespace")))
+        .or(reference.and_then(|reference| reference.get_text("namespace")))
         .unwrap_or(name);
     release(reader, folder, chart, name, namespace)
 }
@@ -178,14 +178,14 @@ fn named_component(
     reference: &YamlNode,
 ) -> Result<Vec<Action>, String> {
     if reference
-        .text_of("type")
+        .get_text("type")
         .is_some_and(|kind| kind.eq_ignore_ascii_case("kustomize"))
     {
         return Err("a Kustomize component of a bundle is not supported".into());
     } else if !folder.is_dir() {
         return Err("the recipe names this component, and the bundle has no folder for it".into());
     }
-    let text = |key: &str| reference.text_of(key).filter(|text| !text.is_empty());
+    let text = |key: &str| reference.get_text(key).filter(|text| !text.is_empty());
     let namespace = text("namespace").unwrap_or(name);
     validate_namespace(namespace)?;
     let install = text("source").map(|source| {

@@ -56,7 +56,7 @@ const NOT_SCHEDULED: MapFormat = check_fields(&[
     Field::optional(
         "because",
         Type::OneOf(|| {
-            Reason::KEEPING_AWAY
+            Reason::PLACEMENT_BLOCKERS
                 .iter()
                 .map(|reason| reason.name())
                 .collect()
@@ -275,7 +275,7 @@ fn any_matches(reader: &mut Reader, fields: &YamlNode) -> Option<Rule> {
         Usage::Check,
     )?;
     let tree = Tree::parse(&json).ok()?;
-    let lookup = Lookup::of(&json, &Scope::default()).ok().flatten();
+    let lookup = Lookup::for_tree(&json, &Scope::default()).ok().flatten();
     let lookup = reader.accept(
         fields,
         lookup.ok_or(
@@ -320,7 +320,7 @@ fn scheduled(reader: &mut Reader, fields: &YamlNode) -> Option<Rule> {
 fn not_scheduled(reader: &mut Reader, fields: &YamlNode) -> Option<Rule> {
     let because = fields.get("because").and_then(|node| {
         let text = reader.text(node)?;
-        reader.accept(node, Reason::among(text, Reason::KEEPING_AWAY))
+        reader.accept(node, Reason::parse_one_of(text, Reason::PLACEMENT_BLOCKERS))
     });
     let (workloads, nodes) = workloads_and_nodes(reader, fields)?;
     Some(Rule::NotScheduled {
@@ -427,7 +427,7 @@ fn resource_and_nodes(reader: &mut Reader, fields: &YamlNode) -> Option<(String,
         });
     let nodes = fields
         .get("nodes")
-        .map_or(Some(Set::of(NodeItem::Name("gpu".into()))), |node| {
+        .map_or(Some(Set::from_item(NodeItem::Name("gpu".into()))), |node| {
             sets::nodes(reader, node)
         });
     resource.zip(nodes)

@@ -148,18 +148,18 @@ pub fn read(reader: &mut Reader, node: &YamlNode, home: &Path) -> Option<Cluster
         return fields(reader, node, &CLUSTER, home);
     };
     let documents = reader.file(&home.join(path), Some(node))?;
-    let is_cluster = |document: &&YamlNode| document.text_of("kind") == Some("Cluster");
+    let is_cluster = |document: &&YamlNode| document.get_text("kind") == Some("Cluster");
     match documents.iter().filter(is_cluster).collect::<Vec<_>>()[..] {
-        [cluster] if cluster.text_of("apiVersion") == Some(API_VERSION) => {
+        [cluster] if cluster.get_text("apiVersion") == Some(API_VERSION) => {
             reader.refuse_duplicate_keys(cluster);
             return fields(reader, cluster, &CLUSTER_FILE, &cluster.span.source.folder);
         }
-        [cluster] if cluster.text_of("apiVersion").is_some_and(|version| version.starts_with("kind.x-k8s.io/")) => {
+        [cluster] if cluster.get_text("apiVersion").is_some_and(|version| version.starts_with("kind.x-k8s.io/")) => {
             return super::kind_config::read(reader, cluster);
         }
         [] if documents
             .iter()
-            .any(|document| matches!(document.text_of("kind"), Some("Node" | "NodeList" | "List"))) =>
+            .any(|document| matches!(document.get_text("kind"), Some("Node" | "NodeList" | "List"))) =>
         {
             return Some(ClusterPlan { nodes: super::node_dump::read(reader, node, &documents)?, ..ClusterPlan::default() });
         }
@@ -200,8 +200,11 @@ fn fields(
         let documents = reader.file(&path, Some(dump))?;
         let mut nodes = super::node_dump::read(reader, dump, &documents)?;
         for node in &mut nodes {
-            node.host_services =
-                HostService::on_node(&plan.profile.host_services, &node.labels, node.gpus);
+            node.host_services = HostService::resources_on_node(
+                &plan.profile.host_services,
+                &node.labels,
+                node.gpus,
+            );
         }
         return Some(ClusterPlan { nodes, ..plan });
     }
@@ -210,7 +213,7 @@ fn fields(
     if groups
         .items()
         .iter()
-        .all(|group| group.text_of("count") == Some("0"))
+        .all(|group| group.get_text("count") == Some("0"))
     {
         reader.reject(groups, "a cluster needs at least one node");
     }
@@ -327,8 +330,8 @@ pub fn plain(group: &str) -> NodePlan {
         group: group.into(),
         os: "linux".into(),
         arch: "amd64".into(),
-        cpu: Quantity::whole(16),
-        memory: Quantity::gibibytes(64),
+        cpu: Quantity::from_units(16),
+        memory: Quantity::from_gibibytes(64),
         pods: 110,
         ..NodePlan::default()
     }

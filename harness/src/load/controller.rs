@@ -68,6 +68,6 @@ pub fn read(reader: &mut Reader, fields: &YamlNode, home: &Path) -> Option<Contr
         arguments,
         environment,
         folder: home.join("."),
-        quiet,
+        quiet_period: quiet,
     })
 }

@@ -98,8 +98,8 @@ pub fn is_chart(folder: &Path) -> bool {
 /// A document that is nearly a scenario is a problem, because passing over it would skip a test unseen.
 fn is_scenario(reader: &mut Reader, document: &YamlNode) -> bool {
     let (version, kind) = (
-        document.text_of("apiVersion").unwrap_or_default(),
-        document.text_of("kind").unwrap_or_default(),
+        document.get_text("apiVersion").unwrap_or_default(),
+        document.get_text("kind").unwrap_or_default(),
     );
     let at = |key| document.get(key).unwrap_or(document);
     let names_landfall =
@@ -136,7 +136,7 @@ fn is_scenario(reader: &mut Reader, document: &YamlNode) -> bool {
                 .iter()
                 .chain(document.get("items").map_or(&[][..], YamlNode::items))
             {
-                if inner.text_of("apiVersion") == Some(API_VERSION) {
+                if inner.get_text("apiVersion") == Some(API_VERSION) {
                     reader.reject(
                         inner,
                         "scenarios can't be items of a list; separate them with `---`",

@@ -159,7 +159,7 @@ fn default_release(chart: &Chart) -> String {
     let described = Reader::default()
         .file(&path.join("Chart.yaml"), None)
         .filter(|_| matches!(chart, Chart::Local(_)));
-    let own = described.and_then(|documents| documents.first()?.text_of("name").map(String::from));
+    let own = described.and_then(|documents| documents.first()?.get_text("name").map(String::from));
     let name = own
         .unwrap_or_else(|| {
             path.file_name()
@@ -252,7 +252,7 @@ fn values(reader: &mut Reader, node: &YamlNode) -> Option<Values> {
             .to_json()
             .map_err(|problem| reader.report(problem))
             .ok()?,
-        places,
+        locations: places,
     })
 }
 
@@ -312,7 +312,7 @@ pub fn operator_version(chart: &Chart) -> Option<OperatorChart> {
                 return Some(OperatorChart::Unknown);
             };
             let [name, app_version, version] =
-                ["name", "appVersion", "version"].map(|key| chart.text_of(key).map(String::from));
+                ["name", "appVersion", "version"].map(|key| chart.get_text(key).map(String::from));
             (name.unwrap_or_default(), vec![app_version, version])
         }
     };

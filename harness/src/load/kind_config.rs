@@ -94,7 +94,7 @@ pub fn read(reader: &mut Reader, config: &YamlNode) -> Option<ClusterPlan> {
         let mut node = NodePlan {
             name: format!(
                 "{}-{role}{number}",
-                config.text_of("name").unwrap_or("kind")
+                config.get_text("name").unwrap_or("kind")
             ),
             ..plain(role)
         };
@@ -103,7 +103,7 @@ pub fn read(reader: &mut Reader, config: &YamlNode) -> Option<ClusterPlan> {
             .get("extraMounts")
             .map_or(&[][..], YamlNode::items)
             .iter()
-            .filter_map(|mount| mount.text_of("containerPath"));
+            .filter_map(|mount| mount.get_text("containerPath"));
         node.gpus = mounts
             .filter(|path| path.starts_with(GPU_MOUNTS))
             .count()
@@ -118,7 +118,7 @@ pub fn read(reader: &mut Reader, config: &YamlNode) -> Option<ClusterPlan> {
         };
         let mut has_own_taints = false;
         for (mention, patch) in shared.iter().chain(&patches(reader, entry)) {
-            match patch.text_of("kind").unwrap_or_default() {
+            match patch.get_text("kind").unwrap_or_default() {
                 "ClusterConfiguration" => {
                     control_plane_patch(reader, mention, patch, &mut plan.api_server)
                 }
@@ -183,7 +183,7 @@ fn flags(arguments: Option<&YamlNode>) -> Vec<(&str, &YamlNode)> {
         .into_iter()
         .flat_map(YamlNode::items);
     as_map
-        .chain(listed.filter_map(|flag| Some((flag.text_of("name")?, flag.get("value")?))))
+        .chain(listed.filter_map(|flag| Some((flag.get_text("name")?, flag.get("value")?))))
         .collect()
 }
 

@@ -215,7 +215,7 @@ fn collect(
         );
     }
     let is_list = node
-        .text_of("kind")
+        .get_text("kind")
         .is_some_and(|kind| kind.ends_with("List"));
     if is_list
         && node
@@ -235,10 +235,10 @@ fn collect(
     // The items of a typed list, such as a PodList, leave their type to the list.
     if let Some(list) = list.filter(|_| node.get("kind").is_none()) {
         body["kind"] = list
-            .text_of("kind")
+            .get_text("kind")
             .and_then(|kind| kind.strip_suffix("List"))
             .into();
-        body["apiVersion"] = list.text_of("apiVersion").into();
+        body["apiVersion"] = list.get_text("apiVersion").into();
     }
     let manifest = Manifest {
         body,

@@ -4,7 +4,7 @@ use super::cluster::{MAX_DEVICES, MAX_NODES, plain, taints, text_map};
 use super::reader::Reader;
 use crate::k8s::labels::{validate_node_name, validate_value};
 use crate::k8s::objects::Resources;
-use crate::model::observation::{gpus_of, is_gpu_resource};
+use crate::model::observation::{detect_gpus, is_gpu_resource};
 use crate::model::plan::NodePlan;
 use crate::util::yaml::YamlNode;
 
@@ -18,7 +18,7 @@ pub fn read(
     for document in documents {
         if document
             .get("metadata")
-            .and_then(|list| list.text_of("continue"))
+            .and_then(|list| list.get_text("continue"))
             .is_some_and(|rest| !rest.is_empty())
         {
             reader.reject(
@@ -26,14 +26,17 @@ pub fn read(
                 "this list is cut short: it has `metadata.continue`",
             );
         }
-        let is_typed = document.text_of("kind") == Some("NodeList");
+        let is_typed = document.get_text("kind") == Some("NodeList");
         objects.extend(
             document
                 .get("items")
                 .unwrap_or(document)
                 .items()
                 .iter()
-                .filter(|item| item.text_of("kind").map_or(is_typed, |kind| kind == "Node")),
+                .filter(|item| {
+                    item.get_text("kind")
+                        .map_or(is_typed, |kind| kind == "Node")
+                }),
         );
     }
     if objects.is_empty() || objects.len() > MAX_NODES as usize {
@@ -107,7 +110,7 @@ fn node(reader: &mut Reader, object: &YamlNode) -> Option<NodePlan> {
         .get("kubernetes.io/arch")
         .cloned()
         .unwrap_or(node.arch);
-    let (gpus, vendor) = gpus_of(
+    let (gpus, vendor) = detect_gpus(
         &node.labels,
         &room.clone().into_iter().chain(capacity).collect(),
     )

@@ -9,7 +9,7 @@ use super::format::{Field, KnownKeys, MapFormat, NAMESPACE_FIELD, Type, names};
 use super::helm::{OperatorChart, operator_version};
 use super::reader::Reader;
 use crate::k8s::labels::validate_namespace;
-use crate::model::gpu_operator::{OPENSHIFT_LABEL, Release, SECTIONS, unmodelled_setting};
+use crate::model::gpu_operator::{OPENSHIFT_LABEL, Release, SECTIONS, find_unmodelled_setting};
 use crate::model::plan::{Action, ClusterPlan, OperatorPlan, SelectorMerge};
 use crate::util::files::yaml_files;
 use crate::util::yaml::YamlNode;
@@ -138,14 +138,14 @@ fn policy(reader: &mut Reader, node: &YamlNode, home: &Path) -> Option<Value> {
         .flat_map(|document| document.get("items").unwrap_or(document).items())
         .collect();
     let is_policy = |object: &&YamlNode| {
-        object.text_of("kind") == Some("ClusterPolicy")
+        object.get_text("kind") == Some("ClusterPolicy")
             && object
-                .text_of("apiVersion")
+                .get_text("apiVersion")
                 .is_none_or(|version| version.starts_with("nvidia.com/"))
     };
     if let Some(kind) = objects
         .iter()
-        .filter_map(|object| object.text_of("kind"))
+        .filter_map(|object| object.get_text("kind"))
         .find(|kind| ["NVIDIADriver", "GPUCluster"].contains(kind))
     {
         return reader.accept(
@@ -169,7 +169,7 @@ fn policy(reader: &mut Reader, node: &YamlNode, home: &Path) -> Option<Value> {
             let found = crate::util::text::abbreviated_list(
                 objects
                     .iter()
-                    .map(|object| object.text_of("kind").unwrap_or("a document with no kind")),
+                    .map(|object| object.get_text("kind").unwrap_or("a document with no kind")),
             );
             let wanted = if policies.is_empty() {
                 "is not a ClusterPolicy of nvidia.com/v1"
@@ -183,7 +183,7 @@ fn policy(reader: &mut Reader, node: &YamlNode, home: &Path) -> Option<Value> {
         .to_json()
         .map_err(|problem| reader.report(problem))
         .ok()?;
-    reader.accept(node, unmodelled_setting(&json).map_or(Ok(json), Err))
+    reader.accept(node, find_unmodelled_setting(&json).map_or(Ok(json), Err))
 }
 
 /// The DaemonSets and the names of the ServiceAccounts in a checkout's `assets`.
@@ -207,10 +207,10 @@ fn assets(
         for document in reader.file(&file, Some(node)).unwrap_or_default() {
             let name = document
                 .get("metadata")
-                .and_then(|metadata| metadata.text_of("name"))
+                .and_then(|metadata| metadata.get_text("name"))
                 .unwrap_or_default()
                 .to_owned();
-            match document.text_of("kind") {
+            match document.get_text("kind") {
                 Some("ServiceAccount") => accounts.push(name),
                 Some("DaemonSet") => sets.extend(
                     document

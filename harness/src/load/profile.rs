@@ -90,7 +90,7 @@ pub fn read(
     };
     match &documents.map_err(|problem| reader.report(problem)).ok()?[..] {
         [own]
-            if (own.text_of("apiVersion"), own.text_of("kind"))
+            if (own.get_text("apiVersion"), own.get_text("kind"))
                 == (Some(API_VERSION), Some("Profile")) =>
         {
             Some(fields(reader, own))
@@ -111,7 +111,7 @@ fn fields(reader: &mut Reader, document: &YamlNode) -> Profile {
         product: document
             .get("product")
             .and_then(|product| reader.valid(product, validate_value)),
-        typical: document
+        typical_nodes: document
             .get("typical")
             .and_then(|groups| groups.to_json().ok())
             .unwrap_or_default(),
@@ -156,7 +156,10 @@ fn node_fact(reader: &mut Reader, fact: &YamlNode) -> NodeFact {
                 } else {
                     reader.text(node)?
                 };
-                reader.accept(node, validate(&sample.fill(text)).map(|()| text.to_owned()))
+                reader.accept(
+                    node,
+                    validate(&sample.fill_placeholders(text)).map(|()| text.to_owned()),
+                )
             });
             key.zip(value)
         });
@@ -169,7 +172,7 @@ fn node_fact(reader: &mut Reader, fact: &YamlNode) -> NodeFact {
         vendor: fact
             .get("vendor")
             .and_then(|name| cluster::vendor(reader, name)),
-        beside_other_nodes: reader.flag(fact, "besideOtherNodes").unwrap_or(false),
+        needs_workers_without_gpus: reader.flag(fact, "besideOtherNodes").unwrap_or(false),
         taints: cluster::taints(reader, fact.get("taints")),
     }
 }
@@ -194,7 +197,7 @@ pub fn dress(group: &mut NodePlan, fields: &YamlNode, profile: &Profile, has_oth
             continue;
         }
         for (key, value) in &fact.labels {
-            let (key, value) = (group.fill(key), group.fill(value));
+            let (key, value) = (group.fill_placeholders(key), group.fill_placeholders(value));
             group.labels.entry(key).or_insert(value);
         }
         if fields.get("taints").is_none() {
@@ -206,6 +209,6 @@ pub fn dress(group: &mut NodePlan, fields: &YamlNode, profile: &Profile, has_oth
     }
     if fields.get("advertises").is_none() {
         group.host_services =
-            HostService::on_node(&profile.host_services, &group.labels, group.gpus);
+            HostService::resources_on_node(&profile.host_services, &group.labels, group.gpus);
     }
 }

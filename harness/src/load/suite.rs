@@ -135,7 +135,7 @@ fn axis_values(reader: &mut Reader, axis: &YamlNode, home: &Path) -> Vec<(String
         let label = |index: usize, value: &YamlNode| {
             value
                 .text()
-                .or(value.text_of("name"))
+                .or(value.get_text("name"))
                 .map_or_else(|| (index + 1).to_string(), String::from)
         };
         axis.items()
@@ -217,12 +217,12 @@ impl Unfolder<'_> {
         let documents = reader.file(&path, Some(mention))?;
         let identity = path.canonicalize().unwrap_or(path);
         let is_usable = |document: &&YamlNode| {
-            let has_only_steps = document.text_of("kind") == Some("Scenario")
+            let has_only_steps = document.get_text("kind") == Some("Scenario")
                 && ["cluster", "variants", "matrix", "standIns"]
                     .iter()
                     .all(|key| document.get(key).is_none());
-            document.text_of("apiVersion") == Some(API_VERSION)
-                && (document.text_of("kind") == Some("Steps") || has_only_steps)
+            document.get_text("apiVersion") == Some(API_VERSION)
+                && (document.get_text("kind") == Some("Steps") || has_only_steps)
         };
         let document = match documents.iter().filter(is_usable).collect::<Vec<_>>()[..] {
             _ if self.chain.contains(&identity) || self.chain.len() >= 8 => {
@@ -235,7 +235,7 @@ impl Unfolder<'_> {
         };
         let document = reader.accept(mention, document)?;
         reader.refuse_duplicate_keys(document);
-        if document.text_of("kind") == Some("Steps") {
+        if document.get_text("kind") == Some("Steps") {
             reader.map(document, &STEPS_FILE);
         }
         let known = vars::known_to(document);

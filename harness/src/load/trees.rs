@@ -59,7 +59,7 @@ fn survey(reader: &mut Reader, node: &YamlNode, usage: Usage, bound: &[String]) 
             .iter()
             .for_each(|entry| self::entry(reader, entry, node, usage, bound)),
         Value::Plain(text) | Value::Quoted(text) => {
-            if let Some(Text::Computed(own)) = reader.accept(node, Text::of_value(text)) {
+            if let Some(Text::Computed(own)) = reader.accept(node, Text::parse_value(text)) {
                 expression(reader, node, &own, usage, bound);
             }
         }
@@ -77,7 +77,7 @@ fn entry(
     let Some(key) = reader.parsed::<Key>(node) else {
         return;
     };
-    if key.is_a_trap {
+    if key.is_misread_by_chainsaw {
         reader.warn(node, "with a line break, or a space beside `->`, Chainsaw takes this for the name of a field; Landfall evaluates it");
     }
     key.text
@@ -91,7 +91,7 @@ fn entry(
         .flat_map(|(key, value)| value.descendants().chain([key]))
         .filter_map(YamlNode::text);
     if let Some(name) = key
-        .binds
+        .binding
         .as_ref()
         .filter(|name| texts.any(|text| text.contains(&format!("${name}"))))
     {
@@ -102,8 +102,8 @@ fn entry(
     }
     let bound: Vec<String> = bound
         .iter()
-        .chain(&key.binds)
-        .chain(&key.each)
+        .chain(&key.binding)
+        .chain(&key.index_variable)
         .cloned()
         .collect();
     survey(reader, value, usage, &bound);
@@ -118,18 +118,18 @@ fn expression(
 ) {
     if usage != Usage::Check {
         return expression
-            .survey
-            .traps
+            .analysis
+            .chainsaw_warnings
             .iter()
             .for_each(|trap| reader.warn(node, *trap));
     }
-    if expression.asks_the_cluster() {
+    if expression.queries_cluster() {
         reader.reject(
             node,
             "the x_k8s_ functions are for Chainsaw Tests; a check sees only its own object",
         );
     } else if let Some(name) = expression
-        .survey
+        .analysis
         .variables
         .iter()
         .find(|name| !bound.contains(name))

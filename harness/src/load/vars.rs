@@ -130,7 +130,7 @@ fn read_assignment(assignment: &str) -> Result<(&str, YamlNode), Problem> {
         name,
         structured.unwrap_or(YamlNode {
             value: scalar,
-            span: Span::whole(&source),
+            span: Span::for_source(&source),
         }),
     ))
 }
@@ -263,7 +263,7 @@ impl<'a> Expander<'a> {
                 .collect();
             return Err(format!("unknown variable `{name}`{}", hint(name, &known)));
         };
-        self.expanded_bytes += value.weight();
+        self.expanded_bytes += value.estimated_bytes();
         if self.expanded_bytes > MAX_EXPANDED_BYTES {
             Err(format!(
                 "variables expand past the limit of {} MiB",

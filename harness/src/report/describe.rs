@@ -58,7 +58,7 @@ pub fn causes(findings: &[Finding]) -> Vec<(String, &Finding)> {
     let mut places = std::collections::HashMap::new();
     for finding in findings {
         let place = *places
-            .entry((&finding.workload, finding.lead, &finding.cause))
+            .entry((&finding.workload, finding.prefix, &finding.cause))
             .or_insert_with(|| {
                 groups.push((finding, vec![]));
                 groups.len() - 1

@@ -41,7 +41,7 @@ pub fn write_json(
             match rules
                 .blockers(node)
                 .iter()
-                .map(judge::reason_of)
+                .map(judge::blocker_reason)
                 .collect::<BTreeSet<Reason>>()
             {
                 reasons if reasons.is_empty() => own.eligible.push(name),
@@ -70,7 +70,7 @@ pub fn text(observation: &Observation, in_full: bool) -> String {
         .iter()
         .flat_map(|workload| judge::why_unplaced(observation, workload))
         .collect();
-    let picture = PlacementTable::of(observation, &[Failure::of_step("explain", "", faults)]);
+    let picture = PlacementTable::new(observation, &[Failure::for_step("explain", "", faults)]);
     let mut parts: Vec<String> = table::render(&picture).into_iter().collect();
     if !idle.is_empty() {
         parts.push(format!(

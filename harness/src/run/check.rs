@@ -55,11 +55,11 @@ pub async fn check(
         let form = reader
             .latest
             .as_ref()
-            .map_or("live", |reading| reading.form);
+            .map_or("live", |reading| reading.source_type);
         let mut result = CaseResult::judged(case, form, &record, error, started.elapsed());
         if !result.failures.is_empty() {
             for object in &record.observation.raw_objects {
-                record.secrets.learn(object);
+                record.secrets.record_object(object);
             }
             redaction::redact(&mut result, &record.observation, &record.secrets.redactor());
         }

@@ -38,7 +38,7 @@ pub async fn attach_and_redact(
         .iter()
         .chain(&objects)
         .chain(&observation.raw_objects)
-        .for_each(|object| secrets.learn(object));
+        .for_each(|object| secrets.record_object(object));
     let redactor = secrets.redactor();
     redaction::redact(result, &observation, &redactor);
     if !has_passed {
@@ -48,7 +48,7 @@ pub async fn attach_and_redact(
     for (name, path) in logs {
         result.evidence.push((
             format!("{name}.log"),
-            redactor.text(&crate::util::files::tail(&path, 0, MAX_LOG_BYTES)),
+            redactor.redact_text(&crate::util::files::tail(&path, 0, MAX_LOG_BYTES)),
         ));
     }
     redactor
@@ -56,8 +56,15 @@ pub async fn attach_and_redact(
 
 /// The nodes, workloads and pods.
 async fn objects(api: &Api) -> Vec<Value> {
-    let of_kind =
-        async |kind: Kind| items(api, &kind.collection(""), kind.api_version(), kind.name()).await;
+    let of_kind = async |kind: Kind| {
+        items(
+            api,
+            &kind.collection_path(""),
+            kind.api_version(),
+            kind.name(),
+        )
+        .await
+    };
     futures::future::join_all(Kind::all().map(of_kind))
         .await
         .concat()
@@ -75,7 +82,7 @@ async fn gather(
             cluster.backend().owns(&meta.unwrap_or_default())
         });
         let mut list = json!({"apiVersion": "v1", "kind": "List", "items": items});
-        redactor.json(&mut list);
+        redactor.redact_json(&mut list);
         format!("{list:#}\n")
     };
     let events = items(&cluster.cache.api, "/api/v1/events", "v1", "Event").await;
@@ -88,7 +95,7 @@ async fn gather(
         .unwrap_or_default();
     files.extend(
         logs.iter()
-            .map(|(component, log)| (format!("{component}.log"), redactor.text(log))),
+            .map(|(component, log)| (format!("{component}.log"), redactor.redact_text(log))),
     );
     files
 }

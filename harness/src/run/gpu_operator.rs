@@ -20,7 +20,7 @@ use crate::k8s::labels::Labels;
 use crate::k8s::objects::{Kind, Meta, Objects};
 use crate::model::gpu_operator::labels::{is_gpu_present, reconcile_labels};
 use crate::model::gpu_operator::operands;
-use crate::model::gpu_operator::policy::{OPENSHIFT_LABEL, Policy, unmodelled_setting};
+use crate::model::gpu_operator::policy::{OPENSHIFT_LABEL, Policy, find_unmodelled_setting};
 use crate::model::gpu_operator::table::{Release, Table};
 use crate::model::plan::OperatorPlan;
 use crate::util::error::{Error, Result};
@@ -73,7 +73,7 @@ impl Operator {
     /// Reconciles at intervals until the cache fails.
     ///
     /// This lets the operator react when nothing is settling, such as while a script waits for it.
-    pub async fn watch(&self, cache: &ClusterCache) {
+    pub async fn reconcile_loop(&self, cache: &ClusterCache) {
         loop {
             sleep(RECONCILE_INTERVAL).await;
             let Ok(objects) = cache.wait_for(|objects| Some(objects.clone())).await else {
@@ -85,7 +85,7 @@ impl Operator {
     }
 
     /// Returns whether any pass so far has found a ClusterPolicy.
-    pub async fn has_seen_a_policy(&self) -> bool {
+    pub async fn has_seen_policy(&self) -> bool {
         self.state.lock().await.has_seen_policy
     }
 
@@ -97,7 +97,7 @@ impl Operator {
 
     /// Fails if the cluster has something that would make the real operator act differently from
     /// the model.
-    pub async fn refuse_unmodelled(&self, api: &Api, objects: &Objects) -> Result<()> {
+    pub async fn ensure_cluster_is_modelled(&self, api: &Api, objects: &Objects) -> Result<()> {
         let (nvidia_drivers, gpu_clusters, openshift_versions) = tokio::try_join!(
             list_items(api, "/apis/nvidia.com/v1alpha1/nvidiadrivers"),
             list_items(api, "/apis/nvidia.com/v1alpha1/gpuclusters"),
@@ -140,7 +140,7 @@ impl Operator {
             return Ok(has_deleted);
         };
         state.has_seen_policy = true;
-        if let Some(reason) = unmodelled_setting(&spec) {
+        if let Some(reason) = find_unmodelled_setting(&spec) {
             return Err(Error::new(reason));
         }
         let policy = Policy {
@@ -190,7 +190,7 @@ impl Operator {
         for controller in objects.controllers.values() {
             let meta = &controller.metadata;
             if controller.kind == Kind::DaemonSet && meta.namespace == self.plan.namespace {
-                let hash = meta.annotations.operand_digest.as_deref();
+                let hash = meta.annotations.last_applied_hash.as_deref();
                 hashes.insert(meta.name.as_str(), hash);
             }
         }
@@ -275,7 +275,7 @@ impl Operator {
         existing: &AppliedHashes<'_>,
         wanted: &BTreeMap<String, Value>,
     ) -> Result<bool> {
-        let collection = Kind::DaemonSet.collection(&self.plan.namespace);
+        let collection = Kind::DaemonSet.collection_path(&self.plan.namespace);
         let mut has_deleted = false;
         for (name, hash) in existing {
             if hash.is_some() && !wanted.contains_key(*name) {
@@ -294,7 +294,7 @@ impl Operator {
         existing: &AppliedHashes<'_>,
         wanted: &BTreeMap<String, Value>,
     ) -> Result<ApplyOutcome> {
-        let collection = Kind::DaemonSet.collection(&self.plan.namespace);
+        let collection = Kind::DaemonSet.collection_path(&self.plan.namespace);
         let mut outcome = ApplyOutcome::default();
         for (name, daemon_set) in wanted {
             let hash = hex(&Sha256::digest(daemon_set.to_string())[..8]);

@@ -36,7 +36,7 @@ const OWN_WORDS: [Reason; 21] = [
 pub fn redact(result: &mut CaseResult, observation: &Observation, redactor: &Redactor) {
     let leaking = quotations(observation)
         .into_iter()
-        .map(|quote| (redactor.text(&quote), quote));
+        .map(|quote| (redactor.redact_text(&quote), quote));
     let leaking: Vec<(String, String)> = leaking
         .filter(|(redacted, quote)| redacted != quote)
         .collect();
@@ -46,7 +46,7 @@ pub fn redact(result: &mut CaseResult, observation: &Observation, redactor: &Red
         .flat_map(|failure| &mut failure.findings)
     {
         if !OWN_WORDS.contains(&finding.reason) {
-            finding.cause = redactor.text(&finding.cause);
+            finding.cause = redactor.redact_text(&finding.cause);
         }
         for text in std::iter::once(&mut finding.cause).chain(&mut finding.fix) {
             leaking
@@ -60,7 +60,7 @@ pub fn redact(result: &mut CaseResult, observation: &Observation, redactor: &Red
         .chain(&mut result.message)
         .chain(&mut result.log)
     {
-        *text = redactor.text(text);
+        *text = redactor.redact_text(text);
     }
 }
 
@@ -71,7 +71,7 @@ fn quotations(observation: &Observation) -> BTreeSet<String> {
         .iter()
         .filter_map(|workload| workload.refusal.clone());
     let of_pods = observation.objects.pods.values().flat_map(|pod| {
-        pod.binding_refusal()
+        pod.binding_denial()
             .map(String::from)
             .into_iter()
             .chain(pod.stuck_container().map(|(_, cause)| cause))

@@ -169,13 +169,14 @@ impl CaseResult {
             };
         }
         result.failures = record.failures.clone();
-        result.placement_table = PlacementTable::of(observation, &result.failures);
+        result.placement_table = PlacementTable::new(observation, &result.failures);
         if !case.reproduces.is_empty() {
-            let complaints = judge::unreproduced(&case.reproduces, &result.failures, observation);
+            let complaints =
+                judge::compare_with_expected(&case.reproduces, &result.failures, observation);
             result.reproduced = complaints.is_empty();
             result.failures.extend(
                 (!result.reproduced)
-                    .then(|| Failure::of_step("reproduces", &case.location, complaints)),
+                    .then(|| Failure::for_step("reproduces", &case.location, complaints)),
             );
         }
         result.outcome = if result.reproduced || result.failures.is_empty() {
@@ -210,7 +211,7 @@ fn node_states(observation: &Observation) -> BTreeMap<String, NodeState> {
                 advertisers
                     .entry(offer.resource.clone())
                     .or_default()
-                    .push(offer.by.clone());
+                    .push(offer.advertiser.clone());
             }
             let taints = node.spec.taints.iter().map(ToString::to_string).collect();
             (

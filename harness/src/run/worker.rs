@@ -128,9 +128,9 @@ impl Worker {
             }
             let redactor = evidence::attach_and_redact(&mut result, cluster, record).await;
             if let Err(fault) = cluster.backend().end_case(case).await {
-                let log = fault.log.map(|log| redactor.text(&log));
+                let log = fault.log.map(|log| redactor.redact_text(&log));
                 result.add_fault(Error {
-                    message: redactor.text(&fault.message),
+                    message: redactor.redact_text(&fault.message),
                     log,
                 });
             }

@@ -77,7 +77,7 @@ fn children(tree: &Value) -> Vec<(Key, &Value)> {
 }
 
 /// Returns the value at `path`, if there is one.
-pub fn at<'a>(tree: &'a Value, path: &[Key]) -> Option<&'a Value> {
+pub fn get<'a>(tree: &'a Value, path: &[Key]) -> Option<&'a Value> {
     path.iter().try_fold(tree, |value, key| match key {
         Key::Field(name) => value.get(name),
         Key::Index(index) => value.get(index),

@@ -27,7 +27,11 @@ type CapturedFile = (&'static str, Vec<Value>);
 
 /// Returns the files of a scenario that replays the cluster and expects the placement that it had.
 /// With `anonymize`, the names of nodes are replaced.
-pub fn files(reading: &Reading, observation: &Observation, anonymize: bool) -> Vec<CapturedFile> {
+pub fn build_files(
+    reading: &Reading,
+    observation: &Observation,
+    anonymize: bool,
+) -> Vec<CapturedFile> {
     let workloads: Vec<&Workload> = observation
         .workloads
         .iter()
@@ -266,7 +270,7 @@ fn relevant_labels(node: &Node, manifests_json: &str) -> Value {
 fn host_resources(node: &Node, advertisements: &[Advertisement]) -> Value {
     let is_advertised_by_host = |name: &str| {
         advertisements.iter().any(|advertisement| {
-            advertisement.resource == name && advertisement.by == Advertisement::HOST
+            advertisement.resource == name && advertisement.advertiser == Advertisement::HOST
         })
     };
     let is_host_resource =
@@ -339,7 +343,7 @@ fn not_scheduled_check(observation: &Observation, workload: &Workload) -> Option
         .collect();
 
     if eligible_nodes.is_empty() {
-        if workload.pods.iter().any(|pod| pod.target().is_some()) {
+        if workload.pods.iter().any(|pod| pod.target_node().is_some()) {
             return None;
         }
         return Some(json!({"notScheduled": {"workloads": workload.id, "nodes": "all"}}));

@@ -31,7 +31,7 @@ pub async fn run(arguments: &Capture) -> CommandResult {
 
     let writing = format!("writing to {}", folder.display());
     fs::create_dir_all(folder).context(&writing)?;
-    for (name, documents) in scenario::files(&reading, &observation, arguments.anonymize) {
+    for (name, documents) in scenario::build_files(&reading, &observation, arguments.anonymize) {
         let texts: Result<Vec<String>, _> = documents.iter().map(serde_saphyr::to_string).collect();
         fs::write(folder.join(name), texts.context(&writing)?.join("---\n")).context(&writing)?;
     }

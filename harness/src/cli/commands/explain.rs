@@ -45,7 +45,7 @@ fn find_workloads(observation: &Observation, name: &str) -> Result<Vec<Workload>
     } else {
         WorkloadItem::Name(format!("*/{name}").parse()?)
     };
-    match observation.workloads_in(&Set::of(item)) {
+    match observation.workloads_in(&Set::from_item(item)) {
         Ok(workloads) => Ok(workloads.into_iter().cloned().collect()),
         Err(unmatched) => Err(unmatched[0].message.clone()),
     }

@@ -53,7 +53,7 @@ fn kube_context(arguments: &Run) -> Result<KubeContext, CommandError> {
     if arguments.keep {
         return refuse("--keep is not for --backend existing, which removes all that it made");
     }
-    if let Some(problem) = kubeconfig::unknown_context(kubeconfig.as_deref(), context) {
+    if let Some(problem) = kubeconfig::find_unknown_context(kubeconfig.as_deref(), context) {
         return Err(problem.into());
     }
     Ok(KubeContext {

@@ -138,7 +138,7 @@ fn without_own_files(mut problems: Vec<Problem>, folder: &Path) -> Vec<Problem> 
 }
 
 fn scenario(arguments: &Try, profile: &str, folder: &Path) -> Result<Value, Vec<Problem>> {
-    let nodes = Some(load::profile(profile)?.typical).filter(|nodes| !nodes.is_null());
+    let nodes = Some(load::profile(profile)?.typical_nodes).filter(|nodes| !nodes.is_null());
     let nodes = nodes.unwrap_or(json!([{"name": "system"}, {"name": "gpu-pool", "gpus": 1}]));
     let is_a_file = profile != "plain" && load::PROFILES.iter().all(|(name, _)| *name != profile);
     let name = slug(

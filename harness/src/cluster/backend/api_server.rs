@@ -19,19 +19,19 @@ const SYSTEM_NAMESPACE: &str = "kube-system";
 const QUOTA_POLL_INTERVAL: Duration = Duration::from_millis(4);
 
 /// The workspace folder that the API server reads. The constants below name its entries.
-pub const FOLDER: &str = "api-server";
+pub const CONFIG_FOLDER: &str = "api-server";
 /// The `AdmissionConfiguration`.
-pub const ADMISSION: &str = "admission.json";
+pub const ADMISSION_CONFIG_FILE: &str = "admission.json";
 /// The kubeconfig that points at the audit webhook.
-pub const AUDIT_KUBECONFIG: &str = "audit.kubeconfig";
+pub const AUDIT_KUBECONFIG_FILE: &str = "audit.kubeconfig";
 /// The audit `Policy`.
-pub const AUDIT_POLICY: &str = "audit-policy.json";
+pub const AUDIT_POLICY_FILE: &str = "audit-policy.json";
 /// The `EgressSelectorConfiguration`.
-pub const EGRESS: &str = "egress.json";
+pub const EGRESS_CONFIG_FILE: &str = "egress.json";
 /// The socket on which Landfall accepts the API server's outgoing connections.
-pub const SOCKET: &str = "egress.sock";
+pub const EGRESS_SOCKET: &str = "egress.sock";
 /// The folder of certificate authorities that are trusted for a webhook with no `caBundle`.
-pub const TRUSTED: &str = "trusted";
+pub const TRUSTED_CA_FOLDER: &str = "trusted";
 
 /// Returns the name and value of each API server flag. The names have no leading dashes.
 ///
@@ -39,10 +39,10 @@ pub const TRUSTED: &str = "trusted";
 pub fn flags(plan: &ApiServerPlan, folder: &str) -> Vec<(&'static str, String)> {
     let path = |file: &str| format!("{folder}/{file}");
     let mut flags = vec![
-        ("admission-control-config-file", path(ADMISSION)),
-        ("egress-selector-config-file", path(EGRESS)),
-        ("audit-policy-file", path(AUDIT_POLICY)),
-        ("audit-webhook-config-file", path(AUDIT_KUBECONFIG)),
+        ("admission-control-config-file", path(ADMISSION_CONFIG_FILE)),
+        ("egress-selector-config-file", path(EGRESS_CONFIG_FILE)),
+        ("audit-policy-file", path(AUDIT_POLICY_FILE)),
+        ("audit-webhook-config-file", path(AUDIT_KUBECONFIG_FILE)),
         ("audit-webhook-mode", "blocking".into()),
         // Nothing answers the audit webhook on a kept cluster, and the default backoff would then
         // delay each audited write by over a minute.

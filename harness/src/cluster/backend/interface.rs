@@ -44,7 +44,7 @@ pub struct ClusterCredentials {
     /// The parts of the kubeconfig that must not reach a report.
     pub secrets: Vec<String>,
     /// The cluster's etcd. `None` unless Landfall created the cluster.
-    pub store: Option<Etcd>,
+    pub etcd: Option<Etcd>,
     /// The socket for the API server's outgoing calls. `None` unless Landfall created the cluster.
     pub egress: Option<Egress>,
 }

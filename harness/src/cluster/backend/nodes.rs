@@ -41,7 +41,7 @@ async fn create_node(cache: &ClusterCache, node: &NodePlan, mut object: Value) -
     object["spec"]["unschedulable"] = node.is_cordoned.into();
     object["spec"]["taints"] = json!(node.taints);
 
-    let collection = Kind::Node.collection("");
+    let collection = Kind::Node.collection_path("");
     if let Err(error) = cache.exempt_api.create(&collection, &object).await {
         let message = format!("the node {} could not be added: {error}", node.name);
         return Err(Error::new(message));
@@ -50,7 +50,7 @@ async fn create_node(cache: &ClusterCache, node: &NodePlan, mut object: Value) -
 }
 
 /// Waits until the controller manager and the scheduler both know all nodes.
-pub async fn until_known(cache: &ClusterCache) -> Result<()> {
+pub async fn wait_until_known(cache: &ClusterCache) -> Result<()> {
     let (seen, mut scheduler_count) = tokio::try_join!(
         controller_manager_has_seen_nodes(cache),
         scheduler_node_count(cache)

@@ -42,7 +42,7 @@ impl PendingWrite {
         let name = object["metadata"]["name"].as_str().unwrap_or_default();
         Self {
             subject: (name.to_owned(), 0),
-            path: kind.collection(""),
+            path: kind.collection_path(""),
             operation: Operation::Create(object),
         }
     }

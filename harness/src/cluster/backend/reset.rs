@@ -23,7 +23,7 @@ use crate::util::error::{Error, Result};
 use crate::util::text::abbreviated_list;
 
 /// A reset that takes longer than this is abandoned in favour of a new cluster.
-pub const LIMIT: Duration = Duration::from_secs(10);
+pub const RESET_TIMEOUT: Duration = Duration::from_secs(10);
 /// With more keys than this to delete, starting a new control plane is quicker.
 const MAX_ADDED_KEYS: usize = 3000;
 const MAX_CONCURRENT_DELETES: usize = 8;
@@ -71,7 +71,7 @@ impl Baseline {
     pub async fn restore(&mut self, cache: &ClusterCache, admission: &Admission) -> Result<()> {
         let mut dirty_keys = vec![];
         let restoring = self.undo_until_clean(cache, admission, &mut dirty_keys);
-        if let Ok(result) = timeout(LIMIT, restoring).await {
+        if let Ok(result) = timeout(RESET_TIMEOUT, restoring).await {
             return result;
         }
 
@@ -110,7 +110,7 @@ impl Baseline {
             .cloned()
             .collect();
         self.delete_keys(&admission_keys).await?;
-        admission.until_forgotten().await?;
+        admission.wait_until_forgotten().await?;
 
         let added_apis: BTreeSet<String> = added_keys
             .iter()
@@ -204,7 +204,7 @@ fn is_tracked(key: &str) -> bool {
 /// Whether the key holds a webhook configuration, an admission policy or a policy's binding.
 fn is_admission_key(key: &str) -> bool {
     let resource = key.split('/').next();
-    resource.and_then(Plugin::of_resource).is_some()
+    resource.and_then(Plugin::for_resource).is_some()
 }
 
 /// Whether the controller manager has seen the deletion of the workloads with these keys.
@@ -240,9 +240,12 @@ fn dependents_lookup<'a>(objects: &'a Objects) -> impl Fn(&str) -> BTreeSet<&'a 
     let controllers_by_owner = objects.controllers_by_owner();
 
     move |owner_uid| {
-        let pods = pods_by_owner.of(owner_uid).iter().map(|&pod| &pod.metadata);
+        let pods = pods_by_owner
+            .get(owner_uid)
+            .iter()
+            .map(|&pod| &pod.metadata);
         let controllers = controllers_by_owner
-            .of(owner_uid)
+            .get(owner_uid)
             .iter()
             .map(|&controller| &controller.metadata);
         pods.chain(controllers)
@@ -294,11 +297,11 @@ mod tests {
     #[test]
     fn deletion_is_observed_only_once_a_pod_of_the_workload_is_collected() {
         let case = case_from("cluster: {nodes: [{name: a}]}\nsteps: {expect: {allocates: {}}}");
-        let mut builder = ObservationBuilder::of(&case);
+        let mut builder = ObservationBuilder::from_case(&case);
         builder
-            .workload(Kind::DaemonSet, "busy", "{}", &["a", "a"])
-            .workload(Kind::DaemonSet, "idle", "{}", &[])
-            .workload(Kind::ReplicaSet, "later", "{}", &["a"]);
+            .add_workload(Kind::DaemonSet, "busy", "{}", &["a", "a"])
+            .add_workload(Kind::DaemonSet, "idle", "{}", &[])
+            .add_workload(Kind::ReplicaSet, "later", "{}", &["a"]);
         let before = &builder.objects;
         let daemon_set_keys = [
             "daemonsets/default/busy".into(),

@@ -144,7 +144,7 @@ fn build_slice(observation: &Observation, node: &str, driver: &str) -> Value {
     let plan = &observation.inventory.nodes[node];
     let attributes = json!({
         "type": {"string": "gpu"},
-        "productName": {"string": plan.fill("{product}")},
+        "productName": {"string": plan.fill_placeholders("{product}")},
     });
     let devices: Value = (0..plan.gpus.min(MAX_DEVICES_PER_SLICE))
         .map(|index| json!({"name": format!("gpu-{index}"), "attributes": attributes}))

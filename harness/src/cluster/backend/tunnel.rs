@@ -26,7 +26,7 @@ pub struct Tunnel {
 
 impl Tunnel {
     /// Reads a CONNECT request from a new connection.
-    pub async fn request(stream: UnixStream) -> Result<Self> {
+    pub async fn read_request(stream: UnixStream) -> Result<Self> {
         let mut client = BufReader::new(stream);
         let mut request_head = String::new();
         while !request_head.ends_with("\r\n\r\n") {
@@ -64,7 +64,7 @@ impl Tunnel {
 
     /// Copies data between the client and `server` until the connection closes. If `server` is an
     /// error, the client gets a 502 with the reason instead.
-    pub async fn join(
+    pub async fn relay_to(
         mut self,
         server: io::Result<impl AsyncRead + AsyncWrite + Unpin>,
     ) -> Result<()> {

@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use super::api::{Api, ApiResult, if_found};
 use crate::k8s::admission::strip_amendments;
 use crate::k8s::lookup::Lookup;
-use crate::k8s::manifest::id_of;
+use crate::k8s::manifest::object_id;
 use crate::k8s::paths::{collection_path, group_path};
 
 /// A resource that the API server serves, as discovery describes it.
@@ -31,14 +31,18 @@ pub struct Resource {
 impl Resource {
     /// Returns the API path of this resource's objects in a namespace, or in all if that is empty.
     /// A cluster-scoped resource ignores the namespace.
-    pub fn collection(&self, namespace: &str) -> String {
+    pub fn collection_path(&self, namespace: &str) -> String {
         let namespace = if self.namespaced { namespace } else { "" };
         collection_path(&self.api_version, &self.plural, namespace)
     }
 
     /// Returns the objects that a lookup finds, and the resource version from which to watch them.
     pub async fn list(&self, api: &Api, lookup: &Lookup) -> ApiResult<(Vec<Value>, String)> {
-        let path = format!("{}?{}", self.collection(&lookup.namespace), lookup.query());
+        let path = format!(
+            "{}?{}",
+            self.collection_path(&lookup.namespace),
+            lookup.query()
+        );
         let mut objects = vec![];
         let resource_version = api
             .list(&path, |item| {
@@ -113,7 +117,11 @@ pub struct Discovery {
 impl Discovery {
     /// Returns the objects that the lookups find, each one once. A kind that the cluster lacks has
     /// no objects.
-    pub async fn gather(&self, api: &Api, lookups: &BTreeSet<Lookup>) -> ApiResult<Vec<Value>> {
+    pub async fn list_matching(
+        &self,
+        api: &Api,
+        lookups: &BTreeSet<Lookup>,
+    ) -> ApiResult<Vec<Value>> {
         let mut objects = BTreeMap::new();
         for lookup in lookups {
             let Some(resource) = self.find(api, &lookup.api_version, &lookup.kind).await? else {
@@ -121,7 +129,7 @@ impl Discovery {
             };
             let (found, _) = resource.list(api, lookup).await?;
             for object in found {
-                objects.insert((id_of(&object), &lookup.api_version), object);
+                objects.insert((object_id(&object), &lookup.api_version), object);
             }
         }
         Ok(objects.into_values().collect())

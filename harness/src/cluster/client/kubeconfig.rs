@@ -44,7 +44,7 @@ pub async fn connect(
 
 /// Returns a problem if the kubeconfig has no context of this name. A kubeconfig that can't be read
 /// gives none, because that is not bad input but an error, which [`connect`] reports.
-pub fn unknown_context(kubeconfig: Option<&Path>, name: &str) -> Option<Problem> {
+pub fn find_unknown_context(kubeconfig: Option<&Path>, name: &str) -> Option<Problem> {
     let file = read_kubeconfig(kubeconfig).ok()?;
     missing_context_problem(&file, name)
 }

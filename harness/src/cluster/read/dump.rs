@@ -16,7 +16,7 @@ use crate::k8s::lookup::Lookup;
 use crate::k8s::objects::Kind;
 use crate::util::files::yaml_files;
 use crate::util::text::{abbreviated_list, nearest};
-use crate::util::yaml::{Problem, documents_of};
+use crate::util::yaml::{Problem, parse_to_json};
 
 const MAX_FILE_BYTES: u64 = 1 << 30;
 
@@ -81,7 +81,7 @@ pub fn read(
     }
 
     let mut reading = Reading {
-        form: "dump",
+        source_type: "dump",
         lookups: lookups.clone(),
         ..Reading::default()
     };
@@ -130,7 +130,7 @@ fn add_file(reading: &mut Reading, file: &Path, extent: Extent) -> Result<(), Pr
             return Err(in_file(format!("it is cut short: {error}")));
         }
         Err(_) => {
-            for document in documents_of(&name, &text)? {
+            for document in parse_to_json(&name, &text)? {
                 add_document(reading, &document.to_string(), "", extent).map_err(in_file)?;
             }
         }

@@ -21,7 +21,7 @@ pub async fn read(
 ) -> Result<Reading, CommandError> {
     let (api, context) = connect(kubeconfig, context).await?;
     let mut reading = Reading {
-        form: "live",
+        source_type: "live",
         ..Reading::default()
     };
 
@@ -33,13 +33,13 @@ pub async fn read(
     }
 
     reading.lookup_results = Discovery::default()
-        .gather(&api, lookups)
+        .list_matching(&api, lookups)
         .await
         .map_err(|error| list_error(&context, "object", &error))?;
 
     if extent != Extent::Nodes {
         // Where ResourceSlices can't be listed, a DRA driver is recognised by its pod.
-        let path = Kind::ResourceSlice.collection("");
+        let path = Kind::ResourceSlice.collection_path("");
         let listed = list_into(&mut reading, &api, "ResourceSlice", &path, extent).await;
         if listed.is_ok() {
             reading.objects.slices.get_or_insert_default();
@@ -64,7 +64,7 @@ fn required_lists(extent: Extent) -> Vec<(&'static str, String)> {
     let mut lists = vec![];
     for kind in Kind::all() {
         if extent != Extent::Nodes || kind == Kind::Node {
-            lists.push((kind.name(), kind.collection("")));
+            lists.push((kind.name(), kind.collection_path("")));
         }
     }
     if extent == Extent::Replay {

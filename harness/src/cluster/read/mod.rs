@@ -60,7 +60,7 @@ pub enum Extent {
 #[derive(Default)]
 pub struct Reading {
     /// The type of source, as messages call it: `live`, `dump` or `snapshot`.
-    pub form: &'static str,
+    pub source_type: &'static str,
     pub objects: Objects,
     /// What the source lacks, so that no check passes only because data is missing.
     pub gaps: Gaps,
@@ -122,7 +122,7 @@ impl Reading {
             }
             // A Deployment's refusals are reported on its ReplicaSets.
             let refusal = controllers_by_owner
-                .of(&workload.meta.uid)
+                .get(&workload.meta.uid)
                 .iter()
                 .map(|replica_set| &replica_set.metadata.uid)
                 .chain([&workload.meta.uid])
@@ -133,7 +133,7 @@ impl Reading {
     }
 
     fn is_snapshot(&self) -> bool {
-        self.form == "snapshot"
+        self.source_type == "snapshot"
     }
 
     /// Removes the values of the workloads' environment variables from the refusals.
@@ -146,13 +146,13 @@ impl Reading {
         let mut secrets = Secrets::default();
         for json in &workloads {
             if let Ok(workload) = serde_json::from_str::<Value>(json) {
-                secrets.learn(&workload);
+                secrets.record_object(&workload);
             }
         }
 
         let redactor = secrets.redactor();
         for refusal in self.refusals.values_mut() {
-            *refusal = redactor.text(refusal);
+            *refusal = redactor.redact_text(refusal);
         }
     }
 
@@ -207,7 +207,7 @@ impl Reading {
         let mut object = json!({"apiVersion": lookup.api_version, "kind": kind});
         merge(&mut object, &serde_json::from_str::<Value>(json)?);
 
-        if self.lookups.iter().any(|lookup| lookup.finds(&object)) {
+        if self.lookups.iter().any(|lookup| lookup.matches(&object)) {
             self.lookup_results.push(object);
         }
         Ok(())

@@ -17,7 +17,7 @@ use crate::k8s::objects::Node;
 /// Reads a snapshot. Whatever is wrong with it goes into the gaps of the result.
 pub fn read(snapshot: &Value) -> Reading {
     let mut reading = Reading {
-        form: "snapshot",
+        source_type: "snapshot",
         kinds: ["Node".to_owned()].into(),
         ..Reading::default()
     };

@@ -163,7 +163,7 @@ impl State {
     fn record_disruption(&mut self, object: &Object, is_gone: bool) {
         if let Object::Pod(pod) = object {
             self.disruptions
-                .extend(PodDisruption::of(&self.objects, pod, is_gone));
+                .extend(PodDisruption::from_event(&self.objects, pod, is_gone));
         }
     }
 
@@ -172,8 +172,11 @@ impl State {
         for (uid, earlier) in &self.objects.pods {
             let current = listed.pods.get(uid);
             let pod = current.unwrap_or(earlier);
-            self.disruptions
-                .extend(PodDisruption::of(&self.objects, pod, current.is_none()));
+            self.disruptions.extend(PodDisruption::from_event(
+                &self.objects,
+                pod,
+                current.is_none(),
+            ));
         }
     }
 }
@@ -189,7 +192,7 @@ async fn keep_current(api: Api, kind: Kind, state: watch::Sender<State>) {
 async fn list(api: &Api, kind: Kind) -> Result<Option<Objects>, ApiError> {
     let mut objects = Objects::default();
     match api
-        .list(&kind.collection(""), |item| objects.insert(kind, item))
+        .list(&kind.collection_path(""), |item| objects.insert(kind, item))
         .await
     {
         Ok(_version) => Ok(Some(objects)),

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::cluster::client::api::{Api, if_found};
 use crate::k8s::admission::is_admission_denial;
-use crate::k8s::capacity::{shortage, unpreemptable};
+use crate::k8s::capacity::{find_shortage, unpreemptable};
 use crate::k8s::controller::Controller;
 use crate::k8s::objects::{Kind, Objects};
 use crate::k8s::placement::PlacementRules;
@@ -34,7 +34,7 @@ pub async fn refusal(api: &Api, controller: &Controller) -> Result<Option<String
         "apiVersion": controller.kind.api_version(), "kind": controller.kind.name(),
         "name": meta.name, "uid": meta.uid, "controller": true,
     });
-    if controller.lacks_its_replica_set() {
+    if controller.failed_to_create_replica_set() {
         let spec = &object["spec"];
         let set = json!({
             "metadata": {
@@ -43,7 +43,12 @@ pub async fn refusal(api: &Api, controller: &Controller) -> Result<Option<String
             },
             "spec": {"replicas": spec["replicas"], "selector": spec["selector"], "template": spec["template"]},
         });
-        let refusal = refusal_of(api, &Kind::ReplicaSet.collection(&meta.namespace), &set).await?;
+        let refusal = refusal_of(
+            api,
+            &Kind::ReplicaSet.collection_path(&meta.namespace),
+            &set,
+        )
+        .await?;
         return Ok(refusal.map(|cause| format!("their ReplicaSet can't be created: {cause}")));
     }
     let mut pod = object["spec"]["template"].clone();
@@ -66,7 +71,7 @@ pub async fn refusal(api: &Api, controller: &Controller) -> Result<Option<String
         }
     }
     pod["spec"]["volumes"] = volumes.into();
-    refusal_of(api, &Kind::Pod.collection(&meta.namespace), &pod).await
+    refusal_of(api, &Kind::Pod.collection_path(&meta.namespace), &pod).await
 }
 
 async fn refusal_of(api: &Api, collection: &str, object: &Value) -> Result<Option<String>> {
@@ -95,13 +100,13 @@ async fn refusal_of(api: &Api, collection: &str, object: &Value) -> Result<Optio
 /// Whether admission still refuses to bind `pod` to each of the nodes that the scheduler could choose.
 pub async fn is_binding_refused(api: &Api, pod: &Pod, objects: &Objects) -> Result<bool> {
     let path = format!("{}/binding?dryRun=All", Kind::Pod.path(&pod.metadata));
-    let rules = PlacementRules::of_pod(&pod.spec);
+    let rules = PlacementRules::for_pod(&pod.spec);
     let neighbours = objects.pods_by_node();
     for (name, node) in objects.nodes.iter().filter(|(_, node)| rules.allows(node)) {
-        if shortage(
+        if find_shortage(
             &pod.spec,
             node,
-            &unpreemptable(&pod.spec, neighbours.of(name)),
+            &unpreemptable(&pod.spec, neighbours.get(name)),
         )
         .is_some()
         {

@@ -12,7 +12,7 @@ use crate::k8s::objects::{Kind, Meta, Object};
 use crate::k8s::paths::collection_path;
 use crate::k8s::pod::Pod;
 use crate::model::observation::Allocation;
-use crate::model::observation::progress::{ProgressTracker, State};
+use crate::model::observation::progress::{ProgressTracker, SettleState};
 use crate::model::plan::Request;
 use crate::util::error::{Error, Result};
 
@@ -42,7 +42,7 @@ impl Probe {
         let pod = json!({"metadata": {"generateName": PROBE_PREFIX, "labels": {PROBE_LABEL: ""}}, "spec": spec});
         match cache
             .exempt_api
-            .create(&Kind::Pod.collection(PROBE_NAMESPACE), &pod)
+            .create(&Kind::Pod.collection_path(PROBE_NAMESPACE), &pod)
             .await
         {
             Ok(reply) => Ok(Ok(Self {
@@ -177,7 +177,7 @@ async fn probed(
         } else if pod.node().is_some() {
             return pod.is_running().then_some(Allocation::Ran);
         }
-        if let Some(refusal) = pod.binding_refusal() {
+        if let Some(refusal) = pod.binding_denial() {
             return Some(Allocation::Failed(format!(
                 "the API server refused to bind the probe: {refusal}"
             )));
@@ -186,8 +186,8 @@ async fn probed(
             .condition("PodScheduled")
             .filter(|condition| condition.reason == "Unschedulable")?;
         let is_final = !matches!(
-            ProgressTracker::new(objects, Duration::ZERO).pod(pod),
-            State::Waiting(_)
+            ProgressTracker::new(objects, Duration::ZERO).pod_state(pod),
+            SettleState::Waiting(_)
         );
         is_final.then(|| Allocation::Unschedulable(refusal.message.clone()))
     });

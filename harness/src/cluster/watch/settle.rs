@@ -26,12 +26,12 @@ const STANDSTILL: Duration = Duration::from_secs(1);
 
 /// Whatever acts on a cluster besides its control plane. Each method says what is still awaited, if anything.
 pub trait Actors {
-    fn unfinished(&self, observation: &Observation) -> Option<String>;
+    fn pending_work(&self, observation: &Observation) -> Option<String>;
 
     /// Checks a settled observation against the actors themselves, and adds what they show.
     async fn confirm(&self, observation: &mut Observation) -> Result<Option<String>>;
     /// Is told what settling waits for.
-    fn hear(&self, awaited: &str);
+    fn on_wait(&self, awaited: &str);
 }
 
 pub struct Settler<'a, K> {
@@ -81,7 +81,7 @@ impl<'a, K: Actors> Settler<'a, K> {
             let uids: HashSet<&String> = metas.map(|meta| &meta.uid).collect();
             let progress = ProgressTracker::new(&observation.objects, self.timeout)
                 .giving_up_on(&|_| true)
-                .progress_of(|meta| {
+                .progress_where(|meta| {
                     uids.contains(&meta.uid)
                         || meta
                             .controller()
@@ -293,13 +293,13 @@ impl<'a, K: Actors> Settler<'a, K> {
     }
 
     fn assess(&self, observation: &Observation) -> Progress {
-        let broken = observation.broken();
+        let broken = observation.broken_uids();
         let mut progress = ProgressTracker::new(&observation.objects, self.timeout)
             .giving_up_on(&|uid| broken.contains(uid))
             .progress();
         progress.waiting = progress
             .waiting
-            .or_else(|| self.actors.unfinished(observation));
+            .or_else(|| self.actors.pending_work(observation));
         if let Some(what) = &progress.waiting {
             self.wait_for(what.clone());
         }
@@ -366,7 +366,7 @@ impl<'a, K: Actors> Settler<'a, K> {
         if *self.awaited() != what {
             tracing::debug!("waiting for {what}");
         }
-        self.actors.hear(&what);
+        self.actors.on_wait(&what);
         *self.awaited() = what;
     }
 
@@ -388,7 +388,7 @@ async fn binding_now_allowed(
             let Meta {
                 namespace, name, ..
             } = &pod.metadata;
-            let refusal = pod.binding_refusal().unwrap_or_default();
+            let refusal = pod.binding_denial().unwrap_or_default();
             return Ok(Some(format!(
                 "the scheduler to bind {namespace}/pod/{name}; it last said: {refusal}"
             )));

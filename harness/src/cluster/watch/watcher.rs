@@ -23,7 +23,7 @@ use serde::{Deserialize, Deserializer};
 
 use crate::cluster::client::api::{Api, ApiError, ApiResult};
 use crate::k8s::controller::Controller;
-use crate::k8s::objects::{Kind, Meta, Node, Objects, Slice};
+use crate::k8s::objects::{Kind, Meta, Node, Objects, ResourceSlice};
 use crate::k8s::pod::Pod;
 use crate::util::error::with_causes;
 
@@ -52,7 +52,7 @@ pub enum Object {
     Node(Arc<Node>),
     Pod(Arc<Pod>),
     Controller(Arc<Controller>),
-    Slice(Arc<Slice>),
+    Slice(Arc<ResourceSlice>),
 }
 
 impl Object {
@@ -116,7 +116,7 @@ pub async fn watch(api: &Api, kind: Kind, on_change: impl Fn(Change)) -> ApiResu
     match kind {
         Kind::Node => watch_as::<Node>(api, kind, on_change).await,
         Kind::Pod => watch_as::<Pod>(api, kind, on_change).await,
-        Kind::ResourceSlice => watch_as::<Slice>(api, kind, on_change).await,
+        Kind::ResourceSlice => watch_as::<ResourceSlice>(api, kind, on_change).await,
         Kind::DaemonSet | Kind::Deployment | Kind::StatefulSet | Kind::Job | Kind::ReplicaSet => {
             watch_as::<Controller>(api, kind, on_change).await
         }
@@ -194,7 +194,7 @@ impl Failures {
         if !is_final && self.count < MAX_FAILED_REQUESTS {
             return Ok(());
         }
-        let request = format!("GET {}", kind.collection(""));
+        let request = format!("GET {}", kind.collection_path(""));
         Err(match cause {
             kube::Error::Api(status) => ApiError::Status {
                 request,
@@ -234,7 +234,7 @@ impl SlimType for Controller {
     const INTO_OBJECT: fn(Arc<Self>) -> Object = Object::Controller;
 }
 
-impl SlimType for Slice {
+impl SlimType for ResourceSlice {
     const INTO_OBJECT: fn(Arc<Self>) -> Object = Object::Slice;
 }
 

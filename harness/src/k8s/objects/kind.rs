@@ -40,7 +40,7 @@ impl Kind {
     }
 
     /// Returns the workload kind with this `apiVersion` and `kind`, if there is one.
-    pub fn of_workload(api_version: &str, name: &str) -> Option<Self> {
+    pub fn parse_workload(api_version: &str, name: &str) -> Option<Self> {
         Self::WORKLOADS
             .into_iter()
             .find(|kind| kind.name() == name && kind.api_version() == api_version)
@@ -75,13 +75,13 @@ impl Kind {
     }
 
     /// Returns the API path of this kind's objects in `namespace`. An empty namespace means all.
-    pub fn collection(self, namespace: &str) -> String {
+    pub fn collection_path(self, namespace: &str) -> String {
         let plural = format!("{}s", self.singular());
         collection_path(self.api_version(), &plural, namespace)
     }
 
     /// Returns the API path of one object of this kind.
     pub fn path(self, meta: &Meta) -> String {
-        format!("{}/{}", self.collection(&meta.namespace), meta.name)
+        format!("{}/{}", self.collection_path(&meta.namespace), meta.name)
     }
 }

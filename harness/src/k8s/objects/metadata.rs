@@ -32,7 +32,7 @@ pub struct Meta {
     pub generation: i64,
     pub labels: Labels,
     pub annotations: Annotations,
-    pub owner_references: Vec<Owner>,
+    pub owner_references: Vec<OwnerReference>,
     pub finalizers: Vec<String>,
     pub deletion_timestamp: Option<String>,
     pub deletion_grace_period_seconds: Option<i64>,
@@ -52,7 +52,7 @@ impl Meta {
     }
 
     /// Returns the owner reference that is marked as the object's controller.
-    pub fn controller(&self) -> Option<&Owner> {
+    pub fn controller(&self) -> Option<&OwnerReference> {
         self.owner_references.iter().find(|owner| owner.controller)
     }
 
@@ -109,7 +109,7 @@ fn manages_node_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool,
 pub struct Annotations {
     /// The revision of a Deployment. Its newest ReplicaSet has the same one.
     #[serde(rename = "deployment.kubernetes.io/revision")]
-    pub rollout: Option<String>,
+    pub deployment_revision: Option<String>,
     /// The annotation that the controller manager's TTL controller maintains on each node.
     #[serde(rename = "node.alpha.kubernetes.io/ttl")]
     pub ttl: Option<String>,
@@ -121,13 +121,13 @@ pub struct Annotations {
     pub helm_hook: Option<String>,
     /// The GPU Operator's hash of the operand DaemonSet that it last applied.
     #[serde(rename = "nvidia.com/last-applied-hash")]
-    pub operand_digest: Option<String>,
+    pub last_applied_hash: Option<String>,
 }
 
 /// An entry of `metadata.ownerReferences`.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Owner {
+pub struct OwnerReference {
     pub api_version: String,
     pub kind: String,
     pub name: String,

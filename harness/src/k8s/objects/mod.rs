@@ -27,7 +27,7 @@ pub struct Objects {
     /// The pods, by UID.
     pub pods: BTreeMap<String, Arc<Pod>>,
     /// The ResourceSlices, by name. `None` means that they could not be listed.
-    pub slices: Option<BTreeMap<String, Arc<Slice>>>,
+    pub slices: Option<BTreeMap<String, Arc<ResourceSlice>>>,
 }
 
 impl Objects {
@@ -46,7 +46,7 @@ impl Objects {
                 self.pods.insert(uid, Arc::new(pod));
             }
             Kind::ResourceSlice => {
-                let slice: Slice = serde_json::from_str(json)?;
+                let slice: ResourceSlice = serde_json::from_str(json)?;
                 let name = slice.metadata.name.clone();
                 let slices = self.slices.get_or_insert_default();
                 slices.insert(name, Arc::new(slice));
@@ -166,7 +166,7 @@ impl<'a, T> Groups<'a, T> {
     }
 
     /// Returns the objects that have `key`, which may be none.
-    pub fn of(&self, key: &str) -> &[&'a Arc<T>] {
+    pub fn get(&self, key: &str) -> &[&'a Arc<T>] {
         self.by_key.get(key).map_or(&[], Vec::as_slice)
     }
 }

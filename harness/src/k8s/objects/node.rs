@@ -42,15 +42,15 @@ pub struct NodeStatus {
 /// driver offers.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
-pub struct Slice {
+pub struct ResourceSlice {
     pub metadata: Meta,
-    pub spec: SliceSpec,
+    pub spec: ResourceSliceSpec,
 }
 
 /// The `spec` of a [`Slice`].
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct SliceSpec {
+pub struct ResourceSliceSpec {
     pub driver: String,
     pub node_name: String,
     /// Only the number of devices is kept.

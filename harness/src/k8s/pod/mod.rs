@@ -33,7 +33,7 @@ impl Pod {
 
     /// Returns the node that the pod is bound to, or else the one node that its affinity pins it
     /// to. The DaemonSet controller pins its pods in that way.
-    pub fn target(&self) -> Option<&str> {
+    pub fn target_node(&self) -> Option<&str> {
         if let Some(node) = self.node() {
             return Some(node);
         }
@@ -100,7 +100,10 @@ impl Pod {
     }
 
     /// Returns the container's terminated state if it has crashed and is not expected to recover.
-    fn persistent_crash<'a>(&self, status: &'a ContainerStatus) -> Option<&'a Stop> {
+    fn persistent_crash<'a>(
+        &self,
+        status: &'a ContainerStatus,
+    ) -> Option<&'a ContainerStateDetails> {
         // After a first crash the kubelet restarts the container at once, and it may then run.
         let may_recover =
             status.restart_count == 0 && self.spec.restart_policy.as_deref() != Some("Never");
@@ -113,15 +116,15 @@ impl Pod {
     }
 
     /// Whether a taint on the pod's node will evict it, at the latest when its toleration expires.
-    pub fn has_pending_timer(&self, objects: &Objects) -> bool {
+    pub fn has_pending_eviction(&self, objects: &Objects) -> bool {
         let Some(node) = self.node().and_then(|name| objects.nodes.get(name)) else {
             return false;
         };
-        PlacementRules::of_pod(&self.spec).is_evicted_from(node, i64::MAX)
+        PlacementRules::for_pod(&self.spec).is_evicted_from(node, i64::MAX)
     }
 
     /// Whether a container can't even be created, because its image is not available.
-    pub fn is_waiting_in_vain(&self) -> bool {
+    pub fn has_image_error(&self) -> bool {
         self.status
             .all_container_statuses()
             .filter_map(|status| status.state.waiting.as_ref())
@@ -135,7 +138,7 @@ impl Pod {
     }
 
     /// Returns the error message if admission denied the scheduler's last attempt to bind the pod.
-    pub fn binding_refusal(&self) -> Option<&str> {
+    pub fn binding_denial(&self) -> Option<&str> {
         let condition = self.condition("PodScheduled")?;
         if condition.reason != "SchedulerError" || self.node().is_some() {
             return None;
@@ -192,7 +195,7 @@ pub struct ContainerStatus {
 
 impl ContainerStatus {
     /// Returns the container's waiting state, unless it is part of a normal start.
-    fn waiting_error(&self) -> Option<&Stop> {
+    fn waiting_error(&self) -> Option<&ContainerStateDetails> {
         let waiting = self.state.waiting.as_ref();
         waiting.filter(|waiting| !STARTING_REASONS.contains(&waiting.reason.as_str()))
     }
@@ -201,14 +204,14 @@ impl ContainerStatus {
 /// The state of a container. Both fields are `None` while it runs.
 #[derive(Debug, Clone, Default, Deserialize)]
 pub struct ContainerState {
-    pub waiting: Option<Stop>,
-    pub terminated: Option<Stop>,
+    pub waiting: Option<ContainerStateDetails>,
+    pub terminated: Option<ContainerStateDetails>,
 }
 
 /// The details of a container that is waiting or has terminated.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Stop {
+pub struct ContainerStateDetails {
     /// The exit code of a terminated container. It is 0 for a waiting one.
     pub exit_code: i32,
     pub reason: String,

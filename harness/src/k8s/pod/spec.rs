@@ -29,7 +29,7 @@ pub struct PodSpec {
     pub containers: Vec<Container>,
     pub init_containers: Vec<Container>,
     /// The pod-level resources, which take precedence over the sum of the containers' resources.
-    pub resources: Demands,
+    pub resources: ResourceRequirements,
     pub overhead: Resources,
     pub volumes: Vec<Volume>,
     pub topology_spread_constraints: Vec<IgnoredAny>,
@@ -39,7 +39,7 @@ pub struct PodSpec {
 impl PodSpec {
     /// Returns the terms of the required node affinity, of which a node must match at least one.
     /// `None` means that the pod has no required node affinity.
-    pub fn node_terms(&self) -> Option<&[NodeTerm]> {
+    pub fn node_terms(&self) -> Option<&[NodeSelectorTerm]> {
         let required = self.affinity.node_affinity.required.as_ref()?;
         Some(&required.node_selector_terms)
     }
@@ -62,14 +62,14 @@ impl PodSpec {
     }
 
     /// Whether the pod can complete, because containers that succeed are not restarted.
-    pub fn may_end(&self) -> bool {
+    pub fn can_complete(&self) -> bool {
         self.restart_policy
             .as_deref()
             .is_some_and(|policy| policy != "Always")
     }
 
     /// Returns the name of the pod's scheduler, unless that is the default scheduler.
-    pub fn foreign_scheduler(&self) -> Option<&str> {
+    pub fn custom_scheduler(&self) -> Option<&str> {
         self.scheduler_name
             .as_deref()
             .filter(|name| *name != "default-scheduler")
@@ -89,27 +89,27 @@ pub struct Affinity {
 #[derive(Debug, Clone, Default, Deserialize)]
 pub struct NodeAffinity {
     #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
-    pub required: Option<NodeTerms>,
+    pub required: Option<NodeSelector>,
 }
 
 /// Kubernetes' `NodeSelector`. A node must match at least one of its terms.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct NodeTerms {
-    pub node_selector_terms: Vec<NodeTerm>,
+pub struct NodeSelector {
+    pub node_selector_terms: Vec<NodeSelectorTerm>,
 }
 
 /// Kubernetes' `NodeSelectorTerm`. A node must meet all of its requirements.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct NodeTerm {
+pub struct NodeSelectorTerm {
     /// The requirements on the node's labels.
     pub match_expressions: Vec<Requirement>,
     /// The requirements on `metadata.name`, the only field that Kubernetes allows here.
     pub match_fields: Vec<Requirement>,
 }
 
-impl NodeTerm {
+impl NodeSelectorTerm {
     /// Returns the node that the term requires by name, if it does.
     pub(super) fn pinned_node(&self) -> Option<&str> {
         let requirement = self
@@ -142,9 +142,9 @@ pub struct Container {
     pub image: String,
     pub command: Vec<String>,
     pub restart_policy: Option<String>,
-    pub resources: Demands,
-    pub ports: Vec<Port>,
-    pub volume_mounts: Vec<Mount>,
+    pub resources: ResourceRequirements,
+    pub ports: Vec<ContainerPort>,
+    pub volume_mounts: Vec<VolumeMount>,
 }
 
 impl Container {
@@ -157,7 +157,7 @@ impl Container {
 /// Kubernetes' `ResourceRequirements`, for a container or for an entire pod.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
-pub struct Demands {
+pub struct ResourceRequirements {
     pub requests: Resources,
     pub limits: Resources,
 }
@@ -165,7 +165,7 @@ pub struct Demands {
 /// An entry of a container's `ports`.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Port {
+pub struct ContainerPort {
     pub name: String,
     /// The port that the container takes on its node. It is 0 if there is none.
     pub host_port: u16,
@@ -177,7 +177,7 @@ pub struct Port {
 /// An entry of a container's `volumeMounts`.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Mount {
+pub struct VolumeMount {
     pub name: String,
     pub mount_path: String,
     pub sub_path: String,

@@ -137,7 +137,7 @@ pub fn read(reader: &mut Reader, path: &Path, mention: Option<&YamlNode>) -> Opt
 
 /// The spec as v1alpha1 has it.
 fn flattened(reader: &mut Reader, document: &YamlNode) -> Option<YamlNode> {
-    let is_flat = document.text_of("apiVersion") == Some(&format!("{GROUP}v1alpha1"));
+    let is_flat = document.get_text("apiVersion") == Some(&format!("{GROUP}v1alpha1"));
     let own = SECTIONS.iter().flat_map(|(section, _, flat)| {
         if is_flat {
             flat.to_vec()

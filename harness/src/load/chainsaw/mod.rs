@@ -74,9 +74,9 @@ impl Shared {
 }
 
 pub fn is_a_test(document: &YamlNode) -> bool {
-    document.text_of("kind") == Some("Test")
+    document.get_text("kind") == Some("Test")
         && document
-            .text_of("apiVersion")
+            .get_text("apiVersion")
             .is_some_and(|own| own.starts_with(GROUP))
 }
 
@@ -164,7 +164,7 @@ fn cluster(reader: &mut Reader) -> Option<ClusterPlan> {
             ..ClusterPlan::default()
         }),
         (Some(path), _) => {
-            let mention = YamlNode::of_flag("--cluster", &path.to_string_lossy());
+            let mention = YamlNode::from_flag("--cluster", &path.to_string_lossy());
             if reader.purpose == Purpose::Existing {
                 reader.reject(&mention, "--backend existing has its own nodes");
             }
@@ -332,7 +332,7 @@ fn check_header(reader: &mut Reader, document: &YamlNode) {
             keys: &["apiVersion", "kind", "metadata", "spec"],
         },
     );
-    let known: &[&str] = if document.text_of("kind") == Some("Configuration") {
+    let known: &[&str] = if document.get_text("kind") == Some("Configuration") {
         &["v1alpha1", "v1alpha2"]
     } else {
         &["v1alpha1"]
@@ -361,9 +361,9 @@ fn only<'a>(
 ) -> Option<&'a YamlNode> {
     match documents {
         [own]
-            if own.text_of("kind") == Some(kind)
+            if own.get_text("kind") == Some(kind)
                 && own
-                    .text_of("apiVersion")
+                    .get_text("apiVersion")
                     .is_some_and(|own| own.starts_with(GROUP)) =>
         {
             check_header(reader, own);

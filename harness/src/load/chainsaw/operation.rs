@@ -177,7 +177,7 @@ fn binding(reader: &mut Reader, node: &YamlNode, keys: &[&str]) -> Option<Bindin
     )?;
     config::refuse_other_compilers(reader, node);
     let is_another_language = node
-        .text_of("compiler")
+        .get_text("compiler")
         .is_some_and(|compiler| compiler != "jp");
     Some(Binding {
         value: node
@@ -330,7 +330,7 @@ pub fn in_files(
 fn in_document(reader: &mut Reader, document: &YamlNode, usage: Usage) -> Vec<Json> {
     match document.get("items").filter(|_| {
         document
-            .text_of("kind")
+            .get_text("kind")
             .is_some_and(|kind| kind.ends_with("List"))
     }) {
         Some(items) if items.items().is_empty() => reader

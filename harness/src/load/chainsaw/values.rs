@@ -18,7 +18,7 @@ pub fn read(reader: &mut Reader, options: &Options, vars: &Vars) -> Json {
             &mut values,
             &of_step(
                 reader,
-                &YamlNode::of_flag("--values", &file.to_string_lossy()),
+                &YamlNode::from_flag("--values", &file.to_string_lossy()),
                 Path::new(""),
             )
             .unwrap_or(json!({})),

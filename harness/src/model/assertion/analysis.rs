@@ -20,7 +20,7 @@ pub struct Analysis {
     /// The functions that the expression calls, once it has been rewritten.
     pub(super) functions: BTreeSet<String>,
     /// Warnings about places where Landfall does what the text says, and Chainsaw does not.
-    pub traps: BTreeSet<&'static str>,
+    pub chainsaw_warnings: BTreeSet<&'static str>,
 }
 
 impl Analysis {
@@ -34,7 +34,7 @@ impl Analysis {
     /// `b` in `a.b` or `a[*].b`, rather than starting one.
     fn visit(&mut self, node: &mut Ast, follows_dot: bool) {
         if compares_input_with_integer(node) {
-            self.traps.insert(INTEGER_COMPARISON_WARNING);
+            self.chainsaw_warnings.insert(INTEGER_COMPARISON_WARNING);
         }
         self.rewrite(node, follows_dot);
 
@@ -103,7 +103,7 @@ impl Analysis {
     fn rewrite(&mut self, node: &mut Ast, follows_dot: bool) {
         match node {
             Ast::Field { name, offset } if !follows_dot && (name == "true" || name == "false") => {
-                self.traps.insert(BARE_BOOLEAN_WARNING);
+                self.chainsaw_warnings.insert(BARE_BOOLEAN_WARNING);
                 *node = Ast::Literal {
                     offset: *offset,
                     value: (name == "true").into(),

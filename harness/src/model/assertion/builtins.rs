@@ -12,7 +12,7 @@ use serde_json::{Map, Value, json};
 
 use super::arguments::{Arguments, FunctionResult};
 use crate::util::process::environment;
-use crate::util::yaml::documents_of;
+use crate::util::yaml::parse_to_json;
 
 /// Results of this size or more stay floats, because an `f64` may not hold them exactly.
 const MAX_INTEGER_RESULT: f64 = 1e15;
@@ -292,7 +292,7 @@ pub fn parse_json(args: Arguments) -> FunctionResult {
 /// Returns the first document of the text, or null if it has none.
 pub fn parse_yaml(args: Arguments) -> FunctionResult {
     let text = args.string(0)?;
-    let documents = documents_of("the text", text).map_err(|problem| problem.one_line())?;
+    let documents = parse_to_json("the text", text).map_err(|problem| problem.one_line())?;
     Ok(documents.into_iter().next().unwrap_or(Value::Null))
 }
 

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::analysis::Analysis;
 use super::functions::{ANSWERS, RUNTIME};
-use super::{Question, Scope, Stop, arithmetic};
+use super::{ClusterQuery, EvaluationError, Scope, arithmetic};
 use crate::util::text::nearest;
 
 const MAX_SOURCE_BYTES: usize = 4096;
@@ -23,7 +23,7 @@ pub struct Expression {
     pub source: String,
     ast: Arc<Ast>,
     /// What the expression uses, and what to warn its author of.
-    pub survey: Analysis,
+    pub analysis: Analysis,
 }
 
 impl FromStr for Expression {
@@ -47,20 +47,20 @@ impl FromStr for Expression {
         Ok(Self {
             source: source.trim().into(),
             ast: ast.into(),
-            survey: analysis,
+            analysis: analysis,
         })
     }
 }
 
 impl Expression {
-    /// Whether the expression calls an `x_k8s_` function, and so may stop with a [`Question`].
-    pub fn asks_the_cluster(&self) -> bool {
-        let functions = &self.survey.functions;
+    /// Whether the expression calls an `x_k8s_` function, and so may stop with a [`ClusterQuery`].
+    pub fn queries_cluster(&self) -> bool {
+        let functions = &self.analysis.functions;
         functions.iter().any(|name| name.starts_with("x_k8s_"))
     }
 
     /// Evaluates the expression with `data` as its input, `@`.
-    pub fn evaluate(&self, data: &Value, scope: &Scope) -> Result<Value, Stop> {
+    pub fn evaluate(&self, data: &Value, scope: &Scope) -> Result<Value, EvaluationError> {
         self.evaluate_node(&self.ast, data, scope)
     }
 
@@ -73,7 +73,12 @@ impl Expression {
             .collect()
     }
 
-    fn evaluate_node(&self, node: &Ast, data: &Value, scope: &Scope) -> Result<Value, Stop> {
+    fn evaluate_node(
+        &self,
+        node: &Ast,
+        data: &Value,
+        scope: &Scope,
+    ) -> Result<Value, EvaluationError> {
         let variables = self.variables_from(scope)?;
         let mut context = Context::new(&self.source, &RUNTIME);
         context.push_scope(variables);
@@ -81,22 +86,24 @@ impl Expression {
         interpret(data, node, &mut context).map_err(|error| {
             let cause = describe_error(error.reason);
             match parse_question(&cause) {
-                Some(question) => Stop::Asks(question),
-                None => Stop::Invalid(cause),
+                Some(question) => EvaluationError::NeedsCluster(question),
+                None => EvaluationError::Invalid(cause),
             }
         })
     }
 
     /// Copies from the scope only what the expression uses, because bindings can be large.
-    fn variables_from(&self, scope: &Scope) -> Result<HashMap<String, Value>, Stop> {
+    fn variables_from(&self, scope: &Scope) -> Result<HashMap<String, Value>, EvaluationError> {
         let mut variables = HashMap::new();
-        for name in &self.survey.variables {
+        for name in &self.analysis.variables {
             let Some(value) = scope.bindings.get(name) else {
-                return Err(Stop::Invalid(format!("there is no binding ${name}")));
+                return Err(EvaluationError::Invalid(format!(
+                    "there is no binding ${name}"
+                )));
             };
             variables.insert(name.clone(), Value::clone(value));
         }
-        if self.asks_the_cluster() {
+        if self.queries_cluster() {
             variables.insert(ANSWERS.to_owned(), Value::Object(scope.answers.clone()));
         }
         Ok(variables)
@@ -135,7 +142,7 @@ fn left_operands(node: &Ast) -> Vec<&Ast> {
 }
 
 /// Returns the question in an error message, if an `x_k8s_` function put one there.
-fn parse_question(message: &str) -> Option<Question> {
+fn parse_question(message: &str) -> Option<ClusterQuery> {
     serde_json::from_str(message.strip_prefix(ANSWERS)?).ok()
 }
 

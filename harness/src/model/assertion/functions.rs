@@ -7,7 +7,7 @@ use jpx_core::{Context, ErrorReason, JmespathError, Runtime, SearchResult};
 use serde_json::Value;
 
 use super::arguments::{Arguments, FunctionResult};
-use super::{Question, builtins};
+use super::{ClusterQuery, builtins};
 
 /// The name of the variable that holds the cluster's answers, and also the prefix of an error that
 /// asks for one. It is a NUL, so that no user can write it.
@@ -136,7 +136,7 @@ struct ClusterFunction {
 
 impl Function for ClusterFunction {
     fn evaluate(&self, arguments: &[Value], context: &mut Context<'_>) -> SearchResult {
-        let question = Question {
+        let question = ClusterQuery {
             function: self.name.into(),
             // The first argument is Chainsaw's client.
             arguments: arguments

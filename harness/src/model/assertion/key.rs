@@ -15,7 +15,7 @@ pub enum Text {
 
 impl Text {
     /// Parses a string value. One of several lines, such as a script, is never an expression.
-    pub fn of_value(text: &str) -> Result<Self, String> {
+    pub fn parse_value(text: &str) -> Result<Self, String> {
         if text.contains('\n') {
             Ok(Self::Literal(text.into()))
         } else {
@@ -55,24 +55,24 @@ impl Text {
 pub struct Key {
     /// Set by `~index.`, which applies the subtree to each element. It holds the name of the
     /// variable for the element's index, which may be empty.
-    pub each: Option<String>,
+    pub index_variable: Option<String>,
     /// The field, or the expression, that selects the value for the subtree.
     pub text: Text,
     /// Set by `->name`, which makes the selected value `$name` in the subtree.
-    pub binds: Option<String>,
+    pub binding: Option<String>,
     /// Whether Chainsaw would take the key for the name of a field, which its author can't have
     /// meant. That happens with a line break in an expression, or a space beside `->`.
-    pub is_a_trap: bool,
+    pub is_misread_by_chainsaw: bool,
 }
 
 impl Key {
     /// Makes a key that names a field, without parsing the name.
     pub(super) fn for_field(name: String) -> Self {
         Self {
-            each: None,
+            index_variable: None,
             text: Text::Literal(name),
-            binds: None,
-            is_a_trap: false,
+            binding: None,
+            is_misread_by_chainsaw: false,
         }
     }
 }
@@ -110,10 +110,10 @@ impl FromStr for Key {
         let text = Text::parse(rest)?;
         let is_multiline_expression = text.expression().is_some() && source.contains('\n');
         Ok(Self {
-            each,
+            index_variable: each,
             text,
-            binds,
-            is_a_trap: has_space_beside_arrow || is_multiline_expression,
+            binding: binds,
+            is_misread_by_chainsaw: has_space_beside_arrow || is_multiline_expression,
         })
     }
 }

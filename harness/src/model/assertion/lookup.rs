@@ -2,13 +2,13 @@
 
 use serde_json::Value;
 
-use super::{Key, Lookup, Scope, Stop, Text, fill_text};
+use super::{EvaluationError, Key, Lookup, Scope, Text, fill_text};
 use crate::k8s::labels::Labels;
 
 impl Lookup {
     /// Returns the lookup for the objects that a tree is about. `None` means that the tree lacks an
     /// `apiVersion` or a `kind`, and so is about bindings.
-    pub fn of(tree: &Value, scope: &Scope) -> Result<Option<Self>, Stop> {
+    pub fn for_tree(tree: &Value, scope: &Scope) -> Result<Option<Self>, EvaluationError> {
         let metadata = &tree["metadata"];
         let fill_field = |field: &Value| fill_text(field.as_str().unwrap_or_default(), scope);
         let lookup = Self {
@@ -27,7 +27,7 @@ impl Lookup {
 }
 
 /// Returns the entries of a tree's `labels` that a label selector can express.
-fn selector_labels(labels: &Value, scope: &Scope) -> Result<Labels, Stop> {
+fn selector_labels(labels: &Value, scope: &Scope) -> Result<Labels, EvaluationError> {
     let mut selector = Labels::new();
     for (key, value) in labels.as_object().into_iter().flatten() {
         if let Some(value) = value.as_str()
@@ -44,7 +44,7 @@ fn is_plain_key(source: &str) -> bool {
     let Ok(key) = source.parse::<Key>() else {
         return false;
     };
-    key.each.is_none()
-        && key.binds.is_none()
+    key.index_variable.is_none()
+        && key.binding.is_none()
         && matches!(&key.text, Text::Literal(name) if name == source)
 }

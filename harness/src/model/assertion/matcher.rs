@@ -8,8 +8,8 @@ use std::mem::discriminant;
 
 use serde_json::Value;
 
-use super::{Expression, Key, Question, Scope, Stop, Text};
-use crate::k8s::manifest::id_of;
+use super::{ClusterQuery, EvaluationError, Expression, Key, Scope, Text};
+use crate::k8s::manifest::object_id;
 use crate::model::redact::{REDACTED, holds_variables};
 use crate::util::text::{abbreviated_list, joined};
 
@@ -43,7 +43,7 @@ impl Tree {
                 let items = items.iter().map(Self::parse).collect::<Result<_, _>>()?;
                 Ok(Self::List(items))
             }
-            Value::String(text) => match Text::of_value(text)? {
+            Value::String(text) => match Text::parse_value(text)? {
                 Text::Literal(text) => Ok(Self::Scalar(text.into())),
                 Text::Computed(expression) => Ok(Self::Computed(expression)),
             },
@@ -67,7 +67,11 @@ impl Tree {
 
     /// Returns the places where the value differs from the tree, which are none if it matches.
     /// An `Err` is a question that the scope needs the answer to first.
-    pub fn differences(&self, value: &Value, scope: &Scope) -> Result<Vec<Difference>, Question> {
+    pub fn differences(
+        &self,
+        value: &Value,
+        scope: &Scope,
+    ) -> Result<Vec<Difference>, ClusterQuery> {
         let mut comparison = Comparison {
             differences: vec![],
             is_secret: value["kind"] == "Secret",
@@ -96,7 +100,7 @@ pub struct Difference {
     /// The place, such as `spec.containers[0].name`. It is empty for the value itself.
     pub path: String,
     /// What is wrong there, worded to follow the path: "is 1, not 2".
-    pub complaint: String,
+    pub message: String,
     /// Whether the two could not be compared, which shows neither a match nor a mismatch.
     pub is_undecided: bool,
 }
@@ -104,11 +108,11 @@ pub struct Difference {
 impl Difference {
     /// Formats differences to follow a colon: a single one on the same line, and several on a line
     /// each.
-    pub fn list(differences: &[Self]) -> String {
+    pub fn format_list(differences: &[Self]) -> String {
         let mut lines: Vec<String> = differences
             .iter()
             .take(MAX_SHOWN_DIFFERENCES)
-            .map(|difference| format!("{} {}", difference.path, difference.complaint))
+            .map(|difference| format!("{} {}", difference.path, difference.message))
             .collect();
         if differences.len() > MAX_SHOWN_DIFFERENCES {
             let omitted = differences.len() - MAX_SHOWN_DIFFERENCES;
@@ -134,11 +138,11 @@ pub fn nearest_miss<'a>(
         .iter()
         .min_by_key(|(_, differences)| differences.len())?;
 
-    let mut subject = id_of(object);
+    let mut subject = object_id(object);
     if compared.len() > 1 {
         subject += &format!(", the nearest of {},", compared.len());
     }
-    let description = format!("{subject} differs:{}", Difference::list(differences));
+    let description = format!("{subject} differs:{}", Difference::format_list(differences));
     Some((object, description))
 }
 
@@ -156,7 +160,7 @@ impl Comparison {
         value: &Value,
         path: &str,
         scope: &Scope,
-    ) -> Result<(), Question> {
+    ) -> Result<(), ClusterQuery> {
         match tree {
             Tree::Map(entries) => {
                 if entries.is_empty() && value.is_null() {
@@ -183,7 +187,7 @@ impl Comparison {
         value: &Value,
         path: &str,
         scope: &Scope,
-    ) -> Result<(), Question> {
+    ) -> Result<(), ClusterQuery> {
         match value {
             Value::Array(items) if items.len() == subtrees.len() => {
                 for (index, (subtree, item)) in subtrees.iter().zip(items).enumerate() {
@@ -231,7 +235,7 @@ impl Comparison {
         parent: &Value,
         parent_path: &str,
         scope: &Scope,
-    ) -> Result<(), Question> {
+    ) -> Result<(), ClusterQuery> {
         let path = match &key.text {
             Text::Literal(name) => format!("{parent_path}.{name}"),
             Text::Computed(expression) => format!("{parent_path}.({})", expression.source),
@@ -247,13 +251,13 @@ impl Comparison {
         };
 
         let scope_with_binding = key
-            .binds
+            .binding
             .as_ref()
             .map(|name| scope.with(name, selected.clone()));
         let scope = scope_with_binding.as_ref().unwrap_or(scope);
 
         let first_new = self.differences.len();
-        match &key.each {
+        match &key.index_variable {
             None => self.compare(subtree, selected, &path, scope)?,
             Some(index_name) => self.compare_each(index_name, subtree, selected, &path, scope)?,
         }
@@ -267,7 +271,7 @@ impl Comparison {
             let descriptions = operands.iter().map(|operand| self.describe(operand, &path));
             let found = joined(descriptions, " and ");
             if !found.is_empty() {
-                self.differences[first_new].complaint += &format!("; it found {found}");
+                self.differences[first_new].message += &format!("; it found {found}");
             }
         }
         Ok(())
@@ -282,7 +286,7 @@ impl Comparison {
         value: &Value,
         path: &str,
         scope: &Scope,
-    ) -> Result<(), Question> {
+    ) -> Result<(), ClusterQuery> {
         let elements: Vec<(Value, &Value)> = match value {
             Value::Array(items) => items
                 .iter()
@@ -330,11 +334,11 @@ impl Comparison {
         data: &Value,
         path: &str,
         scope: &Scope,
-    ) -> Result<Option<Value>, Question> {
+    ) -> Result<Option<Value>, ClusterQuery> {
         match expression.evaluate(data, scope) {
             Ok(value) => Ok(Some(value)),
-            Err(Stop::Asks(question)) => Err(question),
-            Err(Stop::Invalid(cause)) => {
+            Err(EvaluationError::NeedsCluster(question)) => Err(question),
+            Err(EvaluationError::Invalid(cause)) => {
                 self.add_undecided(path, format!("can't be evaluated: {cause}"));
                 Ok(None)
             }
@@ -344,7 +348,7 @@ impl Comparison {
     fn add_mismatch(&mut self, path: &str, message: impl Into<String>) {
         self.differences.push(Difference {
             path: path.trim_start_matches('.').into(),
-            complaint: message.into(),
+            message: message.into(),
             is_undecided: false,
         });
     }
@@ -352,7 +356,7 @@ impl Comparison {
     fn add_undecided(&mut self, path: &str, message: String) {
         self.differences.push(Difference {
             path: path.trim_start_matches('.').into(),
-            complaint: message,
+            message: message,
             is_undecided: true,
         });
     }

@@ -1,6 +1,6 @@
 //! Chainsaw's assertion trees and templates, with the JMESPath expressions in them.
 //!
-//! Nothing here talks to a cluster. An expression that needs one stops with a [`Question`], which
+//! Nothing here talks to a cluster. An expression that needs one stops with a [`ClusterQuery`], which
 //! the caller answers before it evaluates the expression again. The only outside input is the
 //! process environment, which the JMESPath function `env()` reads.
 
@@ -34,7 +34,7 @@ pub use template::{fill, fill_text};
 pub struct Scope {
     /// The value of each `$name`, by the name without its `$`.
     bindings: HashMap<String, Arc<Value>>,
-    /// The cluster's answers so far, by [`Question::key`].
+    /// The cluster's answers so far, by [`ClusterQuery::key`].
     answers: Map<String, Value>,
 }
 
@@ -52,30 +52,30 @@ impl Scope {
     }
 
     /// Records the cluster's answer, so that the next evaluation gets past the question.
-    pub fn answer(&mut self, question: &Question, answer: Value) {
+    pub fn record_answer(&mut self, question: &ClusterQuery, answer: Value) {
         self.answers.insert(question.key(), answer);
     }
 }
 
 /// Why an expression has no value.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Stop {
+pub enum EvaluationError {
     /// The expression needs data from the cluster. It can be evaluated again once the scope has
     /// the answer.
-    Asks(Question),
+    NeedsCluster(ClusterQuery),
     /// The evaluation failed, for this reason.
     Invalid(String),
 }
 
 /// A call of one of the `x_k8s_` functions, which only the cluster can answer.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Question {
+pub struct ClusterQuery {
     pub function: String,
     /// The arguments after the first, which is Chainsaw's client.
     pub arguments: Vec<String>,
 }
 
-impl Question {
+impl ClusterQuery {
     /// Returns the question as JSON, which identifies its answer and can be parsed back.
     fn key(&self) -> String {
         json!(self).to_string()

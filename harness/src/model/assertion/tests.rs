@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use serde_json::{Map, Value, json};
 
-use super::{Difference, Expression, Scope, Stop, Tree};
+use super::{Difference, EvaluationError, Expression, Scope, Tree};
 use crate::model::observation::builder::yaml;
 use crate::util::json::{leaves, set};
 
@@ -21,7 +21,7 @@ fn differing_paths(tree: &str, value: &str) -> Vec<String> {
 }
 
 /// Evaluates an expression with `$n` set to 3 and `$list` to `[1, 2]`.
-fn evaluate(source: &str) -> Result<Value, Stop> {
+fn evaluate(source: &str) -> Result<Value, EvaluationError> {
     let expression: Expression = source.parse().unwrap();
     let scope = Scope::default().with("n", 3).with("list", json!([1, 2]));
     expression.evaluate(&Value::Null, &scope)
@@ -129,7 +129,7 @@ fn expressions_have_their_values() {
 
     for source in ["$n / `0`", "'a' + $n", "$other", "trim_space($n)"] {
         assert!(
-            matches!(evaluate(source), Err(Stop::Invalid(_))),
+            matches!(evaluate(source), Err(EvaluationError::Invalid(_))),
             "{source}"
         );
     }
@@ -140,12 +140,13 @@ fn an_expression_asks_the_cluster_and_is_evaluated_again_with_the_answer() {
     let expression: Expression = "x_k8s_list(`null`, 'v1', 'Node').items".parse().unwrap();
     let mut scope = Scope::default();
 
-    let Err(Stop::Asks(question)) = expression.evaluate(&Value::Null, &scope) else {
+    let Err(EvaluationError::NeedsCluster(question)) = expression.evaluate(&Value::Null, &scope)
+    else {
         panic!("it did not ask")
     };
     assert_eq!(question.arguments, ["v1", "Node"]);
 
-    scope.answer(&question, json!({"items": [1]}));
+    scope.record_answer(&question, json!({"items": [1]}));
     assert_eq!(expression.evaluate(&Value::Null, &scope), Ok(json!([1])));
 }
 
@@ -154,7 +155,7 @@ fn secret_values_are_not_shown() {
     let tree = yaml("{data: {a: hunter1, (b == 'x'): true}}");
     let secret = yaml("{kind: Secret, data: {a: hunter2, b: hunter3}}");
 
-    let message = Difference::list(&differences(&tree, &secret));
+    let message = Difference::format_list(&differences(&tree, &secret));
     assert!(
         message.contains("data.a") && !message.contains("hunter"),
         "{message}"

@@ -10,5 +10,5 @@ pub mod table;
 #[cfg(test)]
 mod tests;
 
-pub use policy::{OPENSHIFT_LABEL, SECTIONS, unknown_fields, unmodelled_setting};
+pub use policy::{OPENSHIFT_LABEL, SECTIONS, find_unknown_fields, find_unmodelled_setting};
 pub use table::{Release, is_release};

@@ -95,7 +95,7 @@ impl Policy<'_> {
 }
 
 /// Returns why the model can't stand in for the operator under this spec, if it can't.
-pub fn unmodelled_setting(spec: &Value) -> Option<String> {
+pub fn find_unmodelled_setting(spec: &Value) -> Option<String> {
     for (path, value) in leaves(spec) {
         if is_switch(&path) && !value.is_boolean() && !value.is_null() {
             return Some(format!("{} must be true or false", helm_path(&path)));
@@ -133,7 +133,7 @@ fn is_switch(path: &[Key]) -> bool {
 ///
 /// This is not a full validation. It finds unknown sections, and the scheduling fields that people
 /// wrongly expect a section to have.
-pub fn unknown_fields(spec: &Value, selector_merge: SelectorMerge) -> Vec<String> {
+pub fn find_unknown_fields(spec: &Value, selector_merge: SelectorMerge) -> Vec<String> {
     let Some(sections) = spec.as_object() else {
         return vec![];
     };

@@ -40,10 +40,10 @@ pub fn check_single_advertiser(
         let name = node.metadata.name.as_str();
         let plugins = &plugins_by_node[name];
         for workload_id in &plugins.unknown {
-            findings.push(explain_unknown_plugin(workload_id).at("on", name));
+            findings.push(explain_unknown_plugin(workload_id).on_node("on", name));
         }
         if let Some(finding) = checker.check_advertisers(node, plugins, expected_ids.as_deref()) {
-            findings.push(finding.at("on", name));
+            findings.push(finding.on_node("on", name));
         }
     }
     Ok(findings)
@@ -69,7 +69,7 @@ pub fn check_allocates(
             Some(Allocation::Ran) => continue,
             Some(Allocation::Unschedulable(message)) => {
                 let plugins = &plugins_by_node[name.as_str()];
-                if needs_device_plugin && plugins.plugins_of(resource).next().is_none() {
+                if needs_device_plugin && plugins.plugins_for(resource).next().is_none() {
                     let no_advertiser = checker.explain_no_advertiser(node, plugins);
                     Finding {
                         reason: Reason::Unschedulable,
@@ -83,7 +83,7 @@ pub fn check_allocates(
             Some(Allocation::Failed(message)) => Finding::new(Reason::AllocationFailed, message),
             None => Finding::new(Reason::AllocationFailed, "none was tried"),
         };
-        findings.push(finding.at("no probe pod ran on", name));
+        findings.push(finding.on_node("no probe pod ran on", name));
     }
     Ok(findings)
 }
@@ -96,7 +96,7 @@ pub fn may_advertise(observation: &Observation, workload: &Workload) -> bool {
         return false;
     };
     let effects = observation.pod_effects(&workload.template, Some(workload), plan);
-    effects.is_unknown || effects.dra_driver.is_some() || !effects.offers.is_empty()
+    effects.is_unknown_plugin || effects.dra_driver.is_some() || !effects.offers.is_empty()
 }
 
 /// Judges and explains the advertisers of one resource, node by node.
@@ -124,9 +124,9 @@ impl<'a> ResourceChecker<'a> {
         expected_ids: Option<&[&str]>,
     ) -> Option<Finding> {
         let resource = self.resource;
-        let device_plugins: Vec<&str> = plugins.plugins_of(resource).collect();
+        let device_plugins: Vec<&str> = plugins.plugins_for(resource).collect();
         let mut advertisers = device_plugins.clone();
-        advertisers.extend(plugins.drivers_of(resource));
+        advertisers.extend(plugins.drivers_for(resource));
         if advertisers.len() > 1 {
             let plugin_count = device_plugins.len();
             return Some(explain_multiple_advertisers(
@@ -173,7 +173,7 @@ impl<'a> ResourceChecker<'a> {
         for workload in &candidates {
             let placement = WorkloadPlacement::new(self.observation, workload, &self.pods_by_node);
             for cause in placement.exclusion_causes(node) {
-                causes.push(cause.of(&workload.id));
+                causes.push(cause.for_workload(&workload.id));
             }
         }
 
@@ -231,7 +231,7 @@ fn describe_missing_resource(resource: &str, plugins: &NodePlugins) -> String {
         .iter()
         .map(|advertisement| advertisement.resource.clone());
     let through_dra = plugins
-        .through_dra
+        .dra_drivers
         .keys()
         .map(|driver| format!("{driver} through DRA"));
     let advertised = joined(through_kubelet.chain(through_dra), ", ");
@@ -252,7 +252,7 @@ fn explain_unknown_plugin(workload_id: &str) -> Finding {
     );
     Finding::new(Reason::UnknownAdvertiser, cause)
         .with_fix(fix)
-        .of(workload_id)
+        .for_workload(workload_id)
 }
 
 fn explain_wrong_advertiser(resource: &str, actual_id: &str, expected_ids: &[&str]) -> Finding {
@@ -264,7 +264,7 @@ fn explain_wrong_advertiser(resource: &str, actual_id: &str, expected_ids: &[&st
     if actual_id == Advertisement::HOST {
         finding
     } else {
-        finding.of(actual_id)
+        finding.for_workload(actual_id)
     }
 }
 
@@ -329,7 +329,7 @@ fn describe_advertisers(ids: &[&str], separator: &str) -> String {
 /// Turns an advertiser's ID into words for a message.
 fn describe_advertiser(id: &str) -> String {
     // The ID of a workload in a namespace called `dra` has the same prefix, but a second slash.
-    if let Some(driver) = id.strip_prefix(Advertisement::DRA)
+    if let Some(driver) = id.strip_prefix(Advertisement::DRA_PREFIX)
         && !driver.contains('/')
     {
         format!("the DRA driver {driver}")

@@ -3,9 +3,9 @@
 //! The findings name neither the workload nor the node. The checks that use them add both.
 
 use super::Finding;
-use super::workload_placement::{WorkloadPlacement, reason_of};
+use super::workload_placement::{WorkloadPlacement, blocker_reason};
 use crate::k8s::admission::is_admission_denial;
-use crate::k8s::capacity::{Shortage, shortage, unpreemptable};
+use crate::k8s::capacity::{Shortage, find_shortage, unpreemptable};
 use crate::k8s::labels::CONTROL_PLANE;
 use crate::k8s::objects::Node;
 use crate::k8s::placement::Blocker;
@@ -103,7 +103,7 @@ impl WorkloadPlacement<'_> {
         let mut descriptions = vec![];
         for taint in &node.spec.taints {
             if taint.effect != Effect::PreferNoSchedule
-                && let Some(toleration) = self.rules.toleration_of(taint)
+                && let Some(toleration) = self.rules.find_toleration(taint)
             {
                 descriptions.push(format!("{toleration} tolerates {taint}"));
             }
@@ -127,7 +127,7 @@ impl WorkloadPlacement<'_> {
             Blocker::Affinity(_) => "Change the node's labels, or the affinity.".into(),
         };
 
-        let finding = Finding::new(reason_of(blocker), blocker.to_string()).with_fix(fix);
+        let finding = Finding::new(blocker_reason(blocker), blocker.to_string()).with_fix(fix);
         self.with_root_cause(finding, blocker, node)
     }
 
@@ -173,7 +173,7 @@ impl WorkloadPlacement<'_> {
             "Add".into()
         };
 
-        let toleration = Toleration::of_any_value(&taint.key, taint.effect);
+        let toleration = Toleration::for_any_value(&taint.key, taint.effect);
         format!("{advice}:\n    tolerations: [{toleration}]")
     }
 
@@ -194,7 +194,7 @@ impl WorkloadPlacement<'_> {
     /// Explains why a pod is not on the node although its selector, affinity and tolerations allow
     /// it to be.
     fn explain_waiting_pod(&self, pod: &Pod, node: &Node) -> Finding {
-        if let Some(refusal) = pod.binding_refusal() {
+        if let Some(refusal) = pod.binding_denial() {
             let cause = format!("the API server refuses to bind its pod: {refusal}");
             return Finding {
                 fix: suggest_webhook_fix(refusal),
@@ -218,12 +218,12 @@ impl WorkloadPlacement<'_> {
             let gates = pod.spec.scheduling_gates.iter().map(|gate| &gate.name);
             return format!("it waits at the scheduling gate {}", joined(gates, ", "));
         }
-        if let Some(scheduler) = pod.spec.foreign_scheduler() {
+        if let Some(scheduler) = pod.spec.custom_scheduler() {
             return format!("it names the scheduler {scheduler}, which has not placed it");
         }
 
-        let staying_pods = unpreemptable(&pod.spec, self.pods_by_node.of(&node.metadata.name));
-        if let Some(shortage) = shortage(&pod.spec, node, &staying_pods) {
+        let staying_pods = unpreemptable(&pod.spec, self.pods_by_node.get(&node.metadata.name));
+        if let Some(shortage) = find_shortage(&pod.spec, node, &staying_pods) {
             let hint = describe_alternative_resources(&shortage, node).unwrap_or_default();
             return format!("the scheduler refuses it: {shortage}{hint}");
         }

@@ -35,7 +35,7 @@ pub struct Failure {
 
 impl Failure {
     /// Creates the failure of a step, which has no name or remediation, unlike a check.
-    pub fn of_step(keyword: &'static str, location: &str, findings: Vec<Finding>) -> Self {
+    pub fn for_step(keyword: &'static str, location: &str, findings: Vec<Finding>) -> Self {
         Self {
             check: keyword,
             title: keyword.into(),
@@ -64,7 +64,7 @@ pub struct Finding {
     pub node: Option<String>,
     /// The words before the node's name, such as "no pod on". They are kept apart from the cause so
     /// that findings which differ only in their node can share a line.
-    pub lead: &'static str,
+    pub prefix: &'static str,
     /// What went wrong, in words.
     pub cause: String,
     /// What the user could change to make the check hold.
@@ -80,7 +80,7 @@ impl Finding {
             reason,
             workload: None,
             node: None,
-            lead: "on",
+            prefix: "on",
             cause: cause.into(),
             fix: None,
             involved: vec![],
@@ -88,7 +88,7 @@ impl Finding {
     }
 
     /// Creates a finding for each node or workload name that matched nothing.
-    pub fn of_unmatched(unmatched: Vec<Unmatched>) -> Vec<Self> {
+    pub fn from_unmatched(unmatched: Vec<Unmatched>) -> Vec<Self> {
         let mut findings = vec![];
         for item in unmatched {
             let mut finding = Self::new(item.reason, item.message);
@@ -101,7 +101,7 @@ impl Finding {
     }
 
     /// Sets the workload that the finding is about.
-    pub fn of(self, workload: &str) -> Self {
+    pub fn for_workload(self, workload: &str) -> Self {
         Self {
             workload: Some(workload.into()),
             ..self
@@ -109,9 +109,9 @@ impl Finding {
     }
 
     /// Sets the node that the finding is about, and the words that go before the node's name.
-    pub fn at(self, prefix: &'static str, node: &str) -> Self {
+    pub fn on_node(self, prefix: &'static str, node: &str) -> Self {
         Self {
-            lead: prefix,
+            prefix: prefix,
             node: Some(node.into()),
             ..self
         }
@@ -137,7 +137,7 @@ impl Finding {
             message += &format!("{workload}: ");
         }
         if let Some(nodes) = nodes {
-            message += &format!("{} {nodes}: ", self.lead);
+            message += &format!("{} {nodes}: ", self.prefix);
         }
         message + &self.cause
     }

@@ -19,7 +19,7 @@ pub fn check_rolled_out(observation: &Observation, workloads: &WorkloadSet) -> C
     for workload in observation.workloads_in(workloads)? {
         let placement = WorkloadPlacement::new(observation, workload, &pods_by_node);
         if let Some(finding) = find_stalled_rollout(&placement) {
-            findings.push(finding.of(&workload.id));
+            findings.push(finding.for_workload(&workload.id));
         }
     }
     Ok(findings)
@@ -143,7 +143,8 @@ fn is_from_current_replica_set(
     let Some(replica_set) = observation.objects.controllers.get(&owner.uid) else {
         return false;
     };
-    replica_set.metadata.annotations.rollout == deployment.meta.annotations.rollout
+    replica_set.metadata.annotations.deployment_revision
+        == deployment.meta.annotations.deployment_revision
 }
 
 fn count_pods(workload: &Workload, predicate: impl Fn(&Pod) -> bool) -> usize {
@@ -166,9 +167,9 @@ pub fn check_undisturbed(observation: &Observation, workloads: &WorkloadSet) -> 
             continue;
         };
         let cause = describe_disruption(disruption, workload);
-        let mut finding = Finding::new(Reason::Disrupted, cause).of(id);
-        if let Some(node) = disruption.pod.target() {
-            finding = finding.at("lost a pod on", node);
+        let mut finding = Finding::new(Reason::Disrupted, cause).for_workload(id);
+        if let Some(node) = disruption.pod.target_node() {
+            finding = finding.on_node("lost a pod on", node);
         }
         findings.push(finding);
     }
@@ -182,7 +183,7 @@ fn current_and_former_workloads(observation: &Observation) -> Vec<Workload> {
     workloads.extend_from_slice(&observation.earlier_workloads);
     for disruption in &observation.disruptions {
         if disruption.pod.metadata.controller().is_none() {
-            workloads.push(Workload::of_pod(&disruption.pod));
+            workloads.push(Workload::from_pod(&disruption.pod));
         }
     }
     workloads
@@ -190,7 +191,7 @@ fn current_and_former_workloads(observation: &Observation) -> Vec<Workload> {
 
 fn describe_disruption(disruption: &PodDisruption, workload: &Workload) -> String {
     let pod = &disruption.pod;
-    let rules = PlacementRules::of_template(workload.kind, &workload.template);
+    let rules = PlacementRules::for_template(workload.kind, &workload.template);
     let blockers = match &disruption.node {
         Some(node) => joined(rules.blockers(node), ", and "),
         None => String::new(),

@@ -39,7 +39,7 @@ pub fn check_no_likely_mistake(observation: &Observation) -> CheckResult {
         mistakes.extend(placement.explain_refusal());
         mistakes.extend(find_control_plane_pods(&placement));
         for mistake in mistakes {
-            findings.push(mistake.of(&workload.id));
+            findings.push(mistake.for_workload(&workload.id));
         }
     }
     findings.extend(find_multiple_advertisers(observation));
@@ -110,7 +110,7 @@ fn find_multiple_advertisers(observation: &Observation) -> Vec<Finding> {
         .map(|advertisement| advertisement.resource.as_str())
         .collect();
 
-    let every_node = Set::of(NodeItem::Name("all".into()));
+    let every_node = Set::from_item(NodeItem::Name("all".into()));
     resources
         .into_iter()
         .flat_map(|resource| {
@@ -129,7 +129,7 @@ fn find_untolerated_gpu_taints(placement: &WorkloadPlacement) -> Vec<Finding> {
         }
         for cause in placement.exclusion_causes(node) {
             if cause.reason == Reason::UntoleratedTaint {
-                findings.push(cause.at(NO_POD_ON, &node.metadata.name));
+                findings.push(cause.on_node(NO_POD_ON, &node.metadata.name));
             }
         }
     }
@@ -161,7 +161,7 @@ fn is_meant_for(placement: &WorkloadPlacement, node: &Node, plan: &NodePlan) -> 
 fn with_gpu_presence_labels(observation: &Observation, node: &Node, plan: &NodePlan) -> Node {
     let mut node = node.clone();
     let labels = &mut node.metadata.labels;
-    for (key, value) in observation.labels_of_absent_nfd(plan) {
+    for (key, value) in observation.missing_nfd_labels(plan) {
         labels.entry(key).or_insert(value);
     }
     if plan.vendor == Vendor::Nvidia {
@@ -187,7 +187,7 @@ fn may_match_after_discovery(workload: &Workload, node: &Node, plan: &NodePlan) 
     terms.iter().any(|term| {
         term.match_fields.is_empty()
             && term.match_expressions.iter().all(|requirement| {
-                requirement.holds_in(&node.metadata.labels)
+                requirement.matches(&node.metadata.labels)
                     || is_undiscovered_label(&requirement.key, node, plan)
             })
     })
@@ -218,7 +218,7 @@ fn requests_gpus(workload: &Workload) -> bool {
 /// or images.
 fn seems_to_manage_gpus(observation: &Observation, workload: &Workload, plan: &NodePlan) -> bool {
     let effects = observation.pod_effects(&workload.template, Some(workload), plan);
-    if effects.is_unknown || !effects.offers.is_empty() || !effects.labels.is_empty() {
+    if effects.is_unknown_plugin || !effects.offers.is_empty() || !effects.labels.is_empty() {
         return true;
     }
 
@@ -243,7 +243,7 @@ fn find_control_plane_pods(placement: &WorkloadPlacement) -> Vec<Finding> {
             && (workload.is_operand() || is_device_plugin(observation, workload))
         {
             let finding = placement.explain_eligibility(Reason::UnexpectedPod, node);
-            findings.push(finding.at("a pod is on the control plane,", &node.metadata.name));
+            findings.push(finding.on_node("a pod is on the control plane,", &node.metadata.name));
         }
     }
     findings

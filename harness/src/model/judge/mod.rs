@@ -26,9 +26,9 @@ pub use finding::{Failure, Finding};
 pub use mistakes::warnings;
 pub use placement::{why_absent, why_unfinished, why_unplaced};
 pub use placement_table::{Cell, PlacementTable};
-pub use reproduces::unreproduced;
-pub use trees::add_cause;
-pub use workload_placement::reason_of;
+pub use reproduces::compare_with_expected;
+pub use trees::append_workload_cause;
+pub use workload_placement::blocker_reason;
 
 use crate::k8s::objects::Node;
 use crate::model::observation::{Observation, Unmatched, Workload};
@@ -42,7 +42,7 @@ type CheckResult = Result<Vec<Finding>, Vec<Unmatched>>;
 pub fn failures(observation: &Observation, checks: &[Check]) -> Vec<Failure> {
     let mut failures = vec![];
     for check in checks {
-        let findings = evaluate(observation, &check.rule).unwrap_or_else(Finding::of_unmatched);
+        let findings = evaluate(observation, &check.rule).unwrap_or_else(Finding::from_unmatched);
         if findings.is_empty() {
             continue;
         }
@@ -113,7 +113,7 @@ pub fn concerns_workload(observation: &Observation, rule: &Rule, workload: &Work
         | Rule::Undisturbed { workloads } => workload.is_in(workloads),
         Rule::EverythingScheduled { except } => {
             is_applied_by_case(observation, workload)
-                && !except.iter().any(|item| workload.is(item))
+                && !except.iter().any(|item| workload.matches(item))
         }
         Rule::NoLikelyMistake => is_applied_by_case(observation, workload),
         Rule::SingleAdvertiser { .. } => advertisers::may_advertise(observation, workload),
@@ -135,7 +135,7 @@ pub fn unused_stand_in(observation: &Observation, stand_in: &StandIn) -> Option<
     let findings = match &stand_in.target {
         StandInTarget::Workloads(set) => {
             let unmatched = observation.workloads_in(set).err()?;
-            Finding::of_unmatched(unmatched)
+            Finding::from_unmatched(unmatched)
         }
         StandInTarget::Image(image) => {
             let mut workloads = observation.workloads.iter();
@@ -146,7 +146,7 @@ pub fn unused_stand_in(observation: &Observation, stand_in: &StandIn) -> Option<
             vec![Finding::new(Reason::NoSuchWorkload, cause)]
         }
     };
-    Some(Failure::of_step("standIns", &stand_in.location, findings))
+    Some(Failure::for_step("standIns", &stand_in.location, findings))
 }
 
 fn covers_pod_or_template(stand_in: &StandIn, workload: &Workload) -> bool {

@@ -15,7 +15,7 @@ pub fn check_node_label(
     let mut findings = vec![];
     for node in observation.nodes_in(nodes)? {
         if let Some(finding) = find_label_violation(node, rule) {
-            findings.push(finding.at("on", &node.metadata.name));
+            findings.push(finding.on_node("on", &node.metadata.name));
         }
     }
     Ok(findings)
@@ -51,7 +51,7 @@ pub fn check_node_count(
     min: u32,
     max: Option<u32>,
 ) -> CheckResult {
-    let count = observation.count_of(nodes)?;
+    let count = observation.count_nodes(nodes)?;
 
     let violated_bound = if count < min as usize {
         format!("at least {min}")

@@ -92,7 +92,7 @@ fn check_each_workload(
     for (workload, nodes) in workloads.iter().zip(nodes_per_workload) {
         let placement = WorkloadPlacement::new(observation, workload, &pods_by_node);
         for finding in check(&placement, &nodes) {
-            findings.push(finding.of(&workload.id));
+            findings.push(finding.for_workload(&workload.id));
         }
     }
     Ok(findings)
@@ -104,7 +104,7 @@ pub fn require_applied_workloads<'a>(
     observation: &'a Observation,
     except: &[WorkloadItem],
 ) -> Result<Vec<&'a Workload>, Vec<Unmatched>> {
-    observation.nodes_in(&Set::of(NodeItem::Name("all".into())))?;
+    observation.nodes_in(&Set::from_item(NodeItem::Name("all".into())))?;
 
     let any_name = ANY_WORKLOAD.parse().expect("the name is constant");
     let set = Set {
@@ -131,7 +131,7 @@ pub fn why_unplaced(observation: &Observation, workload: &Workload) -> Vec<Findi
     placement
         .explain_unplaced()
         .into_iter()
-        .map(|finding| finding.of(&workload.id))
+        .map(|finding| finding.for_workload(&workload.id))
         .collect()
 }
 
@@ -142,12 +142,16 @@ pub fn why_unfinished(observation: &Observation, workload: &Workload) -> Option<
     let pod = workload
         .pods
         .iter()
-        .find(|pod| pod.node().is_some() && (is_broken || pod.is_waiting_in_vain()))?;
+        .find(|pod| pod.node().is_some() && (is_broken || pod.has_image_error()))?;
     let node = pod.node()?;
 
     let finding = explain_first_unready_pod(iter::once(&**pod))
         .unwrap_or_else(|| Finding::new(Reason::NotReady, "its pod has failed"));
-    Some(finding.of(&workload.id).at("not finished on", node))
+    Some(
+        finding
+            .for_workload(&workload.id)
+            .on_node("not finished on", node),
+    )
 }
 
 /// Explains what keeps a workload off each node that has none of its pods. The nodes with the
@@ -183,7 +187,7 @@ pub fn explain_first_unready_pod<'a>(mut pods: impl Iterator<Item = &'a Pod>) ->
 fn mark_as_missing_pod(causes: Vec<Finding>, node: &Node) -> Vec<Finding> {
     causes
         .into_iter()
-        .map(|cause| cause.at(NO_POD_ON, &node.metadata.name))
+        .map(|cause| cause.on_node(NO_POD_ON, &node.metadata.name))
         .collect()
 }
 
@@ -245,7 +249,7 @@ impl WorkloadPlacement<'_> {
         let mut findings = vec![];
         for node in nodes {
             if let Some(finding) = explain_first_unready_pod(self.pods_on(node)) {
-                findings.push(finding.at("not Ready on", &node.metadata.name));
+                findings.push(finding.on_node("not Ready on", &node.metadata.name));
             }
         }
         findings
@@ -287,15 +291,15 @@ impl WorkloadPlacement<'_> {
                 .iter()
                 .map(|cause| format!("{} ({})", cause.reason, cause.cause));
             let cause = format!("not by {expected}, but by {}", joined(actual, ", "));
-            return Some(Finding::new(Reason::OtherReason, cause).at("kept off", name));
+            return Some(Finding::new(Reason::OtherReason, cause).on_node("kept off", name));
         }
         let finding = self.explain_eligibility(Reason::Eligible, node);
-        Some(finding.at("a pod could land on", name))
+        Some(finding.on_node("a pod could land on", name))
     }
 
     fn explain_unexpected_pod(&self, prefix: &'static str, node: &Node) -> Finding {
         self.explain_eligibility(Reason::UnexpectedPod, node)
-            .at(prefix, &node.metadata.name)
+            .on_node(prefix, &node.metadata.name)
     }
 
     /// Explains why the node has no pod of the workload. The list is never empty.
@@ -346,7 +350,7 @@ impl WorkloadPlacement<'_> {
     /// node.
     fn is_ruled_out(&self, node: &Node) -> bool {
         let causes = self.exclusion_causes(node);
-        causes.iter().any(|cause| cause.reason.is_a_rule())
+        causes.iter().any(|cause| cause.reason.is_placement_rule())
     }
 
     /// Explains why the workload has too few pods when no node is to blame. Having no pod at all

@@ -31,7 +31,7 @@ pub struct Cell {
 
 impl PlacementTable {
     /// Builds the table, and marks the cells that the failures are about.
-    pub fn of(observation: &Observation, failures: &[Failure]) -> Self {
+    pub fn new(observation: &Observation, failures: &[Failure]) -> Self {
         let columns = build_columns(observation, &FindingIndex::new(failures));
 
         let mut rows = vec![];

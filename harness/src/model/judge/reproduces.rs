@@ -9,7 +9,7 @@ use crate::util::text::abbreviated_list;
 
 /// Returns a finding for each expected finding that did not occur, and one more that lists all the
 /// unexpected ones. The list is empty if the failures are exactly the expected ones.
-pub fn unreproduced(
+pub fn compare_with_expected(
     expected: &[ExpectedFinding],
     failures: &[Failure],
     observation: &Observation,
@@ -75,7 +75,7 @@ fn is_on_node(finding: &Finding, name: &str, observation: &Observation) -> bool 
         return false;
     };
     let node = observation.objects.nodes.get(node_name);
-    node.is_some_and(|node| observation.is_called(node, name))
+    node.is_some_and(|node| observation.node_has_name(node, name))
 }
 
 /// Formats a finding as `REASON for WORKLOAD on NODE`, like an [`ExpectedFinding`].

@@ -89,7 +89,7 @@ impl WorkloadPlacement<'_> {
                 let unmet_keys: Vec<&str> = terms
                     .iter()
                     .flat_map(|term| &term.match_expressions)
-                    .filter(|requirement| !requirement.holds_in(&node.metadata.labels))
+                    .filter(|requirement| !requirement.matches(&node.metadata.labels))
                     .map(|requirement| requirement.key.as_str())
                     .collect();
                 self.describe_labelling(effects, &unmet_keys, node)

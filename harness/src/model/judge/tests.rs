@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Failure, PlacementTable, failures, unreproduced, unused_stand_in};
+use super::{Failure, PlacementTable, compare_with_expected, failures, unused_stand_in};
 use crate::k8s::objects::Kind::{self, DaemonSet, ReplicaSet};
 use crate::load::case_from;
 use crate::model::observation::builder::ObservationBuilder;
@@ -63,9 +63,10 @@ fn load_case(extra_fields: &str, check: &str) -> Case {
 }
 
 fn observation_builder(extra_fields: &str, workloads: &[TestWorkload]) -> ObservationBuilder {
-    let mut builder = ObservationBuilder::of(&load_case(extra_fields, "everythingScheduled: {}"));
+    let mut builder =
+        ObservationBuilder::from_case(&load_case(extra_fields, "everythingScheduled: {}"));
     for workload in workloads {
-        builder.workload(
+        builder.add_workload(
             workload.kind,
             workload.name,
             workload.template,
@@ -77,7 +78,7 @@ fn observation_builder(extra_fields: &str, workloads: &[TestWorkload]) -> Observ
 
 /// Observes the test cluster with these workloads on it.
 fn observe(workloads: &[TestWorkload]) -> Observation {
-    observation_builder("", workloads).observe()
+    observation_builder("", workloads).build()
 }
 
 fn run_check(observation: &Observation, check: &str) -> Vec<Failure> {
@@ -154,7 +155,7 @@ fn scheduled_fails_on_a_refused_waiting_unready_or_unexpected_pod() {
     let mut builder = observation_builder("", &workloads);
     let unready_pod = Arc::make_mut(builder.objects.pods.get_mut("w-0").unwrap());
     unready_pod.status.conditions.clear();
-    let mut observation = builder.observe();
+    let mut observation = builder.build();
     // Workloads are sorted by ID, so the first is `refused`.
     observation.workloads[0].refusal = Some("no such serviceaccount".into());
 
@@ -340,7 +341,7 @@ fn an_advertiser_is_a_known_image_that_mounts_the_plugin_folder() {
     );
 
     let stand_in = "standIns: {image: '*/own', advertises: nvidia.com/gpu}";
-    let observation = observation_builder(stand_in, &workloads).observe();
+    let observation = observation_builder(stand_in, &workloads).build();
     assert_eq!(reasons(&observation, check), HOLDS);
 }
 
@@ -408,7 +409,7 @@ fn reproduces_must_match_both_ways() {
     let count_mismatches = |expected: &str, found: &[Failure]| {
         let variants = format!("variants: [{{name: v, reproduces: {expected}}}]");
         let case = load_case(&variants, "allocates: {}");
-        unreproduced(&case.reproduces, found, &observation).len()
+        compare_with_expected(&case.reproduces, found, &observation).len()
     };
 
     let exact = "[SelectorMismatch, {reason: UntoleratedTaint, workload: ds/w, node: pool}]";
@@ -433,7 +434,7 @@ fn reproduces_must_match_both_ways() {
 fn the_placement_table_splits_a_group_only_where_its_nodes_differ() {
     let columns = |nodes: &[&str]| {
         let observation = observe(&[daemon_set("w", TOLERANT, nodes)]);
-        PlacementTable::of(&observation, &[]).columns
+        PlacementTable::new(&observation, &[]).columns
     };
 
     assert_eq!(
@@ -485,7 +486,7 @@ fn a_stand_in_for_an_init_container_leaves_the_plugin_counted() {
         daemon_set("b", &nvidia, &POOL[..1]),
     ];
     let stand_in = "standIns: {image: '*/validator*'}";
-    let observation = observation_builder(stand_in, &workloads).observe();
+    let observation = observation_builder(stand_in, &workloads).build();
 
     assert_eq!(
         reasons(&observation, "singleAdvertiser: {}"),

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 use super::{CheckResult, Finding, why_unfinished, why_unplaced};
-use crate::k8s::manifest::id_of;
+use crate::k8s::manifest::object_id;
 use crate::k8s::objects::Kind;
 use crate::model::assertion::{Difference, Lookup, Scope, Tree, nearest_miss};
 use crate::model::observation::{Observation, Workload};
@@ -17,7 +17,7 @@ pub fn check_match(observation: &Observation, lookup: &Lookup, tree: &Tree) -> V
     let compared: Vec<(&Value, Vec<Difference>)> = observation
         .raw_objects
         .iter()
-        .filter(|object| lookup.finds(object))
+        .filter(|object| lookup.matches(object))
         .map(|object| (object, find_differences(tree, object)))
         .collect();
     let has_match = compared
@@ -33,10 +33,10 @@ pub fn check_match(observation: &Observation, lookup: &Lookup, tree: &Tree) -> V
     };
     let mut finding = Finding::new(Reason::Mismatch, cause);
 
-    let id = id_of(object);
+    let id = object_id(object);
     let mut workloads = observation.workloads.iter();
     if let Some(workload) = workloads.find(|workload| workload.id == id) {
-        add_cause(&mut finding, observation, workload);
+        append_workload_cause(&mut finding, observation, workload);
     }
     vec![finding]
 }
@@ -46,7 +46,7 @@ pub fn check_each(observation: &Observation, subjects: &Subjects, tree: &Tree) -
     let objects_by_id: HashMap<String, &Value> = observation
         .raw_objects
         .iter()
-        .map(|object| (id_of(object), object))
+        .map(|object| (object_id(object), object))
         .collect();
 
     let mut findings = vec![];
@@ -55,7 +55,7 @@ pub fn check_each(observation: &Observation, subjects: &Subjects, tree: &Tree) -
             for workload in observation.workloads_in(set)? {
                 let object = objects_by_id.get(&workload.id).copied();
                 if let Some(finding) = find_mismatch(tree, object) {
-                    findings.push(finding.of(&workload.id));
+                    findings.push(finding.for_workload(&workload.id));
                 }
             }
         }
@@ -65,7 +65,7 @@ pub fn check_each(observation: &Observation, subjects: &Subjects, tree: &Tree) -
                 let id = format!("{}/{name}", Kind::Node.singular());
                 let object = objects_by_id.get(&id).copied();
                 if let Some(finding) = find_mismatch(tree, object) {
-                    findings.push(finding.at("on", name));
+                    findings.push(finding.on_node("on", name));
                 }
             }
         }
@@ -84,7 +84,7 @@ fn find_mismatch(tree: &Tree, object: Option<&Value>) -> Option<Finding> {
     if differences.is_empty() {
         return None;
     }
-    let cause = format!("it differs:{}", Difference::list(&differences));
+    let cause = format!("it differs:{}", Difference::format_list(&differences));
     Some(Finding::new(Reason::Mismatch, cause))
 }
 
@@ -94,7 +94,7 @@ fn find_differences(tree: &Tree, object: &Value) -> Vec<Difference> {
         // This should not happen: the loader rejects a check whose tree would query the cluster.
         Err(_) => vec![Difference {
             path: String::new(),
-            complaint: "it asks the cluster".into(),
+            message: "it asks the cluster".into(),
             is_undecided: true,
         }],
     }
@@ -102,7 +102,11 @@ fn find_differences(tree: &Tree, object: &Value) -> Vec<Difference> {
 
 /// Appends to a mismatch why its workload lacks pods or has unready ones, which is often the real
 /// cause of the mismatch.
-pub fn add_cause(finding: &mut Finding, observation: &Observation, workload: &Workload) {
+pub fn append_workload_cause(
+    finding: &mut Finding,
+    observation: &Observation,
+    workload: &Workload,
+) {
     finding.involved.push(workload.id.clone());
 
     let cause = why_unplaced(observation, workload)

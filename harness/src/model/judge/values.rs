@@ -66,7 +66,7 @@ fn explain_dropped_value(value: &DroppedValue, leaves: &[&str]) -> Finding {
         (None, None) => "Remove it, or find the value that the chart has for this.".into(),
     };
 
-    let message = format!("{name}, given at {}: {cause}", value.place);
+    let message = format!("{name}, given at {}: {cause}", value.location);
     Finding::new(Reason::DroppedValue, message).with_fix(fix)
 }
 

@@ -49,7 +49,7 @@ impl<'a> WorkloadPlacement<'a> {
             pods_by_node,
             dependency_depth: 0,
             bound_pods: Groups::new(workload.current_pods(), Pod::node),
-            pinned_pods: Groups::new(unbound_pods, Pod::target),
+            pinned_pods: Groups::new(unbound_pods, Pod::target_node),
         }
     }
 
@@ -63,7 +63,7 @@ impl<'a> WorkloadPlacement<'a> {
 
     /// The workload's pods that are bound to the node.
     pub fn pods_on(&self, node: &Node) -> impl Iterator<Item = &Pod> {
-        let pods = self.bound_pods.of(&node.metadata.name);
+        let pods = self.bound_pods.get(&node.metadata.name);
         pods.iter().map(|pod| &***pod)
     }
 
@@ -73,7 +73,7 @@ impl<'a> WorkloadPlacement<'a> {
 
     /// Finds an unbound pod that waits for this node and may go nowhere else.
     pub fn find_pod_pinned_to(&self, node: &Node) -> Option<&Pod> {
-        let pod = self.pinned_pods.of(&node.metadata.name).first()?;
+        let pod = self.pinned_pods.get(&node.metadata.name).first()?;
         Some(&***pod)
     }
 
@@ -108,7 +108,7 @@ impl<'a> WorkloadPlacement<'a> {
         };
         // A real pod is better evidence than the template, because admission may have added to it.
         let blockers = match waiting_pod {
-            Some(pod) => PlacementRules::of_pod(&pod.spec).blockers(node),
+            Some(pod) => PlacementRules::for_pod(&pod.spec).blockers(node),
             None => self.rules.blockers(node),
         };
         Obstacles {
@@ -122,11 +122,11 @@ impl<'a> WorkloadPlacement<'a> {
     pub fn exclusion_reasons(&self, node: &Node) -> BTreeSet<Reason> {
         let obstacles = self.obstacles(node);
         if !obstacles.blockers.is_empty() {
-            return obstacles.blockers.iter().map(reason_of).collect();
+            return obstacles.blockers.iter().map(blocker_reason).collect();
         }
 
         let reason = match obstacles.waiting_pod {
-            Some(pod) if pod.binding_refusal().is_some() => Reason::AdmissionRefused,
+            Some(pod) if pod.binding_denial().is_some() => Reason::AdmissionRefused,
             Some(_) => Reason::Unschedulable,
             None if self.workload.refusal.is_some() => Reason::AdmissionRefused,
             None => return BTreeSet::new(),
@@ -136,7 +136,7 @@ impl<'a> WorkloadPlacement<'a> {
 }
 
 /// The reason under which a blocker is reported.
-pub fn reason_of(blocker: &Blocker) -> Reason {
+pub fn blocker_reason(blocker: &Blocker) -> Reason {
     match blocker {
         Blocker::Taint(_) => Reason::UntoleratedTaint,
         Blocker::Selector { .. } | Blocker::NodeName(_) => Reason::SelectorMismatch,

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use super::Observation;
 use super::catalogue::CATALOGUE;
 use super::pod_effects::ActivePod;
-use crate::k8s::objects::{Resources, SliceSpec};
+use crate::k8s::objects::{ResourceSliceSpec, Resources};
 
 /// The suffix that NVIDIA's device plugin can give the name of a time-sliced resource.
 const TIME_SLICED_SUFFIX: &str = ".shared";
@@ -19,7 +19,7 @@ pub struct Advertisement {
     pub resource: String,
     pub devices: u32,
     /// The advertiser: a workload's ID, `host`, or `dra/` followed by a driver's name.
-    pub by: String,
+    pub advertiser: String,
     /// The UID of the pod that advertises, if a pod does.
     pub pod: Option<String>,
 }
@@ -28,13 +28,13 @@ impl Advertisement {
     /// The advertiser that stands for a service on the host.
     pub const HOST: &str = "host";
     /// The prefix of an advertiser that is a DRA driver known only from its ResourceSlices.
-    pub const DRA: &str = "dra/";
+    pub const DRA_PREFIX: &str = "dra/";
 
     fn from_host(resource: &str, devices: u32) -> Self {
         Self {
             resource: resource.into(),
             devices,
-            by: Self::HOST.into(),
+            advertiser: Self::HOST.into(),
             pod: None,
         }
     }
@@ -43,7 +43,7 @@ impl Advertisement {
         Self {
             resource: resource.into(),
             devices,
-            by: advertiser_id(active_pod),
+            advertiser: advertiser_id(active_pod),
             pod: Some(active_pod.pod.metadata.uid.clone()),
         }
     }
@@ -53,7 +53,7 @@ impl Advertisement {
         Self {
             resource: resource.into(),
             devices: 0,
-            by: format!("{}{driver}", Self::DRA),
+            advertiser: format!("{}{driver}", Self::DRA_PREFIX),
             pod: None,
         }
     }
@@ -68,7 +68,7 @@ pub struct NodePlugins {
     ///
     /// The key is the driver's name. If further workloads run the same driver on the node, their
     /// keys are `DRIVER WORKLOAD`.
-    pub through_dra: BTreeMap<String, Advertisement>,
+    pub dra_drivers: BTreeMap<String, Advertisement>,
     /// The sorted IDs of the workloads whose pods could register with the kubelet, but which no
     /// stand-in or catalogue entry describes.
     pub unknown: Vec<String>,
@@ -77,25 +77,25 @@ pub struct NodePlugins {
 impl NodePlugins {
     /// Returns the advertisements of the device plugins, and then those of the DRA drivers.
     pub fn all(&self) -> impl Iterator<Item = &Advertisement> {
-        self.advertisements.iter().chain(self.through_dra.values())
+        self.advertisements.iter().chain(self.dra_drivers.values())
     }
 
     /// Returns the advertisers of a resource that the kubelet knows of.
-    pub fn plugins_of<'a>(&'a self, resource: &'a str) -> impl Iterator<Item = &'a str> {
+    pub fn plugins_for<'a>(&'a self, resource: &'a str) -> impl Iterator<Item = &'a str> {
         self.advertisements
             .iter()
             .filter(move |advertisement| advertisement.resource == resource)
-            .map(|advertisement| advertisement.by.as_str())
+            .map(|advertisement| advertisement.advertiser.as_str())
     }
 
     /// Returns the DRA drivers that offer the devices of a resource.
     ///
     /// If there is such a driver, the result also has the device plugins that offer the same
     /// devices under their time-sliced name, because those compete with the driver.
-    pub fn drivers_of<'a>(&'a self, resource: &'a str) -> impl Iterator<Item = &'a str> {
+    pub fn drivers_for<'a>(&'a self, resource: &'a str) -> impl Iterator<Item = &'a str> {
         let base_resource = resource.trim_end_matches(TIME_SLICED_SUFFIX);
         let mut drivers = self
-            .through_dra
+            .dra_drivers
             .values()
             .filter(|driver| driver.resource == base_resource)
             .peekable();
@@ -103,13 +103,13 @@ impl NodePlugins {
 
         let mut advertisers: Vec<&'a str> = Vec::new();
         // A driver counts for a time-sliced name only if some plugin advertises that name.
-        if base_resource == resource || self.plugins_of(resource).next().is_some() {
-            advertisers.extend(drivers.map(|driver| driver.by.as_str()));
+        if base_resource == resource || self.plugins_for(resource).next().is_some() {
+            advertisers.extend(drivers.map(|driver| driver.advertiser.as_str()));
         }
         if has_driver {
             for plugin in &self.advertisements {
                 if plugin.resource.strip_suffix(TIME_SLICED_SUFFIX) == Some(resource) {
-                    advertisers.push(plugin.by.as_str());
+                    advertisers.push(plugin.advertiser.as_str());
                 }
             }
         }
@@ -118,7 +118,7 @@ impl NodePlugins {
 
     fn add_pod(&mut self, active_pod: &ActivePod<'_>) {
         let effects = &active_pod.effects;
-        if effects.is_unknown {
+        if effects.is_unknown_plugin {
             self.unknown.push(advertiser_id(active_pod));
         }
 
@@ -132,30 +132,30 @@ impl NodePlugins {
         {
             // A driver's devices are counted later, from its ResourceSlices.
             let advertisement = Advertisement::from_pod(active_pod, resource, 0);
-            let key = match self.through_dra.get(driver) {
-                Some(first) if first.by != advertisement.by => {
-                    format!("{driver} {}", advertisement.by)
+            let key = match self.dra_drivers.get(driver) {
+                Some(first) if first.advertiser != advertisement.advertiser => {
+                    format!("{driver} {}", advertisement.advertiser)
                 }
                 _ => driver.to_owned(),
             };
-            self.through_dra.insert(key, advertisement);
+            self.dra_drivers.insert(key, advertisement);
         }
     }
 
     /// Adds the devices of a ResourceSlice to every advertisement of its driver.
     ///
     /// A driver that the catalogue knows gets an advertisement even if no pod is known to run it.
-    fn add_slice(&mut self, slice: &SliceSpec) {
+    fn add_slice(&mut self, slice: &ResourceSliceSpec) {
         if slice.devices.is_empty() {
             return;
         }
 
         if let Some(resource) = CATALOGUE.resource_for_driver(&slice.driver) {
-            self.through_dra
+            self.dra_drivers
                 .entry(slice.driver.clone())
                 .or_insert_with(|| Advertisement::from_dra_driver(&slice.driver, resource));
         }
-        for (key, advertisement) in &mut self.through_dra {
+        for (key, advertisement) in &mut self.dra_drivers {
             let driver = key.split(' ').next();
             if driver == Some(slice.driver.as_str()) {
                 advertisement.devices += slice.devices.len() as u32;
@@ -176,7 +176,7 @@ impl NodePlugins {
 
         for (resource, amount) in allocatable {
             let is_extended = resource.contains('/');
-            if is_extended && amount.count() > 0 && self.plugins_of(resource).next().is_none() {
+            if is_extended && amount.count() > 0 && self.plugins_for(resource).next().is_none() {
                 self.advertisements
                     .push(Advertisement::from_host(resource, amount.count()));
             }
@@ -213,10 +213,12 @@ impl Observation {
                 plugins.align_with_allocatable(&node.status.allocatable);
                 // If the slices could be read, a driver that has published none offers nothing.
                 if self.objects.slices.is_some() {
-                    plugins.through_dra.retain(|_, driver| driver.devices > 0);
+                    plugins.dra_drivers.retain(|_, driver| driver.devices > 0);
                 }
             }
-            plugins.advertisements.sort_by(|a, b| a.by.cmp(&b.by));
+            plugins
+                .advertisements
+                .sort_by(|a, b| a.advertiser.cmp(&b.advertiser));
             plugins.unknown.sort();
         }
         by_node

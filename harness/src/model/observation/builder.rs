@@ -22,7 +22,7 @@ pub fn yaml(text: &str) -> Value {
 
 impl ObservationBuilder {
     /// Starts with the nodes and stand-ins of a case, and no workloads.
-    pub fn of(case: &Case) -> Self {
+    pub fn from_case(case: &Case) -> Self {
         let mut builder = Self {
             objects: Objects::default(),
             inventory: Inventory {
@@ -44,7 +44,7 @@ impl ObservationBuilder {
     /// - `NODE` is a Ready pod on that node.
     /// - `?NODE` is a pod that may only go to that node, and that the scheduler refuses.
     /// - `?` is a pod that the scheduler refuses on every node.
-    pub fn workload(
+    pub fn add_workload(
         &mut self,
         kind: Kind,
         name: &str,
@@ -94,7 +94,7 @@ impl ObservationBuilder {
     }
 
     /// Returns an observation of everything that has been added so far.
-    pub fn observe(&self) -> Observation {
+    pub fn build(&self) -> Observation {
         Observation::new(self.objects.clone(), Arc::new(self.inventory.clone()))
     }
 

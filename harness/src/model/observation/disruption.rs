@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::Workload;
 use crate::k8s::admission::PROBE_LABEL;
-use crate::k8s::objects::{Kind, Node, Objects, Owner};
+use crate::k8s::objects::{Kind, Node, Objects, OwnerReference};
 use crate::k8s::pod::Pod;
 
 /// A pod that was deleted, evicted or preempted while it was active.
@@ -26,7 +26,7 @@ impl PodDisruption {
     ///
     /// `objects` must still hold the pod's previous version. `is_gone` says that the event removes
     /// the pod instead of updating it. Landfall's probe pods are ignored.
-    pub fn of(objects: &Objects, pod: &Arc<Pod>, is_gone: bool) -> Option<Self> {
+    pub fn from_event(objects: &Objects, pod: &Arc<Pod>, is_gone: bool) -> Option<Self> {
         let previous = objects.pods.get(&pod.metadata.uid)?;
         if !previous.is_active() || pod.metadata.labels.contains_key(PROBE_LABEL) {
             return None;
@@ -40,7 +40,7 @@ impl PodDisruption {
             return None;
         }
 
-        let node = pod.target().and_then(|name| objects.nodes.get(name));
+        let node = pod.target_node().and_then(|name| objects.nodes.get(name));
         Some(Self {
             workload: find_workload_id(objects, pod),
             pod: pod.clone(),
@@ -53,16 +53,20 @@ impl PodDisruption {
 fn find_workload_id(objects: &Objects, pod: &Pod) -> String {
     let namespace = &pod.metadata.namespace;
     let Some(owner) = pod.metadata.controller() else {
-        return Workload::id_of(namespace, Kind::Pod, &pod.metadata.name);
+        return Workload::format_id(namespace, Kind::Pod, &pod.metadata.name);
     };
     match find_deployment_name(objects, pod, owner) {
-        Some(name) => Workload::id_of(namespace, Kind::Deployment, name),
+        Some(name) => Workload::format_id(namespace, Kind::Deployment, name),
         None => format!("{namespace}/{}/{}", owner.kind.to_lowercase(), owner.name),
     }
 }
 
 /// Returns the name of the Deployment, if the pod's `owner` is one of a Deployment's ReplicaSets.
-fn find_deployment_name<'a>(objects: &'a Objects, pod: &Pod, owner: &'a Owner) -> Option<&'a str> {
+fn find_deployment_name<'a>(
+    objects: &'a Objects,
+    pod: &Pod,
+    owner: &'a OwnerReference,
+) -> Option<&'a str> {
     let Some(controller) = objects.controllers.get(&owner.uid) else {
         // The owner is gone, but a Deployment names its ReplicaSets `DEPLOYMENT-HASH`.
         let hash = pod.metadata.labels.get("pod-template-hash")?;

@@ -108,7 +108,7 @@ pub fn gpu_label_keys() -> impl Iterator<Item = &'static str> {
 }
 
 /// Returns how many GPUs a node seems to have, and their vendor. `None` means that it has none.
-pub fn gpus_of(labels: &Labels, resources: &Resources) -> Option<(u32, Vendor)> {
+pub fn detect_gpus(labels: &Labels, resources: &Resources) -> Option<(u32, Vendor)> {
     GPU_SIGNALS.iter().find_map(|signals| {
         let count = signals.count_gpus(labels, resources)?;
         Some((count, signals.vendor))
@@ -137,7 +137,7 @@ pub fn infer_inventory(
 
 fn infer_node_plan(name: &str, node: &Node, hints: &ClusterHints) -> NodePlan {
     let labels = &node.metadata.labels;
-    let detected = gpus_of(labels, &node.status.allocatable);
+    let detected = detect_gpus(labels, &node.status.allocatable);
     // The user's selector decides whether a node has GPUs. Detection then only says which ones.
     let (gpus, vendor) = match &hints.gpu_nodes {
         Some(selector) if selector.matches(labels) => detected.unwrap_or((1, Vendor::Nvidia)),
@@ -150,7 +150,7 @@ fn infer_node_plan(name: &str, node: &Node, hints: &ClusterHints) -> NodePlan {
         group: infer_group(labels, gpus),
         gpus,
         vendor,
-        host_services: HostService::on_node(&hints.host_services, labels, gpus),
+        host_services: HostService::resources_on_node(&hints.host_services, labels, gpus),
         ..NodePlan::default()
     }
 }

@@ -26,7 +26,7 @@ pub use advertisers::{Advertisement, NodePlugins};
 pub use catalogue::{catalogue_resources, device_id_style};
 pub use disruption::PodDisruption;
 pub use gaps::Gaps;
-pub use inference::{gpu_label_keys, gpus_of, infer_inventory, is_gpu_resource};
+pub use inference::{detect_gpus, gpu_label_keys, infer_inventory, is_gpu_resource};
 pub use pod_effects::{ActivePod, NFD_LABEL, PodEffects};
 pub use select::Unmatched;
 pub use values::{DroppedValue, PrunedField};
@@ -89,7 +89,7 @@ impl Observation {
     /// Returns the ID of the first workload whose status does not yet count its Ready pods.
     ///
     /// Only assertions on raw objects read that count, so other checks need not wait for it.
-    pub fn lagging_status(&self) -> Option<&str> {
+    pub fn find_lagging_status(&self) -> Option<&str> {
         self.workloads
             .iter()
             .find(|workload| self.is_status_lagging(workload))

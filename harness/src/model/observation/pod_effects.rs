@@ -12,7 +12,7 @@ use super::{Observation, Workload};
 use crate::k8s::PLUGIN_FOLDER;
 use crate::k8s::labels::Labels;
 use crate::k8s::objects::{Kind, is_condition_true};
-use crate::k8s::pod::{Container, Mount, Pod, PodSpec};
+use crate::k8s::pod::{Container, Pod, PodSpec, VolumeMount};
 use crate::model::plan::{Behaviour, NodePlan, StandIn, StandInTarget, TaintEdit};
 use crate::util::text::matches_glob;
 
@@ -26,7 +26,7 @@ pub struct PodEffects<'a> {
     /// How many devices of each resource the pod advertises. No count is zero.
     pub offers: BTreeMap<&'a str, u32>,
     /// Whether the pod looks like a device plugin that no stand-in or catalogue entry describes.
-    pub is_unknown: bool,
+    pub is_unknown_plugin: bool,
     /// The name of the DRA driver that the pod runs.
     pub dra_driver: Option<&'a str>,
     /// The extended resource that has the same devices as `dra_driver`.
@@ -81,7 +81,7 @@ impl Observation {
     /// Returns the labels that NFD would add to a node, and that the node lacks.
     ///
     /// The result is empty if one of the cluster's workloads would find the node's GPUs itself.
-    pub fn labels_of_absent_nfd(&self, node: &NodePlan) -> Labels {
+    pub fn missing_nfd_labels(&self, node: &NodePlan) -> Labels {
         let nfd_entries: Vec<&CatalogueEntry> = CATALOGUE
             .labellers
             .iter()
@@ -99,7 +99,7 @@ impl Observation {
             .into_iter()
             .flat_map(|entry| &entry.labels)
             .filter(|(key, _)| !node.labels.contains_key(*key))
-            .map(|(key, value)| (key.clone(), node.fill(value)))
+            .map(|(key, value)| (key.clone(), node.fill_placeholders(value)))
             .collect()
     }
 
@@ -116,7 +116,7 @@ impl Observation {
     }
 
     /// Returns the UIDs of the pods and Jobs that a stand-in makes fail or hang.
-    pub fn broken(&self) -> HashSet<&str> {
+    pub fn broken_uids(&self) -> HashSet<&str> {
         let mut uids = HashSet::new();
         for workload in &self.workloads {
             let is_broken = |pod: &PodSpec| self.behaviour(pod, Some(workload)).is_broken();
@@ -137,7 +137,7 @@ impl Observation {
     /// Most pods take effect once they run. A pod that is sure to end soon takes effect as soon as
     /// it is bound, so that nobody can see it end before its effects have been applied.
     pub fn active_pods(&self) -> Vec<ActivePod<'_>> {
-        let workloads_by_pod = self.owners();
+        let workloads_by_pod = self.workloads_by_pod();
         let undeclared_node = NodePlan::default();
 
         let mut active_pods = Vec::new();
@@ -167,7 +167,7 @@ impl Observation {
     }
 
     /// Returns the workload of each pod, by the pod's UID.
-    pub fn owners(&self) -> HashMap<&str, &Workload> {
+    pub fn workloads_by_pod(&self) -> HashMap<&str, &Workload> {
         let mut workloads_by_pod = HashMap::new();
         for workload in &self.workloads {
             for pod in &workload.pods {
@@ -179,7 +179,7 @@ impl Observation {
 
     /// Returns whether a pod is running, or is bound and sure to end soon.
     fn has_started(&self, pod: &Pod, behaviour: Behaviour) -> bool {
-        let ends_soon = pod.spec.may_end()
+        let ends_soon = pod.spec.can_complete()
             && (behaviour == Behaviour::Succeeds || self.objects.is_helm_hook(pod));
         pod.is_running() || (ends_soon && is_condition_true(&pod.status.conditions, "PodScheduled"))
     }
@@ -248,7 +248,7 @@ impl<'a> PodEffects<'a> {
             .filter(|container| can_reach_kubelet(pod, container))
             .filter_map(|container| CATALOGUE.find_plugin(&container.image))
             .collect();
-        self.is_unknown = known_plugins.is_empty()
+        self.is_unknown_plugin = known_plugins.is_empty()
             && pod
                 .long_running_containers()
                 .any(|container| mounts_plugin_folder(pod, container));
@@ -283,7 +283,8 @@ impl<'a> PodEffects<'a> {
         for labeller in &CATALOGUE.labellers {
             if labeller.applies_to(node) && labeller.runs_in(pod, workload_name) {
                 for (key, value) in &labeller.labels {
-                    self.labels.insert(key.clone(), node.fill(value));
+                    self.labels
+                        .insert(key.clone(), node.fill_placeholders(value));
                 }
                 self.labeller = Some(labeller.name.as_str());
             }
@@ -343,7 +344,7 @@ fn mounts_plugin_folder(pod: &PodSpec, container: &Container) -> bool {
 /// A mount of a parent of the plugin folder is enough if it has the same path in the container as
 /// on the host, because the folder is then where a plugin looks for it.
 fn can_reach_kubelet(pod: &PodSpec, container: &Container) -> bool {
-    let is_parent_at_host_path = |mount: &Mount| {
+    let is_parent_at_host_path = |mount: &VolumeMount| {
         host_path(pod, mount).is_some_and(|path| {
             path == Path::new(&mount.mount_path) && Path::new(PLUGIN_FOLDER).starts_with(path)
         })
@@ -353,7 +354,7 @@ fn can_reach_kubelet(pod: &PodSpec, container: &Container) -> bool {
 }
 
 /// Returns the path on the host that a mount exposes, if its volume is a `hostPath`.
-fn host_path(pod: &PodSpec, mount: &Mount) -> Option<PathBuf> {
+fn host_path(pod: &PodSpec, mount: &VolumeMount) -> Option<PathBuf> {
     let volume = pod
         .volumes
         .iter()

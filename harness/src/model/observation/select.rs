@@ -53,7 +53,7 @@ impl Observation {
     }
 
     /// Counts the nodes in a set. The set may be empty, but a misspelt name is still an error.
-    pub fn count_of(&self, set: &NodeSet) -> Result<usize, Vec<Unmatched>> {
+    pub fn count_nodes(&self, set: &NodeSet) -> Result<usize, Vec<Unmatched>> {
         let undeclared_names = set
             .items()
             .filter(|item| matches!(item, NodeItem::Name(name) if !self.is_declared(name)));
@@ -96,7 +96,7 @@ impl Observation {
     }
 
     /// Returns whether `name` is the node's name, its group's name, or a keyword that covers it.
-    pub fn is_called(&self, node: &Node, name: &str) -> bool {
+    pub fn node_has_name(&self, node: &Node, name: &str) -> bool {
         let node_name = &node.metadata.name;
         let is_control_plane = node.metadata.labels.contains_key(CONTROL_PLANE);
         let matches_keyword = match name {
@@ -140,7 +140,7 @@ impl Observation {
         rules: Option<&PlacementRules<'_>>,
     ) -> bool {
         match item {
-            NodeItem::Name(name) => self.is_called(node, name),
+            NodeItem::Name(name) => self.node_has_name(node, name),
             NodeItem::Selector(selector) => selector.matches(&node.metadata.labels),
             NodeItem::Selected => rules.is_some_and(|rules| rules.selects(node)),
         }
@@ -183,7 +183,7 @@ impl Observation {
     fn ensure_workload_items_match(&self, set: &WorkloadSet) -> Result<(), Vec<Unmatched>> {
         let mut unmatched = Vec::new();
         for item in set.items() {
-            if !self.workloads.iter().any(|workload| workload.is(item)) {
+            if !self.workloads.iter().any(|workload| workload.matches(item)) {
                 unmatched.push(Unmatched {
                     reason: Reason::NoSuchWorkload,
                     name: item.to_string(),
@@ -250,11 +250,12 @@ impl Observation {
 impl Workload {
     /// Returns whether the set includes this workload and does not exclude it.
     pub fn is_in(&self, set: &WorkloadSet) -> bool {
-        set.of.iter().any(|item| self.is(item)) && !set.except.iter().any(|item| self.is(item))
+        set.of.iter().any(|item| self.matches(item))
+            && !set.except.iter().any(|item| self.matches(item))
     }
 
     /// Returns whether one item of a workload set matches this workload.
-    pub fn is(&self, item: &WorkloadItem) -> bool {
+    pub fn matches(&self, item: &WorkloadItem) -> bool {
         match item {
             WorkloadItem::Name(name) => name.matches(&self.id),
             WorkloadItem::Operands => self.is_operand(),

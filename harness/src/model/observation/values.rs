@@ -13,7 +13,7 @@ pub struct DroppedValue {
     /// The paths of the single values under `path`.
     pub leaves: Vec<String>,
     /// Where the value was given, as `file:line`.
-    pub place: String,
+    pub location: String,
     /// A switch that is off, if the feature that it turns on would read the value.
     pub switch: Option<String>,
     /// One of the chart's values, if `path` may be a misspelling of it.
@@ -36,12 +36,12 @@ pub struct PrunedField {
 impl PrunedField {
     /// Parses a warning that the API server gave about `object`. Returns `None` unless the warning
     /// is about an unknown field.
-    pub fn of(object: &Manifest, default_namespace: &str, warning: &str) -> Option<Self> {
+    pub fn from_warning(object: &Manifest, default_namespace: &str, warning: &str) -> Option<Self> {
         let field = warning.strip_prefix("unknown field ")?.trim_matches('"');
         let namespace = object.namespace().unwrap_or(default_namespace);
         let workload = object
             .workload_kind()
-            .map(|kind| Workload::id_of(namespace, kind, object.name()));
+            .map(|kind| Workload::format_id(namespace, kind, object.name()));
 
         Some(Self {
             object: object.title(),

@@ -38,7 +38,7 @@ impl Workload {
         pods: Vec<Arc<Pod>>,
     ) -> Self {
         Self {
-            id: Self::id_of(&meta.namespace, kind, &meta.name),
+            id: Self::format_id(&meta.namespace, kind, &meta.name),
             kind,
             meta: meta.clone(),
             template,
@@ -49,7 +49,7 @@ impl Workload {
     }
 
     /// Makes a workload of a pod that has no controller.
-    pub fn of_pod(pod: &Arc<Pod>) -> Self {
+    pub fn from_pod(pod: &Arc<Pod>) -> Self {
         let mut template = pod.spec.clone();
         // A node that the scheduler chose is not part of what the pod asked for.
         if !pod.metadata.has_preset_node_name {
@@ -69,7 +69,7 @@ impl Workload {
     }
 
     /// Formats a workload ID.
-    pub fn id_of(namespace: &str, kind: Kind, name: &str) -> String {
+    pub fn format_id(namespace: &str, kind: Kind, name: &str) -> String {
         format!("{namespace}/{}/{name}", kind.singular())
     }
 
@@ -82,13 +82,13 @@ impl Workload {
 
     /// Returns the rules that decide which nodes the workload's pods may go to.
     pub fn rules(&self) -> PlacementRules<'_> {
-        let rules = PlacementRules::of_template(self.kind, &self.template);
+        let rules = PlacementRules::for_template(self.kind, &self.template);
         // The DaemonSet controller chooses nodes before admission adds any tolerations.
         if self.kind == Kind::DaemonSet {
             return rules;
         }
         match self.current_pods().next() {
-            Some(pod) => rules.admitted_as(&pod.spec),
+            Some(pod) => rules.with_tolerations_from(&pod.spec),
             None => rules,
         }
     }
@@ -129,7 +129,7 @@ pub fn find_workloads(objects: &Objects) -> Vec<Workload> {
 
     for pod in objects.pods.values() {
         if pod.metadata.controller().is_none() && !pod.metadata.labels.contains_key(PROBE_LABEL) {
-            workloads.push(Workload::of_pod(pod));
+            workloads.push(Workload::from_pod(pod));
         }
     }
 
@@ -145,14 +145,14 @@ fn find_owned_pods(
 ) -> Vec<Arc<Pod>> {
     let uid = &controller.metadata.uid;
     let replica_set_uids = controllers_by_owner
-        .of(uid)
+        .get(uid)
         .iter()
         .filter(|child| child.kind == Kind::ReplicaSet)
         .map(|replica_set| &replica_set.metadata.uid);
 
     let mut pods: Vec<Arc<Pod>> = replica_set_uids
         .chain([uid])
-        .flat_map(|owner_uid| pods_by_owner.of(owner_uid))
+        .flat_map(|owner_uid| pods_by_owner.get(owner_uid))
         .map(|pod| Arc::clone(pod))
         .collect();
     pods.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));

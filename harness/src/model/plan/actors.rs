@@ -48,7 +48,7 @@ pub struct ControllerPlan {
     /// The folder that a command runs in.
     pub folder: PathBuf,
     /// How long the controller must leave the cluster unchanged to count as finished.
-    pub quiet: Duration,
+    pub quiet_period: Duration,
 }
 
 /// How to start a controller.

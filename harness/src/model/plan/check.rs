@@ -143,7 +143,7 @@ impl Rule {
 
     /// The objects that it needs with all their fields, which an observation otherwise lacks.
     pub fn lookups(&self) -> Vec<Lookup> {
-        let all_of = |kind: Kind| Lookup::of_kind(kind.api_version(), kind.name());
+        let all_of = |kind: Kind| Lookup::for_kind(kind.api_version(), kind.name());
         match self {
             Self::Match { lookup, .. } => vec![lookup.clone()],
             Self::Each { subjects, .. } => match subjects {

@@ -71,7 +71,7 @@ pub struct NodePlan {
 impl NodePlan {
     /// Replaces the placeholders that profiles and the catalogue use in labels: `{group}`,
     /// `{gpus}`, `{vendor}` and `{product}`.
-    pub fn fill(&self, text: &str) -> String {
+    pub fn fill_placeholders(&self, text: &str) -> String {
         if !text.contains('{') {
             return text.into();
         }
@@ -124,7 +124,7 @@ pub struct Inventory {
 
 impl Inventory {
     /// Returns whether an image is one of `real_images`. A missing tag is the same as `latest`.
-    pub fn is_real(&self, image: &str) -> bool {
+    pub fn is_real_image(&self, image: &str) -> bool {
         self.real_images
             .iter()
             .any(|real_image| strip_latest_tag(real_image) == strip_latest_tag(image))

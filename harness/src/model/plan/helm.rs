@@ -51,7 +51,7 @@ pub enum ValuesSource {
 pub struct Values {
     pub tree: Value,
     /// The `file:line` of every key and list item in `tree`, by its path.
-    pub places: BTreeMap<Vec<Key>, String>,
+    pub locations: BTreeMap<Vec<Key>, String>,
 }
 
 /// One `--set` or `--set-json` argument.

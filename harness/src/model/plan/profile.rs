@@ -23,7 +23,7 @@ pub struct Profile {
     /// The objects that the provider installs, such as its device plugin.
     pub objects: Vec<Arc<Manifest>>,
     /// The node groups that `landfall try` uses, in the syntax of a scenario.
-    pub typical: Value,
+    pub typical_nodes: Value,
 }
 
 /// Labels and taints that a provider gives some of its nodes.
@@ -33,7 +33,7 @@ pub struct NodeFact {
     /// The GPU vendor that a node must have, or `None` for any.
     pub vendor: Option<Vendor>,
     /// Whether this applies only in a cluster that also has workers without GPUs.
-    pub beside_other_nodes: bool,
+    pub needs_workers_without_gpus: bool,
     /// The labels, which may hold the placeholders that [`NodePlan`] fills in.
     pub labels: Labels,
     pub taints: Vec<Taint>,
@@ -51,7 +51,7 @@ pub enum NodeScope {
 impl NodeFact {
     /// Returns whether `node` gets these labels and taints.
     pub fn applies_to(&self, node: &NodePlan, has_workers_without_gpus: bool) -> bool {
-        if self.beside_other_nodes && !has_workers_without_gpus {
+        if self.needs_workers_without_gpus && !has_workers_without_gpus {
             return false;
         }
 
@@ -75,7 +75,11 @@ pub struct HostService {
 
 impl HostService {
     /// Returns how many devices of each resource the services advertise on a node.
-    pub fn on_node(services: &[Self], labels: &Labels, gpus: u32) -> BTreeMap<String, u32> {
+    pub fn resources_on_node(
+        services: &[Self],
+        labels: &Labels,
+        gpus: u32,
+    ) -> BTreeMap<String, u32> {
         if gpus == 0 {
             return BTreeMap::new();
         }

@@ -98,7 +98,7 @@ reasons! {
 
 impl Reason {
     /// The reasons that can keep a pod off a node.
-    pub const KEEPING_AWAY: &[Self] = &[
+    pub const PLACEMENT_BLOCKERS: &[Self] = &[
         Self::UntoleratedTaint,
         Self::SelectorMismatch,
         Self::AffinityMismatch,
@@ -107,7 +107,7 @@ impl Reason {
     ];
 
     /// Returns whether the workload's own selector, affinity or tolerations rule the node out.
-    pub fn is_a_rule(self) -> bool {
+    pub fn is_placement_rule(self) -> bool {
         matches!(
             self,
             Self::UntoleratedTaint | Self::SelectorMismatch | Self::AffinityMismatch
@@ -115,7 +115,7 @@ impl Reason {
     }
 
     /// Parses the name of one of the `allowed` reasons. The error suggests what to write instead.
-    pub fn among(text: &str, allowed: &[Self]) -> Result<Self, String> {
+    pub fn parse_one_of(text: &str, allowed: &[Self]) -> Result<Self, String> {
         if let Some(reason) = allowed.iter().find(|reason| reason.name() == text) {
             return Ok(*reason);
         }
@@ -130,7 +130,7 @@ impl FromStr for Reason {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        Self::among(text, Self::ALL)
+        Self::parse_one_of(text, Self::ALL)
     }
 }
 

@@ -27,7 +27,7 @@ pub type WorkloadSet = Set<WorkloadItem>;
 
 impl<Item> Set<Item> {
     /// Makes a set from one item, with no exceptions.
-    pub fn of(item: Item) -> Self {
+    pub fn from_item(item: Item) -> Self {
         Self {
             of: vec![item],
             except: vec![],

@@ -46,7 +46,7 @@ impl Secrets {
 
     /// Records the secret values and the public identifiers in an API object. The object may be of
     /// any kind, but must have its `kind` field.
-    pub fn learn(&mut self, object: &Value) {
+    pub fn record_object(&mut self, object: &Value) {
         match object["kind"].as_str() {
             Some("Secret") => self.add(secret_values(object)),
             // A CRD's schema can be megabytes long, and holds no values.
@@ -89,19 +89,19 @@ pub struct Redactor {
 
 impl Redactor {
     /// Redacts the output of another program, such as a log or an error message.
-    pub fn text(&self, text: &str) -> String {
+    pub fn redact_text(&self, text: &str) -> String {
         let text = quoted::redact_environment_values(text);
         let text = quoted::redact_secret_data(&text);
         self.text_matcher.redact(&text)
     }
 
     /// Redacts API objects in place. Only strings change, so the objects stay valid.
-    pub fn json(&self, value: &mut Value) {
+    pub fn redact_json(&self, value: &mut Value) {
         match value {
-            Value::String(text) => *text = self.text(text),
+            Value::String(text) => *text = self.redact_text(text),
             Value::Array(items) => {
                 for item in items {
-                    self.json(item);
+                    self.redact_json(item);
                 }
             }
             Value::Object(object) => {
@@ -120,7 +120,7 @@ impl Redactor {
             Value::Array(variables) if holds_variables(name) => redact_variables(variables),
             _ if fields::holds_labels(name) => self.redact_labels(field),
             Value::String(_) if fields::holds_identifier(name) => {}
-            _ => self.json(field),
+            _ => self.redact_json(field),
         }
     }
 

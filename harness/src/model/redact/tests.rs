@@ -32,9 +32,9 @@ fn build_redactor(secret_values: &[&str]) -> Redactor {
         .collect();
 
     let mut secrets = Secrets::default();
-    secrets.learn(&json!({"kind": "Secret", "stringData": data}));
-    secrets.learn(&yaml(NODE));
-    secrets.learn(&yaml(POD));
+    secrets.record_object(&json!({"kind": "Secret", "stringData": data}));
+    secrets.record_object(&yaml(NODE));
+    secrets.record_object(&yaml(POD));
     secrets.redactor()
 }
 
@@ -44,9 +44,9 @@ fn a_secret_that_is_a_common_word_leaves_names_alone() {
 
     let names = "nvidia.com/gpu=present, nvidia.com/mig, nvcr.io/nvidia/driver:1, \
                  nvidia-h100, administrator, false";
-    assert_eq!(redactor.text(names), names);
+    assert_eq!(redactor.redact_text(names), names);
     assert_eq!(
-        redactor.text("user nvidia, https://u:admin@host"),
+        redactor.redact_text("user nvidia, https://u:admin@host"),
         "user [redacted], https://u:[redacted]@host"
     );
 }
@@ -83,14 +83,14 @@ fn a_secret_is_found_when_escaped_embedded_or_cut_short() {
         ),
     ];
     for (text, expected) in cases {
-        assert_eq!(redactor.text(text), expected);
+        assert_eq!(redactor.redact_text(text), expected);
     }
 }
 
 #[test]
 fn an_object_loses_its_secrets_and_nothing_else() {
     let mut pod = yaml(POD);
-    build_redactor(&["nvidia", "false", "hunter2"]).json(&mut pod);
+    build_redactor(&["nvidia", "false", "hunter2"]).redact_json(&mut pod);
 
     let expected = POD
         .replace("copy: hunter2", "copy: '[redacted]'")
@@ -143,7 +143,7 @@ fn an_unknown_value_is_removed_by_its_shape() {
     for (template, value) in cases {
         let text = template.replace("SECRET", value);
         let expected = template.replace("SECRET", REDACTED);
-        assert_eq!(redactor.text(&text), expected);
+        assert_eq!(redactor.redact_text(&text), expected);
     }
 }
 
@@ -153,5 +153,5 @@ fn other_values_are_left_alone() {
         r#"spec.replicas: Invalid value: "x": {"key":"a","value":"b"} "#,
         r#"{"name":"K","value":""} Value: 1000 {"data":{"a":"b"}}"#,
     );
-    assert_eq!(Secrets::default().redactor().text(text), text);
+    assert_eq!(Secrets::default().redactor().redact_text(text), text);
 }

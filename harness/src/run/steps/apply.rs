@@ -118,7 +118,7 @@ async fn apply_object<'m>(
     };
     let fields = warnings
         .iter()
-        .filter_map(|warning| PrunedField::of(manifest, object.namespace, warning));
+        .filter_map(|warning| PrunedField::from_warning(manifest, object.namespace, warning));
     pruned.set(object.path(), fields.collect());
     for warning in warnings {
         context.record.warnings.push(format!(
@@ -140,7 +140,7 @@ async fn send(context: &StepContext<'_>, object: &Located<'_>) -> Result<Respons
     let annotated = with_last_applied(&body);
 
     let api = context.api();
-    let collection = object.resource.collection(object.namespace);
+    let collection = object.resource.collection_path(object.namespace);
     let path = format!("{collection}?fieldValidation=Warn&fieldManager=kubectl-client-side-apply");
     let error = match api.create(&path, annotated.as_ref().unwrap_or(&body)).await {
         Ok(reply) => {
@@ -224,7 +224,7 @@ async fn drop_missing_owners(
         };
         let path = format!(
             "{}/{}",
-            resource.collection(namespace),
+            resource.collection_path(namespace),
             escape_segment(field("name"))
         );
         let found: Option<Value> = if_found(api.get(&path).await)?;
@@ -271,6 +271,6 @@ fn rejection(object: &Manifest, default_namespace: Option<&str>, cause: &str) ->
         .or(default_namespace)
         .unwrap_or("default");
     Finding::new(Reason::ApplyRejected, format!("{cause} ({origin})"))
-        .of(&Workload::id_of(namespace, kind, object.name()))
+        .for_workload(&Workload::format_id(namespace, kind, object.name()))
         .into()
 }

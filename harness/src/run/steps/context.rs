@@ -218,7 +218,7 @@ impl<'a> StepContext<'a> {
 
 /// Settling waits for the backend's kubelets, the operator model and the real controllers.
 impl Actors for StepContext<'_> {
-    fn unfinished(&self, observation: &Observation) -> Option<String> {
+    fn pending_work(&self, observation: &Observation) -> Option<String> {
         let pending_work = self.cluster.backend().pending_work();
         if let Some(awaited) = pending_work(observation) {
             return Some(awaited);
@@ -231,7 +231,7 @@ impl Actors for StepContext<'_> {
         {
             return None;
         }
-        let id = observation.lagging_status()?;
+        let id = observation.find_lagging_status()?;
         Some(format!(
             "the controller manager to count the Ready pods of {id}"
         ))
@@ -249,7 +249,7 @@ impl Actors for StepContext<'_> {
         self.find_busy_controller(observation).await
     }
 
-    fn hear(&self, awaited: &str) {
+    fn on_wait(&self, awaited: &str) {
         self.report_waiting(awaited);
     }
 }

@@ -12,7 +12,7 @@ pub async fn run(context: &StepContext<'_>, workloads: &WorkloadSet) -> StepResu
             if let Some(pod) = &advertisement.pod
                 && workloads
                     .iter()
-                    .any(|workload| workload.id == advertisement.by)
+                    .any(|workload| workload.id == advertisement.advertiser)
             {
                 let refreshing = context.cluster.backend().refresh_devices(node, pod);
                 context

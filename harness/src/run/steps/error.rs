@@ -62,7 +62,7 @@ impl From<Finding> for StepError {
 /// A step named nodes or workloads that the cluster does not have.
 impl From<Vec<Unmatched>> for StepError {
     fn from(unmatched: Vec<Unmatched>) -> Self {
-        Self::Failed(Finding::of_unmatched(unmatched))
+        Self::Failed(Finding::from_unmatched(unmatched))
     }
 }
 

@@ -24,7 +24,7 @@ impl Located<'_> {
     pub fn path(&self) -> String {
         format!(
             "{}/{}",
-            self.resource.collection(self.namespace),
+            self.resource.collection_path(self.namespace),
             escape_segment(self.manifest.name())
         )
     }
@@ -63,7 +63,7 @@ pub async fn gather(
     let generated = load::read_generated(manifests, &built_files)?;
     let objects = [&manifests.objects[..], &generated].concat();
     for object in &objects {
-        context.record.secrets.learn(&object.body);
+        context.record.secrets.record_object(&object.body);
     }
     Ok(objects)
 }

@@ -89,7 +89,7 @@ async fn run_steps(context: &mut StepContext<'_>, state: &mut State<'_>) -> Resu
                 context
                     .record
                     .failures
-                    .push(Failure::of_step(step, location, findings));
+                    .push(Failure::for_step(step, location, findings));
             }
             // A Chainsaw Test's errors already name their line in the Test.
             Err(StepError::Broken(error)) if matches!(action, Action::Chainsaw(_)) => {

@@ -56,7 +56,7 @@ async fn edit_node(api: &Api, mut node: Node, edit: &NodeEdit) -> Result<Option<
         }
         return match error.refusal() {
             Some(refusal) => Ok(Some(
-                Finding::new(Reason::ApplyRejected, refusal).at("on", &node.metadata.name),
+                Finding::new(Reason::ApplyRejected, refusal).on_node("on", &node.metadata.name),
             )),
             None => Err(error.into()),
         };

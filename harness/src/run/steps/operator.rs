@@ -11,7 +11,7 @@ use super::helm::Releases;
 use super::{StepContext, StepResult, namespaces};
 use crate::cluster::client::api::{Api, if_found};
 use crate::k8s::objects::{Kind, Objects};
-use crate::model::gpu_operator::{Release, unknown_fields};
+use crate::model::gpu_operator::{Release, find_unknown_fields};
 use crate::model::judge::Finding;
 use crate::model::observation::{PrunedField, Workload};
 use crate::model::plan::{OperatorPlan, Reason};
@@ -32,7 +32,7 @@ impl RunningOperator {
     /// that the model does not cover.
     pub async fn reconcile(&self, api: &Api, objects: &Objects) -> Result<bool> {
         let ((), has_changed) = tokio::try_join!(
-            self.model.refuse_unmodelled(api, objects),
+            self.model.ensure_cluster_is_modelled(api, objects),
             self.model.reconcile(api, objects)
         )?;
         Ok(has_changed)
@@ -42,7 +42,7 @@ impl RunningOperator {
     /// version, and has had no operand refused.
     pub async fn verify(&self, releases: &Releases) -> StepResult {
         let plan = &self.model.plan;
-        if !self.model.has_seen_a_policy().await {
+        if !self.model.has_seen_policy().await {
             let message = "the operator model found no ClusterPolicy; install one, or give it `clusterPolicy`";
             return Err(Error::new(message).into());
         }
@@ -50,8 +50,8 @@ impl RunningOperator {
             choose_release(plan, releases)?;
         }
         let finding = |(name, refusal): (String, String)| {
-            let workload = Workload::id_of(&plan.namespace, Kind::DaemonSet, &name);
-            Finding::new(Reason::ApplyRejected, refusal).of(&workload)
+            let workload = Workload::format_id(&plan.namespace, Kind::DaemonSet, &name);
+            Finding::new(Reason::ApplyRejected, refusal).for_workload(&workload)
         };
         fail_if_any(
             self.model
@@ -83,7 +83,7 @@ pub async fn run(
     for field in plan
         .policy
         .iter()
-        .flat_map(|spec| unknown_fields(spec, plan.selector_merge))
+        .flat_map(|spec| find_unknown_fields(spec, plan.selector_merge))
     {
         context.record.warnings.push(format!(
             "{STEP_POLICY} has no field {field}, so it does nothing"
@@ -133,7 +133,7 @@ async fn add_nfd_labels(context: &mut StepContext<'_>) -> Result<()> {
         let Some(plan) = observation.inventory.nodes.get(name) else {
             continue;
         };
-        let labels = observation.labels_of_absent_nfd(plan);
+        let labels = observation.missing_nfd_labels(plan);
         if !labels.is_empty() {
             let patch = json!({"metadata": {"labels": labels}});
             cache
@@ -169,7 +169,7 @@ async fn start(context: &mut StepContext<'_>, plan: OperatorPlan, release: Relea
         .await?;
     let task = tokio::spawn({
         let model = model.clone();
-        async move { model.watch(&cache).await }
+        async move { model.reconcile_loop(&cache).await }
     });
     context.operator = Some(RunningOperator {
         model,

@@ -82,7 +82,7 @@ pub async fn run(
 
     // A later step may delete a Secret that this script created.
     for secret in context.cluster.secrets().await {
-        context.record.secrets.learn(&secret);
+        context.record.secrets.record_object(&secret);
     }
     if status.success() {
         return Ok(());

@@ -130,7 +130,7 @@ async fn the_model_agrees_with_the_controller_in_every_cell() {
             record.failures
         );
         for workload in &record.observation.workloads {
-            let rules = PlacementRules::of_template(Kind::DaemonSet, &workload.template);
+            let rules = PlacementRules::for_template(Kind::DaemonSet, &workload.template);
             for (name, node) in &record.observation.objects.nodes {
                 let has_pod = workload.pods.iter().any(|pod| pod.node() == Some(name));
                 assert_eq!(

@@ -32,7 +32,7 @@ impl ProcessTag {
     }
 
     /// Tags the process that `command` will start.
-    pub fn put_on(self, command: &mut Command) {
+    pub fn apply_to(self, command: &mut Command) {
         set_soft_limit(command, self.soft_limit);
     }
 
@@ -43,7 +43,7 @@ impl ProcessTag {
     }
 
     /// Returns the text that `/proc/PID/limits` contains for a process with this tag.
-    pub fn text(self) -> String {
+    pub fn limits_text(self) -> String {
         format!(" {} ", self.soft_limit)
     }
 
@@ -80,7 +80,7 @@ impl ProcessTag {
             return vec![];
         };
 
-        let tag_text = self.text();
+        let tag_text = self.limits_text();
         entries
             .flatten()
             .filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid::from_raw))

@@ -73,7 +73,7 @@ impl Workspace {
             .args(["-c", KEEPER, "landfall-keeper"])
             .arg(&folder)
             .arg(&cleanup)
-            .arg(tag.text());
+            .arg(tag.limits_text());
         ProcessTag::remove_from(command.current_dir("/").process_group(0));
         let keeper = command
             .stdin(Stdio::piped())
@@ -133,7 +133,7 @@ impl Workspace {
             .stdin(Stdio::null())
             .stdout(open(output)?)
             .stderr(open(errors)?);
-        self.tag.put_on(command);
+        self.tag.apply_to(command);
         super::log::log_start(command);
         let child = command.process_group(self.group().as_raw()).spawn();
         self.members
@@ -142,13 +142,13 @@ impl Workspace {
     }
 
     /// How a member ended, if it has.
-    pub fn exit_of(&mut self, member: usize) -> Option<std::process::ExitStatus> {
+    pub fn exit_status(&mut self, member: usize) -> Option<std::process::ExitStatus> {
         self.members.get_mut(member)?.try_wait().ok().flatten()
     }
 
     pub async fn wait_for(&mut self, member: usize) -> std::process::ExitStatus {
         loop {
-            match self.exit_of(member) {
+            match self.exit_status(member) {
                 Some(status) => return status,
                 None => tokio::time::sleep(std::time::Duration::from_millis(4)).await,
             }

@@ -17,13 +17,13 @@ pub use source::{Source, Span};
 
 /// Parses the output of a tool into JSON documents. Output that is not YAML has no documents.
 pub fn json_documents(text: &str) -> Vec<serde_json::Value> {
-    documents_of("", text).unwrap_or_default()
+    parse_to_json("", text).unwrap_or_default()
 }
 
 /// Parses a user's text into JSON documents. Messages refer to the text as `name`.
 ///
 /// The error never quotes the offending line, which could be part of a Secret.
-pub fn documents_of(name: &str, text: &str) -> Result<Vec<serde_json::Value>, Problem> {
+pub fn parse_to_json(name: &str, text: &str) -> Result<Vec<serde_json::Value>, Problem> {
     let source = Source::new(name, "", text);
     documents(&source)
         .and_then(|documents| documents.iter().map(YamlNode::to_json).collect())

@@ -29,11 +29,11 @@ pub enum Value {
 impl YamlNode {
     /// Wraps the value of a command-line flag in a string node, so that it can be checked like a
     /// value in a file.
-    pub fn of_flag(flag: &str, text: &str) -> Self {
+    pub fn from_flag(flag: &str, text: &str) -> Self {
         let source = Source::new(flag, "", text);
         Self {
             value: Value::Quoted(text.into()),
-            span: Span::whole(&source),
+            span: Span::for_source(&source),
         }
     }
 
@@ -104,7 +104,7 @@ impl YamlNode {
     }
 
     /// Returns the text of a field, if its value is a scalar other than null.
-    pub fn text_of(&self, name: &str) -> Option<&str> {
+    pub fn get_text(&self, name: &str) -> Option<&str> {
         self.get(name)?.text()
     }
 
@@ -145,7 +145,7 @@ impl YamlNode {
     }
 
     /// Estimates how many bytes a copy of this tree takes, for the limits on expansion.
-    pub fn weight(&self) -> usize {
+    pub fn estimated_bytes(&self) -> usize {
         self.descendants()
             .map(|node| size_of::<YamlNode>() + node.text().map_or(0, str::len))
             .sum()

@@ -164,7 +164,7 @@ impl<'a> TreeBuilder<'a> {
         let node = YamlNode { value, span };
 
         if let Some(anchor_id) = anchor_id {
-            self.count_aliased_bytes(node.weight(), &node.span)?;
+            self.count_aliased_bytes(node.estimated_bytes(), &node.span)?;
             let anchor = Anchor {
                 node: node.clone(),
                 height: self.deepest_level - depth,
@@ -201,7 +201,7 @@ impl<'a> TreeBuilder<'a> {
         let Some(anchor) = self.anchors.get(&anchor_id) else {
             return Err(Problem::at(span, "this alias contains itself"));
         };
-        let bytes = anchor.node.weight();
+        let bytes = anchor.node.estimated_bytes();
         let height = anchor.height;
 
         self.count_aliased_bytes(bytes, span)?;

@@ -96,7 +96,7 @@ pub struct Span {
 
 impl Span {
     /// Returns the span of all the text in `source`.
-    pub fn whole(source: &Arc<Source>) -> Self {
+    pub fn for_source(source: &Arc<Source>) -> Self {
         Self::new(source, 0..source.text.len())
     }
 

@@ -125,7 +125,7 @@ async fn is_namespace_empty(api: &Api, namespace: &str) -> Result<bool> {
             continue;
         }
 
-        let path = format!("{}?limit=1", resource.collection(namespace));
+        let path = format!("{}?limit=1", resource.collection_path(namespace));
         let Ok(list) = api.get::<Value>(&path).await else {
             // A resource that can't be listed, for example because its conversion webhook is down,
             // may still have objects.

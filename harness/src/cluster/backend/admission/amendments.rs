@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::Admission;
 use crate::cluster::client::api::{Api, if_found};
-use crate::k8s::admission::{amend, ca_bundle, holds_a_certificate};
+use crate::k8s::admission::{amend, ca_bundle, contains_certificate};
 use crate::k8s::objects::{Meta, Object};
 use crate::k8s::paths::escape_segment;
 use crate::util::error::{Error, Result};
@@ -73,7 +73,7 @@ pub async fn amend_crd(admission: &Admission, path: &str) -> Result<()> {
         return Ok(());
     }
 
-    if !holds_a_certificate(&bundle) {
+    if !contains_certificate(&bundle) {
         let name = &crd.metadata.name;
         admission.record_assumption(format!(
             "something replaces the caBundle of the CRD {name}, which holds no certificate"

@@ -177,7 +177,7 @@ async fn after_write(admission: &Admission, event: &Event) -> Result<()> {
     }
 
     let resource = event.object_ref.resource.as_str();
-    if let Some(plugin) = Plugin::of_resource(resource) {
+    if let Some(plugin) = Plugin::for_resource(resource) {
         return after_plugin_write(admission, event, plugin).await;
     }
 
@@ -211,7 +211,7 @@ async fn after_plugin_write(admission: &Admission, event: &Event, plugin: Plugin
         // Helm writes its bindings concurrently. Releasing the lock lets the writes that are queued
         // for it go first, so that they all share one load.
         drop(amendment_guard);
-        admission.until_in_force().await?;
+        admission.wait_until_in_force().await?;
     }
     Ok(())
 }

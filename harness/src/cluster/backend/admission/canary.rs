@@ -72,7 +72,7 @@ impl Plugin {
     }
 
     /// Returns the plugin that is configured by the resource with this plural name, if any.
-    pub fn of_resource(resource: &str) -> Option<Self> {
+    pub fn for_resource(resource: &str) -> Option<Self> {
         Self::ALL
             .into_iter()
             .find(|plugin| plugin.resources().contains(&resource))
@@ -86,7 +86,7 @@ impl Plugin {
 /// Waits until `plugin` has loaded every change so far.
 ///
 /// `version` is an API version in which the cluster serves the plugin's resources.
-pub async fn until_loaded(api: &Api, plugin: Plugin, version: &str) -> Result<()> {
+pub async fn wait_until_loaded(api: &Api, plugin: Plugin, version: &str) -> Result<()> {
     let canary = Canary::new();
     let collections: Vec<String> = plugin
         .resources()

@@ -87,10 +87,10 @@ pub async fn serve(listener: UnixListener, admission: Arc<Admission>) {
 
 /// Reads a connection's CONNECT request, and then forwards or answers the call.
 async fn handle_connection(stream: UnixStream, admission: Arc<Admission>) -> Result<()> {
-    let tunnel = Tunnel::request(stream).await?;
+    let tunnel = Tunnel::read_request(stream).await?;
     if let Some(address) = loopback_address(&tunnel.host) {
         let server = TcpStream::connect(SocketAddr::new(address, tunnel.port)).await;
-        return tunnel.join(server).await;
+        return tunnel.relay_to(server).await;
     }
     if tunnel.host == LANDFALL_HOST && tunnel.port == HTTP_PORT {
         return serve_http(tunnel.accept().await?, admission, Route::Audit).await;

@@ -23,9 +23,12 @@ use tokio::sync::Mutex as AsyncMutex;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-pub use canary::{Plugin, until_loaded};
+pub use canary::{Plugin, wait_until_loaded};
 
-use super::api_server::{AUDIT_KUBECONFIG, AUDIT_POLICY, EGRESS, FOLDER, SOCKET, TRUSTED};
+use super::api_server::{
+    AUDIT_KUBECONFIG_FILE, AUDIT_POLICY_FILE, CONFIG_FOLDER, EGRESS_CONFIG_FILE, EGRESS_SOCKET,
+    TRUSTED_CA_FOLDER,
+};
 use crate::cluster::watch::{Actors, ClusterCache, Settler};
 use crate::model::observation::Observation;
 use crate::util::error::{Context, Error, Result};
@@ -56,18 +59,18 @@ impl Egress {
         let authority = CertificateAuthority::new()?;
 
         let egress_config = egress::selector_config(control_plane_socket, cluster_socket);
-        let certificate_file = format!("{TRUSTED}/landfall.pem");
+        let certificate_file = format!("{TRUSTED_CA_FOLDER}/landfall.pem");
         let files = [
-            (EGRESS, egress_config.to_string()),
-            (AUDIT_POLICY, audit::policy().to_string()),
-            (AUDIT_KUBECONFIG, audit::kubeconfig().to_string()),
+            (EGRESS_CONFIG_FILE, egress_config.to_string()),
+            (AUDIT_POLICY_FILE, audit::policy().to_string()),
+            (AUDIT_KUBECONFIG_FILE, audit::kubeconfig().to_string()),
             (certificate_file.as_str(), authority.certificate_pem()),
         ];
         for (name, content) in files {
-            workspace.write(&format!("{FOLDER}/{name}"), content)?;
+            workspace.write(&format!("{CONFIG_FOLDER}/{name}"), content)?;
         }
 
-        let socket = workspace.socket_path(&format!("{FOLDER}/{SOCKET}"));
+        let socket = workspace.socket_path(&format!("{CONFIG_FOLDER}/{EGRESS_SOCKET}"));
         let listener =
             UnixListener::bind(socket).context("listening for the API server's calls")?;
         Ok(Self {
@@ -158,7 +161,7 @@ impl Admission {
 
     /// Describes each webhook that refuses every request it covers because its server is
     /// unreachable.
-    pub async fn failing_webhooks(&self) -> Result<Vec<String>> {
+    pub async fn describe_failing_webhooks(&self) -> Result<Vec<String>> {
         let mut descriptions = vec![];
         for webhook in Webhook::list(&self.cache.api).await? {
             if !webhook.fails_closed() {
@@ -176,7 +179,7 @@ impl Admission {
     }
 
     /// Waits until the API server enforces every webhook and policy written so far.
-    pub async fn until_in_force(&self) -> Result<()> {
+    pub async fn wait_until_in_force(&self) -> Result<()> {
         let _amendment_guard = self.amendment_lock.lock().await;
         self.wait_for_stale_plugins(|_| true).await
     }
@@ -201,9 +204,9 @@ impl Admission {
 
     /// Waits until the API server has dropped the webhooks and policies that a reset deleted from
     /// etcd.
-    pub async fn until_forgotten(&self) -> Result<()> {
+    pub async fn wait_until_forgotten(&self) -> Result<()> {
         self.mark_all_plugins_stale();
-        self.until_in_force().await
+        self.wait_until_in_force().await
     }
 
     fn mark_all_plugins_stale(&self) {
@@ -227,7 +230,7 @@ impl Admission {
         let configured_plugins = self.case().configured_plugins.clone();
         for (plugin, version) in configured_plugins {
             if filter(plugin) && self.case().stale_plugins.contains(&plugin) {
-                until_loaded(&self.cache.exempt_api, plugin, &version).await?;
+                wait_until_loaded(&self.cache.exempt_api, plugin, &version).await?;
                 self.case().stale_plugins.remove(&plugin);
             }
         }
@@ -260,7 +263,7 @@ struct Kubelets {
 }
 
 impl Actors for Kubelets {
-    fn unfinished(&self, observation: &Observation) -> Option<String> {
+    fn pending_work(&self, observation: &Observation) -> Option<String> {
         (self.describe_pending_work)(observation)
     }
 
@@ -268,5 +271,5 @@ impl Actors for Kubelets {
         Ok(None)
     }
 
-    fn hear(&self, _: &str) {}
+    fn on_wait(&self, _: &str) {}
 }

@@ -12,7 +12,7 @@ use serde::Deserialize;
 
 use super::canary::Plugin;
 use crate::cluster::client::api::Api;
-use crate::k8s::admission::{GROUP, holds_a_certificate};
+use crate::k8s::admission::{GROUP, contains_certificate};
 use crate::k8s::objects::Meta;
 use crate::util::error::Result;
 use crate::util::text::joined;
@@ -169,7 +169,7 @@ impl Webhook {
     fn can_verify_server(&self) -> bool {
         let client_config = &self.entry.client_config;
         match &client_config.ca_bundle {
-            Some(ByteString(bundle)) => holds_a_certificate(bundle),
+            Some(ByteString(bundle)) => contains_certificate(bundle),
             // A public certificate authority may vouch for a URL, but never for a Service's name.
             None => client_config.service.is_none(),
         }

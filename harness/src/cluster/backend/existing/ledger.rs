@@ -113,12 +113,12 @@ impl Ledger {
     }
 
     /// Returns how many writes the guard has let through, not counting Leases and Events.
-    pub fn writes(&self) -> usize {
+    pub fn write_count(&self) -> usize {
         self.state().write_count
     }
 
     /// Returns the API paths of the recorded objects, oldest first.
-    pub fn paths(&self) -> Vec<String> {
+    pub fn created_paths(&self) -> Vec<String> {
         self.state()
             .objects
             .iter()

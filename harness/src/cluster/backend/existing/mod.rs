@@ -67,7 +67,7 @@ impl ExistingCluster {
             folder: workspace.path().into(),
             kubeconfig: guard.kubeconfig(),
             secrets: vec![guard.password.clone()],
-            store: None,
+            etcd: None,
             egress: None,
         };
 
@@ -140,11 +140,11 @@ impl Backend for ExistingCluster {
     }
 
     fn created_paths(&self) -> Option<Vec<String>> {
-        Some(self.ledger.paths())
+        Some(self.ledger.created_paths())
     }
 
     fn write_count(&self) -> Option<usize> {
-        Some(self.ledger.writes())
+        Some(self.ledger.write_count())
     }
 
     fn keep(self: Box<Self>) -> Result<()> {

@@ -13,9 +13,11 @@ use tokio::time::{sleep, timeout};
 
 use super::agent::{CLUSTER_SOCKET, CLUSTER_SOCKET_FOLDER, Launcher, Routes};
 use super::docker::{Docker, workspace_label};
-use crate::cluster::backend::admission::Egress;
-use crate::cluster::backend::api_server::{self, ADMISSION, FOLDER, SOCKET, TRUSTED};
 use crate::cluster::backend::ClusterCredentials;
+use crate::cluster::backend::admission::Egress;
+use crate::cluster::backend::api_server::{
+    self, ADMISSION_CONFIG_FILE, CONFIG_FOLDER, EGRESS_SOCKET, TRUSTED_CA_FOLDER,
+};
 use crate::cluster::backend::etcd::Etcd;
 use crate::cluster::client::api::{Api, if_found};
 use crate::cluster::tools::Tools;
@@ -53,9 +55,9 @@ const DETACH_SCRIPT: &str = "\
     cat healthcheck-client.crt healthcheck-client.key";
 
 /// The name of a kind cluster, from which kind derives the names of the containers.
-pub struct Names(pub String);
+pub struct ContainerNames(pub String);
 
-impl Names {
+impl ContainerNames {
     /// Returns the name of the cluster, which is also the name of its Docker network.
     fn cluster(&self) -> &str {
         &self.0
@@ -77,15 +79,15 @@ impl Names {
 }
 
 /// The steps that create a kind cluster, with the context that they share.
-pub struct Creation<'a> {
+pub struct ClusterCreator<'a> {
     pub docker: &'a Docker,
     pub workspace: &'a mut Workspace,
-    pub names: &'a Names,
+    pub names: &'a ContainerNames,
 }
 
-impl Creation<'_> {
+impl ClusterCreator<'_> {
     /// Pulls an image unless Docker has it. If the pull fails, the error ends with `hint`.
-    pub async fn fetch(docker: &Docker, image: &str, hint: &str) -> Result<()> {
+    pub async fn ensure_image(docker: &Docker, image: &str, hint: &str) -> Result<()> {
         if docker.has_image(image).await {
             return Ok(());
         }
@@ -119,7 +121,7 @@ impl Creation<'_> {
         arguments.extend(command.iter().map(String::as_str));
 
         self.docker
-            .shell(&container, include_str!("scripts/relay.sh"), &arguments, "")
+            .run_script(&container, include_str!("scripts/relay.sh"), &arguments, "")
             .await?;
         Ok(())
     }
@@ -169,7 +171,7 @@ impl Creation<'_> {
 
         let etcd_port_query = ["port", &container, "2379/tcp"];
         let (etcd_keys, etcd_address) = tokio::try_join!(
-            self.docker.shell(&container, DETACH_SCRIPT, &[], ""),
+            self.docker.run_script(&container, DETACH_SCRIPT, &[], ""),
             self.docker.run(&etcd_port_query)
         )?;
         let (ca_pem, identity_pem) = etcd_keys.split_once("====").unwrap_or_default();
@@ -185,7 +187,7 @@ impl Creation<'_> {
             folder: folder.into(),
             kubeconfig,
             secrets,
-            store: Some(etcd),
+            etcd: Some(etcd),
             egress: Some(egress),
         };
         Ok((credentials, api))
@@ -209,8 +211,10 @@ impl Creation<'_> {
             .context("making the docker shim")?;
 
         let admission_config = api_server::admission_config(plan);
-        self.workspace
-            .write(&format!("{FOLDER}/{ADMISSION}"), admission_config)?;
+        self.workspace.write(
+            &format!("{CONFIG_FOLDER}/{ADMISSION_CONFIG_FILE}"),
+            admission_config,
+        )?;
 
         let config = kind_config(plan, self.workspace.path(), workers);
         self.workspace.write("kind.json", config.to_string())?;
@@ -240,7 +244,7 @@ impl Creation<'_> {
 
 /// Returns the path of Landfall's egress socket inside the control plane's container.
 fn mounted_egress_socket() -> String {
-    format!("{MOUNTED_FOLDER}/{SOCKET}")
+    format!("{MOUNTED_FOLDER}/{EGRESS_SOCKET}")
 }
 
 /// Returns the end of the logs of a container and its kubelet, or nothing if they can't be read.
@@ -256,7 +260,7 @@ async fn read_container_log(container: &str) -> String {
 ///
 /// It returns when they are gone and the controller manager has created the default ServiceAccount
 /// of `kube-public`.
-pub async fn strip(cache: &ClusterCache) -> Result<()> {
+pub async fn remove_kind_defaults(cache: &ClusterCache) -> Result<()> {
     let api = &cache.api;
     for collection in [
         "/api/v1/nodes",
@@ -305,7 +309,7 @@ fn kind_config(plan: &ApiServerPlan, workspace: &Path, workers: usize) -> Value 
     let control_plane = json!({
         "role": "control-plane",
         "extraMounts": [{
-            "hostPath": workspace.join(FOLDER),
+            "hostPath": workspace.join(CONFIG_FOLDER),
             "containerPath": MOUNTED_FOLDER,
             "readOnly": true,
             "selinuxRelabel": true,
@@ -341,7 +345,7 @@ fn kubeadm_patches(plan: &ApiServerPlan) -> [String; 2] {
     let api_server_flags: Value = api_server::flags(plan, MOUNTED_FOLDER)
         .into_iter()
         .collect();
-    let trusted_folder = format!("{MOUNTED_FOLDER}/{TRUSTED}");
+    let trusted_folder = format!("{MOUNTED_FOLDER}/{TRUSTED_CA_FOLDER}");
     let api_server_volumes = [
         read_only_volume("landfall", MOUNTED_FOLDER, MOUNTED_FOLDER),
         read_only_volume("landfall-trusted", &trusted_folder, GO_TRUST_FOLDER),

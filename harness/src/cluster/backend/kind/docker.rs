@@ -65,7 +65,7 @@ impl Docker {
 
     /// Runs a shell script in a container, with `input` as its standard input, and returns its
     /// standard output. The script stops at the first command that fails.
-    pub async fn shell(
+    pub async fn run_script(
         &self,
         container: &str,
         script: &str,
@@ -161,7 +161,7 @@ impl Docker {
     /// Returns a shell command that removes the containers and networks of a workspace.
     ///
     /// The command removes containers twice, in case the daemon was still creating one.
-    pub fn removal(&self, workspace: &Path) -> String {
+    pub fn cleanup_script(&self, workspace: &Path) -> String {
         let docker = shell_quote(&self.program.to_string_lossy());
         let filter = shell_quote(&format!("label={}", workspace_label(workspace)));
 

@@ -48,7 +48,7 @@ async fn diagnose_image(docker: &Docker, image: &str) -> Result<String> {
         ));
     }
 
-    let hint = image_cure(image);
+    let hint = missing_image_hint(image);
     Err(Error::new(format!(
         "Docker does not have the image {image}, and can't reach it. {hint}"
     )))
@@ -60,7 +60,7 @@ fn read_inotify_instance_limit() -> Option<u32> {
 }
 
 /// Returns advice on how to get a node image that can't be pulled.
-pub fn image_cure(image: &str) -> &'static str {
+pub fn missing_image_hint(image: &str) -> &'static str {
     if image == DEFAULT_NODE_IMAGE {
         "With no registry, build one with ci/node-image/build in Landfall's source, \
          or name another with --node-image"
@@ -79,7 +79,7 @@ pub async fn remove_abandoned_containers() -> Result<Vec<PathBuf>> {
         .collect();
 
     for folder in &abandoned {
-        let script = docker.removal(folder);
+        let script = docker.cleanup_script(folder);
         process::output(duct::cmd("/bin/sh", ["-c", script.as_str()]))
             .await
             .context("removing containers")?;

@@ -44,7 +44,7 @@ pub fn reason_to_skip(case: &Case) -> Option<String> {
 }
 
 /// Whether Kubernetes itself adds and removes this taint.
-pub fn is_managed(taint: &Taint) -> bool {
+pub fn is_managed_taint(taint: &Taint) -> bool {
     taint
         .key
         .strip_prefix("node.kubernetes.io/")
@@ -62,7 +62,7 @@ fn find_managed_taint(case: &Case) -> Option<&Taint> {
         TaintEdit::Add(taint) => Some(taint),
         TaintEdit::Remove { .. } => None,
     });
-    declared.chain(added).find(|taint| is_managed(taint))
+    declared.chain(added).find(|taint| is_managed_taint(taint))
 }
 
 /// Returns why a real kubelet can't act as this node, or `None` if it can.
@@ -89,7 +89,7 @@ fn describe_unsupported_node(node: &NodePlan) -> Option<String> {
         ));
     }
 
-    if node.cpu > Quantity::whole(MAX_CORES) || node.memory < Quantity::gibibytes(1) {
+    if node.cpu > Quantity::from_units(MAX_CORES) || node.memory < Quantity::from_gibibytes(1) {
         return Some(format!(
             "the node {name} must have at most {MAX_CORES} CPUs and at least 1Gi of memory on kind"
         ));

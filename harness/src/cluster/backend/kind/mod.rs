@@ -37,9 +37,9 @@ use crate::util::error::{Error, Result};
 use crate::util::hex::random_hex;
 use crate::util::process::workspace::{Workspace, unique_temp_path};
 use agent::Launcher;
-use create::{Creation, Names};
+use create::{ClusterCreator, ContainerNames};
 use node_container::NodeContainer;
-use plugins::Evidence;
+use plugins::PluginEvidence;
 
 const CONTROL_PLANE_COMPONENTS: [&str; 4] = [
     "etcd",
@@ -52,7 +52,7 @@ pub struct KindCluster {
     _stand_ins: AbortOnDropHandle<()>,
     cache: ClusterCache,
     docker: Docker,
-    names: Names,
+    names: ContainerNames,
     launcher: Launcher,
     containers: Vec<NodeContainer>,
     /// The index in `containers` of each node of the current case, by the node's name.
@@ -72,15 +72,16 @@ impl KindCluster {
     ) -> Result<StartedCluster> {
         let docker = Docker::connect("the kind backend").await?;
         let image = docker.choose_image(image).await;
-        Creation::fetch(&docker, &image, doctor::image_cure(&image)).await?;
+        ClusterCreator::ensure_image(&docker, &image, doctor::missing_image_hint(&image)).await?;
 
         let folder = unique_temp_path("cluster");
-        let mut workspace = Workspace::with_cleanup(folder.clone(), docker.removal(&folder))?;
-        let names = Names(format!("landfall-{}", random_hex::<6>()));
-        let launcher = Launcher::of_this_program()?;
-        node_container::pack(&workspace, &launcher)?;
+        let mut workspace =
+            Workspace::with_cleanup(folder.clone(), docker.cleanup_script(&folder))?;
+        let names = ContainerNames(format!("landfall-{}", random_hex::<6>()));
+        let launcher = Launcher::for_current_exe()?;
+        node_container::write_node_files(&workspace, &launcher)?;
 
-        let mut creation = Creation {
+        let mut creation = ClusterCreator {
             docker: &docker,
             workspace: &mut workspace,
             names: &names,
@@ -92,7 +93,7 @@ impl KindCluster {
             set_up_workers(&creation, &launcher, &credentials.kubeconfig, workers).await?;
 
         let cache = ClusterCache::start(api.clone(), api.exempt());
-        create::strip(&cache).await?;
+        create::remove_kind_defaults(&cache).await?;
         let stand_ins = tokio::spawn(reconcile_loop(cache.clone(), pending::pending_writes));
         let backend = Box::new(Self {
             _stand_ins: AbortOnDropHandle::new(stand_ins),
@@ -120,7 +121,7 @@ impl KindCluster {
             container.stop_node().await?;
         }
         let container = self.assign_container(&plan.name)?;
-        let provider_id = format!("kind://docker/{}/{}", self.names.0, container.container);
+        let provider_id = format!("kind://docker/{}/{}", self.names.0, container.name);
         let fields = |_: &NodePlan| json!({"spec": {"providerID": provider_id}});
         nodes::create(&self.cache, std::slice::from_ref(plan), fields).await?;
         container
@@ -178,7 +179,7 @@ impl KindCluster {
         };
         let log = match self
             .docker
-            .shell(&self.names.control_plane(), script, &[component], "")
+            .run_script(&self.names.control_plane(), script, &[component], "")
             .await
         {
             Ok(log) => log.split_inclusive('\n').filter(is_current).collect(),
@@ -204,7 +205,7 @@ impl Backend for KindCluster {
         self.cache.add_to_inventory(plans);
         let inventory = self.cache.inventory();
         for image in &inventory.real_images {
-            Creation::fetch(
+            ClusterCreator::ensure_image(
                 &self.docker,
                 image,
                 "Build it, or load it with `docker load`",
@@ -212,7 +213,7 @@ impl Backend for KindCluster {
             .await?;
         }
         try_join_all(plans.iter().map(|plan| self.add_node(plan, &inventory))).await?;
-        nodes::until_known(&self.cache).await
+        nodes::wait_until_known(&self.cache).await
     }
 
     async fn begin_case(&self, case: &Case) -> Result<()> {
@@ -223,7 +224,7 @@ impl Backend for KindCluster {
     async fn stop_nodes(&mut self) -> Result<()> {
         let indexes = self.node_to_container.take().into_values();
         let stopping = try_join_all(indexes.map(|index| self.containers[index].stop_node()));
-        match tokio::time::timeout(reset::LIMIT * 2, stopping).await {
+        match tokio::time::timeout(reset::RESET_TIMEOUT * 2, stopping).await {
             Ok(stopped) => stopped.map(drop),
             Err(_) => Err(Error::new("its nodes' containers did not stop")),
         }
@@ -242,7 +243,7 @@ impl Backend for KindCluster {
             .filter_map(|(name, node)| Some((&**node, self.container_of(name)?)))
             .collect();
         let reads = nodes.iter().map(|(node, container)| {
-            Evidence::read(container, &self.cache.api, &node.metadata.name)
+            PluginEvidence::read(container, &self.cache.api, &node.metadata.name)
         });
         let evidence = try_join_all(reads).await?;
 
@@ -251,7 +252,7 @@ impl Backend for KindCluster {
         for ((node, _), evidence) in nodes.into_iter().zip(evidence) {
             let name = &node.metadata.name;
             let advertisements = &plugins[name.as_str()].advertisements;
-            match evidence.views(node, advertisements, |advertisement| {
+            match evidence.kubelet_views(node, advertisements, |advertisement| {
                 is_real_plugin(observation, advertisement)
             }) {
                 Ok(views) => kubelets.insert(name.clone(), views),
@@ -267,7 +268,7 @@ impl Backend for KindCluster {
             // The fake plugin removes the file once it has sent its devices.
             let script = r#"touch "$1"; while [ -e "$1" ]; do sleep 0.05; done"#;
             container
-                .shell(script, &[&agent::refresh_request(pod_uid)], "")
+                .run_script(script, &[&agent::refresh_request_path(pod_uid)], "")
                 .await?;
         }
         Ok(())
@@ -304,12 +305,12 @@ impl Backend for KindCluster {
 
 /// Installs the agent in each worker container, and starts the API server's relay to them.
 async fn set_up_workers(
-    creation: &Creation<'_>,
+    creation: &ClusterCreator<'_>,
     launcher: &Launcher,
     kubeconfig: &str,
     count: usize,
 ) -> Result<Vec<NodeContainer>> {
-    let Creation {
+    let ClusterCreator {
         docker,
         workspace,
         names,
@@ -372,6 +373,6 @@ fn is_real_plugin(observation: &Observation, advertisement: &Advertisement) -> b
         pod.spec
             .containers
             .iter()
-            .all(|container| observation.inventory.is_real(&container.image))
+            .all(|container| observation.inventory.is_real_image(&container.image))
     })
 }

@@ -37,7 +37,7 @@ const UNIT_LOG_SCRIPT: &str = "\
 pub struct NodeContainer {
     docker: Docker,
     /// The container's name.
-    pub container: String,
+    pub name: String,
     /// The container's IP address on the cluster's network.
     pub address: String,
     /// The name of the pause image in its containerd. It is empty until [`Self::install`] has run.
@@ -45,7 +45,7 @@ pub struct NodeContainer {
 }
 
 /// Writes the files that every node container gets into the workspace's `landfall` folder.
-pub fn pack(workspace: &Workspace, launcher: &Launcher) -> Result<()> {
+pub fn write_node_files(workspace: &Workspace, launcher: &Launcher) -> Result<()> {
     // The kubelet talks to the agent's proxy instead of the API server.
     let kubeconfig = json!({
         "apiVersion": "v1",
@@ -73,7 +73,7 @@ impl NodeContainer {
         let address = docker.inspect(&container, template).await?;
         Ok(Self {
             docker: docker.clone(),
-            container,
+            name: container,
             address,
             pause_image: String::new(),
         })
@@ -88,10 +88,10 @@ impl NodeContainer {
         arguments: &[&str],
         kubeconfig: &str,
     ) -> Result<()> {
-        self.docker.copy_agent(workspace, &self.container).await?;
+        self.docker.copy_agent(workspace, &self.name).await?;
 
         let script = include_str!("scripts/install.sh");
-        let output = self.shell(script, arguments, kubeconfig).await?;
+        let output = self.run_script(script, arguments, kubeconfig).await?;
         self.pause_image = output.trim().into();
         Ok(())
     }
@@ -104,13 +104,13 @@ impl NodeContainer {
         launcher: &Launcher,
     ) -> Result<()> {
         for image in &inventory.real_images {
-            self.docker.load_image(image, &self.container).await?;
+            self.docker.load_image(image, &self.name).await?;
         }
 
         let settings = self.kubelet_settings(node);
         let config = AgentConfig::new(node, inventory, &self.pause_image, launcher);
         let config_json = serde_json::to_string(&config).context("briefing a node")?;
-        self.shell(
+        self.run_script(
             START_NODE_SCRIPT,
             &[agent::NODE_FOLDER, &settings],
             &config_json,
@@ -121,7 +121,8 @@ impl NodeContainer {
 
     /// Stops the kubelet, the agent and all pods, so that the container can act as another node.
     pub async fn stop_node(&self) -> Result<()> {
-        self.shell(include_str!("scripts/park.sh"), &[], "").await?;
+        self.run_script(include_str!("scripts/park.sh"), &[], "")
+            .await?;
         Ok(())
     }
 
@@ -129,7 +130,7 @@ impl NodeContainer {
     /// systemd has restarted the service.
     pub async fn stopped_service(&self, node: &str) -> Option<Error> {
         let script = include_str!("scripts/stopped.sh");
-        let output = self.shell(script, &[], "").await.ok()?;
+        let output = self.run_script(script, &[], "").await.ok()?;
         let (service, log) = output.split_once('\n')?;
         Some(Error::new(format!("{service} stopped on the node {node}")).with_log(log.into()))
     }
@@ -141,9 +142,14 @@ impl NodeContainer {
     }
 
     /// Runs a shell script in this container. See [`Docker::shell`].
-    pub async fn shell(&self, script: &str, arguments: &[&str], input: &str) -> Result<String> {
+    pub async fn run_script(
+        &self,
+        script: &str,
+        arguments: &[&str],
+        input: &str,
+    ) -> Result<String> {
         self.docker
-            .shell(&self.container, script, arguments, input)
+            .run_script(&self.name, script, arguments, input)
             .await
     }
 
@@ -168,7 +174,7 @@ impl NodeContainer {
     /// Returns the log of a systemd unit, or else the reason why it can't be read.
     async fn unit_log(&self, unit: &str) -> String {
         let arguments = [unit, MAX_LOG_LINES, agent::NODE_FOLDER];
-        match self.shell(UNIT_LOG_SCRIPT, &arguments, "").await {
+        match self.run_script(UNIT_LOG_SCRIPT, &arguments, "").await {
             Ok(log) => log,
             Err(error) => format!("{error}\n{}", error.log.as_deref().unwrap_or_default()),
         }

@@ -12,7 +12,7 @@ use crate::model::plan::Behaviour;
 /// Describes the first thing that kubelets, stand-ins or the node lifecycle controller still have
 /// to do, if there is one.
 pub fn pending_work(observation: &Observation) -> Option<String> {
-    let owners = observation.owners();
+    let owners = observation.workloads_by_pod();
     for pod in observation.objects.pods.values() {
         let workload = owners.get(pod.metadata.uid.as_str()).copied();
         if is_starting(observation, pod, workload) {
@@ -72,7 +72,7 @@ fn is_starting(observation: &Observation, pod: &Pod, workload: Option<&Workload>
         .is_some_and(|node| observation.objects.nodes.contains_key(node));
     let has_stuck_real_image = pod
         .stuck_container()
-        .is_some_and(|(container, _)| observation.inventory.is_real(&container.image));
+        .is_some_and(|(container, _)| observation.inventory.is_real_image(&container.image));
     if !pod.is_active() || !is_bound || has_stuck_real_image {
         return false;
     }
@@ -82,7 +82,7 @@ fn is_starting(observation: &Observation, pod: &Pod, workload: Option<&Workload>
         Behaviour::Fails => {
             pod.stuck_container().is_some() && pod.spec.restart_policy.as_deref() != Some("Never")
         }
-        Behaviour::Succeeds if pod.spec.may_end() => false,
+        Behaviour::Succeeds if pod.spec.can_complete() => false,
         Behaviour::Succeeds | Behaviour::Runs => {
             !observation.objects.is_helm_hook(pod)
                 && is_condition_true(&pod.status.conditions, "ContainersReady")
@@ -98,6 +98,6 @@ fn has_steady_taints(node: &Node) -> bool {
     let has_cordon_taint = taints.contains(&Taint::no_schedule(UNSCHEDULABLE));
     let is_unhealthy = taints
         .iter()
-        .any(|taint| taint.key != UNSCHEDULABLE && limits::is_managed(taint));
+        .any(|taint| taint.key != UNSCHEDULABLE && limits::is_managed_taint(taint));
     node.spec.unschedulable == has_cordon_taint && !is_unhealthy
 }

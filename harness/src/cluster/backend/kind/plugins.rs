@@ -23,7 +23,7 @@ const CONNECTED_STATE: &str = "03";
 
 /// What one node shows of its device plugins.
 #[derive(Debug, Default)]
-pub struct Evidence {
+pub struct PluginEvidence {
     /// The registrations of Landfall's fake plugins, oldest first.
     registrations: Vec<Registration>,
     /// The names of the files in the plugin folder. A kubelet removes them when it starts.
@@ -35,11 +35,11 @@ pub struct Evidence {
     registration_totals: BTreeMap<String, usize>,
 }
 
-impl Evidence {
+impl PluginEvidence {
     /// Collects the evidence of `node`, which runs in `container`.
     pub async fn read(container: &NodeContainer, api: &Api, node: &str) -> Result<Self> {
         let output = container
-            .shell(EVIDENCE_SCRIPT, &[JOURNAL, PLUGIN_FOLDER], "")
+            .run_script(EVIDENCE_SCRIPT, &[JOURNAL, PLUGIN_FOLDER], "")
             .await?;
         let mut evidence = Self::parse(&output);
 
@@ -83,7 +83,7 @@ impl Evidence {
     /// the caller still has to wait for.
     ///
     /// `is_real` tells whether an advertisement comes from a real plugin instead of a fake one.
-    pub fn views(
+    pub fn kubelet_views(
         &self,
         node: &Node,
         advertisements: &[Advertisement],
@@ -99,7 +99,7 @@ impl Evidence {
             if !has_registered {
                 return Err(format!(
                     "{} to register {} with the kubelet of {node_name}",
-                    advertisement.by, advertisement.resource
+                    advertisement.advertiser, advertisement.resource
                 ));
             }
         }
@@ -234,13 +234,13 @@ mod tests {
     impl TestNode {
         /// Returns the number of GPU plugins, and whether the kubelet serves GPUs.
         fn gpu_view(&self) -> Result<(usize, bool), String> {
-            let mut evidence = Evidence::parse(&self.script_output());
+            let mut evidence = PluginEvidence::parse(&self.script_output());
             evidence
                 .registration_totals
                 .insert(GPU.into(), self.registration_total);
 
             let mut node = Node::default();
-            let allocatable = Quantity::whole(self.allocatable);
+            let allocatable = Quantity::from_units(self.allocatable);
             node.status.allocatable.insert(GPU.into(), allocatable);
 
             let advertisements: Vec<Advertisement> = self
@@ -249,11 +249,11 @@ mod tests {
                 .map(|&pod| Advertisement {
                     resource: GPU.into(),
                     devices: 2,
-                    by: pod.into(),
+                    advertiser: pod.into(),
                     pod: Some(pod.into()),
                 })
                 .collect();
-            let views = evidence.views(&node, &advertisements, |_| false)?;
+            let views = evidence.kubelet_views(&node, &advertisements, |_| false)?;
             Ok((views[GPU].plugins, views[GPU].is_served))
         }
 

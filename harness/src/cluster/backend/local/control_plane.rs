@@ -15,7 +15,9 @@ use tokio::time::{sleep, timeout};
 use super::credentials::Credentials;
 use crate::cluster::backend::ClusterCredentials;
 use crate::cluster::backend::admission::Egress;
-use crate::cluster::backend::api_server::{self, ADMISSION, FOLDER, SOCKET, TRUSTED};
+use crate::cluster::backend::api_server::{
+    self, ADMISSION_CONFIG_FILE, CONFIG_FOLDER, EGRESS_SOCKET, TRUSTED_CA_FOLDER,
+};
 use crate::cluster::backend::etcd::Etcd;
 use crate::cluster::client::api::Api;
 use crate::cluster::tools::Tools;
@@ -113,8 +115,11 @@ impl ControlPlane {
         let (_reservation, port) = reserve_port().context("finding a free port on 127.0.0.1")?;
         let Credentials { tokens, kubeconfig } = Credentials::generate(&workspace, port)?;
         let admission_config = api_server::admission_config(plan);
-        workspace.write(&format!("{FOLDER}/{ADMISSION}"), admission_config)?;
-        let egress_socket = format!("{FOLDER}/{SOCKET}");
+        workspace.write(
+            &format!("{CONFIG_FOLDER}/{ADMISSION_CONFIG_FILE}"),
+            admission_config,
+        )?;
+        let egress_socket = format!("{CONFIG_FOLDER}/{EGRESS_SOCKET}");
         let egress = Egress::prepare(&workspace, &egress_socket, &egress_socket)?;
         let api = Api::direct(&kubeconfig).await?;
 
@@ -134,7 +139,7 @@ impl ControlPlane {
             folder,
             kubeconfig,
             secrets: tokens,
-            store: Some(Etcd::from_socket(&etcd_socket)?),
+            etcd: Some(Etcd::from_socket(&etcd_socket)?),
             egress: Some(egress),
         };
         Ok((control_plane, credentials, api))
@@ -147,7 +152,7 @@ impl ControlPlane {
             let status = self
                 .workspace
                 .borrow_mut()
-                .exit_of(component.process_index)?;
+                .exit_status(component.process_index)?;
             Some(self.error_with_log(program, format!("{program} stopped ({status})")))
         })
     }
@@ -191,7 +196,7 @@ impl ControlPlane {
         port: u16,
         api: &Api,
     ) -> Result<()> {
-        let plan_flags: Vec<String> = api_server::flags(plan, FOLDER)
+        let plan_flags: Vec<String> = api_server::flags(plan, CONFIG_FOLDER)
             .iter()
             .map(|(name, value)| format!("--{name}={value}"))
             .collect();
@@ -232,7 +237,10 @@ impl ControlPlane {
             // Variables such as ETCD_NAME or KUBERNETES_SERVICE_HOST would redirect a component.
             .env_clear()
             .env("PATH", tools.search_path()?)
-            .env("SSL_CERT_DIR", format!("{FOLDER}/{TRUSTED}"))
+            .env(
+                "SSL_CERT_DIR",
+                format!("{CONFIG_FOLDER}/{TRUSTED_CA_FOLDER}"),
+            )
             // Fewer garbage collections trade some memory for a quicker start.
             .env("GOGC", "300");
 

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::pod_status;
 use crate::cluster::backend::pending_writes::PendingWrite;
 use crate::cluster::backend::stand_ins;
-use crate::k8s::capacity::{Shortage, shortage};
+use crate::k8s::capacity::{Shortage, find_shortage};
 use crate::k8s::objects::{Kind, Node};
 use crate::k8s::placement::{Blocker, PlacementRules};
 use crate::k8s::pod::Pod;
@@ -101,7 +101,7 @@ fn device_capacity_write(
     }
 
     device_counts
-        .retain(|resource, count| allocatable.get(resource) != Some(&Quantity::whole(*count)));
+        .retain(|resource, count| allocatable.get(resource) != Some(&Quantity::from_units(*count)));
     if device_counts.is_empty() {
         return None;
     }
@@ -125,7 +125,7 @@ fn device_capacity_write(
 /// otherwise end before it has had its effect.
 fn pod_writes(observation: &Observation, stand_in_writes: &[PendingWrite]) -> Vec<PendingWrite> {
     let objects = &observation.objects;
-    let owners = observation.owners();
+    let owners = observation.workloads_by_pod();
     let pods_by_node = objects.pods_by_node();
     let names_awaiting_stand_in: HashSet<&str> = stand_in_writes
         .iter()
@@ -140,7 +140,7 @@ fn pod_writes(observation: &Observation, stand_in_writes: &[PendingWrite]) -> Ve
         };
         let workload = owners.get(pod.metadata.uid.as_str()).copied();
         let behaviour = observation.behaviour(&pod.spec, workload);
-        let runs_to_completion = (behaviour == Behaviour::Succeeds && pod.spec.may_end())
+        let runs_to_completion = (behaviour == Behaviour::Succeeds && pod.spec.can_complete())
             || (!behaviour.is_broken() && objects.is_helm_hook(pod));
 
         if runs_to_completion && pod.is_running() && pod.is_active() {
@@ -153,7 +153,7 @@ fn pod_writes(observation: &Observation, stand_in_writes: &[PendingWrite]) -> Ve
         }
 
         let node = objects.nodes.get(node_name);
-        if let Some(write) = pod_write(pod, behaviour, node, pods_by_node.of(node_name)) {
+        if let Some(write) = pod_write(pod, behaviour, node, pods_by_node.get(node_name)) {
             writes.push(write);
         }
     }
@@ -230,7 +230,7 @@ fn status_write(
 
 /// Runs the kubelet's admission checks, which are the only checks for a pod that names its node.
 fn find_rejection(pod: &Pod, node: &Node, pods_on_node: &[&Arc<Pod>]) -> Option<Rejection> {
-    if let Some(blocker) = PlacementRules::of_pod(&pod.spec).blockers(node).first() {
+    if let Some(blocker) = PlacementRules::for_pod(&pod.spec).blockers(node).first() {
         let reason = if matches!(blocker, Blocker::Taint(_)) {
             "TaintToleration"
         } else {
@@ -252,7 +252,7 @@ fn find_rejection(pod: &Pod, node: &Node, pods_on_node: &[&Arc<Pod>]) -> Option<
                 || other.metadata.revision() < pod.metadata.revision()
         })
         .collect();
-    let shortage = shortage(&pod.spec, node, &pods_ahead)?;
+    let shortage = find_shortage(&pod.spec, node, &pods_ahead)?;
     let reason = match &shortage {
         Shortage::Resource { name, .. } => format!("OutOf{name}"),
         Shortage::HostPort { .. } => "NodePorts".into(),

@@ -69,7 +69,7 @@ impl Backend for LocalCluster {
             |node| json!({"status": node_status(node)}),
         )
         .await?;
-        nodes::until_known(&self.cache).await
+        nodes::wait_until_known(&self.cache).await
     }
 
     async fn begin_case(&self, case: &Case) -> Result<()> {

@@ -6,37 +6,37 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use super::{ProgressTracker, State};
+use super::{ProgressTracker, SettleState};
 use crate::k8s::controller::Controller;
 use crate::k8s::objects::{Groups, Kind, is_condition_true};
 use crate::k8s::placement::PlacementRules;
 use crate::k8s::pod::Pod;
 
 impl ProgressTracker<'_> {
-    pub(super) fn controller_state(&self, controller: &Controller) -> State {
+    pub(super) fn controller_state(&self, controller: &Controller) -> SettleState {
         let meta = &controller.metadata;
         if meta.is_being_deleted() {
             // Kubernetes will never remove a third party's finalizer, so waiting would not help.
             if meta.foreign_finalizer().is_some() {
-                return State::Settled;
+                return SettleState::Settled;
             }
-            return State::Waiting("the deletion of");
+            return SettleState::Waiting("the deletion of");
         }
         if self.is_orphan(meta) {
-            return State::Waiting("the garbage collector to delete");
+            return SettleState::Waiting("the garbage collector to delete");
         }
         // This comes before the next test, because the Deployment controller does not update
         // `observedGeneration` when it can't create the ReplicaSet.
-        if controller.lacks_its_replica_set() {
-            return State::MissingPod;
+        if controller.failed_to_create_replica_set() {
+            return SettleState::MissingPod;
         }
         if !has_been_observed(controller) {
-            return State::Waiting("the controller manager to look at");
+            return SettleState::Waiting("the controller manager to look at");
         }
 
         let active_pods: Vec<&Arc<Pod>> = self
             .pods_by_owner
-            .of(&meta.uid)
+            .get(&meta.uid)
             .iter()
             .copied()
             .filter(|pod| pod.is_active())
@@ -45,7 +45,7 @@ impl ProgressTracker<'_> {
             Kind::DaemonSet => self.daemon_set_state(controller, &active_pods),
             Kind::Deployment => self.deployment_state(controller),
             Kind::StatefulSet => stateful_set_state(controller, &active_pods),
-            Kind::Job if self.has_failed_as_expected(controller) => State::Settled,
+            Kind::Job if self.has_failed_as_expected(controller) => SettleState::Settled,
             _ => replica_count_state(controller, &active_pods),
         }
     }
@@ -53,27 +53,29 @@ impl ProgressTracker<'_> {
     /// Returns whether a Job that has been given up on has a failed pod.
     fn has_failed_as_expected(&self, job: &Controller) -> bool {
         let uid = job.metadata.uid.as_str();
-        let pods = self.pods_by_owner.of(uid);
+        let pods = self.pods_by_owner.get(uid);
         (self.is_given_up)(uid) && pods.iter().any(|pod| pod.status.phase == "Failed")
     }
 
-    fn daemon_set_state(&self, daemon_set: &Controller, active_pods: &[&Arc<Pod>]) -> State {
-        let rules = PlacementRules::of_template(Kind::DaemonSet, &daemon_set.spec.template.spec);
+    fn daemon_set_state(&self, daemon_set: &Controller, active_pods: &[&Arc<Pod>]) -> SettleState {
+        let rules = PlacementRules::for_template(Kind::DaemonSet, &daemon_set.spec.template.spec);
         let may_all_stay = active_pods.iter().all(|pod| {
-            let node = pod.target().and_then(|name| self.objects.nodes.get(name));
+            let node = pod
+                .target_node()
+                .and_then(|name| self.objects.nodes.get(name));
             node.is_some_and(|node| rules.selects(node) && !rules.is_evicted_from(node, 0))
         });
         if !may_all_stay {
-            return State::Waiting("the controller manager to remove a pod of");
+            return SettleState::Waiting("the controller manager to remove a pod of");
         }
 
-        let pods_by_target = Groups::new(active_pods.iter().copied(), Pod::target);
+        let pods_by_target = Groups::new(active_pods.iter().copied(), Pod::target_node);
         let pods_per_eligible_node: Vec<&[&Arc<Pod>]> = self
             .objects
             .nodes
             .values()
             .filter(|node| rules.allows(node))
-            .map(|node| pods_by_target.of(&node.metadata.name))
+            .map(|node| pods_by_target.get(&node.metadata.name))
             .collect();
         let eligible_nodes = pods_per_eligible_node.len();
         let empty_nodes = pods_per_eligible_node
@@ -85,33 +87,33 @@ impl ProgressTracker<'_> {
         if status.desired_number_scheduled != eligible_nodes
             || status.current_number_scheduled != eligible_nodes - empty_nodes
         {
-            return State::Waiting("the controller manager to count the nodes of");
+            return SettleState::Waiting("the controller manager to count the nodes of");
         }
 
         if let Some(state) = rolling_update_state(daemon_set, &pods_per_eligible_node) {
             return state;
         }
         if empty_nodes > 0 {
-            State::MissingPod
+            SettleState::MissingPod
         } else {
-            State::Settled
+            SettleState::Settled
         }
     }
 
     /// A Deployment's ReplicaSets have their own states, so this only asks whether the Deployment
     /// will scale them further.
-    fn deployment_state(&self, deployment: &Controller) -> State {
+    fn deployment_state(&self, deployment: &Controller) -> SettleState {
         if deployment.spec.paused {
-            return State::Settled;
+            return SettleState::Settled;
         }
 
-        let replica_sets = self.controllers_by_owner.of(&deployment.metadata.uid);
-        let revision = &deployment.metadata.annotations.rollout;
+        let replica_sets = self.controllers_by_owner.get(&deployment.metadata.uid);
+        let revision = &deployment.metadata.annotations.deployment_revision;
         let Some(newest) = replica_sets
             .iter()
-            .find(|replica_set| replica_set.metadata.annotations.rollout == *revision)
+            .find(|replica_set| replica_set.metadata.annotations.deployment_revision == *revision)
         else {
-            return State::Waiting("the controller manager to make the ReplicaSet of");
+            return SettleState::Waiting("the controller manager to make the ReplicaSet of");
         };
 
         let desired = deployment.wanted_pods();
@@ -121,7 +123,7 @@ impl ProgressTracker<'_> {
             .map(|replica_set| replica_set.wanted_pods())
             .sum();
         if updated == desired && total == desired {
-            return State::Settled;
+            return SettleState::Settled;
         }
 
         let strategy = &deployment.spec.update_strategy;
@@ -137,7 +139,7 @@ impl ProgressTracker<'_> {
 
         let updated_ready = self
             .pods_by_owner
-            .of(&newest.metadata.uid)
+            .get(&newest.metadata.uid)
             .iter()
             .filter(|pod| pod.is_active() && pod.is_ready())
             .count();
@@ -150,9 +152,9 @@ impl ProgressTracker<'_> {
             && !can_scale_up
             && !can_scale_down;
         if is_stalled {
-            State::Settled
+            SettleState::Settled
         } else {
-            State::Waiting("the rollout of")
+            SettleState::Waiting("the rollout of")
         }
     }
 }
@@ -175,7 +177,7 @@ fn has_been_observed(controller: &Controller) -> bool {
 fn rolling_update_state(
     daemon_set: &Controller,
     pods_per_eligible_node: &[&[&Arc<Pod>]],
-) -> Option<State> {
+) -> Option<SettleState> {
     let strategy = &daemon_set.spec.update_strategy;
     let status = &daemon_set.status;
     let has_old_pods = status.updated_number_scheduled < status.current_number_scheduled;
@@ -211,17 +213,17 @@ fn rolling_update_state(
         None
     } else if max_surge > 0 {
         // With a surge, the next step is to create a pod, which the API server may refuse.
-        Some(State::MissingPod)
+        Some(SettleState::MissingPod)
     } else {
-        Some(State::Waiting("the rolling update of"))
+        Some(SettleState::Waiting("the rolling update of"))
     }
 }
 
-fn stateful_set_state(stateful_set: &Controller, active_pods: &[&Arc<Pod>]) -> State {
+fn stateful_set_state(stateful_set: &Controller, active_pods: &[&Arc<Pod>]) -> SettleState {
     // Unless its policy is `Parallel`, a StatefulSet does nothing until all its pods are Ready.
     let are_all_ready = active_pods.iter().all(|pod| pod.is_ready());
     if !are_all_ready && stateful_set.spec.pod_management_policy != "Parallel" {
-        return State::Settled;
+        return SettleState::Settled;
     }
 
     let state = replica_count_state(stateful_set, active_pods);
@@ -231,17 +233,17 @@ fn stateful_set_state(stateful_set: &Controller, active_pods: &[&Arc<Pod>]) -> S
         .saturating_sub(strategy.rolling_update.partition);
     let is_updating =
         strategy.name == "RollingUpdate" && stateful_set.status.updated_replicas < pods_to_update;
-    if state == State::Settled && are_all_ready && is_updating {
-        return State::Waiting("the rolling update of");
+    if state == SettleState::Settled && are_all_ready && is_updating {
+        return SettleState::Waiting("the rolling update of");
     }
     state
 }
 
 /// Compares the number of active pods with the number that the controller wants.
-fn replica_count_state(controller: &Controller, active_pods: &[&Arc<Pod>]) -> State {
+fn replica_count_state(controller: &Controller, active_pods: &[&Arc<Pod>]) -> SettleState {
     match active_pods.len().cmp(&controller.wanted_pods()) {
-        Ordering::Less => State::MissingPod,
-        Ordering::Equal => State::Settled,
-        Ordering::Greater => State::Waiting("the controller manager to remove a pod of"),
+        Ordering::Less => SettleState::MissingPod,
+        Ordering::Equal => SettleState::Settled,
+        Ordering::Greater => SettleState::Waiting("the controller manager to remove a pod of"),
     }
 }

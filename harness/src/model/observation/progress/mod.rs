@@ -14,12 +14,12 @@ use std::time::Duration;
 use super::Workload;
 use crate::k8s::admission::PROBE_LABEL;
 use crate::k8s::controller::Controller;
-use crate::k8s::objects::{Groups, Kind, Meta, Objects, Owner};
+use crate::k8s::objects::{Groups, Kind, Meta, Objects, OwnerReference};
 use crate::k8s::pod::Pod;
 
 /// How far Kubernetes has got with one controller or pod.
 #[derive(Debug, PartialEq)]
-pub enum State {
+pub enum SettleState {
     /// Nothing more is expected to happen to the object.
     Settled,
     /// Some component has still to act. The text fits between "waiting for" and the object's ID.
@@ -48,7 +48,7 @@ pub struct Progress {
 
 impl Progress {
     fn waiting_for(action: &str, kind: Kind, meta: &Meta) -> Self {
-        let id = Workload::id_of(&meta.namespace, kind, &meta.name);
+        let id = Workload::format_id(&meta.namespace, kind, &meta.name);
         Self {
             waiting: Some(format!("{action} {id}")),
             ..Self::default()
@@ -92,11 +92,11 @@ impl<'a> ProgressTracker<'a> {
 
     /// Returns the progress of all controllers and pods, except Landfall's probe pods.
     pub fn progress(&self) -> Progress {
-        self.progress_of(|_| true)
+        self.progress_where(|_| true)
     }
 
     /// Returns the progress of only those controllers and pods that `is_relevant` accepts.
-    pub fn progress_of(&self, is_relevant: impl Fn(&Meta) -> bool) -> Progress {
+    pub fn progress_where(&self, is_relevant: impl Fn(&Meta) -> bool) -> Progress {
         let mut progress = Progress::default();
 
         for controller in self.objects.controllers.values() {
@@ -105,11 +105,13 @@ impl<'a> ProgressTracker<'a> {
                 continue;
             }
             match self.controller_state(controller) {
-                State::Waiting(action) => {
+                SettleState::Waiting(action) => {
                     return Progress::waiting_for(action, controller.kind, meta);
                 }
-                State::MissingPod => progress.missing_pods.push(controller.clone()),
-                State::Settled | State::Unbound | State::UnconfirmedUnschedulable => {}
+                SettleState::MissingPod => progress.missing_pods.push(controller.clone()),
+                SettleState::Settled
+                | SettleState::Unbound
+                | SettleState::UnconfirmedUnschedulable => {}
             }
         }
 
@@ -118,13 +120,15 @@ impl<'a> ProgressTracker<'a> {
             if !is_relevant(meta) || meta.labels.contains_key(PROBE_LABEL) {
                 continue;
             }
-            match self.pod(pod) {
-                State::Waiting(action) => return Progress::waiting_for(action, Kind::Pod, meta),
-                State::Unbound => progress.unbound.push(pod.clone()),
-                State::UnconfirmedUnschedulable => {
+            match self.pod_state(pod) {
+                SettleState::Waiting(action) => {
+                    return Progress::waiting_for(action, Kind::Pod, meta);
+                }
+                SettleState::Unbound => progress.unbound.push(pod.clone()),
+                SettleState::UnconfirmedUnschedulable => {
                     progress.unconfirmed_unschedulable.push(meta.uid.clone());
                 }
-                State::Settled | State::MissingPod => {}
+                SettleState::Settled | SettleState::MissingPod => {}
             }
         }
 
@@ -138,8 +142,8 @@ impl<'a> ProgressTracker<'a> {
     }
 
     /// Only an owner that is a workload controller can be known to be gone.
-    fn is_owner_gone(&self, owner: &Owner) -> bool {
-        let kind = Kind::of_workload(&owner.api_version, &owner.kind);
+    fn is_owner_gone(&self, owner: &OwnerReference) -> bool {
+        let kind = Kind::parse_workload(&owner.api_version, &owner.kind);
         let is_controller = kind.is_some_and(|kind| kind != Kind::Pod);
         is_controller && !self.objects.controllers.contains_key(&owner.uid)
     }

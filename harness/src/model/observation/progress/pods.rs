@@ -5,27 +5,27 @@
 
 use std::sync::Arc;
 
-use super::{ProgressTracker, State};
-use crate::k8s::capacity::{shortage, unpreemptable};
+use super::{ProgressTracker, SettleState};
+use crate::k8s::capacity::{find_shortage, unpreemptable};
 use crate::k8s::objects::Node;
 use crate::k8s::placement::PlacementRules;
 use crate::k8s::pod::Pod;
 
 impl ProgressTracker<'_> {
     /// Returns how far Kubernetes has got with one pod.
-    pub fn pod(&self, pod: &Pod) -> State {
+    pub fn pod_state(&self, pod: &Pod) -> SettleState {
         if pod.metadata.is_being_deleted() {
             // Kubernetes stops the pod, but it will never remove a third party's finalizer.
             if pod.metadata.foreign_finalizer().is_some() && !pod.is_running() {
-                return State::Settled;
+                return SettleState::Settled;
             }
-            return State::Waiting("the deletion of");
+            return SettleState::Waiting("the deletion of");
         }
         if self.is_orphan(&pod.metadata) {
-            return State::Waiting("the garbage collector to delete");
+            return SettleState::Waiting("the garbage collector to delete");
         }
         if pod.has_ended() {
-            return State::Settled;
+            return SettleState::Settled;
         }
 
         match pod.node() {
@@ -34,67 +34,67 @@ impl ProgressTracker<'_> {
         }
     }
 
-    fn bound_pod_state(&self, pod: &Pod, node_name: &str) -> State {
+    fn bound_pod_state(&self, pod: &Pod, node_name: &str) -> SettleState {
         let Some(node) = self.objects.nodes.get(node_name) else {
             if pod.is_running() {
-                return State::Waiting("the removal, with its node, of");
+                return SettleState::Waiting("the removal, with its node, of");
             }
-            return State::Settled;
+            return SettleState::Settled;
         };
-        if PlacementRules::of_pod(&pod.spec).is_evicted_from(node, self.timeout_seconds) {
-            return State::Waiting("the eviction of");
+        if PlacementRules::for_pod(&pod.spec).is_evicted_from(node, self.timeout_seconds) {
+            return SettleState::Waiting("the eviction of");
         }
 
         if pod.is_running()
             || pod.stuck_container().is_some()
             || (self.is_given_up)(&pod.metadata.uid)
         {
-            State::Settled
+            SettleState::Settled
         } else {
-            State::Waiting("the kubelet to start")
+            SettleState::Waiting("the kubelet to start")
         }
     }
 
-    fn unbound_pod_state(&self, pod: &Pod) -> State {
+    fn unbound_pod_state(&self, pod: &Pod) -> SettleState {
         // The default scheduler ignores a pod that is gated or that names another scheduler.
-        if !pod.spec.scheduling_gates.is_empty() || pod.spec.foreign_scheduler().is_some() {
-            return State::Settled;
+        if !pod.spec.scheduling_gates.is_empty() || pod.spec.custom_scheduler().is_some() {
+            return SettleState::Settled;
         }
-        if pod.binding_refusal().is_some() {
-            return State::Unbound;
+        if pod.binding_denial().is_some() {
+            return SettleState::Unbound;
         }
 
         let is_unschedulable = pod
             .condition("PodScheduled")
             .is_some_and(|condition| condition.reason == "Unschedulable");
         if !is_unschedulable {
-            return State::Waiting("the scheduler to look at");
+            return SettleState::Waiting("the scheduler to look at");
         }
         if !self.could_fit_any_node(pod) {
-            return State::Settled;
+            return SettleState::Settled;
         }
 
         if pod.status.nominated_node_name.is_none() && self.has_unmodelled_constraints(pod) {
-            State::UnconfirmedUnschedulable
+            SettleState::UnconfirmedUnschedulable
         } else {
-            State::Waiting("the scheduler to place")
+            SettleState::Waiting("the scheduler to place")
         }
     }
 
     /// Returns whether some node allows the pod and has capacity for it, if need be by preemption.
     fn could_fit_any_node(&self, pod: &Pod) -> bool {
-        let rules = PlacementRules::of_pod(&pod.spec);
+        let rules = PlacementRules::for_pod(&pod.spec);
         let could_fit = |node: &Arc<Node>| rules.allows(node) && self.has_capacity(node, pod);
-        match pod.target() {
+        match pod.target_node() {
             Some(name) => self.objects.nodes.get(name).is_some_and(could_fit),
             None => self.objects.nodes.values().any(could_fit),
         }
     }
 
     fn has_capacity(&self, node: &Node, pod: &Pod) -> bool {
-        let pods_on_node = self.pods_by_node.of(&node.metadata.name);
+        let pods_on_node = self.pods_by_node.get(&node.metadata.name);
         let remaining_pods = unpreemptable(&pod.spec, pods_on_node);
-        shortage(&pod.spec, node, &remaining_pods).is_none()
+        find_shortage(&pod.spec, node, &remaining_pods).is_none()
     }
 
     /// Returns whether the scheduler may have a reason to refuse the pod that the placement model

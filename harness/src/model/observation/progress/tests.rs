@@ -18,8 +18,8 @@ fn build_cluster(template: &str, pods: &[&str]) -> Objects {
     let case = case_from(&format!(
         "cluster: {{nodes: {nodes}}}\nsteps: {{expect: {{allocates: {{}}}}}}"
     ));
-    let mut builder = ObservationBuilder::of(&case);
-    builder.workload(Kind::DaemonSet, "w", template, pods);
+    let mut builder = ObservationBuilder::from_case(&case);
+    builder.add_workload(Kind::DaemonSet, "w", template, pods);
     builder.objects
 }
 

@@ -9,9 +9,9 @@ use tokio::time::{Instant, timeout_at};
 use super::{OperationError, OperationResult, TestRun};
 use crate::cluster::client::api::ApiError;
 use crate::cluster::client::discovery::Resource;
-use crate::k8s::manifest::id_of;
+use crate::k8s::manifest::object_id;
 use crate::k8s::objects::Kind;
-use crate::model::assertion::{Difference, Lookup, Scope, Stop, Tree, nearest_miss};
+use crate::model::assertion::{Difference, EvaluationError, Lookup, Scope, Tree, nearest_miss};
 use crate::model::judge;
 use crate::model::plan::Reason;
 use crate::model::plan::chainsaw::Operation;
@@ -43,7 +43,7 @@ impl TestRun<'_, '_> {
             self.context.wait_for_earlier_changes().await;
         }
         let lookup = self
-            .evaluate(scope, |scope| Lookup::of(tree, scope))
+            .evaluate(scope, |scope| Lookup::for_tree(tree, scope))
             .await?;
         let tree =
             Tree::parse(tree).map_err(|cause| OperationError::of(Reason::Mismatch, cause))?;
@@ -74,7 +74,7 @@ impl TestRun<'_, '_> {
             .tree
             .expressions()
             .iter()
-            .any(|expression| expression.asks_the_cluster());
+            .any(|expression| expression.queries_cluster());
         loop {
             let round = match &mut lookup {
                 Some(lookup) => match self.resource(lookup).await {
@@ -119,7 +119,7 @@ impl TestRun<'_, '_> {
         }
         let path = format!(
             "{}?{}&watch=true&resourceVersion={version}",
-            resource.collection(&lookup.namespace),
+            resource.collection_path(&lookup.namespace),
             lookup.query()
         );
         let Ok(Ok(lines)) = timeout_at(deadline, api.watch(&path)).await else {
@@ -162,7 +162,10 @@ impl TestRun<'_, '_> {
                 .map(|own| {
                     Ok((
                         own,
-                        assertion.tree.differences(own, scope).map_err(Stop::Asks)?,
+                        assertion
+                            .tree
+                            .differences(own, scope)
+                            .map_err(EvaluationError::NeedsCluster)?,
                     ))
                 })
                 .collect()
@@ -184,7 +187,7 @@ impl TestRun<'_, '_> {
                 None,
                 format!(
                     "the tree does not hold:{}",
-                    Difference::list(&compared[0].1)
+                    Difference::format_list(&compared[0].1)
                 ),
             ),
             (true, Some(lookup), _) => nearest_miss(&compared).map_or(
@@ -198,22 +201,22 @@ impl TestRun<'_, '_> {
                 Some(matching[0]),
                 format!(
                     "this must not match, and does: {}",
-                    abbreviated_list(matching.iter().map(|own| id_of(own)))
+                    abbreviated_list(matching.iter().map(|own| object_id(own)))
                 ),
             ),
             (false, _, Some((object, own))) => (
                 None,
                 format!(
                     "it can't be shown that {} does not match:{}",
-                    id_of(object),
-                    Difference::list(own)
+                    object_id(object),
+                    Difference::format_list(own)
                 ),
             ),
         };
         self.learn_secrets(candidates);
         assertion.complaint = Some((
             OperationError::of(Reason::Mismatch, cause),
-            about.map(id_of),
+            about.map(object_id),
         ));
         Ok(false)
     }
@@ -239,7 +242,7 @@ impl TestRun<'_, '_> {
                 .objects
                 .controllers
                 .values()
-                .any(|own| own.has_a_timer());
+                .any(|own| own.has_timer());
             match context.change_within(STILLNESS, &observation).await {
                 Ok(None)
                     if !has_timers
@@ -247,7 +250,7 @@ impl TestRun<'_, '_> {
                             .objects
                             .pods
                             .values()
-                            .all(|pod| !pod.has_pending_timer(&observation.objects)) =>
+                            .all(|pod| !pod.has_pending_eviction(&observation.objects)) =>
                 {
                     return;
                 }
@@ -273,7 +276,7 @@ impl TestRun<'_, '_> {
         let observation = &self.context.record.observation;
         let is_about = |own: &&crate::model::observation::Workload| {
             let mut pods = own.pods.iter().map(|pod| {
-                crate::model::observation::Workload::id_of(
+                crate::model::observation::Workload::format_id(
                     &pod.metadata.namespace,
                     Kind::Pod,
                     &pod.metadata.name,
@@ -284,7 +287,7 @@ impl TestRun<'_, '_> {
                 .is_some_and(|id| *id == own.id || pods.any(|pod| pod == *id))
         };
         if let Some(workload) = observation.workloads.iter().find(is_about) {
-            judge::add_cause(&mut finding, observation, workload);
+            judge::append_workload_cause(&mut finding, observation, workload);
         }
         finding.cause.extend(has_stood_still.then_some(
             "\nThe wait ended early, because nothing on this cluster could change it any more.",

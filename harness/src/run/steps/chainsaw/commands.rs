@@ -75,7 +75,7 @@ impl TestRun<'_, '_> {
                 let shown = if invocation.hides_output {
                     unmet.iter().map(|own| format!(" {}", own.path)).collect()
                 } else {
-                    Difference::list(&unmet)
+                    Difference::format_list(&unmet)
                 };
                 Err(OperationError::of(
                     Reason::Mismatch,
@@ -111,7 +111,7 @@ impl TestRun<'_, '_> {
         };
         let mut lookup = Lookup {
             namespace: text("namespace").unwrap_or_default(),
-            ..Lookup::of_kind(&api_version, &kind)
+            ..Lookup::for_kind(&api_version, &kind)
         };
         let resource = self
             .resource(&mut lookup)

@@ -6,7 +6,9 @@ use super::{OperationError, OperationResult, TestRun};
 use crate::cluster::client::api::if_found;
 use crate::cluster::client::discovery::Discovery;
 use crate::k8s::paths::escape_segment;
-use crate::model::assertion::{Difference, Lookup, Question, Scope, Stop, Tree, fill, fill_text};
+use crate::model::assertion::{
+    ClusterQuery, Difference, EvaluationError, Lookup, Scope, Tree, fill, fill_text,
+};
 use crate::model::plan::Reason;
 use crate::model::plan::chainsaw::{Binding, Operation};
 
@@ -14,18 +16,18 @@ impl TestRun<'_, '_> {
     pub(super) async fn evaluate<T>(
         &self,
         scope: &Scope,
-        work: impl Fn(&Scope) -> Result<T, Stop>,
+        work: impl Fn(&Scope) -> Result<T, EvaluationError>,
     ) -> OperationResult<T> {
         let mut scope = std::borrow::Cow::Borrowed(scope);
         loop {
             match work(&scope) {
                 Ok(value) => return Ok(value),
-                Err(Stop::Invalid(cause)) => {
+                Err(EvaluationError::Invalid(cause)) => {
                     return Err(OperationError::of(Reason::Mismatch, cause));
                 }
-                Err(Stop::Asks(question)) => scope
+                Err(EvaluationError::NeedsCluster(question)) => scope
                     .to_mut()
-                    .answer(&question, self.answer(&question).await?),
+                    .record_answer(&question, self.answer(&question).await?),
             }
         }
     }
@@ -39,7 +41,8 @@ impl TestRun<'_, '_> {
         let tree =
             Tree::parse(tree).map_err(|cause| OperationError::of(Reason::Mismatch, cause))?;
         self.evaluate(scope, |scope| {
-            tree.differences(value, scope).map_err(Stop::Asks)
+            tree.differences(value, scope)
+                .map_err(EvaluationError::NeedsCluster)
         })
         .await
     }
@@ -109,7 +112,7 @@ impl TestRun<'_, '_> {
             all if !all.is_empty() && all.iter().all(|own| own.is_undecided) => {
                 Err(OperationError::of(
                     Reason::Mismatch,
-                    format!("`match` can't be decided:{}", Difference::list(&all)),
+                    format!("`match` can't be decided:{}", Difference::format_list(&all)),
                 ))
             }
             differences => Ok(differences.is_empty()),
@@ -119,15 +122,15 @@ impl TestRun<'_, '_> {
     pub(super) fn learn_secrets(&self, objects: &[Value]) {
         objects
             .iter()
-            .for_each(|object| self.secrets.borrow_mut().learn(object));
+            .for_each(|object| self.secrets.borrow_mut().record_object(object));
     }
 
     async fn answer(
         &self,
-        Question {
+        ClusterQuery {
             function,
             arguments,
-        }: &Question,
+        }: &ClusterQuery,
     ) -> OperationResult<Value> {
         let api = self.context.api();
         if function == "x_k8s_server_version" {
@@ -163,7 +166,7 @@ impl TestRun<'_, '_> {
             (_, Some(resource)) => {
                 let path = format!(
                     "{}/{}",
-                    resource.collection(namespace),
+                    resource.collection_path(namespace),
                     escape_segment(name)
                 );
                 let found: Option<Value> =

@@ -373,7 +373,7 @@ impl TestRun<'_, '_> {
             Err(OperationError::Failed(finding)) => {
                 self.context.record.failures.push(Failure {
                     title,
-                    ..Failure::of_step(keyword, location, vec![*finding])
+                    ..Failure::for_step(keyword, location, vec![*finding])
                 });
             }
             Err(OperationError::Broke(fault)) => {

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::{OperationError, OperationResult, TestRun};
 use crate::cluster::client::api::{ApiError, ApiResult, if_found};
 use crate::cluster::client::discovery::Resource;
-use crate::k8s::manifest::id_of;
+use crate::k8s::manifest::object_id;
 use crate::k8s::objects::Object;
 use crate::k8s::paths::escape_segment;
 use crate::model::assertion::{Difference, Lookup, Scope, fill};
@@ -41,7 +41,7 @@ impl TestRun<'_, '_> {
             .settings
             .grace_period
             .inspect(|grace| force_grace_period(&mut object, *grace));
-        self.context.record.secrets.learn(&object);
+        self.context.record.secrets.record_object(&object);
         let query = if is_dry_run {
             "fieldValidation=Strict&dryRun=All"
         } else {
@@ -97,11 +97,11 @@ impl TestRun<'_, '_> {
         };
         let mut lookup = Lookup {
             namespace: text("/metadata/namespace").into(),
-            ..Lookup::of_kind(text("/apiVersion"), text("/kind"))
+            ..Lookup::for_kind(text("/apiVersion"), text("/kind"))
         };
         let resource = self.resource(&mut lookup).await?;
         let (collection, name, query) = (
-            resource.collection(&lookup.namespace),
+            resource.collection_path(&lookup.namespace),
             text("/metadata/name"),
             write.query,
         );
@@ -195,13 +195,13 @@ impl TestRun<'_, '_> {
         let failed = |reason, cause: String| {
             Err(OperationError::of(
                 reason,
-                format!("{}: {cause}", id_of(object)),
+                format!("{}: {cause}", object_id(object)),
             ))
         };
         match (self.unmet(operation, object, scope).await?, refusal) {
             (Some(unmet), _) if !unmet.is_empty() => failed(
                 Reason::Mismatch,
-                format!("`expect` is not met:{}", Difference::list(&unmet)),
+                format!("`expect` is not met:{}", Difference::format_list(&unmet)),
             ),
             (None, Some(refusal)) => failed(Reason::ApplyRejected, refusal),
             _ => Ok(()),
@@ -232,7 +232,7 @@ impl TestRun<'_, '_> {
     ) -> OperationResult {
         let named = self.filled(operation, template, scope).await?;
         let Some(mut lookup) = self
-            .evaluate(scope, |scope| Lookup::of(&named, scope))
+            .evaluate(scope, |scope| Lookup::for_tree(&named, scope))
             .await?
         else {
             return Err(OperationError::of(
@@ -255,7 +255,7 @@ impl TestRun<'_, '_> {
         for object in resource.list(api, &lookup).await?.0 {
             let path = format!(
                 "{}/{}",
-                resource.collection(&lookup.namespace),
+                resource.collection_path(&lookup.namespace),
                 escape_segment(object["metadata"]["name"].as_str().unwrap_or_default())
             );
             let error = if_found(
@@ -313,7 +313,7 @@ impl TestRun<'_, '_> {
                     .unwrap_or_default();
                 return Err(OperationError::of(
                     Reason::Mismatch,
-                    format!("{} is deleted, but still there{held}", id_of(&object)),
+                    format!("{} is deleted, but still there{held}", object_id(&object)),
                 ));
             }
             tokio::time::sleep(
@@ -381,7 +381,7 @@ fn force_grace_period(object: &mut Value, grace: Duration) {
 fn rejection(object: &Value, error: ApiError) -> OperationError {
     let refusal = error
         .refusal()
-        .map(|refusal| format!("{}: {refusal}", id_of(object)));
+        .map(|refusal| format!("{}: {refusal}", object_id(object)));
     refusal.map_or_else(
         || error.into(),
         |cause| OperationError::of(Reason::ApplyRejected, cause),

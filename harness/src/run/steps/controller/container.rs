@@ -31,7 +31,7 @@ impl Container {
             Docker::connect("a controller's `image`").await?,
             unique_temp_path("scratch"),
         );
-        let workspace = Workspace::with_cleanup(folder.clone(), docker.removal(&folder))?;
+        let workspace = Workspace::with_cleanup(folder.clone(), docker.cleanup_script(&folder))?;
         let (name, tag) = image
             .rsplit_once(':')
             .filter(|(_, tag)| !tag.contains('/'))

@@ -97,7 +97,7 @@ impl Controller {
         match &self.instance {
             Instance::Process { workspace, child } => workspace
                 .borrow_mut()
-                .exit_of(*child)
+                .exit_status(*child)
                 .map(|status| status.to_string()),
             Instance::Container(container) => container.exit(&self.log).await,
         }
@@ -134,7 +134,7 @@ pub async fn run(
     };
     let controller = Controller {
         name: format!("`{name}`"),
-        quiet: plan.quiet,
+        quiet: plan.quiet_period,
         log,
         relay,
         instance,

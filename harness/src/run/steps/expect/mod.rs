@@ -114,7 +114,10 @@ impl Expect<'_, '_> {
             .iter()
             .flat_map(|check| check.rule.lookups())
             .collect();
-        observation.raw_objects = context.discovery.gather(context.api(), &lookups).await?;
+        observation.raw_objects = context
+            .discovery
+            .list_matching(context.api(), &lookups)
+            .await?;
         probe_allocations(context, self.checks, &mut observation).await?;
         if self
             .checks

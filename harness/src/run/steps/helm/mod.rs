@@ -62,7 +62,7 @@ pub async fn run(
     let record = serde_json::from_str(&output.stdout).context("reading what Helm printed")?;
     let release = InstalledRelease::new(plan, chart, layers, record);
     for object in &release.objects {
-        context.record.secrets.learn(&object.body);
+        context.record.secrets.record_object(&object.body);
     }
     // A hook may be gone before any check looks, and a stand-in for it was still used.
     history.mark_stand_ins_used_in(&release.rendered_workloads());
@@ -201,7 +201,7 @@ async fn learn_secrets_of_failed_release(
         .await?;
     let record: Value = serde_json::from_str(&output.stdout).unwrap_or_default();
     for object in objects_of_release(&record, &plan.release) {
-        context.record.secrets.learn(&object.body);
+        context.record.secrets.record_object(&object.body);
     }
     Ok(())
 }

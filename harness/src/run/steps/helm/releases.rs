@@ -100,7 +100,7 @@ impl InstalledRelease {
             .layers
             .iter()
             .rev()
-            .find_map(|layer| layer.places.get(path))
+            .find_map(|layer| layer.locations.get(path))
         {
             Some(location) => location.clone(),
             None => "the values".into(),

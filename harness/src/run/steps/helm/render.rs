@@ -42,7 +42,7 @@ pub async fn dropped_values(
             })?;
         dropped.extend(unread.into_iter().map(|value| DroppedValue {
             release: release.name.clone(),
-            place: release.location_of(&value.path),
+            location: release.location_of(&value.path),
             path: helm_path(&value.path),
             leaves: value.leaves.iter().map(|leaf| helm_path(leaf)).collect(),
             switch: value.switch.as_deref().map(helm_path),
@@ -69,9 +69,14 @@ pub async fn pruned_fields(
             else {
                 continue;
             };
-            let collection = resource.collection(object.namespace().unwrap_or(&release.namespace));
+            let collection =
+                resource.collection_path(object.namespace().unwrap_or(&release.namespace));
             for warning in api.warnings_about(&collection, &object.body).await? {
-                pruned.extend(PrunedField::of(object, &release.namespace, &warning));
+                pruned.extend(PrunedField::from_warning(
+                    object,
+                    &release.namespace,
+                    &warning,
+                ));
             }
         }
     }

@@ -169,7 +169,7 @@ impl WritePolicy<'_> {
         let Some(owner_ref) = meta.controller() else {
             return Ok(false);
         };
-        let Some(kind) = Kind::of_workload(&owner_ref.api_version, &owner_ref.kind) else {
+        let Some(kind) = Kind::parse_workload(&owner_ref.api_version, &owner_ref.kind) else {
             return Ok(false);
         };
         let owner_path = kind.path(&Meta {

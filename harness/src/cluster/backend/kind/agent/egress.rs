@@ -32,10 +32,10 @@ pub async fn serve(routes: Routes) -> Result<Infallible> {
 }
 
 async fn relay_connection(stream: UnixStream, routes: Routes) -> Result<()> {
-    let tunnel = Tunnel::request(stream).await?;
+    let tunnel = Tunnel::read_request(stream).await?;
     if routes.node_addresses.contains(&tunnel.host) {
         let node = TcpStream::connect((tunnel.host.as_str(), tunnel.port)).await;
-        return tunnel.join(node).await;
+        return tunnel.relay_to(node).await;
     }
 
     let landfall = UnixStream::connect(&routes.landfall_socket)

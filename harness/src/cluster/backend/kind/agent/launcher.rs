@@ -23,7 +23,7 @@ pub struct Launcher {
 
 impl Launcher {
     /// Finds the running executable and, with `ldd`, the files that it needs.
-    pub fn of_this_program() -> Result<Self> {
+    pub fn for_current_exe() -> Result<Self> {
         let program = PathBuf::from(format!("/proc/{}/exe", process::id()));
         // The exit status is ignored, because for a static program ldd lists nothing and fails.
         let listing = duct::cmd!("ldd", &program)

@@ -22,7 +22,7 @@ use tokio::signal::unix::{SignalKind, signal};
 pub use config::AgentConfig;
 pub use egress::Routes;
 pub use launcher::Launcher;
-pub use plugin::{Registration, refresh_request};
+pub use plugin::{Registration, refresh_request_path};
 
 use crate::util::error::{Context, Error, Result};
 use crate::util::runtime::runtime;

@@ -69,7 +69,7 @@ pub struct Registration {
 
 /// Returns the path of the file whose creation asks a pod's plugins to send their devices again.
 /// A plugin removes the file once the kubelet has the devices.
-pub fn refresh_request(pod_uid: &str) -> String {
+pub fn refresh_request_path(pod_uid: &str) -> String {
     format!("{NODE_FOLDER}/refresh-{pod_uid}")
 }
 
@@ -212,7 +212,7 @@ async fn handle_refresh_requests(
     socket_path: &Path,
     refresh: &watch::Sender<()>,
 ) -> Result<()> {
-    let request_file = plugin.pod.as_deref().map(refresh_request);
+    let request_file = plugin.pod.as_deref().map(refresh_request_path);
     while socket_path.exists() {
         if let Some(request_file) = &request_file
             && Path::new(request_file).exists()

@@ -66,8 +66,8 @@ pub async fn serve(config: AgentConfig) -> Result<Infallible> {
 impl Proxy {
     /// Answers one request. An error closes the connection, and the kubelet then retries.
     async fn handle_request(self: Arc<Self>, request: Request<Incoming>) -> Result<Response<Body>> {
-        let reads_pods =
-            request.method() == Method::GET && request.uri().path() == Kind::Pod.collection("");
+        let reads_pods = request.method() == Method::GET
+            && request.uri().path() == Kind::Pod.collection_path("");
         if !reads_pods {
             return self.forward(request).await;
         }
@@ -176,7 +176,7 @@ impl Proxy {
 
         let node = self.config.node_plan();
         let observation = Observation::new(objects, Arc::new(self.config.inventory()));
-        let workload = observation.owners().get(uid).copied();
+        let workload = observation.workloads_by_pod().get(uid).copied();
         let effects = observation.pod_effects(&pod.spec, workload, &node);
 
         let id_pattern = device_id_style(Some(&pod.spec), node.vendor);
@@ -191,7 +191,7 @@ impl Proxy {
             // Helm waits for its hooks to end.
             Behaviour::Runs if observation.objects.is_helm_hook(&pod) => Behaviour::Succeeds,
             // The kubelet would only restart the containers.
-            Behaviour::Succeeds if !pod.spec.may_end() => Behaviour::Runs,
+            Behaviour::Succeeds if !pod.spec.can_complete() => Behaviour::Runs,
             other => other,
         };
         Ok(StandInPlan { plugins, behaviour })
@@ -206,11 +206,15 @@ impl Proxy {
             if objects.controllers.contains_key(&owner.uid) {
                 break;
             }
-            let Some(kind) = Kind::of_workload(&owner.api_version, &owner.kind) else {
+            let Some(kind) = Kind::parse_workload(&owner.api_version, &owner.kind) else {
                 break;
             };
 
-            let path = format!("{}/{}", kind.collection(&dependent.namespace), owner.name);
+            let path = format!(
+                "{}/{}",
+                kind.collection_path(&dependent.namespace),
+                owner.name
+            );
             let Some(reply) = if_found(self.api.read(&path).await)? else {
                 break;
             };

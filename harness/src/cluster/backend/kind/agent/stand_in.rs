@@ -191,7 +191,7 @@ fn containers_mut<'a>(spec: &'a mut JsonObject, field: &str) -> &'a mut [Value] 
 }
 
 fn is_real(container: &Value, inventory: &Inventory) -> bool {
-    inventory.is_real(container["image"].as_str().unwrap_or_default())
+    inventory.is_real_image(container["image"].as_str().unwrap_or_default())
 }
 
 fn always_restarts(container: &Value) -> bool {

@@ -37,7 +37,7 @@ pub async fn explain(
     // What the computed values have and the user did not give is a default of a subchart.
     for (path, value) in json::leaves(&computed)
         .into_iter()
-        .filter(|(path, _)| json::at(trial.values, path).is_none())
+        .filter(|(path, _)| json::get(trial.values, path).is_none())
     {
         json::set(&mut known, &path, value.clone());
     }
@@ -46,7 +46,7 @@ pub async fn explain(
     let mut groups: BTreeMap<_, Vec<Vec<Key>>> = BTreeMap::new();
     for (leaf, switch) in unread.iter().zip(switches) {
         let is_whole = |start: &[Key]| {
-            json::at(&known, start).is_none()
+            json::get(&known, start).is_none()
                 && all
                     .iter()
                     .filter(|other| other.path.starts_with(start))
@@ -128,7 +128,7 @@ async fn switches_for(
             .or_else(|| {
                 off.iter()
                     .find(is_above)
-                    .filter(|_| json::at(known, &leaf.path).is_some())
+                    .filter(|_| json::get(known, &leaf.path).is_some())
             })
             .cloned()
     };
@@ -139,7 +139,7 @@ fn similar(known: &Value, path: &[Key]) -> Option<Vec<Key>> {
     let (Key::Field(name), parent) = path.split_last()? else {
         return None;
     };
-    let siblings = json::at(known, parent)?
+    let siblings = json::get(known, parent)?
         .as_object()
         .filter(|siblings| !siblings.contains_key(name))?;
     Some(
