@@ -36,9 +36,15 @@ jobs:
 
   slow-tests:
     runs-on: ubuntu-latest
+    strategy:
+      fail-fast: false
+      matrix:
+        part: [kind, install, advisories]
+    env: {RUSTUP_TOOLCHAIN: 1.95.0, PART: "${{ matrix.part }}"}
     steps:
       - uses: actions/checkout@v4
-      - run: rustup toolchain install 1.95.0 --profile minimal && cargo +1.95.0 test --locked --test cli -- --ignored nightly_
+      - uses: mamba-org/setup-micromamba@v2
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal && ci/slow-tests "$PART"
 
   merge:
     needs: run

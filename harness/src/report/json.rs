@@ -40,6 +40,7 @@ pub struct Report {
 pub struct ResultEntry {
     /// The leg of the lane that it ran on. Only a merged report has this.
     #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(skip)]
     pub leg: String,
     pub scenario: String,
     pub variant: Option<String>,

@@ -1,4 +1,5 @@
 //! Tests the kind backend. The tests that need Docker and a node image are ignored by default.
+//! They are slow, so their names start with `nightly_`, which is how `ci/slow-tests` finds them.
 
 use std::collections::BTreeSet;
 use std::process::Stdio;
@@ -187,7 +188,7 @@ fn assert_both_backends_agree(patterns: &[&str]) {
 
 #[test]
 #[ignore = "needs Docker and a node image"]
-fn both_backends_give_the_same_verdicts() {
+fn nightly_both_backends_give_the_same_verdicts() {
     assert_both_backends_agree(&[
         "scenarios/*.yaml",
         "harness/tests/scenarios/behaviours.yaml",
@@ -216,7 +217,7 @@ fn read_kernel_settings() -> String {
 
 #[test]
 #[ignore = "needs Docker and a node image"]
-fn real_kubelets_behave_as_the_scenarios_say_and_the_host_stays_as_it_was() {
+fn nightly_real_kubelets_behave_as_the_scenarios_say_and_the_host_stays_as_it_was() {
     let project = Project::new();
     let settings_before = read_kernel_settings();
     run_shell(
@@ -248,7 +249,7 @@ fn real_kubelets_behave_as_the_scenarios_say_and_the_host_stays_as_it_was() {
 
 #[test]
 #[ignore = "needs Docker and a node image"]
-fn a_kubelet_that_crashes_is_named_with_its_log() {
+fn nightly_a_kubelet_that_crashes_is_named_with_its_log() {
     let project = Project::new();
     let crash_kubelet = script_step(
         "
@@ -271,7 +272,7 @@ fn a_kubelet_that_crashes_is_named_with_its_log() {
 
 #[test]
 #[ignore = "needs Docker and a node image"]
-fn a_failure_keeps_the_nodes_logs_and_no_container_outlives_its_run() {
+fn nightly_a_failure_keeps_the_nodes_logs_and_no_container_outlives_its_run() {
     let project = Project::new();
     let wait_forever = "{run: 'touch ../waiting; sleep 9999'}";
     project.add_scenario("fails", "", &[APPLY_AGENT, FAILING_CHECK]);
