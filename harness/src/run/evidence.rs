@@ -1,22 +1,30 @@
 //! Gathers what a person needs to look into a case that did not pass, with its secrets removed.
+//!
+//! The cluster may be what broke, so every read here has a timeout and yields nothing if it fails.
 
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use futures::future::join_all;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+use tokio::time::timeout;
 
 use super::record::Record;
 use super::{CaseResult, Outcome, redaction};
 use crate::cluster::Cluster;
 use crate::cluster::client::api::Api;
-use crate::k8s::objects::Kind;
+use crate::k8s::objects::{Kind, Meta};
 use crate::model::redact::Redactor;
+use crate::util::files::tail;
 
-/// The cluster may be what broke.
-const READ_LIMIT: Duration = Duration::from_secs(3);
+const LIST_TIMEOUT: Duration = Duration::from_secs(3);
+const COMPONENT_LOGS_TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_LOG_BYTES: u64 = 4 << 20;
-const MAX_OBJECTS_OF_A_KIND: usize = 1000;
+const MAX_OBJECTS_PER_KIND: usize = 1000;
 
-/// The returned redactor is for what is added to the result later.
+/// Removes the secrets from `result`, and attaches its evidence files.
+///
+/// Returns the redactor, for any text that is added to the result later.
 pub async fn attach_and_redact(
     result: &mut CaseResult,
     cluster: &Cluster,
@@ -29,93 +37,97 @@ pub async fn attach_and_redact(
         ..
     } = record;
     secrets.add(cluster.secret_values());
+
+    // Most cases pass with no text that could hold a secret, and need no further requests.
     let has_passed = result.outcome == Outcome::Passed;
     if has_passed && result.failures.is_empty() && result.warnings.is_empty() && logs.is_empty() {
         return secrets.redactor();
     }
-    let (stored, objects) = tokio::join!(cluster.secrets(), objects(&cluster.cache.api));
-    stored
+
+    let (stored_secrets, objects) =
+        tokio::join!(cluster.secrets(), list_objects(&cluster.cache.api));
+    let known_objects = stored_secrets
         .iter()
         .chain(&objects)
-        .chain(&observation.raw_objects)
-        .for_each(|object| secrets.record_object(object));
+        .chain(&observation.raw_objects);
+    for object in known_objects {
+        secrets.record_object(object);
+    }
     let redactor = secrets.redactor();
     redaction::redact(result, &observation, &redactor);
+
     if !has_passed {
-        result.evidence = gather(cluster, objects, &redactor).await;
+        result.evidence = gather_files(cluster, objects, &redactor).await;
     }
     // A controller's log is kept whatever the outcome.
     for (name, path) in logs {
-        result.evidence.push((
-            format!("{name}.log"),
-            redactor.redact_text(&crate::util::files::tail(&path, 0, MAX_LOG_BYTES)),
-        ));
+        let log = redactor.redact_text(&tail(&path, 0, MAX_LOG_BYTES));
+        result.evidence.push((format!("{name}.log"), log));
     }
     redactor
 }
 
-/// The nodes, workloads and pods.
-async fn objects(api: &Api) -> Vec<Value> {
-    let of_kind = async |kind: Kind| {
-        items(
-            api,
-            &kind.collection_path(""),
-            kind.api_version(),
-            kind.name(),
-        )
-        .await
-    };
-    futures::future::join_all(Kind::all().map(of_kind))
-        .await
-        .concat()
-}
-
-/// Of an existing cluster, only what the case made is kept.
-async fn gather(
+/// Returns the name and content of the files for the objects, the events and each component's log.
+async fn gather_files(
     cluster: &Cluster,
-    objects: Vec<Value>,
+    mut objects: Vec<Value>,
     redactor: &Redactor,
 ) -> Vec<(String, String)> {
-    let list = |mut items: Vec<Value>, subject: &str| {
-        items.retain(|item| {
-            let meta = serde::Deserialize::deserialize(&item[subject]).ok();
-            cluster.backend().owns(&meta.unwrap_or_default())
-        });
-        let mut list = json!({"apiVersion": "v1", "kind": "List", "items": items});
-        redactor.redact_json(&mut list);
-        format!("{list:#}\n")
-    };
-    let events = items(&cluster.cache.api, "/api/v1/events", "v1", "Event").await;
+    let mut events = list_items(&cluster.cache.api, "/api/v1/events", "v1", "Event").await;
+
+    // On an existing cluster, the objects and events of other users must stay out of the report.
+    objects.retain(|object| belongs_to_case(cluster, &object["metadata"]));
+    events.retain(|event| belongs_to_case(cluster, &event["involvedObject"]));
     let mut files = vec![
-        ("objects.json".into(), list(objects, "metadata")),
-        ("events.json".into(), list(events, "involvedObject")),
+        ("objects.json".into(), format_list(objects, redactor)),
+        ("events.json".into(), format_list(events, redactor)),
     ];
-    let logs = tokio::time::timeout(READ_LIMIT * 5, cluster.backend().logs())
+
+    let logs = timeout(COMPONENT_LOGS_TIMEOUT, cluster.backend().logs())
         .await
         .unwrap_or_default();
-    files.extend(
-        logs.iter()
-            .map(|(component, log)| (format!("{component}.log"), redactor.redact_text(log))),
-    );
+    for (component, log) in logs {
+        files.push((format!("{component}.log"), redactor.redact_text(&log)));
+    }
     files
 }
 
-/// The items of a list, each with its type, which a list leaves out.
-async fn items(api: &Api, collection: &str, api_version: &str, kind: &str) -> Vec<Value> {
-    #[derive(serde::Deserialize)]
+/// Whether the object with this `metadata` is the case's. An object reference works as well.
+fn belongs_to_case(cluster: &Cluster, metadata: &Value) -> bool {
+    let meta = Meta::deserialize(metadata).unwrap_or_default();
+    cluster.backend().owns(&meta)
+}
+
+/// Formats `items` as a redacted Kubernetes `List`.
+fn format_list(items: Vec<Value>, redactor: &Redactor) -> String {
+    let mut list = json!({"apiVersion": "v1", "kind": "List", "items": items});
+    redactor.redact_json(&mut list);
+    format!("{list:#}\n")
+}
+
+/// Lists the nodes, workloads and pods of all namespaces.
+async fn list_objects(api: &Api) -> Vec<Value> {
+    let list_kind = async |kind: Kind| {
+        let collection = kind.collection_path("");
+        list_items(api, &collection, kind.api_version(), kind.name()).await
+    };
+    join_all(Kind::all().map(list_kind)).await.concat()
+}
+
+/// Lists a collection. Each item gets its `apiVersion` and `kind`, which the API server omits.
+async fn list_items(api: &Api, collection: &str, api_version: &str, kind: &str) -> Vec<Value> {
+    #[derive(Deserialize)]
     struct List {
-        items: Vec<serde_json::Map<String, Value>>,
+        items: Vec<Map<String, Value>>,
     }
-    let path = format!("{collection}?limit={MAX_OBJECTS_OF_A_KIND}");
-    let Ok(Ok(List { items })) = tokio::time::timeout(READ_LIMIT, api.get(&path)).await else {
-        return vec![];
+
+    let path = format!("{collection}?limit={MAX_OBJECTS_PER_KIND}");
+    let Ok(Ok(List { mut items })) = timeout(LIST_TIMEOUT, api.get::<List>(&path)).await else {
+        return Vec::new();
     };
-    let typed = |mut item: serde_json::Map<String, Value>| {
-        item.extend([
-            ("apiVersion".into(), api_version.into()),
-            ("kind".into(), kind.into()),
-        ]);
-        Value::from(item)
-    };
-    items.into_iter().map(typed).collect()
+    for item in &mut items {
+        item.insert("apiVersion".into(), api_version.into());
+        item.insert("kind".into(), kind.into());
+    }
+    items.into_iter().map(Value::Object).collect()
 }

@@ -1,14 +1,19 @@
-//! Decides which texts of a result could hold a secret, and has those redacted.
+//! Decides which texts of a result could hold a secret, and redacts those.
+//!
+//! Text that came from another program is always searched. Text that Landfall wrote itself is
+//! changed only where it quotes the API server or a container.
 
 use std::collections::BTreeSet;
 
 use super::CaseResult;
+use crate::model::judge::Finding;
 use crate::model::observation::Observation;
 use crate::model::plan::Reason;
 use crate::model::redact::Redactor;
 
-/// Findings that Landfall words by itself, from names, labels and taints. A search for secrets could only garble them.
-const OWN_WORDS: [Reason; 21] = [
+/// The reasons whose findings Landfall words by itself, from names, labels and taints. A search for
+/// secrets could only garble them.
+const REASONS_WORDED_BY_LANDFALL: [Reason; 21] = [
     Reason::UntoleratedTaint,
     Reason::SelectorMismatch,
     Reason::AffinityMismatch,
@@ -32,49 +37,66 @@ const OWN_WORDS: [Reason; 21] = [
     Reason::PrunedField,
 ];
 
-/// `observation` is the one that the findings are about.
+/// A message from the cluster that holds a secret, and the text to put in its place.
+struct Replacement {
+    original: String,
+    redacted: String,
+}
+
+/// Removes the secrets from the findings, warnings, message and log of `result`. `observation` must
+/// be the one that the findings are about.
 pub fn redact(result: &mut CaseResult, observation: &Observation, redactor: &Redactor) {
-    let leaking = quotations(observation)
-        .into_iter()
-        .map(|quote| (redactor.redact_text(&quote), quote));
-    let leaking: Vec<(String, String)> = leaking
-        .filter(|(redacted, quote)| redacted != quote)
-        .collect();
-    for finding in result
-        .failures
-        .iter_mut()
-        .flat_map(|failure| &mut failure.findings)
-    {
-        if !OWN_WORDS.contains(&finding.reason) {
-            finding.cause = redactor.redact_text(&finding.cause);
-        }
-        for text in std::iter::once(&mut finding.cause).chain(&mut finding.fix) {
-            leaking
-                .iter()
-                .for_each(|(redacted, quote)| *text = text.replace(quote, redacted));
+    let mut replacements = Vec::new();
+    for original in quotable_messages(observation) {
+        let redacted = redactor.redact_text(&original);
+        if redacted != original {
+            replacements.push(Replacement { original, redacted });
         }
     }
-    for text in result
+    for failure in &mut result.failures {
+        for finding in &mut failure.findings {
+            redact_finding(finding, &replacements, redactor);
+        }
+    }
+
+    let other_texts = result
         .warnings
         .iter_mut()
         .chain(&mut result.message)
-        .chain(&mut result.log)
-    {
+        .chain(&mut result.log);
+    for text in other_texts {
         *text = redactor.redact_text(text);
     }
 }
 
-/// What the API server and the containers have said, which any finding may quote as the cause behind its own.
-fn quotations(observation: &Observation) -> BTreeSet<String> {
-    let refusals = observation
-        .workloads
-        .iter()
-        .filter_map(|workload| workload.refusal.clone());
-    let of_pods = observation.objects.pods.values().flat_map(|pod| {
-        pod.binding_denial()
-            .map(String::from)
-            .into_iter()
-            .chain(pod.stuck_container().map(|(_, cause)| cause))
-    });
-    refusals.chain(of_pods).collect()
+fn redact_finding(finding: &mut Finding, replacements: &[Replacement], redactor: &Redactor) {
+    if !REASONS_WORDED_BY_LANDFALL.contains(&finding.reason) {
+        finding.cause = redactor.redact_text(&finding.cause);
+    }
+    for Replacement { original, redacted } in replacements {
+        finding.cause = finding.cause.replace(original, redacted);
+        if let Some(fix) = &mut finding.fix {
+            *fix = fix.replace(original, redacted);
+        }
+    }
+}
+
+/// Returns the error messages of the API server and of containers. A finding with any reason may
+/// quote one of them as its underlying cause.
+fn quotable_messages(observation: &Observation) -> BTreeSet<String> {
+    let mut messages = BTreeSet::new();
+    for workload in &observation.workloads {
+        if let Some(refusal) = &workload.refusal {
+            messages.insert(refusal.clone());
+        }
+    }
+    for pod in observation.objects.pods.values() {
+        if let Some(denial) = pod.binding_denial() {
+            messages.insert(denial.to_owned());
+        }
+        if let Some((_container, cause)) = pod.stuck_container() {
+            messages.insert(cause);
+        }
+    }
+    messages
 }

@@ -1,6 +1,8 @@
-//! The verdict on one case, with all that reports say about it.
+//! The verdict on one case, with everything that reports say about it.
+//!
+//! A result is plain data, so it outlives the cluster that the case ran on.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use schemars::JsonSchema;
@@ -23,126 +25,60 @@ pub enum Outcome {
     Skipped,
 }
 
+/// The result of running, checking or skipping one case.
 #[derive(Debug, Clone)]
 pub struct CaseResult {
     pub scenario: String,
     pub variant: Option<String>,
+    /// Where the scenario is written, as `file:line`.
     pub location: String,
     pub description: Option<String>,
     pub bug: Option<String>,
+    /// The name of the backend or, for `landfall check`, the type of source that was read.
     pub backend: &'static str,
+    /// The cluster's version of Kubernetes. `None` if the case did not run on a cluster.
     pub kubernetes: Option<String>,
-    /// What was not real.
+    /// The parts of the cluster that were not real.
     pub simulated: Vec<String>,
     pub outcome: Outcome,
-    /// Whether it failed exactly as its `reproduces` says, and so passed.
+    /// Whether the case failed exactly as its `reproduces` says, and so passed.
     pub reproduced: bool,
     pub took: Duration,
     pub failures: Vec<Failure>,
-    /// Why it has no verdict, or why it was skipped.
+    /// Why the case has no verdict, or why it was skipped.
     pub message: Option<String>,
     /// The log of whatever broke.
     pub log: Option<String>,
     pub warnings: Vec<String>,
-    /// What was taken on trust.
+    /// What Landfall assumed without checking it.
     pub assumptions: Vec<String>,
-    /// The nodes with a bound pod, by workload.
+    /// The names of the nodes that have a bound pod, by workload ID.
     pub placements: BTreeMap<String, Vec<String>>,
+    /// The state of each node, by its name.
     pub nodes: BTreeMap<String, NodeState>,
     pub placement_table: PlacementTable,
+    /// The steps that were begun, in order.
     pub timeline: Vec<StepTiming>,
-    /// Files to keep, by name.
+    /// The name and content of each file to keep with the report.
     pub evidence: Vec<(String, String)>,
 }
 
-#[derive(Debug, Clone)]
-pub struct NodeState {
-    pub labels: Labels,
-    pub taints: Vec<String>,
-    /// By resource.
-    pub advertisers: BTreeMap<String, Vec<String>>,
-}
-
-/// The time that one step took.
-#[derive(Debug, Clone)]
-pub struct StepTiming {
-    pub step: &'static str,
-    pub location: String,
-    /// From the start of the case.
-    pub began: Duration,
-    pub took: Duration,
-}
-
-impl StepTiming {
-    /// Each step lasts until the next begins, or the case ends.
-    pub fn all(moments: &[StepStart], started: Instant, took: Duration) -> Vec<Self> {
-        let ends = moments
-            .iter()
-            .skip(1)
-            .map(|next| next.began)
-            .chain([started + took]);
-        let lap = |(
-            StepStart {
-                step,
-                location,
-                began,
-            },
-            end,
-        ): (&StepStart, Instant)| Self {
-            step,
-            location: location.clone(),
-            began: *began - started,
-            took: end - *began,
-        };
-        moments.iter().zip(ends).map(lap).collect()
-    }
-}
-
 impl CaseResult {
-    pub fn title(&self) -> String {
-        plan::title(&self.scenario, self.variant.as_deref())
-    }
-
-    /// Voids the verdict, and keeps what was found.
-    pub fn add_fault(&mut self, fault: Error) {
-        self.message = Some(crate::util::text::joined(
-            self.message.iter().chain([&fault.message]),
-            "; also, ",
-        ));
-        (self.outcome, self.log) = (Outcome::Error, self.log.take().or(fault.log));
-    }
-
+    /// Creates the result of a case that did not run.
     pub fn skipped(case: &Case, backend: &'static str, reason: &str) -> Self {
         Self {
-            scenario: case.scenario.clone(),
-            variant: case.variant.clone(),
-            location: case.location.clone(),
-            description: case.description.clone(),
-            bug: case.bug.clone(),
-            backend,
-            kubernetes: None,
-            simulated: vec![],
-            outcome: Outcome::Skipped,
-            reproduced: false,
-            took: Duration::ZERO,
-            failures: vec![],
             message: Some(reason.into()),
-            log: None,
-            warnings: vec![],
-            assumptions: vec![],
-            placements: BTreeMap::new(),
-            nodes: BTreeMap::new(),
-            placement_table: PlacementTable::default(),
-            timeline: vec![],
-            evidence: vec![],
+            ..Self::empty(case, backend, Outcome::Skipped)
         }
     }
 
+    /// Creates a result from what a case has recorded. With an `error` there is no verdict, so the
+    /// recorded failures are left out.
     pub fn judged(
         case: &Case,
         backend: &'static str,
         record: &Record,
-        fault: Option<Error>,
+        error: Option<Error>,
         took: Duration,
     ) -> Self {
         let observation = &record.observation;
@@ -151,77 +87,162 @@ impl CaseResult {
             simulated: record.simulated.clone(),
             warnings: record.warnings.clone(),
             assumptions: record.assumptions.clone(),
-            placements: observation
-                .workloads
-                .iter()
-                .map(|workload| (workload.id.clone(), placement(observation, workload)))
-                .collect(),
+            placements: placements(observation),
             nodes: node_states(observation),
-            message: None,
-            ..Self::skipped(case, backend, "")
+            ..Self::empty(case, backend, Outcome::Passed)
         };
-        if let Some(Error { message, log }) = fault {
-            return Self {
-                outcome: Outcome::Error,
-                message: Some(message),
-                log,
-                ..result
-            };
+        if let Some(error) = error {
+            result.add_error(error);
+            return result;
         }
+
         result.failures = record.failures.clone();
         result.placement_table = PlacementTable::new(observation, &result.failures);
+
         if !case.reproduces.is_empty() {
-            let complaints =
+            let mismatches =
                 judge::compare_with_expected(&case.reproduces, &result.failures, observation);
-            result.reproduced = complaints.is_empty();
-            result.failures.extend(
-                (!result.reproduced)
-                    .then(|| Failure::for_step("reproduces", &case.location, complaints)),
-            );
+            if mismatches.is_empty() {
+                result.reproduced = true;
+            } else {
+                let failure = Failure::for_step("reproduces", &case.location, mismatches);
+                result.failures.push(failure);
+            }
         }
-        result.outcome = if result.reproduced || result.failures.is_empty() {
-            Outcome::Passed
-        } else {
-            Outcome::Failed
-        };
+        if !result.reproduced && !result.failures.is_empty() {
+            result.outcome = Outcome::Failed;
+        }
         result
+    }
+
+    /// Creates a result that names `case`, and has nothing to report about it yet.
+    fn empty(case: &Case, backend: &'static str, outcome: Outcome) -> Self {
+        Self {
+            scenario: case.scenario.clone(),
+            variant: case.variant.clone(),
+            location: case.location.clone(),
+            description: case.description.clone(),
+            bug: case.bug.clone(),
+            backend,
+            kubernetes: None,
+            simulated: Vec::new(),
+            outcome,
+            reproduced: false,
+            took: Duration::ZERO,
+            failures: Vec::new(),
+            message: None,
+            log: None,
+            warnings: Vec::new(),
+            assumptions: Vec::new(),
+            placements: BTreeMap::new(),
+            nodes: BTreeMap::new(),
+            placement_table: PlacementTable::default(),
+            timeline: Vec::new(),
+            evidence: Vec::new(),
+        }
+    }
+
+    /// Returns `scenario/variant`, or the scenario alone if it has no variants.
+    pub fn title(&self) -> String {
+        plan::title(&self.scenario, self.variant.as_deref())
+    }
+
+    /// Replaces the verdict with [`Outcome::Error`]. The failures, any earlier message and any
+    /// earlier log are kept.
+    pub fn add_error(&mut self, error: Error) {
+        self.outcome = Outcome::Error;
+        self.message = Some(match &self.message {
+            Some(earlier) => format!("{earlier}; also, {}", error.message),
+            None => error.message,
+        });
+        if self.log.is_none() {
+            self.log = error.log;
+        }
     }
 }
 
-fn placement(observation: &Observation, workload: &Workload) -> Vec<String> {
-    let nodes = workload
-        .current_pods()
-        .filter_map(|pod| pod.node())
-        .filter(|node| observation.objects.nodes.contains_key(*node));
-    nodes
-        .map(String::from)
-        .collect::<std::collections::BTreeSet<_>>()
-        .into_iter()
+/// A node as the case last observed it.
+#[derive(Debug, Clone)]
+pub struct NodeState {
+    pub labels: Labels,
+    pub taints: Vec<String>,
+    /// The device plugins and DRA drivers on the node, by the resource that they advertise.
+    pub advertisers: BTreeMap<String, Vec<String>>,
+}
+
+/// The time that one step took.
+#[derive(Debug, Clone)]
+pub struct StepTiming {
+    /// The step's key, such as `apply`.
+    pub step: &'static str,
+    /// Where the step is written, as `file:line`.
+    pub location: String,
+    /// The time from the start of the case to the start of the step.
+    pub began: Duration,
+    pub took: Duration,
+}
+
+impl StepTiming {
+    /// Times the steps of a case. Each lasts until the next one begins, or until the case ends.
+    pub fn from_starts(
+        starts: &[StepStart],
+        case_started: Instant,
+        case_took: Duration,
+    ) -> Vec<Self> {
+        let next_starts = starts.iter().skip(1).map(|next| next.began);
+        let ends = next_starts.chain([case_started + case_took]);
+        starts
+            .iter()
+            .zip(ends)
+            .map(|(start, end)| Self {
+                step: start.step,
+                location: start.location.clone(),
+                began: start.began - case_started,
+                took: end - start.began,
+            })
+            .collect()
+    }
+}
+
+fn placements(observation: &Observation) -> BTreeMap<String, Vec<String>> {
+    observation
+        .workloads
+        .iter()
+        .map(|workload| (workload.id.clone(), bound_nodes(observation, workload)))
         .collect()
 }
 
+/// Returns the sorted names of the nodes that still exist and have a current pod of `workload`.
+fn bound_nodes(observation: &Observation, workload: &Workload) -> Vec<String> {
+    let names: BTreeSet<String> = workload
+        .current_pods()
+        .filter_map(|pod| pod.node())
+        .filter(|node| observation.objects.nodes.contains_key(*node))
+        .map(String::from)
+        .collect();
+    names.into_iter().collect()
+}
+
 fn node_states(observation: &Observation) -> BTreeMap<String, NodeState> {
-    let states = observation
-        .plugins()
-        .into_iter()
-        .zip(observation.objects.nodes.values())
-        .map(|((name, plugins), node)| {
-            let mut advertisers: BTreeMap<String, Vec<String>> = BTreeMap::new();
-            for offer in plugins.all() {
-                advertisers
-                    .entry(offer.resource.clone())
-                    .or_default()
-                    .push(offer.advertiser.clone());
-            }
-            let taints = node.spec.taints.iter().map(ToString::to_string).collect();
-            (
-                name.into(),
-                NodeState {
-                    labels: node.metadata.labels.clone(),
-                    taints,
-                    advertisers,
-                },
-            )
-        });
-    states.collect()
+    // Both maps have an entry for every node, and are sorted by its name.
+    let plugins_by_node = observation.plugins();
+    let nodes = observation.objects.nodes.values();
+
+    let mut states = BTreeMap::new();
+    for ((name, plugins), node) in plugins_by_node.into_iter().zip(nodes) {
+        let mut advertisers: BTreeMap<String, Vec<String>> = BTreeMap::new();
+        for advertisement in plugins.all() {
+            advertisers
+                .entry(advertisement.resource.clone())
+                .or_default()
+                .push(advertisement.advertiser.clone());
+        }
+        let state = NodeState {
+            labels: node.metadata.labels.clone(),
+            taints: node.spec.taints.iter().map(ToString::to_string).collect(),
+            advertisers,
+        };
+        states.insert(name.to_owned(), state);
+    }
+    states
 }

@@ -1,30 +1,61 @@
-//! Puts objects in the order, and the form, in which they can be applied.
+//! Puts objects in the order, and the form, in which they can be applied. It sends no requests.
 
 use serde_json::Value;
 
 use crate::k8s::manifest::{LAST_APPLIED, Manifest};
 
-/// Each tier is complete and in force before the next begins.
+/// The fields of `metadata` that only an API server sets.
+const SERVER_METADATA_FIELDS: [&str; 8] = [
+    "uid",
+    "resourceVersion",
+    "generation",
+    "creationTimestamp",
+    "deletionTimestamp",
+    "deletionGracePeriodSeconds",
+    "managedFields",
+    "selfLink",
+];
+
+/// The annotations in which kubectl and the built-in controllers record an object's history.
+const HISTORY_ANNOTATIONS: [&str; 3] = [
+    LAST_APPLIED,
+    "deployment.kubernetes.io/revision",
+    "deprecated.daemonset.template.generation",
+];
+
+/// The labels in which the API server repeats a Job's UID.
+const JOB_UID_LABELS: [&str; 2] = ["controller-uid", "batch.kubernetes.io/controller-uid"];
+
+/// The API server limits all annotations of an object to 256 KiB together.
+const MAX_LAST_APPLIED_BYTES: usize = 200_000;
+
+/// A group of objects that are applied together. Tiers are applied in the order of the variants,
+/// and each is complete and in force before the next begins.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tier {
     Namespaces,
+    /// CustomResourceDefinitions.
     Definitions,
     /// Whatever a pod or a claim may depend on, and custom resources.
     Settings,
+    /// PersistentVolumeClaims.
     Claims,
-    /// Before the pods that they govern, but after the objects that they take parameters from.
+    /// Admission policies come before the pods that they govern, but after the objects that they
+    /// take parameters from.
     Policies,
     Workloads,
-    /// Last, as Helm has it: their own servers are among the workloads.
+    /// Webhooks and APIServices come last, as in Helm, because their servers are among the
+    /// workloads.
     Webhooks,
 }
 
 impl Tier {
+    /// Returns the tier that `object` is applied in.
     pub fn of(object: &Manifest) -> Self {
-        let group = object
-            .api_version()
-            .rsplit_once('/')
-            .map_or("", |(group, _)| group);
+        let group = match object.api_version().rsplit_once('/') {
+            Some((group, _version)) => group,
+            None => "",
+        };
         match (group, object.kind()) {
             ("", "Namespace") => Self::Namespaces,
             ("apiextensions.k8s.io", _) => Self::Definitions,
@@ -37,65 +68,54 @@ impl Tier {
     }
 }
 
-/// The object without what a server set, so that `kubectl get -o yaml` output applies.
+/// Returns the object without the fields that a server set, so that the output of
+/// `kubectl get -o yaml` can be applied.
 pub fn without_server_fields(object: &Manifest) -> Value {
-    const METADATA: [&str; 8] = [
-        "uid",
-        "resourceVersion",
-        "generation",
-        "creationTimestamp",
-        "deletionTimestamp",
-        "deletionGracePeriodSeconds",
-        "managedFields",
-        "selfLink",
-    ];
     let mut body = object.body.clone();
-    let was_served = body["metadata"]["uid"].is_string();
-    remove(&mut body, "", &["status"]);
-    remove(&mut body, "/metadata", &METADATA);
-    remove(
-        &mut body,
-        "/metadata/annotations",
-        &[
-            LAST_APPLIED,
-            "deployment.kubernetes.io/revision",
-            "deprecated.daemonset.template.generation",
-        ],
-    );
+    let is_from_server = body["metadata"]["uid"].is_string();
+
+    remove_fields(&mut body, "", &["status"]);
+    remove_fields(&mut body, "/metadata", &SERVER_METADATA_FIELDS);
+    remove_fields(&mut body, "/metadata/annotations", &HISTORY_ANNOTATIONS);
+    if !is_from_server {
+        return body;
+    }
+
     match (object.api_version(), object.kind()) {
-        ("batch/v1", "Job") if was_served && body["spec"]["manualSelector"] != true => {
-            remove(&mut body, "/spec", &["selector"]);
-            for labels in ["/metadata/labels", "/spec/template/metadata/labels"] {
-                remove(
-                    &mut body,
-                    labels,
-                    &["controller-uid", "batch.kubernetes.io/controller-uid"],
-                );
-            }
+        // A generated selector holds the UID that the Job had in the other cluster.
+        ("batch/v1", "Job") if body["spec"]["manualSelector"] != true => {
+            remove_fields(&mut body, "/spec", &["selector"]);
+            remove_fields(&mut body, "/metadata/labels", &JOB_UID_LABELS);
+            remove_fields(&mut body, "/spec/template/metadata/labels", &JOB_UID_LABELS);
         }
-        ("v1", "Service") if was_served && body["spec"]["clusterIP"] != "None" => {
-            remove(&mut body, "/spec", &["clusterIP", "clusterIPs"])
+        // The other cluster allocated the address, unless the Service is headless.
+        ("v1", "Service") if body["spec"]["clusterIP"] != "None" => {
+            remove_fields(&mut body, "/spec", &["clusterIP", "clusterIPs"]);
         }
         _ => {}
     }
     body
 }
 
-fn remove(body: &mut Value, pointer: &str, keys: &[&str]) {
+/// Removes `fields` from the map at a JSON pointer, if there is a map there.
+fn remove_fields(body: &mut Value, pointer: &str, fields: &[&str]) {
     if let Some(map) = body.pointer_mut(pointer).and_then(Value::as_object_mut) {
-        map.retain(|key, _| !keys.contains(&key.as_str()));
+        map.retain(|field, _| !fields.contains(&field.as_str()));
     }
 }
 
-/// The object as `kubectl apply` would create it, so that a later apply can remove fields.
-/// `None` if it is too large for that.
+/// Returns the object with the annotation that `kubectl apply` would give it, so that a later apply
+/// can remove fields. Returns `None` if the object is too large for that.
 pub fn with_last_applied(body: &Value) -> Option<Value> {
-    const MAX_BYTES: usize = 200_000;
-    let text = Some(body.to_string()).filter(|text| text.len() <= MAX_BYTES)?;
-    let mut marked = body.clone();
-    let annotations = &mut marked["metadata"]["annotations"];
+    let text = body.to_string();
+    if text.len() > MAX_LAST_APPLIED_BYTES {
+        return None;
+    }
+
+    let mut annotated = body.clone();
+    let annotations = &mut annotated["metadata"]["annotations"];
     if annotations.is_object() || annotations.is_null() {
         annotations[LAST_APPLIED] = text.into();
     }
-    Some(marked)
+    Some(annotated)
 }

@@ -1,21 +1,27 @@
-//! The placement model against the real DaemonSet controller, on seeded random clusters.
+//! Compares the placement model with the real DaemonSet controller, on seeded random clusters.
 
 use fastrand::Rng;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
-use super::*;
+use crate::cluster::Cluster;
 use crate::cluster::backend::{BackendConfig, BackendType};
 use crate::cluster::tools::ToolSource;
 use crate::k8s::objects::Kind;
 use crate::k8s::placement::PlacementRules;
+use crate::load;
+use crate::model::observation::Observation;
+use crate::model::plan::{Case, DEFAULT_KUBERNETES};
+use crate::run::record::Record;
 
-const NODES: usize = 10;
-const DAEMON_SETS: usize = 14;
-const KEYS: [&str; 3] = ["a", "b", "example.com/c"];
+const DEFAULT_SEED_COUNT: u64 = 10;
+const NODE_COUNT: usize = 10;
+const DAEMON_SET_COUNT: usize = 14;
+const LABEL_KEYS: [&str; 3] = ["a", "b", "example.com/c"];
+/// The values of both labels and taints.
 const VALUES: [&str; 4] = ["1", "20", "x", ""];
-const EFFECTS: [&str; 3] = ["NoSchedule", "NoExecute", "PreferNoSchedule"];
-/// With some that Kubernetes tolerates for every DaemonSet, under certain effects.
-const TAINTS: [&str; 5] = [
+const TAINT_EFFECTS: [&str; 3] = ["NoSchedule", "NoExecute", "PreferNoSchedule"];
+/// These include some that Kubernetes tolerates for every DaemonSet, with certain effects.
+const TAINT_KEYS: [&str; 5] = [
     "a",
     "b",
     "node.kubernetes.io/not-ready",
@@ -27,124 +33,190 @@ fn pick<'a>(rng: &mut Rng, items: &[&'a str]) -> &'a str {
     items[rng.usize(..items.len())]
 }
 
-fn up_to(rng: &mut Rng, most: usize, make: fn(&mut Rng) -> Value) -> Vec<Value> {
-    (0..rng.usize(..=most)).map(|_| make(rng)).collect()
+fn random_list(rng: &mut Rng, max_length: usize, generate: fn(&mut Rng) -> Value) -> Vec<Value> {
+    let length = rng.usize(..=max_length);
+    (0..length).map(|_| generate(rng)).collect()
 }
 
-fn labels(rng: &mut Rng, chance: f32) -> Value {
-    KEYS.iter()
-        .filter_map(|key| Some((*key, pick(rng, &VALUES))).filter(|_| rng.f32() < chance))
-        .collect()
-}
-
-fn node(rng: &mut Rng, index: usize) -> Value {
-    let taint = |key| {
-        (rng.f32() < 0.2).then(
-            || json!({"key": key, "value": pick(rng, &VALUES), "effect": pick(rng, &EFFECTS)}),
-        )
-    };
-    let taints: Value = TAINTS.iter().filter_map(taint).collect();
-    json!({"name": format!("n{index}"), "taints": taints, "labels": labels(rng, 0.7)})
-}
-
-fn toleration(rng: &mut Rng) -> Value {
-    let effect = pick(rng, &["", "", "NoSchedule", "NoExecute"]);
-    match rng.u8(..6) {
-        0 => json!({"operator": "Exists", "effect": effect}),
-        1..4 => json!({"key": pick(rng, &TAINTS), "operator": "Exists", "effect": effect}),
-        _ => json!({"key": pick(rng, &TAINTS), "value": pick(rng, &VALUES), "effect": effect}),
+/// Generates labels in which each key is present with the given probability.
+fn random_labels(rng: &mut Rng, probability: f32) -> Value {
+    let mut labels = Map::new();
+    for key in LABEL_KEYS {
+        let value = pick(rng, &VALUES);
+        if rng.f32() < probability {
+            labels.insert(key.into(), value.into());
+        }
     }
+    Value::Object(labels)
 }
 
-fn term(rng: &mut Rng) -> Value {
-    let expression = |rng: &mut Rng| {
-        let operator = pick(rng, &["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]);
-        let values = match operator {
-            "In" | "NotIn" => vec![pick(rng, &VALUES), pick(rng, &VALUES)],
-            "Gt" | "Lt" => vec![pick(rng, &["1", "3", "20"])],
-            _ => vec![],
-        };
-        json!({"key": pick(rng, &KEYS), "operator": operator, "values": values})
-    };
-    let name = json!({"key": "metadata.name", "operator": pick(rng, &["In", "NotIn"]), "values": [format!("n{}", rng.usize(..NODES))]});
-    json!({"matchExpressions": up_to(rng, 2, expression), "matchFields": (rng.f32() < 0.2).then_some([name])})
-}
-
-fn daemon_set(rng: &mut Rng, index: usize) -> Value {
-    let own = json!({"app": format!("d{index}")});
-    let terms = json!({"nodeSelectorTerms": ([vec![term(rng)], up_to(rng, 1, term)].concat())});
-    let spec = json!({
-        "containers": [{"name": "c", "image": "example.com/c:1"}],
-        "hostNetwork": rng.bool(),
-        "nodeSelector": labels(rng, 0.1),
-        "tolerations": up_to(rng, 3, toleration),
-        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": rng.bool().then_some(terms)}},
-    });
+fn random_node(rng: &mut Rng, index: usize) -> Value {
+    let mut taints = Vec::new();
+    for key in TAINT_KEYS {
+        if rng.f32() < 0.2 {
+            taints.push(json!({
+                "key": key,
+                "value": pick(rng, &VALUES),
+                "effect": pick(rng, &TAINT_EFFECTS),
+            }));
+        }
+    }
     json!({
-        "apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": own["app"]},
-        "spec": {"selector": {"matchLabels": own}, "template": {"metadata": {"labels": own}, "spec": spec}},
+        "name": format!("n{index}"),
+        "taints": taints,
+        "labels": random_labels(rng, 0.7),
     })
 }
 
-/// `LANDFALL_SEEDS=200` runs more.
-#[tokio::test]
-#[ignore = "starts a control plane"]
-async fn the_model_agrees_with_the_controller_in_every_cell() {
-    let tools = ToolSource::from_env()
-        .provide(
-            BackendType::Local.programs(),
-            crate::model::plan::DEFAULT_KUBERNETES,
-            &drop,
-        )
-        .await
-        .unwrap();
-    let mut cluster = None;
-    let (mut open, mut closed) = (0, 0);
-    for seed in 0..std::env::var("LANDFALL_SEEDS").map_or(10, |seeds| seeds.parse().unwrap()) {
-        let rng = &mut Rng::with_seed(seed);
-        let nodes: Value = (0..NODES).map(|index| node(rng, index)).collect();
-        let sets: Value = (0..DAEMON_SETS)
-            .map(|index| daemon_set(rng, index))
-            .collect();
-        let steps = json!([{"apply": {"objects": sets}}, {"expect": {"nodeLabel": {"nodes": "all", "rule": "!none"}}}]);
-        let case = crate::load::case_from(&format!("cluster: {{nodes: {nodes}}}\nsteps: {steps}"));
-        let mut record = Record::default();
-        if cluster.is_none() {
-            cluster = Some(
-                Cluster::start(&BackendConfig::default(), &tools, &case)
-                    .await
-                    .unwrap(),
+fn random_toleration(rng: &mut Rng) -> Value {
+    let effect = pick(rng, &["", "", "NoSchedule", "NoExecute"]);
+    match rng.u8(..6) {
+        0 => json!({"operator": "Exists", "effect": effect}),
+        1..4 => json!({"key": pick(rng, &TAINT_KEYS), "operator": "Exists", "effect": effect}),
+        _ => json!({"key": pick(rng, &TAINT_KEYS), "value": pick(rng, &VALUES), "effect": effect}),
+    }
+}
+
+fn random_match_expression(rng: &mut Rng) -> Value {
+    let operator = pick(rng, &["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]);
+    let values = match operator {
+        "In" | "NotIn" => vec![pick(rng, &VALUES), pick(rng, &VALUES)],
+        "Gt" | "Lt" => vec![pick(rng, &["1", "3", "20"])],
+        _ => vec![],
+    };
+    json!({"key": pick(rng, &LABEL_KEYS), "operator": operator, "values": values})
+}
+
+fn random_selector_term(rng: &mut Rng) -> Value {
+    let name_requirement = json!({
+        "key": "metadata.name",
+        "operator": pick(rng, &["In", "NotIn"]),
+        "values": [format!("n{}", rng.usize(..NODE_COUNT))],
+    });
+    json!({
+        "matchExpressions": random_list(rng, 2, random_match_expression),
+        "matchFields": (rng.f32() < 0.2).then_some([name_requirement]),
+    })
+}
+
+fn random_daemon_set(rng: &mut Rng, index: usize) -> Value {
+    let mut terms = vec![random_selector_term(rng)];
+    terms.extend(random_list(rng, 1, random_selector_term));
+    let required = json!({"nodeSelectorTerms": terms});
+    let pod_spec = json!({
+        "containers": [{"name": "c", "image": "example.com/c:1"}],
+        "hostNetwork": rng.bool(),
+        "nodeSelector": random_labels(rng, 0.1),
+        "tolerations": random_list(rng, 3, random_toleration),
+        "affinity": {
+            "nodeAffinity": {
+                "requiredDuringSchedulingIgnoredDuringExecution": rng.bool().then_some(required),
+            },
+        },
+    });
+
+    let name = format!("d{index}");
+    let labels = json!({"app": name});
+    json!({
+        "apiVersion": "apps/v1",
+        "kind": "DaemonSet",
+        "metadata": {"name": name},
+        "spec": {
+            "selector": {"matchLabels": labels},
+            "template": {"metadata": {"labels": labels}, "spec": pod_spec},
+        },
+    })
+}
+
+/// Generates a case that applies random DaemonSets to random nodes. Its check always holds, and is
+/// there only so that the cluster settles and is observed.
+fn random_case(seed: u64) -> Case {
+    let rng = &mut Rng::with_seed(seed);
+    let nodes: Value = (0..NODE_COUNT)
+        .map(|index| random_node(rng, index))
+        .collect();
+    let daemon_sets: Value = (0..DAEMON_SET_COUNT)
+        .map(|index| random_daemon_set(rng, index))
+        .collect();
+    let steps = json!([
+        {"apply": {"objects": daemon_sets}},
+        {"expect": {"nodeLabel": {"nodes": "all", "rule": "!none"}}},
+    ]);
+    load::case_from(&format!("cluster: {{nodes: {nodes}}}\nsteps: {steps}"))
+}
+
+/// Counts cells, which are the pairs of one DaemonSet and one node.
+#[derive(Default)]
+struct CellCounts {
+    with_pod: usize,
+    without_pod: usize,
+}
+
+/// Asserts that the model allows exactly the nodes that have a pod, and adds to `counts`.
+fn assert_model_agrees(observation: &Observation, seed: u64, counts: &mut CellCounts) {
+    for workload in &observation.workloads {
+        let rules = PlacementRules::for_template(Kind::DaemonSet, &workload.template);
+        for (name, node) in &observation.objects.nodes {
+            let has_pod = workload.pods.iter().any(|pod| pod.node() == Some(name));
+            assert_eq!(
+                (rules.allows(node), rules.blockers(node).is_empty()),
+                (has_pod, has_pod),
+                "seed {seed}: {} on {name}",
+                workload.id
             );
-        }
-        let cluster = cluster.as_mut().unwrap();
-        cluster.reset().await.unwrap();
-        cluster.prepare(&case).await.unwrap();
-        // A model that disagrees about a count makes the wait end with this error.
-        run(&case, cluster, &mut record, &|_| {})
-            .await
-            .unwrap_or_else(|fault| panic!("seed {seed}: {fault}"));
-        assert_eq!(
-            record.observation.workloads.len(),
-            DAEMON_SETS,
-            "seed {seed}: {:?}",
-            record.failures
-        );
-        for workload in &record.observation.workloads {
-            let rules = PlacementRules::for_template(Kind::DaemonSet, &workload.template);
-            for (name, node) in &record.observation.objects.nodes {
-                let has_pod = workload.pods.iter().any(|pod| pod.node() == Some(name));
-                assert_eq!(
-                    (rules.allows(node), rules.blockers(node).is_empty()),
-                    (has_pod, has_pod),
-                    "seed {seed}: {} on {name}",
-                    workload.id
-                );
-                *if has_pod { &mut open } else { &mut closed } += 1;
+            if has_pod {
+                counts.with_pod += 1;
+            } else {
+                counts.without_pod += 1;
             }
         }
     }
+}
+
+/// Set `LANDFALL_SEEDS=200` to try more clusters.
+#[tokio::test]
+#[ignore = "starts a control plane"]
+async fn the_model_agrees_with_the_controller_in_every_cell() {
+    let seed_count = match std::env::var("LANDFALL_SEEDS") {
+        Ok(count) => count.parse().unwrap(),
+        Err(_) => DEFAULT_SEED_COUNT,
+    };
+    let tools = ToolSource::from_env()
+        .provide(BackendType::Local.programs(), DEFAULT_KUBERNETES, &drop)
+        .await
+        .unwrap();
+    // The cases differ in nothing that a control plane is started with, so they can share one.
+    let mut cluster = Cluster::start(&BackendConfig::default(), &tools, &random_case(0))
+        .await
+        .unwrap();
+
+    let mut counts = CellCounts::default();
+    for seed in 0..seed_count {
+        let case = random_case(seed);
+        cluster.reset().await.unwrap();
+        cluster.prepare(&case).await.unwrap();
+
+        // If the model disagrees about a number of pods, the cluster never counts as settled.
+        let mut record = Record::default();
+        super::run(&case, &cluster, &mut record, &|_| {})
+            .await
+            .unwrap_or_else(|error| panic!("seed {seed}: {error}"));
+
+        assert_eq!(
+            record.observation.workloads.len(),
+            DAEMON_SET_COUNT,
+            "seed {seed}: {:?}",
+            record.failures
+        );
+        assert_model_agrees(&record.observation, seed, &mut counts);
+    }
+
+    let CellCounts {
+        with_pod,
+        without_pod,
+    } = counts;
     assert!(
-        open * 5 > closed && closed * 5 > open,
-        "the cases are lopsided: {open} open and {closed} closed cells"
+        with_pod * 5 > without_pod && without_pod * 5 > with_pod,
+        "the cases are lopsided: {with_pod} open and {without_pod} closed cells"
     );
 }

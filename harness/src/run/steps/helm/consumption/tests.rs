@@ -1,33 +1,39 @@
-//! The tracing of values, on charts that are Rust functions.
+//! Traces the values of charts whose templates are Rust functions.
 
 use std::cell::Cell;
 
-use super::*;
-use crate::model::observation::builder::yaml;
-use crate::util::json::helm_path;
+use serde_json::{Value, json};
 
-struct Fake {
+use super::leaf::plain_text;
+use super::{Chart, Render, Unread, unread_values};
+use crate::model::observation::builder::yaml;
+use crate::util::error::Result;
+use crate::util::json::{helm_path, is_truthy, merge};
+
+/// Makes an object from the values and the number of earlier renders. `None` refuses the values.
+type Template = fn(&Value, usize) -> Option<Value>;
+
+struct FakeChart {
     defaults: Value,
-    /// Gets the values and the number of the render; `None` refuses them.
-    template: fn(&Value, usize) -> Option<Value>,
+    template: Template,
     given: Value,
-    renders: Cell<usize>,
+    render_count: Cell<usize>,
 }
 
-impl Fake {
-    fn over_defaults(&self, values: &Value) -> Value {
-        let mut all = self.defaults.clone();
-        json::merge(&mut all, values);
-        all
+impl FakeChart {
+    fn merge_over_defaults(&self, values: &Value) -> Value {
+        let mut merged = self.defaults.clone();
+        merge(&mut merged, values);
+        merged
     }
 }
 
-impl Chart for Fake {
+impl Chart for FakeChart {
     async fn render(&self, values: &Value) -> Result<Render> {
-        let object = (self.template)(
-            &self.over_defaults(values),
-            self.renders.replace(self.renders.get() + 1),
-        );
+        let earlier_renders = self.render_count.get();
+        self.render_count.set(earlier_renders + 1);
+
+        let object = (self.template)(&self.merge_over_defaults(values), earlier_renders);
         Ok(match object {
             Some(object) => Render::Manifests(format!("---\n# Source: t.yaml\n{object}\n")),
             None => Render::Refused(String::new()),
@@ -35,7 +41,7 @@ impl Chart for Fake {
     }
 
     async fn computed_values(&self) -> Result<Value> {
-        Ok(self.over_defaults(&self.given))
+        Ok(self.merge_over_defaults(&self.given))
     }
 
     fn defaults(&self) -> &Value {
@@ -47,51 +53,56 @@ impl Chart for Fake {
     }
 }
 
-/// Each unread value, with `<switch` if its feature is off, and the number of renders.
-async fn trace(
-    defaults: &str,
-    given: Value,
-    template: fn(&Value, usize) -> Option<Value>,
-) -> (Vec<String>, usize) {
-    let chart = Fake {
+struct Trace {
+    /// The path of each unread value, followed by `<switch` if its feature is off.
+    unread: Vec<String>,
+    render_count: usize,
+}
+
+async fn trace(defaults: &str, given: Value, template: Template) -> Trace {
+    let chart = FakeChart {
         defaults: yaml(defaults),
         template,
         given,
-        renders: Cell::new(0),
+        render_count: Cell::new(0),
     };
     let unread = unread_values(&chart, &chart.given).await.unwrap();
-    let brief = |value: &Unread| {
-        helm_path(&value.path)
-            + &value
-                .switch
-                .as_ref()
-                .map(|switch| format!("<{}", helm_path(switch)))
-                .unwrap_or_default()
-    };
-    (unread.iter().map(brief).collect(), chart.renders.get())
+    Trace {
+        unread: unread.iter().map(describe).collect(),
+        render_count: chart.render_count.get(),
+    }
+}
+
+fn describe(unread: &Unread) -> String {
+    let path = helm_path(&unread.path);
+    match &unread.switch {
+        Some(switch) => format!("{path}<{}", helm_path(switch)),
+        None => path,
+    }
+}
+
+fn print_all_values(values: &Value, _earlier_renders: usize) -> Option<Value> {
+    Some(values.clone())
 }
 
 #[tokio::test]
 async fn many_values_that_are_all_read_take_a_few_renders() {
     let texts: Value = (0..200)
         .map(|index| {
-            (
-                format!("text{index}"),
-                json!([format!("v{index}"), index + 1]),
-            )
+            let text_and_number = json!([format!("v{index}"), index + 1]);
+            (format!("text{index}"), text_and_number)
         })
         .collect();
-    assert_eq!(
-        trace("{}", texts, |values, _| Some(values.clone())).await,
-        (vec![], 2)
-    );
+    let traced = trace("{}", texts, print_all_values).await;
+    assert_eq!(traced.unread, Vec::<String>::new());
+    assert_eq!(traced.render_count, 2);
+
     let switches: Value = (0..60)
         .map(|index| (format!("part{index}"), json!({"enabled": index % 2 == 0})))
         .collect();
-    assert_eq!(
-        trace("{}", switches, |values, _| Some(values.clone())).await,
-        (vec![], 11)
-    );
+    let traced = trace("{}", switches, print_all_values).await;
+    assert_eq!(traced.unread, Vec::<String>::new());
+    assert_eq!(traced.render_count, 11);
 }
 
 #[tokio::test]
@@ -99,83 +110,92 @@ async fn one_dropped_switch_among_many_is_found() {
     let switches: Value = (0..20)
         .map(|index| (format!("part{index}"), json!({"enabled": true})))
         .collect();
-    let all_but_one = |values: &Value, _| {
-        Some(
-            values
-                .as_object()?
-                .clone()
-                .into_iter()
-                .filter(|(name, _)| name != "part7")
-                .collect(),
-        )
+    let all_but_one: Template = |values, _| {
+        let mut parts = values.as_object()?.clone();
+        parts.retain(|name, _| name != "part7");
+        Some(Value::Object(parts))
     };
-    assert_eq!(trace("{}", switches, all_but_one).await.0, ["part7"]);
+
+    let traced = trace("{}", switches, all_but_one).await;
+    assert_eq!(traced.unread, ["part7"]);
 }
 
 #[tokio::test]
 async fn random_text_and_the_clock_do_not_make_a_value_look_read() {
-    let given = || yaml("{read: true, unread: true, lost: a}");
-    let random = |values: &Value, render| {
-        Some(json!({"config": format!("id={render}\nread={}", values["read"])}))
+    let given = yaml("{read: true, unread: true, lost: a}");
+
+    let random_line: Template = |values, earlier_renders| {
+        let config = format!("id={earlier_renders}\nread={}", values["read"]);
+        Some(json!({"config": config}))
     };
-    assert_eq!(trace("{}", given(), random).await.0, ["lost", "unread"]);
-    let keys = |values: &Value, render| {
-        Some(json!({"labels": {format!("id{render}"): "x"}, "read": values["read"]}))
+    let traced = trace("{}", given.clone(), random_line).await;
+    assert_eq!(traced.unread, ["lost", "unread"]);
+
+    let random_key: Template = |values, earlier_renders| {
+        Some(json!({
+            "labels": {format!("id{earlier_renders}"): "x"},
+            "read": values["read"],
+        }))
     };
-    assert_eq!(trace("{}", given(), keys).await.0, ["lost", "unread"]);
-    let clock =
-        |values: &Value, render| Some(json!({"minute": render >= 3, "read": values["read"]}));
-    assert_eq!(trace("{}", given(), clock).await.0, ["lost", "unread"]);
+    let traced = trace("{}", given.clone(), random_key).await;
+    assert_eq!(traced.unread, ["lost", "unread"]);
+
+    let clock: Template = |values, earlier_renders| {
+        Some(json!({"minute": earlier_renders >= 3, "read": values["read"]}))
+    };
+    let traced = trace("{}", given, clock).await;
+    assert_eq!(traced.unread, ["lost", "unread"]);
 }
 
 #[tokio::test]
 async fn a_value_is_read_if_it_is_only_tested_compared_checked_or_transformed() {
     let given =
         yaml("{tested: a, mode: kubevirt, checked: a, shouted: a, empty: [], zero: 0, same: a}");
-    let template = |values: &Value, _| {
-        let facts = json!([
-            json::is_truthy(&values["tested"]),
+    let template: Template = |values, _| {
+        if values["checked"] != "a" {
+            return None;
+        }
+        Some(json!([
+            is_truthy(&values["tested"]),
             values["mode"] == "kata",
-            plain(&values["shouted"]).to_uppercase(),
+            plain_text(&values["shouted"]).to_uppercase(),
             values["empty"],
             values["zero"],
             values["same"]
-        ]);
-        (values["checked"] == "a").then_some(facts)
+        ]))
     };
-    assert_eq!(trace("same: a", given, template).await.0, [""; 0]);
+
+    let traced = trace("same: a", given, template).await;
+    assert_eq!(traced.unread, Vec::<String>::new());
 }
 
 #[tokio::test]
-async fn a_value_whose_feature_is_off_is_told_from_one_that_is_never_read() {
+async fn a_value_whose_feature_is_off_is_distinguished_from_one_that_is_never_read() {
+    let defaults = "{monitoring: false, other: false, exporter: {port: 1}}";
     let given = yaml("exporter: {port: 9500, affinity: {a: x, b: y}}");
-    let template = |values: &Value, _| {
-        Some(json!({"port": (values["monitoring"] == true).then_some(&values["exporter"]["port"])}))
+    let template: Template = |values, _| {
+        let port = (values["monitoring"] == true).then_some(&values["exporter"]["port"]);
+        Some(json!({"port": port}))
     };
+
+    let traced = trace(defaults, given, template).await;
     assert_eq!(
-        trace(
-            "{monitoring: false, other: false, exporter: {port: 1}}",
-            given,
-            template
-        )
-        .await
-        .0,
+        traced.unread,
         ["exporter.affinity", "exporter.port<monitoring"]
     );
 }
 
 #[tokio::test]
 async fn a_short_hash_of_all_values_hides_nothing_and_a_repeated_line_loses_nothing() {
-    let template = |values: &Value, _| {
+    let given = yaml("{a: true, b: true, lost: x}");
+    let template: Template = |values, _| {
         let hash = values.to_string().bytes().fold(0_u32, |hash, byte| {
             hash.wrapping_mul(31).wrapping_add(byte.into())
         });
-        Some(json!({"label": hash, "config": format!("on: {}\non: {}", values["a"], values["b"])}))
+        let config = format!("on: {}\non: {}", values["a"], values["b"]);
+        Some(json!({"label": hash, "config": config}))
     };
-    assert_eq!(
-        trace("{}", yaml("{a: true, b: true, lost: x}"), template)
-            .await
-            .0,
-        ["lost"]
-    );
+
+    let traced = trace("{}", given, template).await;
+    assert_eq!(traced.unread, ["lost"]);
 }
