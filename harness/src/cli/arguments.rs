@@ -1,20 +1,26 @@
-//! Commands and flags.
+//! The commands and flags of `landfall`.
+//!
+//! clap turns the doc comments here into the `--help` text, and the field names into flags, so a
+//! change to either is a change that users see.
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::str::FromStr;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap_complete::Shell;
 
 use crate::cluster::backend::BackendType;
+use crate::k8s::selector::Selector;
 
-const CHAINSAW: &str = "Chainsaw Tests";
+const CHAINSAW_HEADING: &str = "Chainsaw Tests";
 const EXIT_CODES: &str = "Exit codes:
   0    everything that ran passed
   1    a check failed
   2    bad input; nothing was started
   3    no verdict: a tool or cluster broke
   4    nothing ran
-  130  interrupted (143 by SIGTERM)";
+  130  interrupted (143 by SIGTERM, 129 by SIGHUP)";
 
 /// Finds out where GPU operands land on Kubernetes, why they don't, and who advertises the GPUs. It needs no GPU.
 #[derive(Parser)]
@@ -73,7 +79,7 @@ pub struct Schema {
 
 #[derive(Args)]
 pub struct Completions {
-    pub shell: clap_complete::Shell,
+    pub shell: Shell,
 }
 
 #[derive(Args)]
@@ -81,7 +87,7 @@ pub struct Target {
     /// Where scenarios run
     #[arg(long, value_enum, default_value_t, env = "LANDFALL_BACKEND")]
     pub backend: BackendType,
-    /// The image of kind's nodes, in the place of the pinned kindest/node
+    /// The image of kind's nodes, instead of the pinned kindest/node
     #[arg(long, value_name = "IMAGE", env = "LANDFALL_NODE_IMAGE")]
     pub node_image: Option<String>,
 }
@@ -125,22 +131,22 @@ pub struct Input {
 #[derive(Args, Clone)]
 pub struct Chainsaw {
     /// Their cluster: a Cluster file, a kind config or a dump of Nodes. By default one worker
-    #[arg(long, value_name = "FILE", help_heading = CHAINSAW)]
+    #[arg(long, value_name = "FILE", help_heading = CHAINSAW_HEADING)]
     pub cluster: Option<PathBuf>,
     /// A Configuration; by default the nearest .chainsaw.yaml
-    #[arg(long, value_name = "FILE", help_heading = CHAINSAW)]
+    #[arg(long, value_name = "FILE", help_heading = CHAINSAW_HEADING)]
     pub config: Option<PathBuf>,
-    /// The name of their files in a folder, in the place of chainsaw-test
-    #[arg(long, value_name = "NAME", help_heading = CHAINSAW)]
+    /// The name of their files in a folder, instead of chainsaw-test
+    #[arg(long, value_name = "NAME", help_heading = CHAINSAW_HEADING)]
     pub test_file: Option<String>,
     /// A file of $values; repeat it for more
-    #[arg(long, value_name = "FILE", help_heading = CHAINSAW)]
+    #[arg(long, value_name = "FILE", help_heading = CHAINSAW_HEADING)]
     pub values: Vec<PathBuf>,
     /// One of $values
-    #[arg(long, value_name = "KEY=VALUE", help_heading = CHAINSAW)]
+    #[arg(long, value_name = "KEY=VALUE", help_heading = CHAINSAW_HEADING)]
     pub set: Vec<String>,
     /// One of $values, as text
-    #[arg(long, value_name = "KEY=VALUE", help_heading = CHAINSAW)]
+    #[arg(long, value_name = "KEY=VALUE", help_heading = CHAINSAW_HEADING)]
     pub set_string: Vec<String>,
 }
 
@@ -196,17 +202,18 @@ pub struct Shard {
     pub of: usize,
 }
 
-impl std::str::FromStr for Shard {
+impl FromStr for Shard {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let numbers = text
-            .split_once('/')
-            .and_then(|(number, of)| number.parse().ok().zip(of.parse().ok()));
-        numbers
-            .filter(|(number, of)| (1..=*of).contains(number))
-            .map(|(number, of)| Self { number, of })
-            .ok_or("write I/N, with I from 1 to N".into())
+        if let Some((number, of)) = text.split_once('/')
+            && let Ok(number) = number.parse::<usize>()
+            && let Ok(of) = of.parse::<usize>()
+            && (1..=of).contains(&number)
+        {
+            return Ok(Self { number, of });
+        }
+        Err("write I/N, with I from 1 to N".into())
     }
 }
 
@@ -229,9 +236,9 @@ pub struct Origin {
 /// What the user knows of a cluster that Landfall did not make.
 #[derive(Args)]
 pub struct Hints {
-    /// On a real cluster, the nodes that `gpu` means, in the place of those with a provider's, NFD's or the operator's label
+    /// On a real cluster, the nodes that `gpu` means, instead of those with a provider's, NFD's or the operator's label
     #[arg(long, value_name = "SELECTOR")]
-    pub gpu_nodes: Option<crate::k8s::selector::Selector>,
+    pub gpu_nodes: Option<Selector>,
     /// A real cluster's provider, or the file of its profile, which tells where a plugin is part of the node
     #[arg(long, value_name = "NAME")]
     pub profile: Option<String>,
@@ -303,7 +310,7 @@ pub struct Explain {
     pub output: Format,
 }
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Format {
     Table,
     Json,

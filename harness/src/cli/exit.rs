@@ -1,4 +1,4 @@
-//! The exit codes, which are a public interface.
+//! The exit codes. Scripts and CI systems rely on them, so their values must never change.
 
 use crate::run::{CaseResult, Outcome};
 use crate::util::error::CommandError;
@@ -6,28 +6,39 @@ use crate::util::error::CommandError;
 /// What every subcommand returns. `main` prints an error, and gives it its exit code.
 pub type CommandResult = Result<Exit, CommandError>;
 
+/// The exit code of the process. As in a shell, a signal gives 128 plus its number.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Exit {
+    /// Everything that ran passed.
     Passed = 0,
+    /// A check failed.
     Failed = 1,
+    /// The user's files or flags are wrong, and nothing was started.
     BadInput = 2,
+    /// A tool or a cluster broke, or the output could not be written.
     NoVerdict = 3,
+    /// No case was selected, or every case was skipped.
     NothingRan = 4,
+    /// SIGHUP stopped the run.
     HungUp = 129,
+    /// SIGINT stopped the run.
     Interrupted = 130,
+    /// SIGTERM stopped the run.
     Terminated = 143,
 }
 
 impl Exit {
-    pub fn of(results: &[CaseResult]) -> Self {
-        let by_rank = [
-            (Outcome::Error, Self::NoVerdict),
-            (Outcome::Failed, Self::Failed),
-            (Outcome::Passed, Self::Passed),
-        ];
-        let worst = by_rank
-            .into_iter()
-            .find(|(outcome, _)| results.iter().any(|result| result.outcome == *outcome));
-        worst.map_or(Self::NothingRan, |(_, exit)| exit)
+    /// Returns the code for the worst outcome among `results`. An error is worse than a failure.
+    pub fn from_results(results: &[CaseResult]) -> Self {
+        let has_outcome = |outcome: Outcome| results.iter().any(|result| result.outcome == outcome);
+        if has_outcome(Outcome::Error) {
+            Self::NoVerdict
+        } else if has_outcome(Outcome::Failed) {
+            Self::Failed
+        } else if has_outcome(Outcome::Passed) {
+            Self::Passed
+        } else {
+            Self::NothingRan
+        }
     }
 }

@@ -1,8 +1,9 @@
-//! Connects the runner's events to the reporters, and signals to the runner.
+//! Connects the runner's events to the terminal and the report folder, and signals to the runner.
 
-use std::cell::{Cell, RefCell};
-use std::path::Path;
+use std::cell::RefCell;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
+use std::vec;
 
 use nix::sys::signal::Signal;
 use tokio_util::sync::CancellationToken;
@@ -13,49 +14,40 @@ use crate::cluster::backend::{BackendConfig, KubeContext};
 use crate::model::plan::Case;
 use crate::report::shards::ShardId;
 use crate::report::terminal::{Detail, Terminal, print_error, print_stdout};
-use crate::report::{ReportFolder, summary};
+use crate::report::{ReportFolder, summarize};
 use crate::run::{self, CaseResult, Event, Runner, Settings};
 use crate::util::error::Result;
 use crate::util::text::printable;
 
-/// What runs cases, and where to tell of them.
+/// A runner, and the settings for reporting its results. The runner keeps its clusters from one
+/// round to the next.
 pub struct Session<'a> {
     pub runner: Runner,
     pub report_dir: &'a Path,
     pub detail: Detail,
 }
 
-/// A signal decides the exit code.
-pub async fn until_signal(
-    work: impl AsyncFnOnce(&CancellationToken) -> Result<Exit>,
-) -> Result<Exit> {
-    let (exit, signal) = run::with_signal_handling(work).await?;
-    Ok(match signal {
-        None => exit?,
-        Some(Signal::SIGINT) => Exit::Interrupted,
-        Some(Signal::SIGHUP) => Exit::HungUp,
-        Some(_) => Exit::Terminated,
-    })
-}
-
 impl<'a> Session<'a> {
-    pub fn new(arguments: &'a Run, address: &KubeContext, cases: &[Case]) -> Self {
+    /// Configures a session from the flags of `landfall run`, with clusters that suit `cases`.
+    pub fn new(arguments: &'a Run, context: &KubeContext, cases: &[Case]) -> Self {
         let target = &arguments.machine.target;
-        let jobs = arguments.jobs.filter(|_| target.backend.creates_clusters());
+        // `--jobs` counts clusters, so it does not apply to an existing cluster.
+        let jobs = match arguments.jobs {
+            Some(jobs) if target.backend.creates_clusters() => jobs.get(),
+            _ => run::suitable_jobs(target.backend, cases.len()),
+        };
         let settings = Settings {
             backend_config: BackendConfig {
-                context: address.clone(),
+                context: context.clone(),
                 ..BackendConfig::new(target.backend, target.node_image.clone(), cases)
             },
             tools: arguments.machine.tools(),
             fail_fast: arguments.fail_fast,
             deny_skips: arguments.deny_skips,
             keep: arguments.keep,
-            jobs: jobs.map_or_else(
-                || run::suitable_jobs(target.backend, cases.len()),
-                usize::from,
-            ),
+            jobs,
         };
+
         let detail = if arguments.verbose {
             Detail::Reproductions
         } else {
@@ -68,80 +60,119 @@ impl<'a> Session<'a> {
         }
     }
 
+    /// Runs all the cases, unless a signal stops it first, and writes the reports.
     pub async fn run_once(mut self, cases: &[Case], shard: &ShardId) -> Result<Exit> {
         until_signal(async |stop| {
-            self.round(cases, shard, vec![None; cases.len()], stop, &|_| {})
-                .await
+            let reused = vec![None; cases.len()];
+            self.run_round(cases, shard, reused, stop, &|_| {}).await
         })
         .await
     }
 
-    /// Runs the cases whose result is not `known`, and writes reports of all. `remember` sees every result, in order.
-    pub async fn round(
+    /// Runs the cases that have no result to reuse, and writes reports that cover all the cases.
+    ///
+    /// `reused` has an entry for each case, which is `None` if the case has to run. `on_result` is
+    /// called with every result, reused or new, in the order of the cases.
+    pub async fn run_round(
         &mut self,
         cases: &[Case],
         shard: &ShardId,
-        known: Vec<Option<CaseResult>>,
+        reused: Vec<Option<CaseResult>>,
         stop: &CancellationToken,
-        remember: &dyn Fn(&CaseResult),
+        on_result: &dyn Fn(&CaseResult),
     ) -> Result<Exit> {
-        let (started, has_lost_evidence) = (Instant::now(), Cell::new(false));
-        let due: Vec<&Case> = cases
+        let started = Instant::now();
+        let cases_to_run: Vec<&Case> = cases
             .iter()
-            .zip(&known)
-            .filter(|(_, known)| known.is_none())
+            .zip(&reused)
+            .filter(|(_, result)| result.is_none())
             .map(|(case, _)| case)
             .collect();
-        let (terminal, folder) = (
-            RefCell::new(Terminal::new(self.detail)),
-            RefCell::new(ReportFolder::open(self.report_dir, shard.clone())?),
-        );
-        let file = |result: CaseResult| {
-            remember(&result);
-            folder.borrow_mut().add(result).unwrap_or_else(|fault| {
-                print_error(fault);
-                has_lost_evidence.set(true);
-                None
-            })
-        };
-        let known = RefCell::new(known.into_iter());
-        let file_known_up_to_the_next_due = || {
-            known
-                .borrow_mut()
-                .by_ref()
-                .map_while(|own| own)
-                .map(file)
-                .for_each(drop)
-        };
-        let emit = |event: Event| {
-            terminal.borrow_mut().show(&event);
-            let Event::Finished(result) = event else {
-                return;
-            };
-            file_known_up_to_the_next_due();
-            file(*result).inspect(|evidence| {
-                print_stdout(printable(&format!("  Evidence: {}\n", evidence.display())))
-            });
-        };
-        self.runner.run(&due, stop, &emit).await;
-        file_known_up_to_the_next_due();
+        let terminal = RefCell::new(Terminal::new(self.detail));
+        let collector = RefCell::new(ResultCollector {
+            folder: ReportFolder::open(self.report_dir, shard.clone())?,
+            reused: reused.into_iter(),
+            on_result,
+            has_lost_evidence: false,
+        });
 
-        let exit = conclude(&folder.into_inner(), self.report_dir, started)?;
-        Ok(if has_lost_evidence.get() {
-            Exit::NoVerdict
-        } else {
-            exit
-        })
+        let on_event = |event: Event| {
+            terminal.borrow_mut().show(&event);
+            if let Event::Finished(result) = event {
+                collector.borrow_mut().add_new_result(*result);
+            }
+        };
+        self.runner.run(&cases_to_run, stop, &on_event).await;
+
+        let mut collector = collector.into_inner();
+        collector.add_reused_results();
+        let exit = conclude(&collector.folder, self.report_dir, started)?;
+        if collector.has_lost_evidence {
+            return Ok(Exit::NoVerdict);
+        }
+        Ok(exit)
     }
 }
 
-/// Writes the reports, and says what they hold and where they are.
+/// Adds the new and the reused results of a round to the report folder, in the order of the cases.
+struct ResultCollector<'a> {
+    folder: ReportFolder,
+    /// An entry for each case that has not been added yet. It is `None` for a case that runs.
+    reused: vec::IntoIter<Option<CaseResult>>,
+    on_result: &'a dyn Fn(&CaseResult),
+    /// Whether the evidence of any result could not be written.
+    has_lost_evidence: bool,
+}
+
+impl ResultCollector<'_> {
+    /// Adds the result of a case that has just run, after the reused results that come before it.
+    fn add_new_result(&mut self, result: CaseResult) {
+        self.add_reused_results();
+        if let Some(evidence) = self.add(result) {
+            print_stdout(printable(&format!("  Evidence: {}\n", evidence.display())));
+        }
+    }
+
+    /// Adds the reused results up to the next case that runs, and consumes that case's entry too.
+    fn add_reused_results(&mut self) {
+        while let Some(Some(result)) = self.reused.next() {
+            self.add(result);
+        }
+    }
+
+    /// Adds one result, and returns the folder of its evidence if any was written.
+    fn add(&mut self, result: CaseResult) -> Option<PathBuf> {
+        (self.on_result)(&result);
+        match self.folder.add(result) {
+            Ok(evidence) => evidence,
+            Err(error) => {
+                print_error(error);
+                self.has_lost_evidence = true;
+                None
+            }
+        }
+    }
+}
+
+/// Runs `work` with a token that a signal cancels. After a signal, the exit code is the signal's,
+/// whatever `work` returns.
+pub async fn until_signal(
+    work: impl AsyncFnOnce(&CancellationToken) -> Result<Exit>,
+) -> Result<Exit> {
+    let (result, signal) = run::with_signal_handling(work).await?;
+    match signal {
+        None => result,
+        Some(Signal::SIGINT) => Ok(Exit::Interrupted),
+        Some(Signal::SIGHUP) => Ok(Exit::HungUp),
+        Some(_) => Ok(Exit::Terminated),
+    }
+}
+
+/// Writes the reports, prints a summary with their `path`, and returns the exit code of the run.
 pub fn conclude(folder: &ReportFolder, path: &Path, started: Instant) -> Result<Exit> {
     folder.write()?;
-    print_stdout(printable(&format!(
-        "{}. Reports are in {}",
-        summary(folder.results(), started.elapsed()),
-        path.display()
-    )));
-    Ok(Exit::of(folder.results()))
+    let summary = summarize(folder.results(), started.elapsed());
+    let line = format!("{summary}. Reports are in {}", path.display());
+    print_stdout(printable(&line));
+    Ok(Exit::from_results(folder.results()))
 }

@@ -1,6 +1,10 @@
-//! The words in which a result is explained, alike in the terminal, in JUnit and under `cargo test`.
+//! Explains results in plain text.
+//!
+//! The terminal, the reports and `cargo test` all take their wording from here, so that a failure
+//! reads the same everywhere.
 
-use std::fmt::Write;
+use std::collections::{HashMap, HashSet};
+use std::fmt::{self, Display};
 use std::time::Duration;
 
 use super::table;
@@ -8,162 +12,186 @@ use crate::model::judge::{Failure, Finding};
 use crate::run::{CaseResult, Outcome};
 use crate::util::text::{abbreviated_list, joined, printable};
 
-/// Past this many lines for one check, the rest are only counted.
+/// How many causes of one failure are shown before the rest are only counted.
 const MAX_CAUSES: usize = 20;
 
-/// Everything that went wrong, or why nothing ran, as plain text.
+/// Describes everything that went wrong in a result, or why the case did not run.
 pub fn describe(result: &CaseResult) -> String {
-    let mut parts: Vec<String> = result.message.iter().cloned().collect();
-    parts.extend(result.log.iter().map(|log| indented(log.trim_end(), "| ")));
-    parts.extend(result.failures.iter().map(failure));
-    parts.extend(
-        result
-            .failures
-            .iter()
-            .any(Failure::is_about_placement)
-            .then(|| table::render(&result.placement_table))
-            .flatten(),
-    );
-    printable(&parts.join("\n\n"))
+    let mut paragraphs = message_and_log(result);
+    paragraphs.extend(result.failures.iter().map(describe_failure));
+    if result.failures.iter().any(Failure::is_about_placement)
+        && let Some(table) = table::render(&result.placement_table)
+    {
+        paragraphs.push(table);
+    }
+    printable(&paragraphs.join("\n\n"))
 }
 
-/// The causes with no word of the checks that found them, and where everything landed.
-pub fn overview(result: &CaseResult) -> String {
-    let causes = result
-        .failures
-        .iter()
-        .map(|own| explained(&own.findings).trim_start().to_owned());
-    let logs = result.log.iter().map(|log| indented(log.trim_end(), "| "));
-    let parts: Vec<String> = result
-        .message
-        .iter()
-        .cloned()
-        .chain(logs)
-        .chain(causes)
-        .chain(table::render(&result.placement_table))
-        .collect();
-    printable(&parts.join("\n\n"))
+/// Like [`describe`], but leaves out the checks that found the causes, and always shows the
+/// placement table.
+pub fn describe_overview(result: &CaseResult) -> String {
+    let mut paragraphs = message_and_log(result);
+    for failure in &result.failures {
+        let causes = describe_findings(&failure.findings);
+        paragraphs.push(causes.trim_start().to_owned());
+    }
+    if let Some(table) = table::render(&result.placement_table) {
+        paragraphs.push(table);
+    }
+    printable(&paragraphs.join("\n\n"))
 }
 
-/// One line for each assumption.
-pub fn assumptions(assumptions: &[String]) -> impl Iterator<Item = String> {
+/// Returns a paragraph each for the result's message and its log, if it has them.
+fn message_and_log(result: &CaseResult) -> Vec<String> {
+    let mut paragraphs = Vec::new();
+    if let Some(message) = &result.message {
+        paragraphs.push(message.clone());
+    }
+    if let Some(log) = &result.log {
+        paragraphs.push(indented(log.trim_end(), "| "));
+    }
+    paragraphs
+}
+
+/// Describes a failed check or step: where it is written, its causes, and its remediation.
+pub(super) fn describe_failure(failure: &Failure) -> String {
+    let mut text = format!("{}  {}", failure.location, failure.title);
+    if let Some(name) = &failure.name {
+        text += &format!("  ({name})");
+    }
+    text += &describe_findings(&failure.findings);
+    if let Some(remediation) = &failure.remediation {
+        text += &format!("\nRemediation: {}", remediation.trim_end());
+    }
+    text
+}
+
+/// Lists each cause with its fix. Every line, even the first, has a line break before it.
+pub(super) fn describe_findings(findings: &[Finding]) -> String {
+    let causes = group_by_cause(findings);
+    let shown = &causes[..causes.len().min(MAX_CAUSES)];
+
+    let mut text = String::new();
+    for (index, cause) in shown.iter().enumerate() {
+        text += &format!("\n{cause}");
+        // A fix that consecutive causes share is shown once, after the last of them.
+        let next_fix = shown.get(index + 1).and_then(Cause::fix);
+        if let Some(fix) = cause.fix()
+            && next_fix != Some(fix)
+        {
+            text += &format!("\n{}", indented(fix, "  "));
+        }
+    }
+    if causes.len() > MAX_CAUSES {
+        let omitted = causes.len() - MAX_CAUSES;
+        text += &format!("\n… and {omitted} more in report.json");
+    }
+    text
+}
+
+/// A group of findings that say the same thing about different nodes. It is displayed as
+/// `Reason: message`.
+pub struct Cause<'a> {
+    /// The first finding of the group, which supplies the reason and the fix.
+    pub finding: &'a Finding,
+    /// The findings' message, with the nodes of the entire group in it.
+    pub message: String,
+}
+
+impl<'a> Cause<'a> {
+    fn new(finding: &'a Finding, mut nodes: Vec<&str>) -> Self {
+        let mut seen = HashSet::new();
+        nodes.retain(|node| seen.insert(*node));
+
+        let message = if nodes.is_empty() {
+            finding.message_for(None)
+        } else {
+            finding.message_for(Some(abbreviated_list(nodes).as_str()))
+        };
+        Self { finding, message }
+    }
+
+    /// The suggested fix, if there is one.
+    pub fn fix(&self) -> Option<&str> {
+        self.finding.fix.as_deref()
+    }
+}
+
+impl Display for Cause<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}: {}", self.finding.reason, self.message)
+    }
+}
+
+/// Groups the findings whose messages differ only in the node, in the order of first appearance.
+pub fn group_by_cause(findings: &[Finding]) -> Vec<Cause<'_>> {
+    let mut groups: Vec<(&Finding, Vec<&str>)> = Vec::new();
+    let mut group_indices = HashMap::new();
+    for finding in findings {
+        let key = (&finding.workload, finding.prefix, &finding.cause);
+        let index = *group_indices.entry(key).or_insert(groups.len());
+        if index == groups.len() {
+            groups.push((finding, Vec::new()));
+        }
+        if let Some(node) = &finding.node {
+            let (_, nodes) = &mut groups[index];
+            nodes.push(node.as_str());
+        }
+    }
+
+    groups
+        .into_iter()
+        .map(|(finding, nodes)| Cause::new(finding, nodes))
+        .collect()
+}
+
+/// Formats each assumption as a line that starts with `assumed:`.
+pub fn assumption_lines(assumptions: &[String]) -> impl Iterator<Item = String> {
     assumptions
         .iter()
         .map(|assumption| printable(&format!("assumed: {assumption}")))
 }
 
-/// One line for each cause, naming all the nodes that it holds on.
-pub fn causes(findings: &[Finding]) -> Vec<(String, &Finding)> {
-    let mut groups: Vec<(&Finding, Vec<&str>)> = vec![];
-    let mut places = std::collections::HashMap::new();
-    for finding in findings {
-        let place = *places
-            .entry((&finding.workload, finding.prefix, &finding.cause))
-            .or_insert_with(|| {
-                groups.push((finding, vec![]));
-                groups.len() - 1
-            });
-        groups[place].1.extend(finding.node.as_deref());
-    }
-    let line = |(first, mut nodes): (&Finding, Vec<&str>)| {
-        let mut seen = std::collections::HashSet::new();
-        nodes.retain(|node| seen.insert(*node));
-        first.message_for(
-            (!nodes.is_empty())
-                .then(|| abbreviated_list(nodes))
-                .as_deref(),
-        )
-    };
-    groups
-        .into_iter()
-        .map(|group| (group.0, line(group)))
-        .map(|(first, line)| (line, first))
-        .collect()
-}
-
-pub(super) fn failure(failure: &Failure) -> String {
-    let mut text = format!("{}  {}", failure.location, failure.title);
-    if let Some(name) = &failure.name {
-        let _ = write!(text, "  ({name})");
-    }
-    text += &explained(&failure.findings);
-    if let Some(remediation) = &failure.remediation {
-        let _ = write!(text, "\nRemediation: {}", remediation.trim_end());
-    }
-    text
-}
-
-/// Each cause and its fix, on lines that each begin with a line break.
-pub(super) fn explained(findings: &[Finding]) -> String {
-    let (mut text, causes) = (String::new(), causes(findings));
-    for (index, (line, finding)) in causes.iter().enumerate().take(MAX_CAUSES) {
-        let _ = write!(text, "\n{}: {line}", finding.reason);
-        // A fix that the next cause shares is said once, after both.
-        let next = causes
-            .get(index + 1)
-            .filter(|_| index + 1 < MAX_CAUSES)
-            .and_then(|(_, next)| next.fix.as_ref());
-        if let Some(fix) = finding.fix.as_ref().filter(|fix| next != Some(fix)) {
-            let _ = write!(text, "\n{}", indented(fix, "  "));
-        }
-    }
-    if causes.len() > MAX_CAUSES {
-        let _ = write!(
-            text,
-            "\n… and {} more in report.json",
-            causes.len() - MAX_CAUSES
-        );
-    }
-    text
-}
-
-pub fn indented(text: &str, margin: &str) -> String {
-    joined(
-        text.lines()
-            .map(|line| format!("{margin}{line}").trim_end().to_owned()),
-        "\n",
-    )
-}
-
-/// `3 passed, 1 failed in 4.20s`.
-pub fn summary(results: &[CaseResult], took: Duration) -> String {
-    let words = [
+/// Sums up a run, as in `3 passed, 1 failed in 4.20s`.
+pub fn summarize(results: &[CaseResult], took: Duration) -> String {
+    let labels = [
         (Outcome::Passed, "passed"),
         (Outcome::Failed, "failed"),
         (Outcome::Error, "with no verdict"),
         (Outcome::Skipped, "skipped"),
     ];
-    let counts = words.iter().map(|(outcome, word)| {
-        (
-            results
-                .iter()
-                .filter(|result| result.outcome == *outcome)
-                .count(),
-            word,
-        )
-    });
-    let counts = joined(
-        counts
-            .filter(|(count, _)| *count > 0)
-            .map(|(count, word)| format!("{count} {word}")),
-        ", ",
-    );
-    format!(
-        "{} in {}",
-        if counts.is_empty() {
-            "Nothing ran"
-        } else {
-            &counts
-        },
-        seconds(took)
-    )
+    let mut counts = Vec::new();
+    for (outcome, label) in labels {
+        let count = results
+            .iter()
+            .filter(|result| result.outcome == outcome)
+            .count();
+        if count > 0 {
+            counts.push(format!("{count} {label}"));
+        }
+    }
+
+    let took = format_seconds(took);
+    if counts.is_empty() {
+        format!("Nothing ran in {took}")
+    } else {
+        format!("{} in {took}", counts.join(", "))
+    }
 }
 
-pub(super) fn seconds(duration: Duration) -> String {
+/// Puts `margin` before each line of `text`, and removes trailing whitespace from the lines.
+pub fn indented(text: &str, margin: &str) -> String {
+    let lines = text
+        .lines()
+        .map(|line| format!("{margin}{line}").trim_end().to_owned());
+    joined(lines, "\n")
+}
+
+pub(super) fn format_seconds(duration: Duration) -> String {
     format!("{:.2}s", duration.as_secs_f64())
 }
 
-pub(super) fn verdict(outcome: Outcome) -> &'static str {
+pub(super) fn outcome_label(outcome: Outcome) -> &'static str {
     match outcome {
         Outcome::Passed => "PASS",
         Outcome::Failed => "FAIL",

@@ -1,10 +1,12 @@
-//! What `landfall explain` prints.
+//! The output of `landfall explain`, as text or as JSON: where each workload may land, and why not
+//! elsewhere.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::Write;
 
 use serde::{Serialize, Serializer};
 
-use super::describe::{causes, indented};
+use super::describe::{group_by_cause, indented};
 use super::table;
 use crate::k8s::objects::Kind;
 use crate::k8s::placement::PlacementRules;
@@ -13,100 +15,127 @@ use crate::model::observation::{Observation, Workload};
 use crate::model::plan::Reason;
 use crate::util::text::{abbreviated_list, counted, printable};
 
+/// How many causes are shown for one workload.
 const MAX_CAUSES: usize = 12;
 
+/// The document that `--output json` prints.
+#[derive(Serialize)]
+struct JsonOutput<'a> {
+    /// The nodes that each workload may and may not land on, by the workload's ID.
+    workloads: BTreeMap<&'a str, Eligibility<'a>>,
+}
+
+/// The nodes that one workload may and may not land on.
 #[derive(Default, Serialize)]
 struct Eligibility<'a> {
     eligible: Vec<&'a str>,
-    #[serde(serialize_with = "as_map")]
+    /// The other nodes, each with the reasons that keep the workload off it.
+    #[serde(serialize_with = "serialize_as_map")]
     excluded: Vec<(&'a str, Vec<Reason>)>,
 }
 
-fn as_map<S: Serializer>(pairs: &[(&str, Vec<Reason>)], serializer: S) -> Result<S::Ok, S::Error> {
+fn serialize_as_map<S: Serializer>(
+    pairs: &[(&str, Vec<Reason>)],
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
     serializer.collect_map(pairs.iter().map(|(node, reasons)| (node, reasons)))
 }
 
-pub fn write_json(
-    observation: &Observation,
-    output: impl std::io::Write,
-) -> serde_json::Result<()> {
-    let mut rows: Vec<(&str, PlacementRules, Eligibility)> = observation
+/// Writes, for each workload, the nodes that it is eligible for and why the others are excluded.
+pub fn write_json(observation: &Observation, output: impl Write) -> serde_json::Result<()> {
+    let mut rows: Vec<(PlacementRules, Eligibility)> = observation
         .workloads
         .iter()
-        .map(|own| (own.id.as_str(), own.rules(), Eligibility::default()))
+        .map(|workload| (workload.rules(), Eligibility::default()))
         .collect();
-    // Node by node, because the labels of thousands of nodes don't fit the processor's cache.
+
+    // The nodes are the outer loop, because the labels of thousands of nodes don't fit in the
+    // processor's cache.
     for (name, node) in &observation.objects.nodes {
-        for (_, rules, own) in &mut rows {
-            match rules
-                .blockers(node)
-                .iter()
-                .map(judge::blocker_reason)
-                .collect::<BTreeSet<Reason>>()
-            {
-                reasons if reasons.is_empty() => own.eligible.push(name),
-                reasons => own.excluded.push((name, Vec::from_iter(reasons))),
+        for (rules, eligibility) in &mut rows {
+            let blockers = rules.blockers(node);
+            let reasons: BTreeSet<Reason> = blockers.iter().map(judge::blocker_reason).collect();
+            if reasons.is_empty() {
+                eligibility.eligible.push(name);
+            } else {
+                eligibility.excluded.push((name, Vec::from_iter(reasons)));
             }
         }
     }
-    let workloads: BTreeMap<&str, Eligibility> =
-        rows.into_iter().map(|(id, _, own)| (id, own)).collect();
-    serde_json::to_writer(output, &BTreeMap::from([("workloads", workloads)]))
+
+    let workloads = observation
+        .workloads
+        .iter()
+        .zip(rows)
+        .map(|(workload, (_, eligibility))| (workload.id.as_str(), eligibility))
+        .collect();
+    serde_json::to_writer(output, &JsonOutput { workloads })
 }
 
-/// The table, with the causes for each DaemonSet that wants no pods, or with `in_full` for every workload.
-pub fn text(observation: &Observation, in_full: bool) -> String {
-    let wants_none = |workload: &&Workload| {
-        let rules = workload.rules();
-        workload.kind == Kind::DaemonSet
-            && !observation
-                .objects
-                .nodes
-                .values()
-                .any(|node| rules.allows(node))
-    };
-    let idle: Vec<&Workload> = observation.workloads.iter().filter(wants_none).collect();
-    let faults = idle
+/// Renders the placement table, and points out each DaemonSet that wants no pods. With
+/// `with_causes`, it also explains what keeps each workload off the nodes that it is not on.
+pub fn text(observation: &Observation, with_causes: bool) -> String {
+    let idle_daemon_sets: Vec<&Workload> = observation
+        .workloads
+        .iter()
+        .filter(|workload| is_idle_daemon_set(observation, workload))
+        .collect();
+
+    // The table marks the cells that a failure is about, so the findings are wrapped in one.
+    let findings = idle_daemon_sets
         .iter()
         .flat_map(|workload| judge::why_unplaced(observation, workload))
         .collect();
-    let picture = PlacementTable::new(observation, &[Failure::for_step("explain", "", faults)]);
-    let mut parts: Vec<String> = table::render(&picture).into_iter().collect();
-    if !idle.is_empty() {
-        parts.push(format!(
-            "✗ {} no pods: {}",
-            counted(idle.len(), "DaemonSet") + if idle.len() == 1 { " wants" } else { " want" },
-            abbreviated_list(idle.iter().map(|workload| &workload.id))
-        ));
+    let failure = Failure::for_step("explain", "", findings);
+    let placement_table = PlacementTable::new(observation, &[failure]);
+
+    let mut paragraphs = Vec::new();
+    if let Some(table) = table::render(&placement_table) {
+        paragraphs.push(table);
     }
-    for workload in observation.workloads.iter().filter(|_| in_full) {
-        let findings = judge::why_absent(observation, workload);
-        let lines = causes(&findings)
-            .into_iter()
-            .take(MAX_CAUSES)
-            .map(|(line, finding)| {
-                let fix = finding
-                    .fix
-                    .as_ref()
-                    .map(|fix| format!("\n{}", indented(fix, "  ")))
-                    .unwrap_or_default();
-                format!("{}: {line}{fix}", finding.reason)
-            });
-        let placed = workload
-            .current_pods()
-            .filter_map(|pod| pod.node())
-            .collect::<BTreeSet<_>>()
-            .len();
-        parts.push(
-            format!(
-                "{} is on {}.\n{}",
-                workload.id,
-                counted(placed, "node"),
-                crate::util::text::joined(lines, "\n")
-            )
-            .trim_end()
-            .into(),
-        );
+    if !idle_daemon_sets.is_empty() {
+        paragraphs.push(describe_idle_daemon_sets(&idle_daemon_sets));
     }
-    printable(&parts.join("\n\n"))
+    if with_causes {
+        for workload in &observation.workloads {
+            paragraphs.push(describe_workload(observation, workload));
+        }
+    }
+    printable(&paragraphs.join("\n\n"))
+}
+
+/// Whether `workload` is a DaemonSet that wants no pods, because no node is eligible for it.
+fn is_idle_daemon_set(observation: &Observation, workload: &Workload) -> bool {
+    if workload.kind != Kind::DaemonSet {
+        return false;
+    }
+    let rules = workload.rules();
+    let nodes = &observation.objects.nodes;
+    !nodes.values().any(|node| rules.allows(node))
+}
+
+fn describe_idle_daemon_sets(daemon_sets: &[&Workload]) -> String {
+    let count = daemon_sets.len();
+    let subject = counted(count, "DaemonSet");
+    let verb = if count == 1 { "wants" } else { "want" };
+    let ids = abbreviated_list(daemon_sets.iter().map(|workload| &workload.id));
+    format!("✗ {subject} {verb} no pods: {ids}")
+}
+
+/// Says how many nodes a workload is on, and what keeps it off the others.
+fn describe_workload(observation: &Observation, workload: &Workload) -> String {
+    let nodes: BTreeSet<&str> = workload
+        .current_pods()
+        .filter_map(|pod| pod.node())
+        .collect();
+    let mut text = format!("{} is on {}.", workload.id, counted(nodes.len(), "node"));
+
+    let findings = judge::why_absent(observation, workload);
+    for cause in group_by_cause(&findings).iter().take(MAX_CAUSES) {
+        text += &format!("\n{cause}");
+        if let Some(fix) = cause.fix() {
+            text += &format!("\n{}", indented(fix, "  "));
+        }
+    }
+    text.trim_end().into()
 }

@@ -1,92 +1,103 @@
-//! Annotations on the failing line, under GitHub Actions.
+//! Support for GitHub Actions: annotations on the line of a scenario that failed or is invalid.
+//!
+//! Outside GitHub Actions, nothing here prints or changes anything.
 
-use std::io::Write;
+use std::env;
+use std::io::{self, Write};
 use std::path::Path;
 
-use super::describe::explained;
+use super::describe::describe_findings;
+use super::terminal::record_write_result;
 use crate::run::{CaseResult, Outcome};
 use crate::util::text::{joined, printable};
 use crate::util::yaml::Problem;
 
-fn is_running() -> bool {
-    std::env::var_os("GITHUB_ACTIONS").is_some_and(|value| value == "true")
+fn is_github_actions() -> bool {
+    env::var_os("GITHUB_ACTIONS").is_some_and(|value| value == "true")
 }
 
-/// Keeps the runner from taking a user's text for one of its commands.
-pub fn defused(text: String) -> String {
-    if !is_running() {
+/// Keeps the Actions runner from taking a user's text for a workflow command. A command is a line
+/// that starts with `::`, or `##[` anywhere in a line.
+pub fn escape_commands(text: String) -> String {
+    if !is_github_actions() {
         return text;
     }
-    let line = |line: &str| {
-        if line.trim_start().starts_with("::") {
-            line.replacen("::", r"\::", 1)
-        } else {
-            line.into()
-        }
-    };
-    joined(text.split('\n').map(line), "\n").replace("##[", r"##\[")
+    let lines = text.split('\n').map(escape_leading_colons);
+    joined(lines, "\n").replace("##[", r"##\[")
 }
 
+fn escape_leading_colons(line: &str) -> String {
+    if line.trim_start().starts_with("::") {
+        line.replacen("::", r"\::", 1)
+    } else {
+        line.into()
+    }
+}
+
+/// Annotates each failure of a result that failed or has no verdict. An error is shown on the last
+/// step that began, or else on the scenario.
 pub fn annotate_result(result: &CaseResult) {
-    if !is_running() || !matches!(result.outcome, Outcome::Failed | Outcome::Error) {
+    if !is_github_actions() || !matches!(result.outcome, Outcome::Failed | Outcome::Error) {
         return;
     }
+
     if let Some(message) = &result.message {
-        let last_step = result.timeline.last().map(|lap| &lap.location);
-        annotate(
-            Some(last_step.unwrap_or(&result.location)),
-            &result.title(),
-            message,
-        );
+        let location = match result.timeline.last() {
+            Some(last_step) => last_step.location.as_str(),
+            None => result.location.as_str(),
+        };
+        annotate(Some(location), &result.title(), message);
     }
     for failure in &result.failures {
         let title = format!("{}: {}", result.title(), failure.title);
-        annotate(
-            Some(&failure.location),
-            &title,
-            explained(&failure.findings).trim_start(),
-        );
+        let causes = describe_findings(&failure.findings);
+        annotate(Some(&failure.location), &title, causes.trim_start());
     }
 }
 
+/// Annotates a problem in the user's input.
 pub fn annotate_problem(problem: &Problem) {
-    if is_running() {
-        annotate(
-            problem.span.as_ref().map(|span| span.location()).as_deref(),
-            "Bad input",
-            &problem.message,
-        );
+    if !is_github_actions() {
+        return;
     }
+    let location = problem.span.as_ref().map(|span| span.location());
+    annotate(location.as_deref(), "Bad input", &problem.message);
 }
 
+/// Prints an `::error` workflow command. `location` has the form `file:line`.
 fn annotate(location: Option<&str>, title: &str, message: &str) {
-    let data = |text: &str| printable(text).replace('%', "%25").replace('\n', "%0A");
-    let property = |text: &str| data(text).replace(':', "%3A").replace(',', "%2C");
-    let place = location.and_then(|location| location.rsplit_once(':'));
-    let place = place.map(|(file, line)| {
-        format!(
-            "file={},line={},",
-            property(&in_checkout(file)),
-            property(line)
-        )
-    });
-    let written = writeln!(
-        std::io::stdout(),
-        // libtest may have begun a line, and a command must start one.
-        "\n::error {}title={}::{}",
-        place.unwrap_or_default(),
-        property(title),
-        data(message)
-    );
-    super::terminal::record_write_result(written);
+    let mut properties = String::new();
+    if let Some(location) = location
+        && let Some((file, line)) = location.rsplit_once(':')
+    {
+        let file = path_in_checkout(file).unwrap_or_else(|| file.into());
+        properties += &format!("file={},", escape_property(&file));
+        properties += &format!("line={},", escape_property(line));
+    }
+    properties += &format!("title={}", escape_property(title));
+    let message = escape_data(message);
+
+    // `print_stdout` would escape the command. The line break comes first because a command must
+    // start a line, and libtest may have begun one.
+    record_write_result(writeln!(io::stdout(), "\n::error {properties}::{message}"));
 }
 
-/// GitHub knows a file by its path from the root of the checkout, whatever the current folder is.
-fn in_checkout(file: &str) -> String {
-    let root =
-        std::env::var_os("GITHUB_WORKSPACE").and_then(|root| Path::new(&root).canonicalize().ok());
-    let inside = root.zip(Path::new(file).canonicalize().ok());
-    inside
-        .and_then(|(root, path)| Some(path.strip_prefix(root).ok()?.display().to_string()))
-        .unwrap_or(file.into())
+/// Escapes the message of a workflow command.
+fn escape_data(text: &str) -> String {
+    printable(text).replace('%', "%25").replace('\n', "%0A")
+}
+
+/// Escapes the value of a workflow command's property.
+fn escape_property(text: &str) -> String {
+    escape_data(text).replace(':', "%3A").replace(',', "%2C")
+}
+
+/// Returns the path of `file` from the root of the checkout, if it is inside it. GitHub knows a
+/// file by that path, whatever the current folder is.
+fn path_in_checkout(file: &str) -> Option<String> {
+    let workspace = env::var_os("GITHUB_WORKSPACE")?;
+    let root = Path::new(&workspace).canonicalize().ok()?;
+    let path = Path::new(file).canonicalize().ok()?;
+    let relative = path.strip_prefix(root).ok()?;
+    Some(relative.display().to_string())
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
-use super::describe::{assumptions, describe};
+use super::describe::{assumption_lines, describe};
 use crate::run::{CaseResult, Outcome};
 use crate::util::error::{Context, Result};
 use crate::util::text::{joined, printable};
@@ -131,7 +131,8 @@ fn test_case(case: Case) -> TestCase {
     for assumption in &case.assumptions {
         test_case.add_property(("assumption".to_owned(), printable(assumption)));
     }
-    let output = joined(assumptions(&case.assumptions).chain(case.output), "\n");
+    let lines = assumption_lines(&case.assumptions).chain(case.output);
+    let output = joined(lines, "\n");
     if !output.is_empty() {
         test_case.set_system_out(printable(&output));
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::json::{Report, ResultEntry};
 use super::junit::{self, Explanation};
-use super::shards::Found;
+use super::shards::ShardReport;
 use crate::run::Outcome;
 use crate::util::error::{Error, Result};
 use crate::util::text::{joined, matches_glob, printable};
@@ -54,8 +54,8 @@ impl Lane {
         for leg in legs {
             for number in 1..=shards {
                 match read_shard(folder, leg, number, shards, &accepted) {
-                    Ok((found, results)) => {
-                        accepted.push(found);
+                    Ok((report, results)) => {
+                        accepted.push(report);
                         lane.results.extend(results);
                     }
                     Err(error) => lane.add_missing_shard(leg, number, error.message),
@@ -64,7 +64,7 @@ impl Lane {
             // If a report does not say how many shards there were, only a further folder shows it.
             if accepted
                 .iter()
-                .any(|found| found.leg == *leg && found.id.is_none())
+                .any(|report| report.leg == *leg && report.id.is_none())
             {
                 for number in shard_numbers(&folder.join(leg))
                     .into_iter()
@@ -252,8 +252,8 @@ fn read_shard(
     leg: &str,
     number: usize,
     shards: usize,
-    accepted: &[Found],
-) -> Result<(Found, Vec<ResultEntry>)> {
+    accepted: &[ShardReport],
+) -> Result<(ShardReport, Vec<ResultEntry>)> {
     let shard_folder = format!("{leg}/{number}");
     let Report {
         shard, mut results, ..
@@ -265,7 +265,7 @@ fn read_shard(
             .take()
             .map(|evidence| format!("{shard_folder}/{evidence}"));
     }
-    let found = Found {
+    let report = ShardReport {
         leg: leg.into(),
         number,
         id: shard,
@@ -276,9 +276,9 @@ fn read_shard(
             .find(|backend| !backend.is_empty())
             .cloned(),
     };
-    match found.why_misplaced(shards, accepted) {
+    match report.why_misplaced(shards, accepted) {
         Some(cause) => Err(Error::new(cause)),
-        None => Ok((found, results)),
+        None => Ok((report, results)),
     }
 }
 

@@ -1,4 +1,7 @@
-//! Turns results into what people and CI read. All reporters share the same facts.
+//! Turns results into what people and CI systems read: terminal output, HTML, JUnit and JSON.
+//!
+//! Every reporter works from the same results, so they all state the same facts. None of them
+//! talks to a cluster.
 
 mod describe;
 pub mod explanation;
@@ -13,6 +16,6 @@ pub mod shards;
 mod table;
 pub mod terminal;
 
-pub use describe::{assumptions, describe, summary};
+pub use describe::{assumption_lines, describe, summarize};
 pub use folder::{ReportFolder, write_atomically};
 pub use json::Report;

@@ -1,4 +1,5 @@
-//! Draws the workload-by-node picture as text.
+//! Draws the workload-by-node placement table as text, and chooses the part of a large table that
+//! is worth showing. The HTML report shows such an [`Excerpt`] too.
 
 use crate::model::judge::{Cell, PlacementTable};
 use crate::model::plan::Reason;
@@ -6,134 +7,185 @@ use crate::util::text::{counted, joined};
 
 const MAX_ROWS: usize = 30;
 const MAX_COLUMNS: usize = 8;
+const COLUMN_SEPARATOR: &str = "   ";
 
-/// The part of a picture that is shown.
+/// The part of a placement table that is shown, with the text of each cell.
 pub struct Excerpt<'a> {
     pub headings: Vec<String>,
-    /// Each workload's short name, and its cells with their words.
-    pub rows: Vec<(&'a str, Vec<(&'a Cell, String)>)>,
-    /// What was left out.
+    pub rows: Vec<Row<'a>>,
+    /// Lines that count the rows and columns that were left out.
     pub footnotes: Vec<String>,
 }
 
+/// One workload in an [`Excerpt`].
+pub struct Row<'a> {
+    /// The workload's name, or its full ID if the name is ambiguous.
+    pub name: &'a str,
+    /// A cell for each heading, with its text.
+    pub cells: Vec<(&'a Cell, String)>,
+}
+
 impl<'a> Excerpt<'a> {
-    /// A picture that is too large keeps the rows and columns that findings point at.
-    pub fn of(picture: &'a PlacementTable, most_rows: usize, most_columns: usize) -> Option<Self> {
-        let rows = most_telling(picture.rows.len(), most_rows, |row| {
-            picture.rows[row].1.iter().any(|cell| cell.has_finding)
+    /// Cuts `table` down to the given size, preferring the rows and columns that findings point at.
+    /// Returns `None` if there are no rows or no columns.
+    pub fn from_table(
+        table: &'a PlacementTable,
+        max_rows: usize,
+        max_columns: usize,
+    ) -> Option<Self> {
+        let rows = choose_indices(table.rows.len(), max_rows, |row| {
+            let (_, cells) = &table.rows[row];
+            cells.iter().any(|cell| cell.has_finding)
         });
-        let columns = most_telling(picture.columns.len(), most_columns, |column| {
-            picture
-                .rows
-                .iter()
-                .any(|(_, cells)| cells[column].has_finding)
+        let columns = choose_indices(table.columns.len(), max_columns, |column| {
+            let mut cells = table.rows.iter().map(|(_, cells)| &cells[column]);
+            cells.any(|cell| cell.has_finding)
         });
-        let heading = |column: &usize| match &picture.columns[*column] {
-            (name, 1) => name.clone(),
-            (name, count) => format!("{name} ({count})"),
-        };
-        let row = |(id, cells): &'a (String, Vec<Cell>)| {
-            let cells = columns.iter().map(|column| {
-                (
-                    &cells[*column],
-                    cell(&cells[*column], picture.columns[*column].1),
-                )
-            });
-            (short_name(id, picture), cells.collect())
-        };
-        let hidden = [
-            (picture.rows.len() - rows.len(), "more workload"),
-            (picture.columns.len() - columns.len(), "more column"),
+        if rows.is_empty() || columns.is_empty() {
+            return None;
+        }
+
+        let mut footnotes = Vec::new();
+        let omitted = [
+            (table.rows.len() - rows.len(), "more workload"),
+            (table.columns.len() - columns.len(), "more column"),
         ];
-        let footnotes = hidden.iter().filter(|(count, _)| *count > 0);
-        (!rows.is_empty() && !columns.is_empty()).then(|| Self {
-            headings: columns.iter().map(heading).collect(),
+        for (count, noun) in omitted {
+            if count > 0 {
+                footnotes.push(format!("… and {}", counted(count, noun)));
+            }
+        }
+
+        Some(Self {
+            headings: columns
+                .iter()
+                .map(|&column| column_heading(table, column))
+                .collect(),
             rows: rows
                 .iter()
-                .map(|index| row(&picture.rows[*index]))
+                .map(|&row| Row::new(table, row, &columns))
                 .collect(),
-            footnotes: footnotes
-                .map(|(count, noun)| format!("… and {}", counted(*count, noun)))
-                .collect(),
+            footnotes,
         })
     }
 }
 
-pub fn render(picture: &PlacementTable) -> Option<String> {
-    let Excerpt {
-        headings,
-        rows,
-        footnotes,
-    } = Excerpt::of(picture, MAX_ROWS, MAX_COLUMNS)?;
-    let mut lines: Vec<Vec<String>> =
-        vec![std::iter::once(String::new()).chain(headings).collect()];
-    for (name, cells) in rows {
-        lines.push(
-            std::iter::once(name.into())
-                .chain(cells.into_iter().map(|(_, words)| words))
-                .collect(),
-        );
+impl<'a> Row<'a> {
+    /// Takes the given `columns` of the table's row at `index`.
+    fn new(table: &'a PlacementTable, index: usize, columns: &[usize]) -> Self {
+        let (id, all_cells) = &table.rows[index];
+        let mut cells = Vec::new();
+        for &column in columns {
+            let cell = &all_cells[column];
+            let (_, node_count) = &table.columns[column];
+            cells.push((cell, cell_text(cell, *node_count)));
+        }
+        Self {
+            name: short_name(id, table),
+            cells,
+        }
     }
-    let width = |column: usize| {
-        lines
-            .iter()
-            .map(|line| line[column].chars().count())
-            .max()
-            .unwrap_or(0)
-    };
-    let widths: Vec<usize> = (0..lines[0].len()).map(width).collect();
-    let padded = |line: &Vec<String>| {
-        joined(
-            line.iter()
-                .zip(&widths)
-                .map(|(text, width)| format!("{text:width$}")),
-            "   ",
-        )
-    };
-    Some(joined(
-        lines
-            .iter()
-            .map(|line| padded(line).trim_end().to_owned())
-            .chain(footnotes),
-        "\n",
-    ))
 }
 
-fn most_telling(count: usize, most: usize, has_finding: impl Fn(usize) -> bool) -> Vec<usize> {
-    let mut kept: Vec<usize> = (0..count).collect();
-    kept.sort_by_cached_key(|index| !has_finding(*index));
-    kept.truncate(most);
-    kept.sort_unstable();
-    kept
+/// Draws the table with aligned columns. Returns `None` if it has no workloads or no nodes.
+pub fn render(table: &PlacementTable) -> Option<String> {
+    let excerpt = Excerpt::from_table(table, MAX_ROWS, MAX_COLUMNS)?;
+
+    let mut header = vec![String::new()];
+    header.extend(excerpt.headings);
+    let mut grid = vec![header];
+    for row in excerpt.rows {
+        let mut texts = vec![row.name.to_owned()];
+        texts.extend(row.cells.into_iter().map(|(_, text)| text));
+        grid.push(texts);
+    }
+
+    let mut lines = align_columns(&grid);
+    lines.extend(excerpt.footnotes);
+    Some(lines.join("\n"))
 }
 
-/// The name alone, unless another workload has it too.
-fn short_name<'a>(id: &'a str, picture: &PlacementTable) -> &'a str {
-    let name = |id: &'_ str| id.rfind('/').map_or(0, |slash| slash + 1);
-    let namesakes = picture
+/// Formats each row of `grid` as a line, padding each text to the width of its column.
+fn align_columns(grid: &[Vec<String>]) -> Vec<String> {
+    let mut widths: Vec<usize> = vec![0; grid[0].len()];
+    for row in grid {
+        for (width, text) in widths.iter_mut().zip(row) {
+            *width = text.chars().count().max(*width);
+        }
+    }
+
+    let mut lines = Vec::new();
+    for row in grid {
+        let padded = row
+            .iter()
+            .zip(&widths)
+            .map(|(text, &width)| format!("{text:width$}"));
+        lines.push(joined(padded, COLUMN_SEPARATOR).trim_end().to_owned());
+    }
+    lines
+}
+
+/// Chooses at most `max` of the indices below `count`, preferring those that have a finding. They
+/// are returned in ascending order.
+fn choose_indices(count: usize, max: usize, has_finding: impl Fn(usize) -> bool) -> Vec<usize> {
+    let mut indices: Vec<usize> = (0..count).collect();
+    indices.sort_by_cached_key(|&index| !has_finding(index));
+    indices.truncate(max);
+    indices.sort_unstable();
+    indices
+}
+
+fn column_heading(table: &PlacementTable, column: usize) -> String {
+    let (name, node_count) = &table.columns[column];
+    if *node_count == 1 {
+        name.clone()
+    } else {
+        format!("{name} ({node_count})")
+    }
+}
+
+/// Returns the workload's name, or its full `id` if another workload in the table has that name.
+fn short_name<'a>(id: &'a str, table: &PlacementTable) -> &'a str {
+    let name = workload_name(id);
+    let same_name_count = table
         .rows
         .iter()
-        .filter(|(other, _)| other[name(other)..] == id[name(id)..])
+        .filter(|(other_id, _)| workload_name(other_id) == name)
         .count();
-    if namesakes == 1 { &id[name(id)..] } else { id }
+    if same_name_count == 1 { name } else { id }
 }
 
-fn cell(cell: &Cell, nodes: usize) -> String {
-    let word = |reason: &Reason| match reason {
+/// Returns the last part of `NAMESPACE/KIND/NAME`.
+fn workload_name(id: &str) -> &str {
+    id.rsplit_once('/').map_or(id, |(_, name)| name)
+}
+
+/// Formats a cell as a mark, followed by its number of pods or by why it has none.
+fn cell_text(cell: &Cell, node_count: usize) -> String {
+    let mark = if cell.has_finding {
+        '✗'
+    } else if cell.has_pod {
+        '●'
+    } else {
+        '-'
+    };
+
+    if cell.has_pod {
+        format!("{mark} {node_count}/{node_count}")
+    } else if cell.reasons.is_empty() {
+        format!("{mark} open")
+    } else {
+        let reasons = joined(cell.reasons.iter().map(reason_label), ", ");
+        format!("{mark} {reasons}")
+    }
+}
+
+fn reason_label(reason: &Reason) -> &'static str {
+    match reason {
         Reason::UntoleratedTaint => "taint",
         Reason::SelectorMismatch => "selector",
         Reason::AffinityMismatch => "affinity",
         Reason::AdmissionRefused => "refused",
         _ => "unschedulable",
-    };
-    let mark = match (cell.has_finding, cell.has_pod) {
-        (true, _) => '✗',
-        (false, true) => '●',
-        (false, false) => '-',
-    };
-    match (cell.has_pod, cell.reasons.is_empty()) {
-        (true, _) => format!("{mark} {nodes}/{nodes}"),
-        (false, true) => format!("{mark} open"),
-        (false, false) => format!("{mark} {}", joined(cell.reasons.iter().map(word), ", ")),
     }
 }

@@ -1,7 +1,10 @@
 //! `landfall try`: writes a scenario for a typical cluster of each provider, and runs them.
+//!
+//! The user has not seen the generated scenarios, so messages must not point at lines in them.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::collections::HashSet;
+use std::path::{self, Path, PathBuf};
+use std::{fs, iter};
 
 use serde_json::{Value, json};
 
@@ -17,42 +20,34 @@ use crate::report::shards::ShardId;
 use crate::report::terminal::{Detail, print_stdout};
 use crate::run::{Runner, Settings};
 use crate::util::error::{CommandError, Context};
+use crate::util::json::merge;
 use crate::util::text::{printable, shell_quote, slug};
 use crate::util::yaml::Problem;
 
+/// The namespace of a chart if `--namespace` is not given. Some charts refuse `default`.
+const DEFAULT_CHART_NAMESPACE: &str = "gpu-operator";
+
 pub async fn run(arguments: &Try) -> CommandResult {
     ReportFolder::remove_stale_reports(&arguments.report_dir);
-    let machine = &arguments.machine;
-    if !machine.target.backend.creates_clusters() {
-        return Err(
-            Problem::new("`try` makes its own clusters; use --backend local or kind").into(),
-        );
+    if !arguments.machine.target.backend.creates_clusters() {
+        let message = "`try` makes its own clusters; use --backend local or kind";
+        return Err(Problem::new(message).into());
     }
-    let temporary = tempfile::tempdir().context("making a temporary folder")?;
-    let cases = match generate_cases(arguments, temporary.path()) {
-        Ok(cases) => with_flags_for_places(cases),
-        Err(CommandError::BadInput(problems)) => {
-            return Err(without_own_files(problems, temporary.path()).into());
-        }
-        Err(broken) => return Err(broken),
-    };
 
-    let settings = Settings {
-        backend_config: BackendConfig::new(
-            machine.target.backend,
-            machine.target.node_image.clone(),
-            &cases,
-        ),
-        tools: machine.tools(),
-        jobs: 1,
-        ..Settings::default()
+    let temporary = tempfile::tempdir().context("making a temporary folder")?;
+    let mut cases = match generate_cases(arguments, temporary.path()) {
+        Ok(cases) => cases,
+        Err(CommandError::BadInput(problems)) => {
+            return Err(without_generated_locations(problems, temporary.path()).into());
+        }
+        Err(error) => return Err(error),
     };
-    let session = Session {
-        runner: Runner::new(settings),
-        report_dir: &arguments.report_dir,
-        detail: Detail::Placements,
-    };
-    let exit = session.run_once(&cases, &ShardId::whole(&cases)).await?;
+    use_flags_as_locations(&mut cases);
+
+    let session = new_session(arguments, &cases);
+    let shard = ShardId::unsharded(&cases);
+    let exit = session.run_once(&cases, &shard).await?;
+
     if let Some(folder) = &arguments.save {
         let folder = shell_quote(&folder.to_string_lossy());
         print_stdout(printable(&format!(
@@ -62,6 +57,21 @@ pub async fn run(arguments: &Try) -> CommandResult {
     Ok(exit)
 }
 
+fn new_session<'a>(arguments: &'a Try, cases: &[Case]) -> Session<'a> {
+    let target = &arguments.machine.target;
+    let settings = Settings {
+        backend_config: BackendConfig::new(target.backend, target.node_image.clone(), cases),
+        tools: arguments.machine.tools(),
+        jobs: 1,
+        ..Settings::default()
+    };
+    Session {
+        runner: Runner::new(settings),
+        report_dir: &arguments.report_dir,
+        detail: Detail::Placements,
+    }
+}
+
 /// Writes the scenarios to `folder` and loads them. Only valid ones are also written for `--save`.
 fn generate_cases(arguments: &Try, folder: &Path) -> Result<Vec<Case>, CommandError> {
     let cases = load::cases(&load::Request {
@@ -69,195 +79,269 @@ fn generate_cases(arguments: &Try, folder: &Path) -> Result<Vec<Case>, CommandEr
         kubernetes_versions: packaged_versions(),
         ..load::Request::default()
     })?;
-    if let Some(folder) = &arguments.save {
-        write_scenarios(arguments, folder)?;
+    if let Some(save_folder) = &arguments.save {
+        write_scenarios(arguments, save_folder)?;
     }
     Ok(cases)
 }
 
-/// Writes one scenario for each profile, and returns their paths. It overwrites no other content.
-fn write_scenarios(arguments: &Try, folder: &Path) -> Result<Vec<PathBuf>, CommandError> {
-    let writing = format!("writing to {}", folder.display());
-    fs::create_dir_all(folder).context(&writing)?;
-    let built_in: Vec<String> = load::PROFILES
-        .iter()
-        .map(|(name, _)| (*name).into())
-        .collect();
-    let profiles = if arguments.profile.is_empty() {
-        &built_in
-    } else {
-        &arguments.profile
-    };
-    let scenarios: Vec<Value> = profiles
-        .iter()
-        .map(|profile| scenario(arguments, profile, folder))
-        .collect::<Result<_, _>>()?;
-
-    let mut files = Vec::new();
-    for scenario in scenarios {
-        let path = folder.join(format!(
-            "{}.yaml",
-            scenario["name"].as_str().unwrap_or_default()
-        ));
-        // The user's flags are plain text, so nothing in them may be taken for a variable.
-        let text = serde_saphyr::to_string(&scenario)
-            .context(&writing)?
-            .replace("${{", "$${{");
-        if fs::read_to_string(&path).is_ok_and(|earlier| earlier != text) {
-            return Err(Problem::new(format!(
-                "{} exists; remove it, or name another folder",
-                path.display()
-            ))
-            .into());
-        }
-        fs::write(&path, text).context(&writing)?;
-        files.push(path);
-    }
-    Ok(files)
-}
-
-fn with_flags_for_places(mut cases: Vec<Case>) -> Vec<Case> {
+/// Makes a finding about a Helm value point at its flag, such as `--set`, instead of at a line of a
+/// generated scenario.
+fn use_flags_as_locations(cases: &mut [Case]) {
     for step in cases.iter_mut().flat_map(|case| &mut case.steps) {
         if let Action::Helm(plan) = &mut step.action {
-            plan.set
-                .iter_mut()
-                .for_each(|own| own.location = own.flag.into());
+            for assignment in &mut plan.set {
+                assignment.location = assignment.flag.into();
+            }
         }
     }
-    cases
 }
 
-/// The user has never seen the scenarios, so a problem in them is told once and without a place.
-fn without_own_files(mut problems: Vec<Problem>, folder: &Path) -> Vec<Problem> {
-    problems
-        .iter_mut()
-        .for_each(|problem| drop(problem.span.take_if(|span| span.source.folder == folder)));
-    let mut seen = std::collections::HashSet::new();
+/// Removes the locations that point into the generated scenarios in `folder`, and then the
+/// duplicates, because each scenario repeats the same problem.
+fn without_generated_locations(mut problems: Vec<Problem>, folder: &Path) -> Vec<Problem> {
+    for problem in &mut problems {
+        let span = problem.span.as_ref();
+        if span.is_some_and(|span| span.source.folder == folder) {
+            problem.span = None;
+        }
+    }
+    let mut seen = HashSet::new();
     problems.retain(|problem| seen.insert(problem.one_line()));
     problems
 }
 
-fn scenario(arguments: &Try, profile: &str, folder: &Path) -> Result<Value, Vec<Problem>> {
-    let nodes = Some(load::profile(profile)?.typical_nodes).filter(|nodes| !nodes.is_null());
-    let nodes = nodes.unwrap_or(json!([{"name": "system"}, {"name": "gpu-pool", "gpus": 1}]));
-    let is_a_file = profile != "plain" && load::PROFILES.iter().all(|(name, _)| *name != profile);
-    let name = slug(
-        &Path::new(profile)
-            .file_stem()
-            .unwrap_or_default()
-            .to_string_lossy(),
-    );
-    let operator = json!({"optional": true, "namespace": arguments.namespace, "version": arguments.operator_version});
-    let before: Vec<String> = arguments
-        .before
-        .iter()
-        .map(|path| seen_from(folder, path))
-        .collect();
-    let before = (!before.is_empty())
-        .then(|| json!({"apply": {"files": before, "namespace": namespace(arguments)}}));
-    let steps = [
-        installation(arguments, folder).map_err(|message| vec![Problem::new(message)])?,
-        json!({"gpuOperator": operator}),
-        json!({"expect": [{"noLikelyMistake": {}}, {"valuesConsumed": {}}]}),
-    ];
-    Ok(json!({
-        "apiVersion": load::API_VERSION,
-        "kind": "Scenario",
-        "name": name,
-        "cluster": {"profile": if is_a_file { seen_from(folder, Path::new(profile)) } else { profile.into() }, "nodes": nodes},
-        "steps": before.into_iter().chain(steps).map(without_nulls).collect::<Value>(),
-    }))
+/// Writes one scenario for each profile, and returns their paths. It refuses to overwrite a file
+/// that has other content.
+fn write_scenarios(arguments: &Try, folder: &Path) -> Result<Vec<PathBuf>, CommandError> {
+    let action = format!("writing to {}", folder.display());
+    fs::create_dir_all(folder).context(&action)?;
+
+    // All the scenarios are built first, so that a bad profile leaves no file behind.
+    let mut scenarios = Vec::new();
+    for profile in selected_profiles(arguments) {
+        let path = folder.join(format!("{}.yaml", scenario_name(profile)));
+        scenarios.push((path, build_scenario(arguments, profile, folder)?));
+    }
+
+    let mut paths = Vec::new();
+    for (path, scenario) in scenarios {
+        let yaml = serde_saphyr::to_string(&scenario).context(&action)?;
+        // The user's flags are plain text, so nothing in them may be taken for a variable.
+        let yaml = yaml.replace("${{", "$${{");
+        if fs::read_to_string(&path).is_ok_and(|existing| existing != yaml) {
+            let path = path.display();
+            let message = format!("{path} exists; remove it, or name another folder");
+            return Err(Problem::new(message).into());
+        }
+        fs::write(&path, yaml).context(&action)?;
+        paths.push(path);
+    }
+    Ok(paths)
 }
 
-fn without_nulls(step: Value) -> Value {
-    let mut tidy = Value::Null;
-    crate::util::json::merge(&mut tidy, &step);
-    tidy
-}
-
-/// Some charts refuse `default`.
-fn namespace(arguments: &Try) -> Option<&str> {
-    arguments
-        .namespace
-        .as_deref()
-        .or(is_chart(arguments).then_some("gpu-operator"))
-}
-
-fn is_chart(Try { path, repo, .. }: &Try) -> bool {
-    repo.is_some()
-        || path.contains("://")
-        || path.ends_with(".tgz")
-        || Path::new(path).join("Chart.yaml").is_file()
-}
-
-fn installation(arguments: &Try, folder: &Path) -> Result<Value, String> {
-    let (text, namespace) = (&arguments.path, namespace(arguments));
-    let (path, is_remote) = (
-        Path::new(text),
-        text.contains("://") || arguments.repo.is_some(),
-    );
-    let own = if is_remote {
-        text.clone()
+/// Returns the profiles that `--profile` names, or else all the built-in ones.
+fn selected_profiles(arguments: &Try) -> Vec<&str> {
+    if arguments.profile.is_empty() {
+        load::PROFILES.iter().map(|(name, _)| *name).collect()
     } else {
-        seen_from(folder, path)
-    };
-    if is_chart(arguments) {
-        let values: Vec<String> = arguments
-            .values
-            .iter()
-            .map(|file| seen_from(folder, file))
-            .collect();
-        let Try {
-            repo, version, set, ..
-        } = arguments;
-        Ok(
-            json!({"helm": {"chart": own, "repo": repo, "version": version, "namespace": namespace, "values": values, "set": set}}),
-        )
-    } else if !path.exists() {
-        Err(format!(
-            "there is no chart, bundle, kustomization or manifest at {text}"
-        ))
-    } else if !arguments.values.is_empty()
-        || !arguments.set.is_empty()
-        || arguments.version.is_some()
-    {
-        Err(format!(
-            "--values, --set and --version are for a chart, and {text} is not one"
-        ))
-    } else if load::is_bundle(path) {
-        Ok(json!({"bundle": own}))
-    } else {
-        let field = if load::KUSTOMIZATIONS
-            .iter()
-            .any(|name| path.join(name).is_file() || path.ends_with(name))
-        {
-            "kustomize"
-        } else {
-            "files"
-        };
-        Ok(json!({"apply": {field: own, "namespace": namespace}}))
+        arguments.profile.iter().map(String::as_str).collect()
     }
 }
 
-/// A path as a file in `folder` names it: relative, if the two have more than the root in common.
-fn seen_from(folder: &Path, path: &Path) -> String {
-    let [folder, path] = [folder, path].map(|own| {
-        own.canonicalize()
-            .or_else(|_| std::path::absolute(own))
-            .unwrap_or(own.into())
-    });
-    let shared = folder
-        .ancestors()
-        .enumerate()
-        .find(|(_, above)| path.starts_with(above) && above.parent().is_some());
-    let relative = shared.and_then(|(steps, above)| {
-        Some(
-            std::iter::repeat_n("..", steps)
-                .collect::<PathBuf>()
-                .join(path.strip_prefix(above).ok()?),
-        )
-    });
-    Some(relative.unwrap_or(path).display().to_string())
-        .filter(|text| !text.is_empty())
-        .unwrap_or(".".into())
+/// Names a scenario after its profile, which is a built-in name or the path of a file.
+fn scenario_name(profile: &str) -> String {
+    let stem = Path::new(profile).file_stem().unwrap_or_default();
+    slug(&stem.to_string_lossy())
+}
+
+/// Builds the scenario for one profile. The paths in it are relative to `folder`.
+fn build_scenario(arguments: &Try, profile: &str, folder: &Path) -> Result<Value, CommandError> {
+    let cluster = typical_cluster(profile, folder)?;
+
+    let mut steps = Vec::new();
+    if !arguments.before.is_empty() {
+        steps.push(json!({
+            "apply": {
+                "files": relative_paths(folder, &arguments.before),
+                "namespace": install_namespace(arguments),
+            },
+        }));
+    }
+    steps.push(install_step(arguments, folder)?);
+    steps.push(json!({
+        "gpuOperator": {
+            "optional": true,
+            "namespace": arguments.namespace,
+            "version": arguments.operator_version,
+        },
+    }));
+    steps.push(json!({
+        "expect": [
+            {"noLikelyMistake": {}},
+            {"valuesConsumed": {}},
+        ],
+    }));
+    let steps: Vec<Value> = steps.iter().map(without_nulls).collect();
+
+    Ok(json!({
+        "apiVersion": load::API_VERSION,
+        "kind": "Scenario",
+        "name": scenario_name(profile),
+        "cluster": cluster,
+        "steps": steps,
+    }))
+}
+
+/// Builds a scenario's `cluster` from the profile's typical nodes. If the profile has none, the
+/// cluster gets one system node and one GPU node.
+fn typical_cluster(profile: &str, folder: &Path) -> Result<Value, Vec<Problem>> {
+    let mut nodes = load::profile(profile)?.typical_nodes;
+    if nodes.is_null() {
+        nodes = json!([
+            {"name": "system"},
+            {"name": "gpu-pool", "gpus": 1},
+        ]);
+    }
+
+    let is_built_in = profile == "plain" || load::PROFILES.iter().any(|(name, _)| *name == profile);
+    let name_or_path = if is_built_in {
+        profile.to_owned()
+    } else {
+        relative_path(folder, Path::new(profile))
+    };
+    Ok(json!({
+        "profile": name_or_path,
+        "nodes": nodes,
+    }))
+}
+
+/// Builds the step that installs the user's chart, bundle, kustomization or manifests.
+fn install_step(arguments: &Try, folder: &Path) -> Result<Value, Problem> {
+    if is_chart(arguments) {
+        return Ok(helm_step(arguments, folder));
+    }
+
+    let path = Path::new(&arguments.path);
+    if !path.exists() {
+        return Err(Problem::new(format!(
+            "there is no chart, bundle, kustomization or manifest at {}",
+            arguments.path
+        )));
+    }
+    if !arguments.values.is_empty() || !arguments.set.is_empty() || arguments.version.is_some() {
+        return Err(Problem::new(format!(
+            "--values, --set and --version are for a chart, and {} is not one",
+            arguments.path
+        )));
+    }
+
+    let source = relative_path(folder, path);
+    if load::is_bundle(path) {
+        return Ok(json!({"bundle": source}));
+    }
+    let field = if is_kustomization(path) {
+        "kustomize"
+    } else {
+        "files"
+    };
+    Ok(json!({
+        "apply": {
+            field: source,
+            "namespace": install_namespace(arguments),
+        },
+    }))
+}
+
+fn helm_step(arguments: &Try, folder: &Path) -> Value {
+    let chart = if is_remote_chart(arguments) {
+        arguments.path.clone()
+    } else {
+        relative_path(folder, Path::new(&arguments.path))
+    };
+    json!({
+        "helm": {
+            "chart": chart,
+            "repo": arguments.repo,
+            "version": arguments.version,
+            "namespace": install_namespace(arguments),
+            "values": relative_paths(folder, &arguments.values),
+            "set": arguments.set,
+        },
+    })
+}
+
+/// Returns the namespace to install into. `None` leaves it to the manifests.
+fn install_namespace(arguments: &Try) -> Option<&str> {
+    match &arguments.namespace {
+        Some(namespace) => Some(namespace.as_str()),
+        None if is_chart(arguments) => Some(DEFAULT_CHART_NAMESPACE),
+        None => None,
+    }
+}
+
+fn is_chart(arguments: &Try) -> bool {
+    is_remote_chart(arguments)
+        || arguments.path.ends_with(".tgz")
+        || Path::new(&arguments.path).join("Chart.yaml").is_file()
+}
+
+fn is_remote_chart(arguments: &Try) -> bool {
+    arguments.repo.is_some() || arguments.path.contains("://")
+}
+
+/// Whether `path` is a kustomization file, or a folder that has one.
+fn is_kustomization(path: &Path) -> bool {
+    load::KUSTOMIZATIONS
+        .iter()
+        .any(|name| path.join(name).is_file() || path.ends_with(name))
+}
+
+/// Removes the null fields of a step, which stand for flags that were not given.
+fn without_nulls(step: &Value) -> Value {
+    // A JSON merge patch drops null fields, at any depth.
+    let mut merged = Value::Null;
+    merge(&mut merged, step);
+    merged
+}
+
+fn relative_paths(folder: &Path, paths: &[PathBuf]) -> Vec<String> {
+    paths
+        .iter()
+        .map(|path| relative_path(folder, path))
+        .collect()
+}
+
+/// Returns `path` as a scenario in `folder` should name it. The result is absolute if the two have
+/// only the root in common.
+fn relative_path(folder: &Path, path: &Path) -> String {
+    let folder = absolute_path(folder);
+    let path = absolute_path(path);
+    let path = path_via_common_ancestor(&folder, &path).unwrap_or(path);
+    if path.as_os_str().is_empty() {
+        ".".into()
+    } else {
+        path.display().to_string()
+    }
+}
+
+/// Returns the way from `folder` to `path` through their nearest common ancestor, unless that is
+/// the root.
+fn path_via_common_ancestor(folder: &Path, path: &Path) -> Option<PathBuf> {
+    for (levels_up, ancestor) in folder.ancestors().enumerate() {
+        if ancestor.parent().is_some()
+            && let Ok(way_down) = path.strip_prefix(ancestor)
+        {
+            let way_up: PathBuf = iter::repeat_n("..", levels_up).collect();
+            return Some(way_up.join(way_down));
+        }
+    }
+    None
+}
+
+/// Makes `path` absolute, and resolves its symbolic links if it exists.
+fn absolute_path(path: &Path) -> PathBuf {
+    path.canonicalize()
+        .or_else(|_| path::absolute(path))
+        .unwrap_or_else(|_| path.into())
 }

@@ -1,123 +1,149 @@
-//! What a case's verdict depends on: its plan, and the files that other programs read for it.
+//! Finds what a case's verdict depends on: its plan, and the files that other programs read for it.
+//!
+//! Scripts and kustomizations are not parsed. Instead, any word in them that names a file counts as
+//! an input.
 
 use std::collections::BTreeSet;
+use std::fs;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
 
-use super::stamps::{Stamps, tree};
+use super::stamps::{Stamps, walk};
 use crate::load::KUSTOMIZATIONS;
 use crate::model::plan::{Action, Case, ExternalInput};
 
+/// The characters other than whitespace that end a word in a script or in YAML.
+const WORD_SEPARATORS: &str = "\"'`=;|&<>()[]{},";
+
+/// The state of a case's inputs. If two are equal, the case does not have to run again.
 pub struct Inputs {
-    plan: u64,
+    plan_hash: u64,
     files: Stamps,
-    /// A change to one only says to look for new files.
+    /// The folders are watched but not compared, because a change to one is only a reason to look
+    /// for new files.
     folders: Stamps,
 }
 
 impl PartialEq for Inputs {
     fn eq(&self, other: &Self) -> bool {
-        (self.plan, &self.files) == (other.plan, &other.files)
+        self.plan_hash == other.plan_hash && self.files == other.files
     }
 }
 
 impl Inputs {
-    pub fn of(case: &Case, report_dir: &Path) -> Self {
-        let (mut found, reports) = (Found::default(), report_dir.canonicalize().ok());
-        case.steps.iter().for_each(|step| found.add(&step.action));
-        let paths = found.0.iter().filter_map(|path| path.canonicalize().ok());
-        let paths = paths.filter(|path| {
-            reports
+    /// Reads the current state of the case's inputs. Anything in `report_dir` is left out, because
+    /// every round writes there.
+    pub fn read(case: &Case, report_dir: &Path) -> Self {
+        let report_dir = report_dir.canonicalize().ok();
+        let mut collector = PathCollector::default();
+        for step in &case.steps {
+            collector.add_action(&step.action);
+        }
+
+        let is_report = |path: &Path| {
+            report_dir
                 .as_ref()
-                .is_none_or(|reports| !path.starts_with(reports))
-        });
-        let (folders, files): (Vec<_>, Vec<_>) = paths.partition(|path| path.is_dir());
-        // A plan holds all that was read for it. Only the name of its scratch folder differs each time.
-        let plan = format!("{case:?}").replace(
-            &*case
-                .scratch
-                .file_name()
-                .unwrap_or_default()
-                .to_string_lossy(),
-            "",
-        );
+                .is_some_and(|folder| path.starts_with(folder))
+        };
+        let (folders, files): (Vec<PathBuf>, Vec<PathBuf>) = collector
+            .paths
+            .iter()
+            .filter_map(|path| path.canonicalize().ok())
+            .filter(|path| !is_report(path))
+            .partition(|path| path.is_dir());
         Self {
-            plan: BuildHasherDefault::<DefaultHasher>::new().hash_one(plan),
-            files: Stamps::of(files),
-            folders: Stamps::of(folders),
+            plan_hash: hash_plan(case),
+            files: Stamps::read(files),
+            folders: Stamps::read(folders),
         }
     }
 
+    /// Returns the stamps of all the files and folders to watch.
     pub fn stamps(&self) -> Stamps {
-        let mut all = self.files.clone();
-        all.extend(self.folders.clone());
-        all
+        let mut stamps = self.files.clone();
+        stamps.merge(self.folders.clone());
+        stamps
     }
 }
 
-#[derive(Default)]
-struct Found(BTreeSet<PathBuf>);
+/// Hashes a case's plan, which holds everything that the loader read for it. The name of the
+/// scratch folder is left out, because it differs on each load.
+fn hash_plan(case: &Case) -> u64 {
+    let scratch_name = case.scratch.file_name().unwrap_or_default();
+    let plan = format!("{case:?}").replace(&*scratch_name.to_string_lossy(), "");
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(plan)
+}
 
-impl Found {
-    fn add(&mut self, action: &Action) {
+/// Collects the files and folders that other programs may read while a case's steps run.
+#[derive(Default)]
+struct PathCollector {
+    paths: BTreeSet<PathBuf>,
+}
+
+impl PathCollector {
+    fn add_action(&mut self, action: &Action) {
         for input in action.external_inputs() {
             match input {
-                ExternalInput::Chart(chart) => self.0.extend(tree(chart)),
-                ExternalInput::Kustomization(folder) => self.add_kustomized(folder),
-                ExternalInput::CommandLine { text, folder } => self.add_named(text, folder),
+                ExternalInput::Chart(chart) => self.paths.extend(walk(chart)),
+                ExternalInput::Kustomization(folder) => self.add_kustomization(folder),
+                ExternalInput::CommandLine { text, folder } => self.add_command_line(text, folder),
             }
         }
     }
 
-    /// Takes each word of a script for a file, a glob or a folder. Its own folder, and those above, are too much.
-    fn add_named(&mut self, script: &str, folder: &Path) {
-        let home = folder.canonicalize().unwrap_or_default();
-        for word in words(script) {
+    /// Treats each word of a command line as a possible file, glob or folder, relative to `folder`.
+    /// `folder` itself and the folders above it are left out, because they hold too much to watch.
+    fn add_command_line(&mut self, text: &str, folder: &Path) {
+        let canonical_folder = folder.canonicalize().unwrap_or_default();
+        for word in words(text) {
             let path = folder.join(word);
             if word.starts_with('/') {
-                self.0.extend(Some(path).filter(|path| {
-                    path.is_file() && !path.starts_with("/proc") && !path.starts_with("/dev")
-                }));
+                if path.is_file() && !path.starts_with("/proc") && !path.starts_with("/dev") {
+                    self.paths.insert(path);
+                }
             } else if word.contains('*') && word.contains('.') {
-                let pattern =
-                    Path::new(&glob::Pattern::escape(&folder.to_string_lossy())).join(word);
-                self.0.extend(
-                    glob::glob(&pattern.to_string_lossy())
-                        .into_iter()
-                        .flatten()
-                        .flatten(),
-                );
-            } else if path
-                .canonicalize()
-                .is_ok_and(|path| !home.starts_with(path))
+                self.add_glob(word, folder);
+            } else if let Ok(canonical_path) = path.canonicalize()
+                && !canonical_folder.starts_with(&canonical_path)
             {
-                self.0.extend(tree(&path));
+                self.paths.extend(walk(&path));
             }
         }
     }
 
-    /// A kustomization names the files and the other kustomizations that it is made of.
-    fn add_kustomized(&mut self, path: &Path) {
-        let Some(path) = path
-            .canonicalize()
-            .ok()
-            .filter(|path| self.0.insert(path.clone()))
-        else {
+    fn add_glob(&mut self, pattern: &str, folder: &Path) {
+        let escaped_folder = glob::Pattern::escape(&folder.to_string_lossy());
+        let full_pattern = Path::new(&escaped_folder).join(pattern);
+        if let Ok(matches) = glob::glob(&full_pattern.to_string_lossy()) {
+            self.paths.extend(matches.flatten());
+        }
+    }
+
+    /// Adds `path`. If it is a folder with a kustomization, also adds the files and the other
+    /// kustomizations that it names.
+    fn add_kustomization(&mut self, path: &Path) {
+        let Ok(path) = path.canonicalize() else {
             return;
         };
-        for file in KUSTOMIZATIONS.iter().map(|name| path.join(name)) {
-            let Ok(text) = std::fs::read_to_string(&file) else {
+        // Stopping at a known path ends the recursion if kustomizations name each other.
+        if !self.paths.insert(path.clone()) {
+            return;
+        }
+
+        for name in KUSTOMIZATIONS {
+            let file = path.join(name);
+            let Ok(text) = fs::read_to_string(&file) else {
                 continue;
             };
-            words(&text)
-                .map(|word| path.join(word))
-                .chain([file])
-                .for_each(|part| self.add_kustomized(&part));
+            for word in words(&text) {
+                self.add_kustomization(&path.join(word));
+            }
+            self.add_kustomization(&file);
         }
     }
 }
 
 fn words(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|c: char| c.is_whitespace() || "\"'`=;|&<>()[]{},".contains(c))
+    text.split(|c: char| c.is_whitespace() || WORD_SEPARATORS.contains(c))
         .filter(|word| !word.is_empty())
 }

@@ -1,68 +1,102 @@
-//! Tells when files have been saved. Polling works on every file system, and however an editor saves.
+//! Detects when files have been saved, by polling their metadata.
+//!
+//! Unlike notifications, polling works on every file system, and however an editor saves.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-const PULSE: Duration = Duration::from_millis(20);
-const MOST_IN_A_TREE: usize = 10_000;
+use tokio::time::sleep;
+use walkdir::{DirEntry, WalkDir};
 
-/// A file's inode, size and time of change; none if it is not there.
-type Stamp = Option<(u64, u64, i64, i64)>;
+const MIN_POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// The pause after a poll lasts at least this many times as long as the poll did, so that watching
+/// many files takes only a small share of a core.
+const IDLE_FACTOR: u32 = 20;
+/// How many paths [`walk`] returns at most.
+const MAX_WALKED_PATHS: usize = 10_000;
 
+/// The metadata by which a change to a file is detected.
+#[derive(Debug, Clone, PartialEq)]
+struct Stamp {
+    inode: u64,
+    size: u64,
+    ctime_seconds: i64,
+    ctime_nanoseconds: i64,
+}
+
+impl Stamp {
+    /// Returns `None` if the file is not there.
+    fn read(path: &Path) -> Option<Self> {
+        let metadata = path.metadata().ok()?;
+        Some(Self {
+            inode: metadata.ino(),
+            size: metadata.size(),
+            ctime_seconds: metadata.ctime(),
+            ctime_nanoseconds: metadata.ctime_nsec(),
+        })
+    }
+}
+
+/// The state of some files and folders at the time that they were read.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Stamps(BTreeMap<PathBuf, Stamp>);
+pub struct Stamps {
+    /// A missing file has `None`, so that its creation counts as a change.
+    by_path: BTreeMap<PathBuf, Option<Stamp>>,
+}
 
 impl Stamps {
-    pub fn of(paths: impl IntoIterator<Item = PathBuf>) -> Self {
-        let stamp = |path: &Path| {
-            path.metadata()
-                .ok()
-                .map(|own| (own.ino(), own.size(), own.ctime(), own.ctime_nsec()))
-        };
-        Self(
-            paths
-                .into_iter()
-                .map(|path| (path.clone(), stamp(&path)))
-                .collect(),
-        )
+    pub fn read(paths: impl IntoIterator<Item = PathBuf>) -> Self {
+        let mut by_path = BTreeMap::new();
+        for path in paths {
+            let stamp = Stamp::read(&path);
+            by_path.insert(path, stamp);
+        }
+        Self { by_path }
     }
 
-    /// Of two stamps of one file, it keeps its own, which is the older.
-    pub fn extend(&mut self, mut others: Self) {
-        others.0.append(&mut self.0);
-        *self = others;
+    /// Adds the paths of `newer`. A path that both have keeps the older stamp, so that a save
+    /// between the two readings is still detected.
+    pub fn merge(&mut self, newer: Self) {
+        for (path, stamp) in newer.by_path {
+            self.by_path.entry(path).or_insert(stamp);
+        }
     }
 
-    /// Returns once something has changed and then stood still, since a save may be several writes.
-    pub async fn until_saved(&self) {
-        let (mut last, mut pause) = (self.clone(), PULSE);
+    /// Waits until something has changed and has then stayed the same for one poll, because a save
+    /// may consist of several writes.
+    pub async fn wait_for_save(&self) {
+        let mut previous = self.clone();
+        let mut interval = MIN_POLL_INTERVAL;
         loop {
-            tokio::time::sleep(pause).await;
-            let (started, now) = (Instant::now(), Self::of(self.0.keys().cloned()));
-            if now == last && now != *self {
+            sleep(interval).await;
+            let started = Instant::now();
+            let current = Self::read(self.by_path.keys().cloned());
+            if current == previous && current != *self {
                 return;
             }
-            (last, pause) = (now, PULSE.max(started.elapsed() * 20));
+            previous = current;
+            interval = MIN_POLL_INTERVAL.max(started.elapsed() * IDLE_FACTOR);
         }
     }
 }
 
-/// The path itself, and all below it that is not hidden or an editor's backup.
-pub fn tree(root: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let is_wanted = |entry: &walkdir::DirEntry| {
-        let name = entry.file_name().as_encoded_bytes();
-        entry.depth() == 0
-            || name == b".helmignore"
-            || !(name.starts_with(b".") || name.ends_with(b"~"))
-    };
-    let entries = walkdir::WalkDir::new(root)
+/// Lists `root` and everything below it, except hidden files and editors' backups.
+pub fn walk(root: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    WalkDir::new(root)
         .follow_links(true)
         .into_iter()
-        .filter_entry(is_wanted);
-    entries
+        .filter_entry(is_watched)
         .flatten()
-        .take(MOST_IN_A_TREE)
-        .map(walkdir::DirEntry::into_path)
+        .take(MAX_WALKED_PATHS)
+        .map(DirEntry::into_path)
+}
+
+fn is_watched(entry: &DirEntry) -> bool {
+    let name = entry.file_name().as_encoded_bytes();
+    let is_root = entry.depth() == 0;
+    let is_hidden_or_backup = name.starts_with(b".") || name.ends_with(b"~");
+    // `.helmignore` is hidden, but it decides which files belong to a chart.
+    is_root || name == b".helmignore" || !is_hidden_or_backup
 }
