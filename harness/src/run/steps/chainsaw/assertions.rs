@@ -1,122 +1,219 @@
-//! `assert` and `error`, which watch their objects until the tree holds or the time is up.
+//! The `assert` and `error` operations, which watch their objects until the assertion holds or the
+//! time is up.
+//!
+//! An `assert` holds once some object matches its tree, and an `error` once every object is known
+//! not to. Either gives up early, but only if nothing on the cluster can change any more.
 
 use std::time::Duration;
 
 use futures::StreamExt;
 use serde_json::Value;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{OperationError, OperationResult, TestRun};
 use crate::cluster::client::api::ApiError;
-use crate::cluster::client::discovery::Resource;
+use crate::k8s::admission::strip_amendments;
 use crate::k8s::manifest::object_id;
 use crate::k8s::objects::Kind;
 use crate::model::assertion::{Difference, EvaluationError, Lookup, Scope, Tree, nearest_miss};
 use crate::model::judge;
-use crate::model::plan::Reason;
+use crate::model::observation::{Observation, Workload};
 use crate::model::plan::chainsaw::Operation;
 use crate::util::text::abbreviated_list;
 
-/// Between tries, after an API error or for a tree that no watch can serve.
-const PAUSE: Duration = Duration::from_millis(200);
-/// Longer than the controllers' own delays, such as the 5 seconds before a namespace is emptied.
-const STILLNESS: Duration = Duration::from_secs(8);
+/// The pause before trying again, after an API error or for a tree that no watch can serve.
+const RETRY_INTERVAL: Duration = Duration::from_millis(200);
 
+/// An `assert` or `error` that is being waited for.
 struct Assertion<'a> {
     tree: Tree,
+    /// True for `assert`, and false for `error`.
     must_match: bool,
     scope: &'a Scope,
-    /// Why it did not hold when it was last judged, and the object that this was about.
-    complaint: Option<(OperationError, Option<String>)>,
+    /// Why the assertion did not hold when it was last checked.
+    last_failure: Option<AssertionFailure>,
+}
+
+/// Why an assertion did not hold, or could not be checked.
+struct AssertionFailure {
+    error: OperationError,
+    /// The ID of the object that the failure is about, if there is one.
+    object_id: Option<String>,
+}
+
+impl AssertionFailure {
+    fn new(error: OperationError) -> Self {
+        Self {
+            error,
+            object_id: None,
+        }
+    }
+
+    fn mismatch(cause: impl Into<String>) -> Self {
+        Self::new(OperationError::mismatch(cause))
+    }
+
+    fn for_object(self, object: &Value) -> Self {
+        Self {
+            object_id: Some(object_id(object)),
+            ..self
+        }
+    }
+}
+
+/// How the wait for an assertion ended.
+#[derive(PartialEq)]
+enum WaitOutcome {
+    Held,
+    /// The time was up, or the tree does not depend on the cluster.
+    NotHeld,
+    /// The wait was cut short, because nothing on the cluster could change any more.
+    ClusterIdle,
+}
+
+/// A candidate object, with the places where it differs from the tree.
+type Comparison<'a> = (&'a Value, Vec<Difference>);
+
+/// A change to one of the watched objects.
+struct WatchEvent {
+    object: Value,
+    is_deletion: bool,
+}
+
+impl WatchEvent {
+    /// Parses a line of a watch. Returns `None` for anything but a change, such as an error event.
+    fn parse(line: &str) -> Option<Self> {
+        let mut event: Value = serde_json::from_str(line).ok()?;
+        let is_deletion = match event["type"].as_str()? {
+            "ADDED" | "MODIFIED" => false,
+            "DELETED" => true,
+            _ => return None,
+        };
+
+        let mut object = event["object"].take();
+        strip_amendments(&mut object);
+        Some(Self {
+            object,
+            is_deletion,
+        })
+    }
+
+    fn apply_to(self, objects: &mut Vec<Value>) {
+        let uid = &self.object["metadata"]["uid"];
+        objects.retain(|object| object["metadata"]["uid"] != *uid);
+        if !self.is_deletion {
+            objects.push(self.object);
+        }
+    }
 }
 
 impl TestRun<'_, '_> {
-    pub(super) async fn assert(
+    /// Waits until some object matches `tree` if `must_match` is set, or else until none does.
+    pub(super) async fn run_assertion(
         &mut self,
         operation: &Operation,
         tree: &Value,
         must_match: bool,
         scope: &Scope,
     ) -> OperationResult {
-        // Something may be absent only because the controllers have not made it yet.
+        // An object may be absent only because the controllers have not created it yet.
         if !must_match {
             self.context.wait_for_earlier_changes().await;
         }
+
         let lookup = self
             .evaluate(scope, |scope| Lookup::for_tree(tree, scope))
             .await?;
-        let tree =
-            Tree::parse(tree).map_err(|cause| OperationError::of(Reason::Mismatch, cause))?;
         let mut assertion = Assertion {
-            tree,
+            tree: Tree::parse(tree).map_err(OperationError::mismatch)?,
             must_match,
             scope,
-            complaint: None,
+            last_failure: None,
         };
-        let (holds, has_stood_still) = tokio::select! {
-            holds = self.until_it_holds(lookup, &mut assertion, Instant::now() + operation.timeout) => (holds, false),
-            () = self.until_nothing_can_change() => (false, true),
+
+        let deadline = Instant::now() + operation.timeout;
+        let outcome = tokio::select! {
+            outcome = self.wait_until_holds(lookup, &mut assertion, deadline) => outcome,
+            () = self.wait_until_nothing_can_change() => WaitOutcome::ClusterIdle,
         };
-        if holds {
-            Ok(())
-        } else {
-            Err(self.explained(assertion.complaint, has_stood_still).await)
+        if outcome == WaitOutcome::Held {
+            return Ok(());
         }
+
+        let Some(failure) = assertion.last_failure else {
+            return Err(OperationError::mismatch("it was never judged"));
+        };
+        Err(self.explain_failure(failure, outcome).await)
     }
 
-    async fn until_it_holds(
+    /// Checks the assertion until it holds or the deadline has passed. Without a lookup, the tree
+    /// is about bindings rather than objects.
+    async fn wait_until_holds(
         &self,
         mut lookup: Option<Lookup>,
         assertion: &mut Assertion<'_>,
         deadline: Instant,
-    ) -> bool {
-        let asks = assertion
+    ) -> WaitOutcome {
+        let queries_cluster = assertion
             .tree
             .expressions()
             .iter()
             .any(|expression| expression.queries_cluster());
+        let depends_on_cluster = lookup.is_some() || queries_cluster;
+
         loop {
-            let round = match &mut lookup {
-                Some(lookup) => match self.resource(lookup).await {
-                    Ok(resource) => {
-                        self.follow(
-                            &resource,
-                            lookup,
-                            assertion,
-                            if asks { Instant::now() } else { deadline },
-                        )
-                        .await
-                    }
-                    Err(error) => Err(setback(error)),
-                },
-                None => self.holds(&[Value::Null], None, assertion).await,
+            let result = match &mut lookup {
+                Some(lookup) => {
+                    // A watch would miss changes to what the expressions query, so such a tree is
+                    // polled instead.
+                    let watch_deadline = if queries_cluster {
+                        Instant::now()
+                    } else {
+                        deadline
+                    };
+                    self.list_and_watch(lookup, assertion, watch_deadline).await
+                }
+                None => self.check_assertion(&[Value::Null], None, assertion).await,
             };
-            match round {
-                Ok(true) => return true,
+            match result {
+                Ok(true) => return WaitOutcome::Held,
                 Ok(false) => {}
-                Err(setback) => assertion.complaint = Some((setback, None)),
+                Err(error) => assertion.last_failure = Some(AssertionFailure::new(error)),
             }
-            if Instant::now() >= deadline || (lookup.is_none() && !asks) {
-                return false;
+
+            if Instant::now() >= deadline || !depends_on_cluster {
+                return WaitOutcome::NotHeld;
             }
-            tokio::time::sleep(PAUSE).await;
+            sleep(RETRY_INTERVAL).await;
         }
     }
 
-    /// Lists, and then judges again after each change, until the watch ends.
-    async fn follow(
+    /// Checks the assertion against a list of the lookup's objects, and again after each change to
+    /// them. Returns `true` as soon as it holds, and `false` at the deadline or if the watch ends.
+    async fn list_and_watch(
         &self,
-        resource: &Resource,
-        lookup: &Lookup,
+        lookup: &mut Lookup,
         assertion: &mut Assertion<'_>,
         deadline: Instant,
     ) -> OperationResult<bool> {
         let api = self.context.api();
-        let (mut candidates, version) = resource.list(api, lookup).await.map_err(setback)?;
-        let holds = self.holds(&candidates, Some(lookup), assertion).await?;
+        let resource = self
+            .resolve_lookup(lookup)
+            .await
+            .map_err(classify_read_error)?;
+        let lookup = &*lookup;
+        let (mut candidates, version) = resource
+            .list(api, lookup)
+            .await
+            .map_err(classify_read_error)?;
+
+        let holds = self
+            .check_assertion(&candidates, Some(lookup), assertion)
+            .await?;
         if holds || Instant::now() >= deadline {
             return Ok(holds);
         }
+
         let path = format!(
             "{}?{}&watch=true&resourceVersion={version}",
             resource.collection_path(&lookup.namespace),
@@ -126,184 +223,169 @@ impl TestRun<'_, '_> {
             return Ok(false);
         };
         let mut lines = std::pin::pin!(lines);
-        loop {
-            let line = timeout_at(deadline, lines.next())
-                .await
-                .ok()
-                .flatten()
-                .and_then(Result::ok);
-            let mut event: Value = line
-                .and_then(|line| serde_json::from_str(&line).ok())
-                .unwrap_or_default();
-            if !matches!(
-                event["type"].as_str(),
-                Some("ADDED" | "MODIFIED" | "DELETED")
-            ) {
-                return Ok(false);
-            }
-            crate::k8s::admission::strip_amendments(&mut event["object"]);
-            candidates.retain(|own| own["metadata"]["uid"] != event["object"]["metadata"]["uid"]);
-            candidates.extend((event["type"] != "DELETED").then(|| event["object"].take()));
-            if self.holds(&candidates, Some(lookup), assertion).await? {
+        while let Ok(Some(Ok(line))) = timeout_at(deadline, lines.next()).await
+            && let Some(event) = WatchEvent::parse(&line)
+        {
+            event.apply_to(&mut candidates);
+            let holds = self
+                .check_assertion(&candidates, Some(lookup), assertion)
+                .await?;
+            if holds {
                 return Ok(true);
             }
         }
+        Ok(false)
     }
 
-    async fn holds(
+    /// Returns whether the assertion holds for these objects. If not, it keeps the reason.
+    async fn check_assertion(
         &self,
         candidates: &[Value],
         lookup: Option<&Lookup>,
         assertion: &mut Assertion<'_>,
     ) -> OperationResult<bool> {
-        let compare = |scope: &Scope| {
-            candidates
-                .iter()
-                .map(|own| {
-                    Ok((
-                        own,
-                        assertion
-                            .tree
-                            .differences(own, scope)
-                            .map_err(EvaluationError::NeedsCluster)?,
-                    ))
-                })
-                .collect()
+        let tree = &assertion.tree;
+        let comparisons = self
+            .evaluate(assertion.scope, |scope| {
+                compare_all(tree, candidates, scope)
+            })
+            .await?;
+
+        let failure = if assertion.must_match {
+            find_assert_failure(&comparisons, lookup)
+        } else {
+            find_error_failure(&comparisons, lookup)
         };
-        let compared: Vec<(&Value, Vec<Difference>)> =
-            self.evaluate(assertion.scope, compare).await?;
-        let matching: Vec<&Value> = compared
-            .iter()
-            .filter(|(_, own)| own.is_empty())
-            .map(|(object, _)| *object)
-            .collect();
-        let undecided = compared
-            .iter()
-            .find(|(_, own)| own.iter().all(|difference| difference.is_undecided));
-        let (about, cause) = match (assertion.must_match, lookup, undecided) {
-            (true, ..) if !matching.is_empty() => return Ok(true),
-            (false, _, None) => return Ok(true),
-            (true, None, _) => (
-                None,
-                format!(
-                    "the tree does not hold:{}",
-                    Difference::format_list(&compared[0].1)
-                ),
-            ),
-            (true, Some(lookup), _) => nearest_miss(&compared).map_or(
-                (None, format!("there is no {lookup}")),
-                |(object, cause)| (Some(object), cause),
-            ),
-            (false, None, _) if !matching.is_empty() => {
-                (None, "the tree holds, and must not".into())
-            }
-            (false, ..) if !matching.is_empty() => (
-                Some(matching[0]),
-                format!(
-                    "this must not match, and does: {}",
-                    abbreviated_list(matching.iter().map(|own| object_id(own)))
-                ),
-            ),
-            (false, _, Some((object, own))) => (
-                None,
-                format!(
-                    "it can't be shown that {} does not match:{}",
-                    object_id(object),
-                    Difference::format_list(own)
-                ),
-            ),
-        };
-        self.learn_secrets(candidates);
-        assertion.complaint = Some((
-            OperationError::of(Reason::Mismatch, cause),
-            about.map(object_id),
-        ));
+        if failure.is_none() {
+            return Ok(true);
+        }
+
+        self.record_secrets(candidates);
+        assertion.last_failure = failure;
         Ok(false)
     }
 
-    /// Returns only on a cluster where nothing acts but Kubernetes and the stand-ins, once those have long finished.
-    async fn until_nothing_can_change(&self) {
-        let context = &*self.context;
-        let is_closed = !context.cluster.capabilities().runs_real_pods
-            && context.controllers.longest_quiet_period().is_none()
-            && context.case.real_images.is_empty();
-        tokio::time::sleep(Duration::from_secs(1)).await;
-        while is_closed
-            && !self.scratch.has_running_processes()
-            && self
-                .leftovers
-                .iter()
-                .all(|own| !own.has_running_processes())
-        {
-            let Ok(observation) = context.settle_workloads().await else {
-                break;
-            };
-            let has_timers = observation
-                .objects
-                .controllers
-                .values()
-                .any(|own| own.has_timer());
-            match context.change_within(STILLNESS, &observation).await {
-                Ok(None)
-                    if !has_timers
-                        && observation
-                            .objects
-                            .pods
-                            .values()
-                            .all(|pod| !pod.has_pending_eviction(&observation.objects)) =>
-                {
-                    return;
-                }
-                Ok(Some(_)) => {}
-                _ => break,
-            }
-        }
-        std::future::pending().await
-    }
-
-    /// Adds why the workload that the complaint is about lacks pods, if it does.
-    async fn explained(
+    /// Turns an assertion's last failure into the operation's error. If the failure is about a
+    /// workload that lacks pods, or about one of its pods, the finding also says why it lacks them.
+    async fn explain_failure(
         &mut self,
-        complaint: Option<(OperationError, Option<String>)>,
-        has_stood_still: bool,
+        failure: AssertionFailure,
+        outcome: WaitOutcome,
     ) -> OperationError {
-        let (mut finding, about) = match complaint {
-            Some((OperationError::Failed(finding), about)) => (finding, about),
-            Some((broke, _)) => return broke,
-            None => return OperationError::of(Reason::Mismatch, "it was never judged"),
+        let mut finding = match failure.error {
+            OperationError::Failed(finding) => finding,
+            OperationError::Broken(error) => return OperationError::Broken(error),
         };
-        self.observe().await;
+
+        self.record_observation().await;
         let observation = &self.context.record.observation;
-        let is_about = |own: &&crate::model::observation::Workload| {
-            let mut pods = own.pods.iter().map(|pod| {
-                crate::model::observation::Workload::format_id(
-                    &pod.metadata.namespace,
-                    Kind::Pod,
-                    &pod.metadata.name,
-                )
-            });
-            about
-                .as_ref()
-                .is_some_and(|id| *id == own.id || pods.any(|pod| pod == *id))
-        };
-        if let Some(workload) = observation.workloads.iter().find(is_about) {
+        if let Some(id) = &failure.object_id
+            && let Some(workload) = find_workload(observation, id)
+        {
             judge::append_workload_cause(&mut finding, observation, workload);
         }
-        finding.cause.extend(has_stood_still.then_some(
-            "\nThe wait ended early, because nothing on this cluster could change it any more.",
-        ));
+
+        if outcome == WaitOutcome::ClusterIdle {
+            finding.cause.push_str(
+                "\nThe wait ended early, because nothing on this cluster could change it any more.",
+            );
+        }
         OperationError::Failed(finding)
     }
 }
 
-/// A kind that is not there may come, or be misspelt. Any other error leaves no verdict.
-fn setback(error: ApiError) -> OperationError {
+fn compare_all<'a>(
+    tree: &Tree,
+    candidates: &'a [Value],
+    scope: &Scope,
+) -> Result<Vec<Comparison<'a>>, EvaluationError> {
+    let mut comparisons = Vec::new();
+    for candidate in candidates {
+        let differences = tree
+            .differences(candidate, scope)
+            .map_err(EvaluationError::NeedsCluster)?;
+        comparisons.push((candidate, differences));
+    }
+    Ok(comparisons)
+}
+
+/// Says why an `assert` does not hold. `None` means that it holds, because a candidate matches.
+fn find_assert_failure(
+    comparisons: &[Comparison<'_>],
+    lookup: Option<&Lookup>,
+) -> Option<AssertionFailure> {
+    if comparisons
+        .iter()
+        .any(|(_, differences)| differences.is_empty())
+    {
+        return None;
+    }
+
+    let Some(lookup) = lookup else {
+        // A tree about bindings has exactly one candidate, which is null.
+        let (_, differences) = &comparisons[0];
+        let list = Difference::format_list(differences);
+        let cause = format!("the tree does not hold:{list}");
+        return Some(AssertionFailure::mismatch(cause));
+    };
+    let failure = match nearest_miss(comparisons) {
+        Some((object, cause)) => AssertionFailure::mismatch(cause).for_object(object),
+        None => AssertionFailure::mismatch(format!("there is no {lookup}")),
+    };
+    Some(failure)
+}
+
+/// Says why an `error` does not hold. `None` means that it holds, because every candidate is known
+/// to differ from the tree.
+fn find_error_failure(
+    comparisons: &[Comparison<'_>],
+    lookup: Option<&Lookup>,
+) -> Option<AssertionFailure> {
+    let matching: Vec<&Value> = comparisons
+        .iter()
+        .filter(|(_, differences)| differences.is_empty())
+        .map(|(object, _)| *object)
+        .collect();
+    if let Some(first) = matching.first() {
+        if lookup.is_none() {
+            return Some(AssertionFailure::mismatch("the tree holds, and must not"));
+        }
+        let ids = abbreviated_list(matching.iter().copied().map(object_id));
+        let cause = format!("this must not match, and does: {ids}");
+        return Some(AssertionFailure::mismatch(cause).for_object(first));
+    }
+
+    // A candidate whose differences are all undecided may yet match.
+    let (object, differences) = comparisons
+        .iter()
+        .find(|(_, differences)| differences.iter().all(|difference| difference.is_undecided))?;
+    Some(AssertionFailure::mismatch(format!(
+        "it can't be shown that {} does not match:{}",
+        object_id(object),
+        Difference::format_list(differences)
+    )))
+}
+
+/// Returns the workload that has this ID, or that has a pod with this ID.
+fn find_workload<'a>(observation: &'a Observation, id: &str) -> Option<&'a Workload> {
+    observation.workloads.iter().find(|workload| {
+        let mut pod_ids = workload
+            .pods
+            .iter()
+            .map(|pod| Workload::format_id(&pod.metadata.namespace, Kind::Pod, &pod.metadata.name));
+        workload.id == id || pod_ids.any(|pod_id| pod_id == id)
+    })
+}
+
+/// Treats a bad request or an unknown kind as a mismatch, because the kind may be misspelt or may
+/// still be installed. Any other error leaves no verdict.
+fn classify_read_error(error: ApiError) -> OperationError {
     match error {
         ApiError::Status {
             code: 400 | 404,
             message,
             ..
-        } => OperationError::of(Reason::Mismatch, message),
+        } => OperationError::mismatch(message),
         other => other.into(),
     }
 }

@@ -1,9 +1,21 @@
-//! Runs Chainsaw Tests: their namespace, their steps with `catch` and `finally`, and their cleanup.
+//! The `chainsaw` step. It runs Chainsaw Tests: their namespace, their steps with `catch` and
+//! `finally`, and their cleanup.
+//!
+//! A Test's cleanup runs even if one of its operations has failed, or a tool has broken. The
+//! submodules each add one group of methods to [`TestRun`].
 
 mod assertions;
 mod commands;
+mod delete;
+mod error;
 mod evaluation;
+mod idle;
+mod kubectl;
+mod namespace;
 mod objects;
+mod operations;
+mod process;
+mod write;
 
 use std::cell::RefCell;
 use std::fmt::Write;
@@ -12,61 +24,22 @@ use serde_json::{Value, json};
 
 use super::StepContext;
 use super::script::Scratch;
-use crate::model::assertion::{Scope, fill, fill_text};
-use crate::model::judge::{Failure, Finding};
-use crate::model::plan::Reason;
-use crate::model::plan::chainsaw::{Documents, Operation, Settings, Test, TestStep, Verb};
+use crate::k8s::manifest::secret_values;
+use crate::k8s::paths::collection_path;
+use crate::model::assertion::Scope;
+use crate::model::judge::Failure;
+use crate::model::plan::chainsaw::{Test, TestStep};
+use crate::model::redact::Secrets;
 use crate::util::error::{Context, Error, Result};
 use crate::util::hex::random_hex;
 use crate::util::process::workspace::Workspace;
+use error::{OperationError, OperationResult};
+use operations::{BlockOutcome, OnFailure};
 
-/// Why an operation did not succeed.
-enum OperationError {
-    Failed(Box<Finding>),
-    Broke(Error),
-}
-
-type OperationResult<T = ()> = std::result::Result<T, OperationError>;
-
-impl OperationError {
-    fn of(reason: Reason, cause: impl Into<String>) -> Self {
-        Self::Failed(Finding::new(reason, cause).into())
-    }
-}
-
-impl<E: Into<Error>> From<E> for OperationError {
-    fn from(error: E) -> Self {
-        Self::Broke(error.into())
-    }
-}
-
-/// How a list of operations ended.
-#[derive(PartialEq)]
-enum Flow {
-    Held,
-    /// One failed, and the rest ran.
-    WentOn,
-    Stopped,
-}
-
-/// One Test on a context.
-struct TestRun<'s, 'a> {
-    context: &'s mut StepContext<'a>,
-    scratch: &'s Scratch,
-    test: &'s Test,
-    namespace: String,
-    /// The paths of the objects that the current step has created, oldest first.
-    created: Vec<String>,
-    /// What its scripts have left running.
-    leftovers: Vec<Workspace>,
-    log: String,
-    /// What the objects hold that it may have shown, and may delete before its end.
-    secrets: RefCell<crate::model::redact::Secrets>,
-    /// The first thing that broke. Cleanup still runs after it.
-    fault: Option<Error>,
-}
-
-/// Records its own failures, because each has a place in a Test's file.
+/// Runs the Tests in order. `is_last_step` says that the case has no step after this one.
+///
+/// Unlike other steps, this one records its failures itself, because each of them has a location
+/// in a Test's file.
 pub async fn run(
     context: &mut StepContext<'_>,
     scratch: &Scratch,
@@ -75,322 +48,262 @@ pub async fn run(
 ) -> Result<()> {
     for (index, test) in tests.iter().enumerate() {
         if test.settings.fail_fast && !context.record.failures.is_empty() {
-            context
-                .record
-                .warnings
-                .push(format!("{} was not run, because of failFast", test.name));
+            let warning = format!("{} was not run, because of failFast", test.name);
+            context.record.warnings.push(warning);
             continue;
         }
-        let before = context.record.failures.len();
-        let namespace = test
-            .namespace
-            .clone()
-            .unwrap_or_else(|| format!("chainsaw-{}", random_hex::<4>()));
-        let mut run = TestRun {
-            context,
-            scratch,
-            test,
-            namespace,
-            created: vec![],
-            leftovers: vec![],
-            log: String::new(),
-            secrets: RefCell::default(),
-            fault: None,
-        };
-        run.play(is_last_step && index + 1 == tests.len()).await;
-        let TestRun {
-            log,
-            secrets,
-            fault,
-            ..
-        } = run;
-        context.record.secrets.merge(secrets.take());
-        if context.record.failures.len() > before || fault.is_some() {
-            let name = format!("chainsaw-{}", context.record.logs.len() + 1);
-            let path = context.cluster.case_folder().join(format!("{name}.log"));
-            std::fs::write(&path, log).context("writing the Test's log")?;
-            context.record.logs.push((name, path));
-        }
-        fault.map_or(Ok(()), Err)?;
+
+        let is_last_in_case = is_last_step && index + 1 == tests.len();
+        let mut test_run = TestRun::new(context, scratch, test);
+        test_run.run(is_last_in_case).await;
+        test_run.finish()?;
     }
     Ok(())
 }
 
-impl TestRun<'_, '_> {
-    async fn play(&mut self, is_last: bool) {
-        let (test, mut scope, mut done) = (self.test, Scope::default(), vec![]);
-        let prepared = self.prepare(&mut scope).await;
-        let namespace = self.created.pop();
-        if self.note("test", "", &test.location, prepared) {
-            for (step, id) in test.steps.iter().zip(1..) {
-                let mut scope = scope.with("step", json!({"id": id}));
-                let flow = self.step(step, &mut scope).await;
-                done.push((step, scope, std::mem::take(&mut self.created)));
-                if flow == Flow::Stopped || self.fault.is_some() {
-                    break;
-                }
-            }
-        }
-        if self.context.record.failures.is_empty() && self.context.case.expects().next().is_none() {
-            self.observe().await;
-        }
-        tokio::time::sleep(test.delay_before_cleanup).await;
-        for (step, mut scope, created) in done.into_iter().rev() {
-            for path in created.iter().rev().filter(|_| !step.settings.skip_delete) {
-                let removed = self
-                    .remove(path, &step.settings, step.settings.timeouts.cleanup)
-                    .await;
-                self.note("cleanup", &step.name, &step.location, removed);
-            }
-            self.operations(
-                &step.cleanup,
-                &format!("{}, cleanup", step.name),
-                &mut scope,
-                false,
-            )
-            .await;
-        }
-        // The cluster's reset is far quicker than Kubernetes is to delete a namespace.
-        let is_reset_next = is_last && self.context.cluster.capabilities().resets_between_cases;
-        if let Some(path) = namespace.filter(|_| !test.settings.skip_delete && !is_reset_next) {
-            let removed = self.remove_namespace(&path).await;
-            self.note("cleanup", "", &test.location, removed);
-        }
-    }
+/// The state of one Test while it runs.
+struct TestRun<'s, 'a> {
+    context: &'s mut StepContext<'a>,
+    scratch: &'s Scratch,
+    test: &'s Test,
+    /// The Test's namespace, which is the default for its objects.
+    namespace: String,
+    /// The API paths of the objects that the current step has created, oldest first.
+    created_paths: Vec<String>,
+    /// The workspaces in which the Test's scripts have left processes running. Dropping them ends
+    /// those processes.
+    background_workspaces: Vec<Workspace>,
+    /// The outcome of each operation, and the output of each program.
+    log: String,
+    /// The secret values that the Test may have shown in a message or in its log. They are
+    /// collected as it runs, because it may delete the objects that hold them before it ends.
+    secrets: RefCell<Secrets>,
+    /// How many failures the case had when the Test started.
+    earlier_failure_count: usize,
+    /// The first error from a broken tool or cluster. Cleanup still runs after it.
+    error: Option<Error>,
+}
 
-    async fn prepare(&mut self, scope: &mut Scope) -> OperationResult {
-        let test = self.test;
-        for (name, value) in [
-            ("test", test.info.clone()),
-            ("values", test.values.clone()),
-            ("client", json!({})),
-            ("config", json!({})),
-        ] {
-            scope.bind(name, value);
-        }
-        self.bind(&test.early_bindings, &Value::Null, scope).await?;
-        let mut object = json!({"metadata": {"name": self.namespace}});
-        scope.bind("namespace", self.namespace.as_str());
-        if let Some(template) = &test.namespace_template {
-            let own = self
-                .evaluate(scope, |scope| fill(template, &object, scope))
-                .await?;
-            crate::util::json::merge(&mut object, &own);
-        }
-        self.namespace = object["metadata"]["name"]
-            .as_str()
-            .unwrap_or_default()
-            .into();
-        scope.bind("namespace", self.namespace.as_str());
-        self.create_namespace(&object).await?;
-        self.bind(&test.bindings, &Value::Null, scope).await
-    }
+/// A step that has run, with what its cleanup needs.
+struct FinishedStep<'s> {
+    step: &'s TestStep,
+    scope: Scope,
+    /// The API paths of the objects that the step created, oldest first.
+    created_paths: Vec<String>,
+}
 
-    async fn step(&mut self, step: &TestStep, scope: &mut Scope) -> Flow {
-        let bound = self.bind(&step.bindings, &Value::Null, scope).await;
-        let flow = match self.note("bindings", &step.name, &step.location, bound) {
-            true => self.operations(&step.tries, &step.name, scope, true).await,
-            false => Flow::Stopped,
+impl<'s, 'a> TestRun<'s, 'a> {
+    fn new(context: &'s mut StepContext<'a>, scratch: &'s Scratch, test: &'s Test) -> Self {
+        let namespace = match &test.namespace {
+            Some(namespace) => namespace.clone(),
+            None => format!("chainsaw-{}", random_hex::<4>()),
         };
-        if flow != Flow::Held {
-            self.operations(&step.catch, &format!("{}, catch", step.name), scope, false)
+        let earlier_failure_count = context.record.failures.len();
+        Self {
+            context,
+            scratch,
+            test,
+            namespace,
+            created_paths: Vec::new(),
+            background_workspaces: Vec::new(),
+            log: String::new(),
+            secrets: RefCell::default(),
+            earlier_failure_count,
+            error: None,
+        }
+    }
+
+    /// Runs the Test from its setup to its cleanup, and records whatever goes wrong.
+    async fn run(&mut self, is_last_in_case: bool) {
+        let test = self.test;
+
+        let mut scope = Scope::default();
+        let setup = self.set_up(&mut scope).await;
+        // The setup creates nothing but the namespace, and that only if it did not exist.
+        let namespace_path = self.created_paths.pop();
+        let finished_steps = if self.record_outcome("test", "", &test.location, setup) {
+            self.run_steps(&scope).await
+        } else {
+            Vec::new()
+        };
+
+        let has_expect_step = self.context.case.expects().next().is_some();
+        if self.context.record.failures.is_empty() && !has_expect_step {
+            self.record_observation().await;
+        }
+
+        tokio::time::sleep(test.delay_before_cleanup).await;
+        for finished in finished_steps.into_iter().rev() {
+            self.clean_up_step(finished).await;
+        }
+
+        // Resetting the cluster is far quicker than waiting for Kubernetes to delete a namespace.
+        let is_reset_next =
+            is_last_in_case && self.context.cluster.capabilities().resets_between_cases;
+        if let Some(path) = namespace_path
+            && !test.settings.skip_delete
+            && !is_reset_next
+        {
+            let deletion = self.delete_namespace(&path).await;
+            self.record_outcome("cleanup", "", &test.location, deletion);
+        }
+    }
+
+    /// Adds the Test's secrets to the record, and its log too unless it passed. Returns the error
+    /// from a broken tool or cluster, if there was one.
+    fn finish(self) -> Result<()> {
+        let context = self.context;
+        context.record.secrets.merge(self.secrets.into_inner());
+
+        let has_failed = context.record.failures.len() > self.earlier_failure_count;
+        if has_failed || self.error.is_some() {
+            let name = format!("chainsaw-{}", context.record.logs.len() + 1);
+            let path = context.cluster.case_folder().join(format!("{name}.log"));
+            std::fs::write(&path, &self.log).context("writing the Test's log")?;
+            context.record.logs.push((name, path));
+        }
+
+        match self.error {
+            Some(error) => Err(error),
+            None => Ok(()),
+        }
+    }
+
+    /// Creates the Test's namespace, and binds the variables that all of its steps can use.
+    async fn set_up(&mut self, scope: &mut Scope) -> OperationResult {
+        let test = self.test;
+        scope.bind("test", test.info.clone());
+        scope.bind("values", test.values.clone());
+        scope.bind("client", json!({}));
+        scope.bind("config", json!({}));
+
+        self.bind_all(&test.early_bindings, scope).await?;
+        self.set_up_namespace(scope).await?;
+        self.bind_all(&test.bindings, scope).await
+    }
+
+    /// Runs the steps until one stops the Test. Returns those that ran, including that one.
+    async fn run_steps(&mut self, test_scope: &Scope) -> Vec<FinishedStep<'s>> {
+        let test = self.test;
+        let mut finished_steps = Vec::new();
+        for (step, id) in test.steps.iter().zip(1..) {
+            let mut scope = test_scope.with("step", json!({"id": id}));
+            let outcome = self.run_step(step, &mut scope).await;
+            finished_steps.push(FinishedStep {
+                step,
+                scope,
+                created_paths: std::mem::take(&mut self.created_paths),
+            });
+            if outcome == BlockOutcome::Stopped || self.error.is_some() {
+                break;
+            }
+        }
+        finished_steps
+    }
+
+    /// Runs a step's `try`, then its `catch` if anything failed, and then its `finally`. Returns
+    /// the outcome of the `try`.
+    async fn run_step(&mut self, step: &TestStep, scope: &mut Scope) -> BlockOutcome {
+        let bound = self.bind_all(&step.bindings, scope).await;
+        let outcome = if self.record_outcome("bindings", &step.name, &step.location, bound) {
+            self.run_block(&step.tries, &step.name, scope, OnFailure::Stop)
+                .await
+        } else {
+            BlockOutcome::Stopped
+        };
+
+        if outcome != BlockOutcome::Succeeded {
+            let block_name = format!("{}, catch", step.name);
+            self.run_block(&step.catch, &block_name, scope, OnFailure::Continue)
                 .await;
         }
-        self.operations(
-            &step.finally,
-            &format!("{}, finally", step.name),
-            scope,
-            false,
-        )
-        .await;
-        flow
+
+        let block_name = format!("{}, finally", step.name);
+        self.run_block(&step.finally, &block_name, scope, OnFailure::Continue)
+            .await;
+        outcome
     }
 
-    async fn operations(
-        &mut self,
-        operations: &[Operation],
-        part: &str,
-        scope: &mut Scope,
-        stops: bool,
-    ) -> Flow {
-        let mut flow = Flow::Held;
-        for (operation, id) in operations.iter().zip(1..) {
-            self.context.report_waiting(&format!(
-                "the {} at {}",
-                operation.keyword, operation.location
-            ));
-            let outcome = self.operation(operation, id, scope).await;
-            if !self.note(operation.keyword, part, &operation.location, outcome) {
-                if stops && (!operation.continues_on_error || self.fault.is_some()) {
-                    return Flow::Stopped;
-                }
-                flow = Flow::WentOn;
+    /// Deletes the objects that a step created, newest first, and then runs its `cleanup`.
+    async fn clean_up_step(&mut self, finished: FinishedStep<'_>) {
+        let FinishedStep {
+            step,
+            mut scope,
+            created_paths,
+        } = finished;
+
+        if !step.settings.skip_delete {
+            for path in created_paths.iter().rev() {
+                let deletion = self.delete_created(path, &step.settings).await;
+                self.record_outcome("cleanup", &step.name, &step.location, deletion);
             }
         }
-        flow
+
+        let block_name = format!("{}, cleanup", step.name);
+        self.run_block(&step.cleanup, &block_name, &mut scope, OnFailure::Continue)
+            .await;
     }
 
-    /// Its outputs are bound in `outer`.
-    async fn operation(
-        &mut self,
-        operation: &Operation,
-        id: usize,
-        outer: &mut Scope,
-    ) -> OperationResult {
-        let documents = match &operation.verb {
-            Verb::Write { objects: own, .. }
-            | Verb::Delete(own)
-            | Verb::Assert { trees: own, .. } => {
-                self.documents(
-                    own,
-                    operation,
-                    &self.scope_of(operation, id, 0, outer).await?,
-                )
-                .await?
-            }
-            _ => vec![Value::Null],
-        };
-        for (document, number) in documents.iter().zip(1..) {
-            let scope = &mut self.scope_of(operation, id, number, outer).await?;
-            let result = match &operation.verb {
-                Verb::Write {
-                    is_dry_run,
-                    subresource,
-                    ..
-                } => {
-                    self.write(
-                        operation,
-                        document,
-                        *is_dry_run,
-                        subresource.as_deref(),
-                        scope,
-                    )
-                    .await?
-                }
-                Verb::Delete(_) => self.delete(operation, document, scope).await?.into(),
-                Verb::Assert { must_match, .. } => self
-                    .assert(operation, document, *must_match, scope)
-                    .await?
-                    .into(),
-                Verb::Run(invocation) => self.run(operation, invocation, scope).await?.into(),
-                Verb::Kubectl(fields) => self.kubectl(operation, fields, scope).await?.into(),
-                Verb::Sleep(duration) => {
-                    tokio::time::sleep(*duration).await;
-                    Value::Null
-                }
-            };
-            for output in &operation.outputs {
-                if let Some((name, value)) = self.binding(output, &result, scope).await? {
-                    scope.bind(&name, value.clone());
-                    outer.bind(&name, value);
-                }
-            }
-        }
-        Ok(())
-    }
-
-    async fn scope_of(
-        &self,
-        operation: &Operation,
-        id: usize,
-        number: usize,
-        outer: &Scope,
-    ) -> OperationResult<Scope> {
-        let Settings {
-            timeouts: limits,
-            cluster,
-            ..
-        } = &operation.settings;
-        let named = [
-            ("apply", limits.apply),
-            ("assert", limits.assert),
-            ("cleanup", limits.cleanup),
-            ("delete", limits.delete),
-            ("error", limits.error),
-            ("exec", limits.exec),
-        ];
-        let mut scope = outer.with("operation", json!({"id": id, "resourceId": number}));
-        scope.bind(
-            "timeouts",
-            named
-                .map(|(name, limit)| (name, format!("{}s", limit.as_secs_f64())))
-                .into_iter()
-                .collect::<Value>(),
-        );
-        self.bind(&operation.bindings, &Value::Null, &mut scope)
-            .await?;
-        match self
-            .evaluate(&scope, |scope| fill_text(cluster, scope))
-            .await?
-            .as_str()
-        {
-            "" => Ok(scope),
-            name => Err(Error::new(format!(
-                "the Test names the cluster {name}, and several clusters are not supported"
-            ))
-            .into()),
-        }
-    }
-
-    async fn documents(
-        &self,
-        documents: &Documents,
-        operation: &Operation,
-        scope: &Scope,
-    ) -> OperationResult<Vec<Value>> {
-        match documents {
-            Documents::Read(read) => Ok(read.clone()),
-            Documents::Named(expression) => {
-                let name = self
-                    .evaluate(scope, |scope| fill_text(expression, scope))
-                    .await?;
-                crate::load::read_named_file(&self.test.folder, &name, operation)
-                    .map_err(|problems| Error::new(problems[0].one_line()).into())
-            }
-        }
-    }
-
-    /// Returns whether it succeeded.
-    fn note(
+    /// Logs an outcome, records it if it is a failure or an error, and returns whether it is a
+    /// success. `block_name` is empty for what belongs to the Test rather than to one of its steps.
+    fn record_outcome(
         &mut self,
         keyword: &'static str,
-        part: &str,
+        block_name: &str,
         location: &str,
         outcome: OperationResult,
     ) -> bool {
-        let title = format!(
-            "{keyword} in {}{}{part}",
-            self.test.name,
-            if part.is_empty() { "" } else { ", " }
-        );
-        let _ = writeln!(
-            self.log,
-            "{location}  {title}: {}",
-            if outcome.is_ok() { "done" } else { "failed" }
-        );
+        let title = if block_name.is_empty() {
+            format!("{keyword} in {}", self.test.name)
+        } else {
+            format!("{keyword} in {}, {block_name}", self.test.name)
+        };
+        let succeeded = outcome.is_ok();
+        let status = if succeeded { "done" } else { "failed" };
+        let _ = writeln!(self.log, "{location}  {title}: {status}");
+
         match outcome {
-            Ok(()) => return true,
+            Ok(()) => {}
             Err(OperationError::Failed(finding)) => {
                 self.context.record.failures.push(Failure {
                     title,
                     ..Failure::for_step(keyword, location, vec![*finding])
                 });
             }
-            Err(OperationError::Broke(fault)) => {
-                self.fault.get_or_insert(Error {
-                    message: format!("{location}: {fault}"),
-                    ..fault
+            Err(OperationError::Broken(error)) => {
+                self.error.get_or_insert(Error {
+                    message: format!("{location}: {error}"),
+                    ..error
                 });
             }
         }
-        false
+        succeeded
     }
 
-    /// Keeps the cluster as it is now for the report, because the cleanup is still to come.
-    async fn observe(&mut self) {
+    /// Saves the cluster's current state for the report, before the cleanup changes it.
+    async fn record_observation(&mut self) {
         if let Ok(mut observation) = self.context.cluster.cache.list_fresh().await {
             self.context.cluster.backend().annotate(&mut observation);
             self.context.record.observation = observation;
         }
+    }
+
+    /// Records the secret values in objects that a message may quote, so that they are redacted.
+    fn record_secrets(&self, objects: &[Value]) {
+        let mut secrets = self.secrets.borrow_mut();
+        for object in objects {
+            secrets.record_object(object);
+        }
+    }
+
+    /// Records the values of the Secrets in a namespace, or in all namespaces if it is empty,
+    /// because a program may have printed them.
+    async fn record_secrets_in_namespace(&self, namespace: &str) {
+        let path = collection_path("v1", "secrets", namespace);
+        // An error is ignored, since an account that can't list Secrets has not printed them.
+        let list: Value = self.context.api().get(&path).await.unwrap_or_default();
+
+        let items = list["items"].as_array().into_iter().flatten();
+        self.secrets.borrow_mut().add(items.flat_map(secret_values));
     }
 }
