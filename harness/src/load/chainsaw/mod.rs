@@ -1,7 +1,16 @@
-//! Reads Chainsaw Tests: those that run by themselves, and those of a `chainsaw` step.
+//! Reads Chainsaw Tests: those that run by themselves, and those of a scenario's `chainsaw` step.
+//!
+//! Loading works out the settings of each operation and checks the syntax of each expression. A
+//! Chainsaw feature that Landfall does not support is reported, and never silently ignored.
 
+mod binding;
+mod command;
 mod config;
+mod document;
+mod objects;
 mod operation;
+mod scenario_step;
+mod settings;
 mod test;
 mod values;
 
@@ -10,135 +19,133 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value as Json;
 
-use super::format::{Field, KnownKeys, MapFormat, Type};
+use super::cluster;
+use super::discover::TestDocument;
 use super::reader::Reader;
-use super::trees::Usage;
-use super::{cluster, discover};
-use crate::model::plan::chainsaw::{Operation, Verb};
+use super::scenario::blank_case;
+use super::vars::Vars;
 use crate::model::plan::{Action, Case, ClusterPlan, Purpose, Step};
-use crate::util::yaml::{Problem, YamlNode};
-use config::Config;
-use test::Found;
+use crate::util::yaml::YamlNode;
+use test::TestVariant;
 
-pub const GROUP: &str = "chainsaw.kyverno.io/";
-const CONFIG_FILE: &str = ".chainsaw.yaml";
-pub const STEP: MapFormat = MapFormat {
-    name: "`chainsaw`",
-    fields: &[
-        Field::optional(
-            "path",
-            Type::Text,
-            "A file, folder or glob of Chainsaw Tests.",
-        ),
-        Field::optional(
-            "config",
-            Type::Text,
-            "The path of a Chainsaw Configuration.",
-        ),
-        Field::optional("values", Type::Any, "What $values holds."),
-    ],
-};
+pub use document::{is_a_test, is_a_test_file, refuse_stranger};
+pub use objects::read_named_file;
+pub use scenario_step::{STEP, step};
 
-/// The flags for Chainsaw Tests.
+/// The command-line flags for Chainsaw Tests.
 #[derive(Debug, Clone, Default)]
 pub struct Options {
+    /// The Cluster file for the Tests that run by themselves.
     pub cluster: Option<PathBuf>,
+    /// The Configuration to use instead of the nearest `.chainsaw.yaml`.
     pub config: Option<PathBuf>,
+    /// The file name to look for instead of `chainsaw-test`.
     pub test_file: Option<String>,
+    /// The files that are merged into `$values`.
     pub values: Vec<PathBuf>,
+    /// Comma-separated `a.b=value` assignments, in which integers, booleans and null are parsed.
     pub set: Vec<String>,
+    /// Like `set`, but every value is a string.
     pub set_string: Vec<String>,
 }
 
-/// What all Tests of one load share.
+/// The state that all the Tests of one load share.
 #[derive(Default)]
 pub struct Shared {
     options: Options,
+    /// The part of `$values` that comes from the command line.
     values: Json,
-    /// The locations of the Tests that a scenario's step runs.
-    claimed: HashSet<(PathBuf, usize)>,
+    /// The Tests that a scenario runs in a `chainsaw` step.
+    tests_in_steps: HashSet<TestLocation>,
 }
 
 impl Shared {
-    pub fn new(reader: &mut Reader, options: &Options, vars: &super::vars::Vars) -> Self {
+    /// Reads the values that the flags give, and reports any problems with them to `reader`.
+    pub fn new(reader: &mut Reader, options: &Options, vars: &Vars) -> Self {
         Self {
-            values: values::read(reader, options, vars),
+            values: values::read_flags(reader, options, vars),
             options: options.clone(),
-            claimed: HashSet::new(),
+            tests_in_steps: HashSet::new(),
         }
     }
 
+    /// Returns whether any `chainsaw` step has loaded a Test so far.
     pub fn has_steps(&self) -> bool {
-        !self.claimed.is_empty()
+        !self.tests_in_steps.is_empty()
     }
 }
 
-pub fn is_a_test(document: &YamlNode) -> bool {
-    document.get_text("kind") == Some("Test")
-        && document
-            .get_text("apiVersion")
-            .is_some_and(|own| own.starts_with(GROUP))
+/// Identifies a Test, whichever path led to its file.
+#[derive(PartialEq, Eq, Hash)]
+struct TestLocation {
+    file: PathBuf,
+    line: usize,
 }
 
-/// Whether Chainsaw would look for Tests in this file.
-pub fn is_a_test_file(file: &Path, name: Option<&str>) -> bool {
-    let name = name.unwrap_or("chainsaw-test");
-    file.file_stem().is_some_and(|own| own == name)
-        || file.file_name().is_some_and(|own| own == name)
-}
-
-/// One case for each run of each Test, but for those in a folder that a scenario runs in a step.
-pub fn cases(reader: &mut Reader, tests: &[discover::TestDocument]) -> Vec<Case> {
-    let cluster = cluster(reader).unwrap_or_default();
-    let mut cases = vec![];
-    for (
-        discover::TestDocument {
-            document,
-            file,
-            root,
-        },
-        id,
-    ) in tests.iter().zip(1..)
-    {
-        let is_named = file == root;
-        if !is_named && reader.chainsaw.claimed.contains(&place(document, file)) {
-            continue;
+impl TestLocation {
+    fn new(document: &YamlNode, file: &Path) -> Self {
+        Self {
+            file: file.canonicalize().unwrap_or_else(|_| file.into()),
+            line: document.span.line(),
         }
-        let config = config_for(reader, file, root, None);
-        if !is_named && !is_a_test_file(file, config.test_file.as_deref()) {
-            let name = file.file_name().unwrap_or_default().display();
-            reader.notify(format!(
-                "{} is passed over, as Chainsaw would; name it, or give --test-file {name}",
-                file.display()
-            ));
-        } else if reader.purpose == Purpose::Check {
-            reader.reject(
-                document,
-                "`check` only reads a cluster; run a Chainsaw Test with `run --backend existing`",
-            );
-        } else {
-            let values = reader.chainsaw.values.clone();
-            cases.extend(
-                test::read(reader, document, &config, &values, id)
-                    .into_iter()
-                    .flatten()
-                    .map(|found| case(found, &cluster)),
-            );
+    }
+}
+
+/// Returns one case for each variant of each Test that runs by itself.
+///
+/// A Test that a scenario runs in a step is left out, unless the user named its file. The
+/// scenarios must therefore be read first.
+pub fn cases(reader: &mut Reader, tests: &[TestDocument]) -> Vec<Case> {
+    let cluster = read_cluster(reader).unwrap_or_default();
+
+    let mut cases = Vec::new();
+    for (test, id) in tests.iter().zip(1..) {
+        for variant in read_standalone_test(reader, test, id) {
+            cases.push(build_case(variant, &cluster));
         }
     }
     cases
 }
 
-fn case(
-    Found {
-        test,
-        variant,
-        description,
-        tags,
-        skip,
-    }: Found,
-    cluster: &ClusterPlan,
-) -> Case {
+/// Returns the variants of a discovered Test, or none if it should not run by itself.
+fn read_standalone_test(reader: &mut Reader, test: &TestDocument, id: usize) -> Vec<TestVariant> {
+    let TestDocument {
+        document,
+        file,
+        root,
+    } = test;
+    let is_named_by_user = file == root;
+
+    let tests_in_steps = &reader.chainsaw.tests_in_steps;
+    if !is_named_by_user && tests_in_steps.contains(&TestLocation::new(document, file)) {
+        return Vec::new();
+    }
+
+    let config = config::resolve(reader, file, root, None);
+    if !is_named_by_user && !is_a_test_file(file, config.test_file.as_deref()) {
+        let name = file.file_name().unwrap_or_default().display();
+        reader.notify(format!(
+            "{} is passed over, as Chainsaw would; name it, or give --test-file {name}",
+            file.display()
+        ));
+        return Vec::new();
+    }
+
+    if reader.purpose == Purpose::Check {
+        reader.reject(
+            document,
+            "`check` only reads a cluster; run a Chainsaw Test with `run --backend existing`",
+        );
+        return Vec::new();
+    }
+
+    let values = reader.chainsaw.values.clone();
+    test::read(reader, document, &config, &values, id).unwrap_or_default()
+}
+
+/// Wraps a Test in a case that has no other step.
+fn build_case(variant: TestVariant, cluster: &ClusterPlan) -> Case {
+    let test = variant.test;
     Case {
         scenario: test.name.clone(),
         location: test.location.clone(),
@@ -148,234 +155,34 @@ fn case(
             location: test.location.clone(),
             action: Action::Chainsaw(vec![test]),
         }],
-        variant,
-        description,
-        tags,
-        skip,
-        ..super::scenario::blank_case()
+        variant: variant.name,
+        description: variant.description,
+        tags: variant.tags,
+        skip: variant.skip_reason,
+        ..blank_case()
     }
 }
 
-fn cluster(reader: &mut Reader) -> Option<ClusterPlan> {
-    match (reader.chainsaw.options.cluster.clone(), reader.purpose) {
-        (None, Purpose::Existing) => None,
-        (None, _) => Some(ClusterPlan {
-            nodes: vec![cluster::member(&cluster::plain("worker"), "worker".into())],
-            ..ClusterPlan::default()
-        }),
-        (Some(path), _) => {
-            let mention = YamlNode::from_flag("--cluster", &path.to_string_lossy());
-            if reader.purpose == Purpose::Existing {
-                reader.reject(&mention, "--backend existing has its own nodes");
-            }
-            cluster::read(reader, &mention, Path::new(""))
+/// Returns the cluster for the Tests that run by themselves.
+///
+/// Without `--cluster` it has one worker, except that an existing cluster needs no plan.
+fn read_cluster(reader: &mut Reader) -> Option<ClusterPlan> {
+    let is_existing_cluster = reader.purpose == Purpose::Existing;
+
+    if let Some(path) = &reader.chainsaw.options.cluster {
+        let flag = YamlNode::from_flag("--cluster", &path.to_string_lossy());
+        if is_existing_cluster {
+            reader.reject(&flag, "--backend existing has its own nodes");
         }
+        return cluster::read(reader, &flag, Path::new(""));
     }
-}
-
-/// The `chainsaw` step.
-pub fn step(reader: &mut Reader, fields: &YamlNode, home: &Path) -> Option<Action> {
-    let mention = if fields.is_map() {
-        reader
-            .map(fields, &STEP)
-            .and_then(|own| reader.required(own, "path"))?
-    } else {
-        fields
-    };
-    let pattern = reader.text(mention)?;
-    let roots = reader.accept(mention, super::manifests::matches(home, pattern))?;
-    let mut values = fields
-        .get("values")
-        .and_then(|own| values::of_step(reader, own, home))
-        .unwrap_or_default();
-    crate::util::json::merge(&mut values, &reader.chainsaw.values);
-    let mut found = vec![];
-    for root in &roots {
-        let files = if root.is_dir() {
-            reader.accept(
-                mention,
-                crate::util::files::yaml_files(root, discover::is_chart),
-            )?
-        } else {
-            vec![root.clone()]
-        };
-        let configs: Vec<Config> = files
-            .iter()
-            .map(|file| {
-                config_for(
-                    reader,
-                    file,
-                    root,
-                    fields.get("config").map(|own| (own, home)),
-                )
-            })
-            .collect();
-        let is_usual = |(file, config): &(&PathBuf, &Config)| {
-            is_a_test_file(file, config.test_file.as_deref())
-        };
-        let has_usual = files.iter().zip(&configs).any(|pair| is_usual(&pair));
-        for (file, config) in files
-            .iter()
-            .zip(&configs)
-            .filter(|pair| !has_usual || is_usual(pair))
-        {
-            for document in reader.file(file, Some(mention)).unwrap_or_default() {
-                if is_a_test(&document) {
-                    reader.chainsaw.claimed.insert(place(&document, file));
-                    found.extend(
-                        test::read(reader, &document, config, &values, found.len() + 1)
-                            .into_iter()
-                            .flatten(),
-                    );
-                } else if has_usual {
-                    refuse_stranger(reader, &document);
-                }
-            }
-        }
+    if is_existing_cluster {
+        return None;
     }
-    let (skipped, wanted): (Vec<Found>, _) = found.into_iter().partition(|own| own.skip.is_some());
-    skipped.iter().for_each(|own| {
-        reader.notify(format!(
-            "{}: the Test is skipped: {}",
-            own.test.location,
-            own.skip.as_deref().unwrap_or_default()
-        ))
-    });
-    if wanted.is_empty() && !reader.has_problems() {
-        reader.reject(
-            mention,
-            format!("there is no Chainsaw Test to run in {pattern}"),
-        );
-    }
-    let named = |Found {
-                     mut test, variant, ..
-                 }| {
-        test.name = crate::model::plan::title(&test.name, variant.as_deref());
-        test
-    };
-    Some(Action::Chainsaw(wanted.into_iter().map(named).collect()))
-}
 
-/// Anything else in a file of Tests is one that was misspelt.
-pub fn refuse_stranger(reader: &mut Reader, document: &YamlNode) {
-    reader.reject(
-        document,
-        format!(
-            "a file of Chainsaw Tests holds only `apiVersion: {GROUP}v1alpha1` and `kind: Test`"
-        ),
-    );
-}
-
-/// Reads a file whose name was known only when its operation came.
-pub fn read_named_file(
-    folder: &Path,
-    name: &str,
-    operation: &Operation,
-) -> Result<Vec<Json>, Vec<Problem>> {
-    let usage = if matches!(operation.verb, Verb::Assert { .. }) {
-        Usage::Assertion
-    } else {
-        operation::usage_of_objects(&operation.settings)
-    };
-    let mut reader = Reader::default();
-    let documents = operation::in_files(&mut reader, folder, name, None, usage);
-    reader.finish(documents)
-}
-
-/// The step's, or the flag's, or else the nearest between the Test and the path that was named, or the current folder's.
-fn config_for(
-    reader: &mut Reader,
-    file: &Path,
-    root: &Path,
-    own: Option<(&YamlNode, &Path)>,
-) -> Config {
-    let above = file
-        .ancestors()
-        .skip(1)
-        .enumerate()
-        .take_while(|(steps, folder)| *steps == 0 || folder.starts_with(root));
-    let nearest = above
-        .map(|(_, folder)| folder.join(CONFIG_FILE))
-        .chain([CONFIG_FILE.into()])
-        .find(|path| path.is_file());
-    let named = own
-        .and_then(|(node, home)| Some(home.join(reader.text(node)?)))
-        .or(reader.chainsaw.options.config.clone());
-    let config = named
-        .or(nearest)
-        .and_then(|path| config::read(reader, &path, own.map(|(node, _)| node)))
-        .unwrap_or_default();
-    Config {
-        test_file: reader
-            .chainsaw
-            .options
-            .test_file
-            .clone()
-            .or(config.test_file.clone()),
-        ..config
-    }
-}
-
-fn place(document: &YamlNode, file: &Path) -> (PathBuf, usize) {
-    (
-        file.canonicalize().unwrap_or(file.into()),
-        document.span.line(),
-    )
-}
-
-fn check_header(reader: &mut Reader, document: &YamlNode) {
-    reader.refuse_duplicate_keys(document);
-    reader.map(
-        document,
-        &KnownKeys {
-            name: "this document",
-            keys: &["apiVersion", "kind", "metadata", "spec"],
-        },
-    );
-    let known: &[&str] = if document.get_text("kind") == Some("Configuration") {
-        &["v1alpha1", "v1alpha2"]
-    } else {
-        &["v1alpha1"]
-    };
-    let version = document
-        .get("apiVersion")
-        .filter(|own| !known.contains(&own.text().unwrap_or_default().trim_start_matches(GROUP)));
-    version.inspect(|own| {
-        reader.reject(
-            own,
-            format!(
-                "this version is not supported, only {}",
-                known.join(" and ")
-            ),
-        )
-    });
-}
-
-/// The one document of a file that must be of this kind.
-fn only<'a>(
-    reader: &mut Reader,
-    documents: &'a [YamlNode],
-    kind: &str,
-    path: &Path,
-    mention: Option<&YamlNode>,
-) -> Option<&'a YamlNode> {
-    match documents {
-        [own]
-            if own.get_text("kind") == Some(kind)
-                && own
-                    .get_text("apiVersion")
-                    .is_some_and(|own| own.starts_with(GROUP)) =>
-        {
-            check_header(reader, own);
-            Some(own)
-        }
-        _ => {
-            let message = format!("{} must hold one Chainsaw {kind}", path.display());
-            reader.report(Problem {
-                message,
-                span: mention.map(|node| node.span.clone()),
-            });
-            None
-        }
-    }
+    let worker = cluster::member(&cluster::plain("worker"), "worker".into());
+    Some(ClusterPlan {
+        nodes: vec![worker],
+        ..ClusterPlan::default()
+    })
 }

@@ -13,6 +13,7 @@ use crate::k8s::labels::{validate_key, validate_value};
 use crate::k8s::objects::Kind;
 use crate::model::assertion::{Lookup, Tree};
 
+/// One item of an `expect` step.
 #[derive(Debug, Clone)]
 pub struct Check {
     pub rule: Rule,
@@ -206,11 +207,12 @@ pub enum Subjects {
     Nodes(NodeSet),
 }
 
-/// How a probe asks for one device.
+/// How the probe pod of an `allocates` check asks for one device.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Request {
+    /// By the name of an extended resource, such as `nvidia.com/gpu`.
     Resource(String),
-    /// With a ResourceClaim.
+    /// With a ResourceClaim for a device of this class.
     DeviceClass(String),
 }
 
@@ -223,16 +225,21 @@ impl fmt::Display for Request {
     }
 }
 
-/// Who should advertise a resource.
+/// What a `singleAdvertiser` check expects to advertise the resource.
 #[derive(Debug, Clone)]
 pub enum Advertiser {
+    /// A service on the node itself, outside Kubernetes.
     Host,
+    /// A pod of one of these workloads.
     Workloads(WorkloadSet),
 }
 
+/// What a `nodeLabel` check requires of one label.
 #[derive(Debug, Clone, PartialEq)]
 pub enum LabelRule {
+    /// Written as `key=value`.
     Equals { key: String, value: String },
+    /// Written as `!key`.
     Absent { key: String },
 }
 
@@ -241,9 +248,14 @@ impl FromStr for LabelRule {
 
     fn from_str(text: &str) -> Result<Self, String> {
         match (text.strip_prefix('!'), text.split_once('=')) {
-            (Some(key), None) => validate_key(key).map(|()| Self::Absent { key: key.into() }),
+            (Some(key), None) => {
+                validate_key(key)?;
+                Ok(Self::Absent { key: key.into() })
+            }
+            // The guard rules out `!=` and `==`, which a label selector would accept.
             (None, Some((key, value))) if !key.ends_with('!') && !value.starts_with('=') => {
-                validate_key(key).and(validate_value(value))?;
+                validate_key(key)?;
+                validate_value(value)?;
                 Ok(Self::Equals {
                     key: key.into(),
                     value: value.into(),
@@ -270,7 +282,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_label_rule_has_two_forms_and_no_more() {
+    fn label_rule_accepts_only_equals_and_absent_forms() {
         for text in ["a=b", "a=", "!x.io/a"] {
             assert_eq!(text.parse::<LabelRule>().unwrap().to_string(), text);
         }

@@ -1,4 +1,6 @@
-//! A validated plan: what loading produces and running consumes. Plain data, with no behaviour.
+//! The validated plan that loading produces and running consumes.
+//!
+//! A plan is plain data. Nothing here reads a file or talks to a cluster.
 
 mod actors;
 pub mod chainsaw;
@@ -12,6 +14,7 @@ mod sets;
 mod stand_in;
 mod step;
 
+use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -32,37 +35,43 @@ pub use step::{
 /// One variant of one scenario: the unit that runs on a clean cluster and gets a verdict.
 #[derive(Debug, Clone, Default)]
 pub struct Case {
+    /// The name of the scenario, or of a Chainsaw Test that runs by itself.
     pub scenario: String,
+    /// The name of the variant. `None` if the scenario has no variants.
     pub variant: Option<String>,
-    /// `file:line` of the scenario.
+    /// The scenario's `file:line`.
     pub location: String,
     pub description: Option<String>,
+    /// A link to the bug report that the scenario is about.
     pub bug: Option<String>,
+    /// The tags by which `--tag` selects cases.
     pub tags: Vec<String>,
+    /// Whether the case is skipped on a backend that only simulates kubelets.
     pub requires_kubelet: bool,
-    /// Why its file says that it must not run.
+    /// Why the case must not run, if its file says that it must not.
     pub skip: Option<String>,
-    /// Whether it is skipped once another has not passed.
+    /// Whether the case is skipped once another case has not passed.
     pub fail_fast: bool,
-    /// The limit on each wait.
+    /// The limit on each wait, not on the case as a whole.
     pub timeout: Duration,
     pub cluster: ClusterPlan,
     pub stand_ins: Vec<StandIn>,
+    /// The images that really run, with no stand-in.
     pub real_images: Vec<String>,
     pub steps: Vec<Step>,
-    /// The findings that it is meant to fail with; none if it is meant to hold.
+    /// The findings that the case is expected to fail with. Empty if it is expected to pass.
     pub reproduces: Vec<ExpectedFinding>,
-    /// What `${{ scratch }}` stands for. It exists only while the case runs.
+    /// The folder that `${{ scratch }}` stands for. It exists only while the case runs.
     pub scratch: PathBuf,
 }
 
 impl Case {
-    /// Whether a step needs Helm itself.
+    /// Returns whether Landfall runs Helm for any of the steps.
     pub fn needs_helm(&self) -> bool {
         self.steps.iter().any(|step| step.action.needs_helm())
     }
 
-    /// Whether a script may want Helm on its `PATH`.
+    /// Returns whether a script mentions Helm, and so may need it on its `PATH`.
     pub fn mentions_helm(&self) -> bool {
         self.steps.iter().any(|step| match &step.action {
             Action::Run { script, .. } => script.contains("helm"),
@@ -71,11 +80,12 @@ impl Case {
         })
     }
 
+    /// Iterates over the checks of all the `expect` steps.
     pub fn checks(&self) -> impl Iterator<Item = &Check> {
         self.expects().flatten()
     }
 
-    /// The checks of each `expect` step.
+    /// Iterates over the `expect` steps, yielding the checks of each.
     pub fn expects(&self) -> impl Iterator<Item = &[Check]> {
         self.steps.iter().filter_map(|step| match &step.action {
             Action::Expect(checks) => Some(checks.as_slice()),
@@ -83,57 +93,62 @@ impl Case {
         })
     }
 
-    /// The cluster's nodes, and those that steps add.
+    /// Iterates over the nodes that the cluster starts with, and then those that steps add.
     pub fn all_nodes(&self) -> impl Iterator<Item = &NodePlan> {
-        let added = self.steps.iter().flat_map(|step| match &step.action {
+        let added_nodes = self.steps.iter().flat_map(|step| match &step.action {
             Action::AddNodes(nodes) => nodes.as_slice(),
             _ => &[],
         });
-        self.cluster.nodes.iter().chain(added)
+        self.cluster.nodes.iter().chain(added_nodes)
     }
 
+    /// Returns the name of the case in reports.
     pub fn title(&self) -> String {
         title(&self.scenario, self.variant.as_deref())
     }
 }
 
-/// `scenario/variant`, or the scenario alone if it has no variants.
+/// Returns `scenario/variant`, or the scenario's name alone if it has no variants.
 pub fn title(scenario: &str, variant: Option<&str>) -> String {
-    variant.map_or_else(
-        || scenario.into(),
-        |variant| format!("{scenario}/{variant}"),
-    )
+    match variant {
+        Some(variant) => format!("{scenario}/{variant}"),
+        None => scenario.into(),
+    }
 }
 
-/// One item of `reproduces`.
+/// A finding that a case is expected to fail with: one item of `reproduces`.
 #[derive(Debug, Clone)]
 pub struct ExpectedFinding {
     pub reason: Reason,
+    /// The workload that the finding must be about. `None` accepts any.
     pub workload: Option<WorkloadName>,
+    /// The node or node group that the finding must be about. `None` accepts any.
     pub node: Option<String>,
 }
 
-impl std::fmt::Display for ExpectedFinding {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Display for ExpectedFinding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.reason)?;
         if let Some(workload) = &self.workload {
             write!(f, " for {workload}")?;
         }
-        self.node
-            .as_ref()
-            .map_or(Ok(()), |node| write!(f, " on {node}"))
+        if let Some(node) = &self.node {
+            write!(f, " on {node}")?;
+        }
+        Ok(())
     }
 }
 
-/// What the scenarios are loaded for.
+/// What the scenarios are loaded for, which decides what they may contain.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub enum Purpose {
+    /// To run them on a cluster that Landfall creates.
     #[default]
     Run,
-    /// To run on a cluster that the user named.
+    /// To run them on an existing cluster that the user named.
     Existing,
     /// To judge a cluster that is only read.
     Check,
-    /// To lint or list them, which takes both sorts.
+    /// To lint or list them, which accepts both scenarios for `run` and scenarios for `check`.
     Either,
 }

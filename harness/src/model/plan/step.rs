@@ -1,10 +1,14 @@
-//! What a case does, in order.
+//! The steps of a case, which run in order, and the data that each kind of step needs.
 
+use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use strum::{IntoStaticStr, VariantArray};
 
+use super::chainsaw::Test;
 use super::{
     Chart, Check, ControllerPlan, HelmPlan, NodePlan, NodeSet, OperatorPlan, Program, WorkloadSet,
 };
@@ -12,21 +16,23 @@ use crate::k8s::labels::{validate_key, validate_value};
 use crate::k8s::manifest::Manifest;
 use crate::k8s::taint::{Effect, Taint};
 
+/// One step of a case.
 #[derive(Debug, Clone)]
 pub struct Step {
     pub action: Action,
-    /// `file:line`.
+    /// The step's `file:line`.
     pub location: String,
 }
 
+/// What a step does. `docs/scenarios.md` describes each.
 #[derive(Debug, Clone)]
 pub enum Action {
     Apply(Manifests),
-    /// Applies those of the objects that the cluster takes as yet.
+    /// Applies the objects that the cluster accepts so far. A later action applies the rest.
     TryApply(Manifests),
     Helm(HelmPlan),
     Bundle(Vec<Action>),
-    /// A bundle in the scratch folder, which is read when its step comes.
+    /// A bundle in the scratch folder, which is read when its step runs.
     GeneratedBundle(PathBuf),
     GpuOperator(OperatorPlan),
     Controller(ControllerPlan),
@@ -38,7 +44,7 @@ pub enum Action {
         script: String,
         folder: PathBuf,
     },
-    Chainsaw(Vec<super::chainsaw::Test>),
+    Chainsaw(Vec<Test>),
     Expect(Vec<Check>),
 }
 
@@ -167,40 +173,49 @@ impl Action {
     }
 }
 
+/// The objects that a step applies or deletes.
 #[derive(Debug, Clone, Default)]
 pub struct Manifests {
-    /// Shared, because the variants of a scenario mostly name the same files.
-    pub objects: Vec<std::sync::Arc<Manifest>>,
-    /// Paths and globs below the scratch folder, which are read when their step comes.
+    /// The objects that were read at load time. They are shared, because the variants of a
+    /// scenario mostly name the same files.
+    pub objects: Vec<Arc<Manifest>>,
+    /// Paths and globs below the scratch folder, which are read when the step runs.
     pub generated: Vec<String>,
-    /// Folders with a kustomization, which are built when their step comes.
+    /// Folders with a kustomization, which are built when the step runs.
     pub kustomizations: Vec<PathBuf>,
-    /// For the generated files and the kustomizations; `objects` have had theirs.
+    /// The replacements for the generated files and the kustomizations. They have already been
+    /// made in `objects`.
     pub replacements: Replacements,
-    /// For objects that name none.
+    /// The namespace for objects that name none.
     pub namespace: Option<String>,
 }
 
+/// What a `delete` step deletes.
 #[derive(Debug, Clone, Default)]
 pub struct Deletion {
     pub workloads: Option<WorkloadSet>,
+    /// The workloads whose pods are deleted. The workloads themselves stay.
     pub pods_of: Option<WorkloadSet>,
     pub manifests: Manifests,
 }
 
+/// The changes that a `node` step makes to nodes that are already in the cluster.
 #[derive(Debug, Clone)]
 pub struct NodeEdit {
     pub nodes: NodeSet,
     pub labels: Vec<LabelEdit>,
     pub taints: Vec<TaintEdit>,
+    /// Whether to cordon or uncordon the nodes. `None` leaves them as they are.
     pub cordon: Option<bool>,
+    /// Whether to delete the nodes instead of changing them.
     pub remove: bool,
 }
 
-/// `key=value`, or `key-` to remove it.
+/// A change to a label, written as for `kubectl label`: `key=value`, or `key-` to remove it.
 #[derive(Debug, Clone, PartialEq)]
 pub struct LabelEdit {
     pub key: String,
+    /// The new value. `None` removes the label.
     pub value: Option<String>,
 }
 
@@ -208,31 +223,40 @@ impl FromStr for LabelEdit {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (key, value) = match (text.split_once('='), text.strip_suffix('-')) {
-            (Some((key, value)), _) => (key, Some(value)),
-            (None, Some(key)) => (key, None),
-            (None, None) => return Err(format!("`{text}` is neither `key=value` nor `key-`")),
+        if let Some((key, value)) = text.split_once('=') {
+            validate_key(key)?;
+            validate_value(value)?;
+            return Ok(Self {
+                key: key.into(),
+                value: Some(value.into()),
+            });
+        }
+
+        let Some(key) = text.strip_suffix('-') else {
+            return Err(format!("`{text}` is neither `key=value` nor `key-`"));
         };
-        validate_key(key).and(value.map_or(Ok(()), validate_value))?;
+        validate_key(key)?;
         Ok(Self {
             key: key.into(),
-            value: value.map(String::from),
+            value: None,
         })
     }
 }
 
-/// `key=value:Effect`, or `key-` or `key:Effect-` to remove it.
-#[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
+/// A change to a node's taints, written as for `kubectl taint`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum TaintEdit {
+    /// Written as `key=value:Effect`.
     Add(Taint),
+    /// Written as `key:Effect-`, or as `key-` to remove the key's taints of every effect.
     Remove { key: String, effect: Option<Effect> },
 }
 
 impl TaintEdit {
-    /// Whether the node's taint has to go for it.
+    /// Returns whether this edit removes or replaces a taint that a node has.
     pub fn removes(&self, taint: &Taint) -> bool {
         match self {
-            Self::Add(new) => new.replaces(taint),
+            Self::Add(new_taint) => new_taint.replaces(taint),
             Self::Remove { key, effect } => {
                 taint.key == *key && effect.is_none_or(|effect| effect == taint.effect)
             }
@@ -244,21 +268,27 @@ impl FromStr for TaintEdit {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        match text.strip_suffix('-') {
-            None => text.parse().map(Self::Add),
-            Some(key) if !key.contains(':') => validate_key(key).map(|()| Self::Remove {
-                key: key.into(),
-                effect: None,
-            }),
-            Some(taint) => taint.parse().map(|taint: Taint| Self::Remove {
+        let Some(removed) = text.strip_suffix('-') else {
+            return text.parse().map(Self::Add);
+        };
+
+        if removed.contains(':') {
+            let taint: Taint = removed.parse()?;
+            Ok(Self::Remove {
                 key: taint.key,
                 effect: Some(taint.effect),
-            }),
+            })
+        } else {
+            validate_key(removed)?;
+            Ok(Self::Remove {
+                key: removed.into(),
+                effect: None,
+            })
         }
     }
 }
 
-/// Placeholders in manifests, and what stands for them.
+/// A step's `replace` field: placeholders in its manifests, and the text that replaces each.
 #[derive(Debug, Clone, Default)]
 pub struct Replacements {
     /// The longest placeholder comes first, so that one may begin with another.
@@ -267,39 +297,44 @@ pub struct Replacements {
 }
 
 impl Replacements {
+    /// Takes pairs of a placeholder, which must not be empty, and its replacement.
     pub fn new(mut pairs: Vec<(String, String)>) -> Self {
-        pairs.sort_by_key(|(from, _)| std::cmp::Reverse(from.len()));
-        Self {
-            unmatched: pairs.iter().map(|(from, _)| from.clone()).collect(),
-            pairs,
-        }
+        pairs.sort_by_key(|(placeholder, _)| Reverse(placeholder.len()));
+        let unmatched = pairs
+            .iter()
+            .map(|(placeholder, _)| placeholder.clone())
+            .collect();
+        Self { pairs, unmatched }
     }
 
     pub fn is_empty(&self) -> bool {
         self.pairs.is_empty()
     }
 
-    /// The placeholders that no text so far has held.
+    /// Returns the placeholders that [`Self::apply`] has not found in any text so far.
     pub fn unmatched(&self) -> &[String] {
         &self.unmatched
     }
 
-    /// Replaces in one pass, so that no replacement is replaced again.
-    pub fn apply(&mut self, mut text: &str) -> String {
+    /// Replaces the placeholders in one pass, so that no replacement is replaced again.
+    pub fn apply(&mut self, text: &str) -> String {
         let mut result = String::with_capacity(text.len());
-        while let Some(next) = text.chars().next() {
-            let pair = self
+        let mut rest = text;
+
+        while let Some(next_char) = rest.chars().next() {
+            let matching_pair = self
                 .pairs
                 .iter()
-                .find(|(from, _)| text.starts_with(from.as_str()));
-            match pair {
-                Some((from, to)) => {
-                    result.push_str(to);
-                    self.unmatched.retain(|own| own != from);
-                }
-                None => result.push(next),
+                .find(|(placeholder, _)| rest.starts_with(placeholder.as_str()));
+
+            if let Some((placeholder, replacement)) = matching_pair {
+                result.push_str(replacement);
+                self.unmatched.retain(|unmatched| unmatched != placeholder);
+                rest = &rest[placeholder.len()..];
+            } else {
+                result.push(next_char);
+                rest = &rest[next_char.len_utf8()..];
             }
-            text = &text[pair.map_or(next.len_utf8(), |(from, _)| from.len())..];
         }
         result
     }
