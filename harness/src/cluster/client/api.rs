@@ -1,40 +1,67 @@
-//! A thin client for one API server: paths and JSON in, JSON and warnings out.
+//! A thin client for one API server. It takes paths and JSON, and returns JSON and warnings.
+//!
+//! Its errors keep the server's status code and message, so that callers can tell a refused object
+//! from a broken server.
 
+use std::io;
 use std::time::Duration;
 
-use futures::{AsyncBufRead, Stream};
-use http::{Method, Request, header};
+use futures::{AsyncBufReadExt, Stream};
+use http::header::{self, HeaderMap, HeaderValue};
+use http::response::Parts;
+use http::{Method, Request, Response};
 use http_body_util::BodyExt;
+use kube::client::Body;
 use kube::config::{KubeConfigOptions, Kubeconfig};
+use rustls::crypto::CryptoProvider;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use serde_json::value::RawValue;
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::k8s::admission::{EXEMPT_USER, is_admission_denial};
 use crate::k8s::paths::escape_segment;
 use crate::util::error::{Context, Error, with_causes};
 
+/// The `User-Agent` by which Landfall recognises its own requests in the audit log.
 pub const USER_AGENT: &str = "landfall";
-const PAGE: usize = 500;
-/// Longer than any admission webhook may take.
-const REQUEST_LIMIT: Duration = Duration::from_secs(45);
-/// How long a webhook or policy can be in force without Landfall's exemption. Policies are loaded once a second.
-const EXEMPTION_LIMIT: Duration = Duration::from_secs(10);
+
+const JSON: &str = "application/json";
+const MERGE_PATCH: &str = "application/merge-patch+json";
+const STRATEGIC_MERGE_PATCH: &str = "application/strategic-merge-patch+json";
+
+const LIST_PAGE_SIZE: usize = 500;
+/// The limit on one request, which is longer than any admission webhook may take.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(45);
+/// How long a webhook or a policy can be in force without Landfall's exemption. The API server
+/// loads policies once a second.
+const EXEMPTION_TIMEOUT: Duration = Duration::from_secs(10);
 const EXEMPTION_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
+/// The reason why a request failed.
 #[derive(Debug, thiserror::Error)]
 pub enum ApiError {
+    /// The server answered with a status other than success.
     #[error("the API server answered {request} with {code}: {message}")]
     Status {
         request: String,
         code: u16,
         message: String,
     },
+    /// The request could not be sent or timed out, or its response could not be read.
     #[error("the API server gave no usable answer to {request}: {cause}")]
     Broken { request: String, cause: String },
 }
 
 impl ApiError {
+    fn broken(request: &str, cause: &dyn std::error::Error) -> Self {
+        Self::Broken {
+            request: request.into(),
+            cause: with_causes(cause),
+        }
+    }
+
     pub fn is_not_found(&self) -> bool {
         matches!(self, Self::Status { code: 404, .. })
     }
@@ -43,32 +70,24 @@ impl ApiError {
         matches!(self, Self::Status { code: 409, .. })
     }
 
-    /// Whether the path belongs to an APIService that nothing answers.
+    /// Whether the path belongs to an APIService that nothing serves.
     pub fn is_unavailable(&self) -> bool {
         matches!(self, Self::Status { code: 503, .. })
     }
 
-    /// The server's words, if it turned the object down rather than broke.
+    /// Returns the server's message if it refused the object, and `None` if something broke.
     pub fn refusal(&self) -> Option<&str> {
-        match self {
-            Self::Status {
-                code: 400 | 403..=405 | 409 | 413 | 422,
-                message,
-                ..
-            } => Some(message),
-            // A webhook or a policy may refuse with any code.
-            Self::Status { message, .. } if is_admission_denial(message) => Some(message),
-            // A conversion webhook and a quota refuse with the code of a fault.
-            Self::Status {
-                code: 500, message, ..
-            } if ["webhook", "insufficient quota"]
-                .iter()
-                .any(|sign| message.contains(sign)) =>
-            {
-                Some(message)
-            }
-            _ => None,
-        }
+        let Self::Status { code, message, .. } = self else {
+            return None;
+        };
+        let is_refusal = match *code {
+            400 | 403..=405 | 409 | 413 | 422 => true,
+            // A conversion webhook and a quota refuse with the code of an internal error.
+            500 if message.contains("webhook") || message.contains("insufficient quota") => true,
+            // An admission webhook or a policy may refuse with any code.
+            _ => is_admission_denial(message),
+        };
+        is_refusal.then_some(message.as_str())
     }
 }
 
@@ -78,32 +97,56 @@ impl From<ApiError> for Error {
     }
 }
 
+/// The result of a request to the API server.
 pub type ApiResult<T> = Result<T, ApiError>;
 
-/// Takes "not found" as an answer rather than an error.
+/// Turns a "not found" error into `None`.
 pub fn if_found<T>(result: ApiResult<T>) -> ApiResult<Option<T>> {
     match result {
+        Ok(value) => Ok(Some(value)),
         Err(error) if error.is_not_found() => Ok(None),
-        other => other.map(Some),
+        Err(error) => Err(error),
     }
 }
 
+/// A successful response.
 pub struct Reply {
+    /// The method and path of the request, for error messages.
     request: String,
     pub body: Vec<u8>,
+    /// The text of each `Warning` header.
     pub warnings: Vec<String>,
 }
 
 impl Reply {
+    /// Parses the body as JSON.
     pub fn json<'a, T: Deserialize<'a>>(&'a self) -> ApiResult<T> {
-        serde_json::from_slice(&self.body).map_err(|error| broken(&self.request, &error))
+        serde_json::from_slice(&self.body).map_err(|error| ApiError::broken(&self.request, &error))
     }
 }
 
+/// One page of a list, with its items left unparsed.
+#[derive(Deserialize)]
+struct Page<'a> {
+    metadata: Cursor,
+    #[serde(borrow)]
+    items: Option<Vec<&'a RawValue>>,
+}
+
+/// The metadata of a [`Page`], which says where to go on from.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Cursor {
+    resource_version: String,
+    /// The token for the next page. It is empty on the last one.
+    r#continue: String,
+}
+
+/// A client for one API server. Its clones share their connections.
 #[derive(Clone)]
 pub struct Api {
     client: kube::Client,
-    /// Whom its requests impersonate.
+    /// The user that requests impersonate, if any.
     user: Option<&'static str>,
 }
 
@@ -114,27 +157,31 @@ impl From<kube::Client> for Api {
 }
 
 impl Api {
-    /// A client for a cluster on this machine, which no proxy setting may divert.
+    /// Makes a client for a cluster on this machine, from the text of its kubeconfig. The client
+    /// ignores proxy settings, which would divert its requests.
     pub async fn direct(kubeconfig: &str) -> Result<Self, Error> {
         install_tls();
-        let kubeconfig =
-            Kubeconfig::from_yaml(kubeconfig).context("reading the cluster's kubeconfig")?;
-        let mut config =
-            kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default())
-                .await
-                .context("reading the cluster's kubeconfig")?;
+
+        let reading = "reading the cluster's kubeconfig";
+        let kubeconfig = Kubeconfig::from_yaml(kubeconfig).context(reading)?;
+        let options = KubeConfigOptions::default();
+        let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &options)
+            .await
+            .context(reading)?;
         config.proxy_url = None;
         config.default_retry = false;
-        Ok(kube::Client::try_from(config)
-            .context("making a client for the cluster")?
-            .into())
+
+        let client = kube::Client::try_from(config).context("making a client for the cluster")?;
+        Ok(client.into())
     }
 
-    /// The same client as the user whom the scenario's webhooks and policies don't see, on a cluster that Landfall made.
+    /// Returns a client that acts as the user whom the scenario's webhooks and policies don't see.
+    /// That exemption exists only on a cluster that Landfall created.
     pub fn exempt(&self) -> Self {
         self.impersonating(EXEMPT_USER)
     }
 
+    /// Returns a client that acts as `user`.
     pub fn impersonating(&self, user: &'static str) -> Self {
         Self {
             client: self.client.clone(),
@@ -142,237 +189,222 @@ impl Api {
         }
     }
 
-    /// The underlying client, for kube's own watcher. Its requests impersonate nobody.
+    /// Returns the underlying client, for kube's own watcher. Its requests impersonate nobody.
     pub fn kube_client(&self) -> kube::Client {
         self.client.clone()
+    }
+
+    /// Gets `path`, and parses the response as JSON.
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> ApiResult<T> {
+        self.read(path).await?.json()
+    }
+
+    /// Gets `path`, and leaves the response unparsed.
+    pub async fn read(&self, path: &str) -> ApiResult<Reply> {
+        self.send(Method::GET, path, JSON, None).await
+    }
+
+    /// Lists a collection page by page, and calls `on_item` with the JSON of each item. Returns the
+    /// resource version from which to watch.
+    pub async fn list(
+        &self,
+        path: &str,
+        mut on_item: impl FnMut(&str) -> serde_json::Result<()>,
+    ) -> ApiResult<String> {
+        let separator = if path.contains('?') { '&' } else { '?' };
+        let mut continue_token = String::new();
+        loop {
+            let page_path = format!(
+                "{path}{separator}limit={LIST_PAGE_SIZE}&continue={}",
+                escape_segment(&continue_token)
+            );
+            let reply = self.read(&page_path).await?;
+            let page: Page = reply.json()?;
+
+            for item in page.items.iter().flatten() {
+                on_item(item.get()).map_err(|error| ApiError::broken(path, &error))?;
+            }
+
+            if page.metadata.r#continue.is_empty() {
+                return Ok(page.metadata.resource_version);
+            }
+            continue_token = page.metadata.r#continue;
+        }
+    }
+
+    pub async fn create(&self, path: &str, object: &Value) -> ApiResult<Reply> {
+        self.send(Method::POST, path, JSON, Some(object)).await
+    }
+
+    pub async fn replace(&self, path: &str, object: &Value) -> ApiResult<Reply> {
+        self.send(Method::PUT, path, JSON, Some(object)).await
+    }
+
+    /// Returns the warnings that the server gives for a dry run of creating `object`, whether or
+    /// not it would then create it.
+    pub async fn warnings_about(&self, collection: &str, object: &Value) -> ApiResult<Vec<String>> {
+        let request = Request::post(format!("{collection}?dryRun=All&fieldValidation=Warn"))
+            .header(header::CONTENT_TYPE, JSON)
+            .body(Body::from(object.to_string().into_bytes()))
+            .map_err(|error| ApiError::broken(collection, &error))?;
+        let response = self.forward(request).await?;
+        Ok(parse_warnings(response.headers()))
+    }
+
+    /// Applies a strategic merge patch, which only built-in kinds accept.
+    pub async fn patch(&self, path: &str, patch: &Value) -> ApiResult<Reply> {
+        self.send(Method::PATCH, path, STRATEGIC_MERGE_PATCH, Some(patch))
+            .await
+    }
+
+    /// Applies a JSON merge patch.
+    pub async fn merge(&self, path: &str, patch: &Value) -> ApiResult<Reply> {
+        self.send(Method::PATCH, path, MERGE_PATCH, Some(patch))
+            .await
+    }
+
+    /// Deletes what is at `path`. `options` is a `DeleteOptions` object.
+    pub async fn delete(&self, path: &str, options: &Value) -> ApiResult<Reply> {
+        self.send(Method::DELETE, path, JSON, Some(options)).await
+    }
+
+    /// Sends a request that was built elsewhere, and returns the response whatever its status.
+    pub async fn forward(&self, request: Request<Body>) -> ApiResult<Response<Body>> {
+        let path = request.uri().to_string();
+        self.client
+            .send(self.with_impersonation(request))
+            .await
+            .map_err(|error| ApiError::broken(&path, &error))
+    }
+
+    /// Starts a watch, and returns its lines, each of which is one event. It impersonates nobody.
+    pub async fn watch(
+        &self,
+        path: &str,
+    ) -> ApiResult<impl Stream<Item = io::Result<String>> + use<>> {
+        let request = Request::get(path)
+            .body(vec![])
+            .map_err(|error| ApiError::broken(path, &error))?;
+        let stream = self
+            .client
+            .request_stream(request)
+            .await
+            .map_err(|error| ApiError::broken(path, &error))?;
+        Ok(stream.lines())
     }
 
     fn is_exempt(&self) -> bool {
         self.user == Some(EXEMPT_USER)
     }
 
-    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> ApiResult<T> {
-        self.read(path).await?.json()
-    }
-
-    pub async fn read(&self, path: &str) -> ApiResult<Reply> {
-        self.send(Method::GET, path, "json", None).await
-    }
-
-    /// Hands over each item of a list, page by page, and returns the version from which to watch.
-    pub async fn list(
-        &self,
-        path: &str,
-        mut take: impl FnMut(&str) -> serde_json::Result<()>,
-    ) -> ApiResult<String> {
-        #[derive(Deserialize)]
-        struct Page<'a> {
-            metadata: Cursor,
-            #[serde(borrow)]
-            items: Option<Vec<&'a serde_json::value::RawValue>>,
-        }
-        #[derive(Default, Deserialize)]
-        #[serde(default, rename_all = "camelCase")]
-        struct Cursor {
-            resource_version: String,
-            r#continue: String,
-        }
-        let (joint, mut next) = (if path.contains('?') { '&' } else { '?' }, String::new());
-        loop {
-            let reply = self
-                .read(&format!(
-                    "{path}{joint}limit={PAGE}&continue={}",
-                    escape_segment(&next)
-                ))
-                .await?;
-            let page: Page = reply.json()?;
-            page.items
-                .iter()
-                .flatten()
-                .try_for_each(|item| take(item.get()))
-                .map_err(|error| broken(path, &error))?;
-            if page.metadata.r#continue.is_empty() {
-                return Ok(page.metadata.resource_version);
-            }
-            next = page.metadata.r#continue;
-        }
-    }
-
-    pub async fn create(&self, path: &str, object: &Value) -> ApiResult<Reply> {
-        self.send(Method::POST, path, "json", Some(object)).await
-    }
-
-    pub async fn replace(&self, path: &str, object: &Value) -> ApiResult<Reply> {
-        self.send(Method::PUT, path, "json", Some(object)).await
-    }
-
-    /// What the server warns of when it reads an object, whether or not it would then create it.
-    pub async fn warnings_about(&self, collection: &str, object: &Value) -> ApiResult<Vec<String>> {
-        let request = Request::post(format!("{collection}?dryRun=All&fieldValidation=Warn"))
-            .header(header::CONTENT_TYPE, "application/json");
-        let request = request
-            .body(object.to_string().into_bytes().into())
-            .map_err(|error| broken(collection, &error))?;
-        Ok(self
-            .forward(request)
-            .await?
-            .headers()
-            .get_all(header::WARNING)
-            .iter()
-            .map(warning_text)
-            .collect())
-    }
-
-    /// A strategic merge patch, so for built-in kinds only.
-    pub async fn patch(&self, path: &str, patch: &Value) -> ApiResult<Reply> {
-        self.send(
-            Method::PATCH,
-            path,
-            "strategic-merge-patch+json",
-            Some(patch),
-        )
-        .await
-    }
-
-    /// A JSON merge patch.
-    pub async fn merge(&self, path: &str, patch: &Value) -> ApiResult<Reply> {
-        self.send(Method::PATCH, path, "merge-patch+json", Some(patch))
-            .await
-    }
-
-    pub async fn delete(&self, path: &str, options: &Value) -> ApiResult<Reply> {
-        self.send(Method::DELETE, path, "json", Some(options)).await
-    }
-
-    /// Sends somebody else's request, and returns whatever comes back.
-    pub async fn forward(
-        &self,
-        request: Request<kube::client::Body>,
-    ) -> ApiResult<http::Response<kube::client::Body>> {
-        let path = request.uri().to_string();
-        self.client
-            .send(self.as_user(request))
-            .await
-            .map_err(|error| broken(&path, &error))
-    }
-
-    /// The lines of a watch, one event each.
-    pub async fn watch(
-        &self,
-        path: &str,
-    ) -> ApiResult<impl Stream<Item = std::io::Result<String>> + use<>> {
-        let request = Request::get(path)
-            .body(vec![])
-            .map_err(|error| broken(path, &error))?;
-        let stream = self
-            .client
-            .request_stream(request)
-            .await
-            .map_err(|error| broken(path, &error))?;
-        Ok(lines(stream))
-    }
-
-    fn as_user<B>(&self, mut request: Request<B>) -> Request<B> {
+    fn with_impersonation(&self, mut request: Request<Body>) -> Request<Body> {
         let headers = request.headers_mut();
         if let Some(user) = self.user {
-            headers.insert("impersonate-user", header::HeaderValue::from_static(user));
+            headers.insert("impersonate-user", HeaderValue::from_static(user));
         }
         if self.is_exempt() {
-            headers.insert(
-                "impersonate-group",
-                header::HeaderValue::from_static("system:masters"),
-            );
+            let group = HeaderValue::from_static("system:masters");
+            headers.insert("impersonate-group", group);
         }
         request
     }
 
-    /// A new webhook or policy gets its exemption just after it is stored. An exempt write that it refuses in
-    /// between waits for that.
+    /// Sends a request, and repeats it for a while if admission denies it to the exempt user.
+    ///
+    /// A new webhook or policy gets its exemption only just after it is stored, so it can deny an
+    /// exempt write in between.
     async fn send(
         &self,
         method: Method,
         path: &str,
-        format: &str,
+        content_type: &str,
         body: Option<&Value>,
     ) -> ApiResult<Reply> {
-        let started = tokio::time::Instant::now();
+        let started = Instant::now();
         loop {
-            let outcome = self.send_once(method.clone(), path, format, body).await;
-            let is_refused = outcome
+            let result = self
+                .send_once(method.clone(), path, content_type, body)
+                .await;
+            let is_denied = result
                 .as_ref()
                 .is_err_and(|error| error.refusal().is_some_and(is_admission_denial));
-            if !self.is_exempt() || !is_refused || started.elapsed() > EXEMPTION_LIMIT {
-                return outcome;
+            if !self.is_exempt() || !is_denied || started.elapsed() > EXEMPTION_TIMEOUT {
+                return result;
             }
-            tokio::time::sleep(EXEMPTION_POLL_INTERVAL).await;
+            sleep(EXEMPTION_POLL_INTERVAL).await;
         }
     }
 
+    /// Sends a request with a timeout, and turns any status other than success into an error.
     async fn send_once(
         &self,
         method: Method,
         path: &str,
-        format: &str,
+        content_type: &str,
         body: Option<&Value>,
     ) -> ApiResult<Reply> {
         let request = format!("{method} {path}");
-        let exchange = async {
-            let outgoing = Request::builder()
-                .method(method)
-                .uri(path)
-                .header(header::USER_AGENT, USER_AGENT)
-                .header(header::CONTENT_TYPE, format!("application/{format}"))
-                .body(
-                    body.map(|body| body.to_string().into_bytes())
-                        .unwrap_or_default()
-                        .into(),
-                )
-                .map_err(kube::Error::HttpError)?;
-            let (head, body) = self.client.send(self.as_user(outgoing)).await?.into_parts();
-            Ok::<_, kube::Error>((head, Vec::from(body.collect().await?.to_bytes())))
+        let round_trip = self.round_trip(method, path, content_type, body);
+        let (head, body) = match timeout(REQUEST_TIMEOUT, round_trip).await {
+            Ok(Ok(response)) => response,
+            Ok(Err(error)) => return Err(ApiError::broken(&request, &error)),
+            Err(elapsed) => return Err(ApiError::broken(&request, &elapsed)),
         };
-        let (head, body) = tokio::time::timeout(REQUEST_LIMIT, exchange)
-            .await
-            .map_err(|error| broken(&request, &error))?
-            .map_err(|error| broken(&request, &error))?;
+
         if !head.status.is_success() {
-            let status: Value = serde_json::from_slice(&body).unwrap_or_default();
-            let message = status["message"]
-                .as_str()
-                .map_or_else(|| String::from_utf8_lossy(&body).into(), String::from);
             return Err(ApiError::Status {
                 request,
                 code: head.status.as_u16(),
-                message,
+                message: parse_error_message(&body),
             });
         }
-        let warnings = head
-            .headers
-            .get_all(header::WARNING)
-            .iter()
-            .map(warning_text)
-            .collect();
         Ok(Reply {
             request,
             body,
-            warnings,
+            warnings: parse_warnings(&head.headers),
         })
     }
-}
 
-fn lines(stream: impl AsyncBufRead) -> impl Stream<Item = std::io::Result<String>> {
-    futures::AsyncBufReadExt::lines(stream)
-}
+    /// Builds and sends a request, and reads the whole response.
+    async fn round_trip(
+        &self,
+        method: Method,
+        path: &str,
+        content_type: &str,
+        body: Option<&Value>,
+    ) -> Result<(Parts, Vec<u8>), kube::Error> {
+        let request_body = body.map(Value::to_string).unwrap_or_default();
+        let request = Request::builder()
+            .method(method)
+            .uri(path)
+            .header(header::USER_AGENT, USER_AGENT)
+            .header(header::CONTENT_TYPE, content_type)
+            .body(Body::from(request_body.into_bytes()))
+            .map_err(kube::Error::HttpError)?;
 
-fn broken(request: &str, error: &dyn std::error::Error) -> ApiError {
-    ApiError::Broken {
-        request: request.into(),
-        cause: with_causes(error),
+        let response = self.client.send(self.with_impersonation(request)).await?;
+        let (head, response_body) = response.into_parts();
+        let bytes = response_body.collect().await?.to_bytes();
+        Ok((head, Vec::from(bytes)))
     }
 }
 
-/// The header reads `299 - "text"`.
-fn warning_text(header: &http::HeaderValue) -> String {
+/// Returns the message of a `Status` object, or the whole body if it has no message.
+fn parse_error_message(body: &[u8]) -> String {
+    let status: Value = serde_json::from_slice(body).unwrap_or_default();
+    match status["message"].as_str() {
+        Some(message) => message.into(),
+        None => String::from_utf8_lossy(body).into(),
+    }
+}
+
+fn parse_warnings(headers: &HeaderMap) -> Vec<String> {
+    let warnings = headers.get_all(header::WARNING);
+    warnings.iter().map(parse_warning).collect()
+}
+
+/// Returns the text of a `Warning` header, which has the form `299 - "text"`.
+fn parse_warning(header: &HeaderValue) -> String {
     let header = String::from_utf8_lossy(header.as_bytes());
     let quoted = header.trim_start_matches("299 - ");
     serde_json::from_str(quoted).unwrap_or_else(|_| quoted.into())
@@ -383,10 +415,11 @@ pub fn install_tls() {
     let _already_chosen = tls_provider().install_default();
 }
 
+/// Returns the TLS implementation that Landfall uses.
 #[allow(
     deprecated,
     reason = "ring builds far quicker than the alternative, and kube and rcgen default to it"
 )]
-pub fn tls_provider() -> rustls::crypto::CryptoProvider {
+pub fn tls_provider() -> CryptoProvider {
     rustls::crypto::ring::default_provider()
 }

@@ -1,91 +1,104 @@
-//! Finds the programs that Landfall runs: in the user's folder, or pinned and installed on first use.
+//! Finds the programs that Landfall runs, such as etcd and kubectl.
+//!
+//! They come from a folder that the user names, in which case nothing is downloaded. Otherwise they
+//! come from the conda-forge packages in `pins.yaml`, which are installed on first use.
 
 mod install;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
+use std::{env, fs};
 
 use rattler_conda_types::{Channel, ChannelConfig, Subdir};
+use reqwest::Url;
 use serde::Deserialize;
 
 use crate::model::plan::{DEFAULT_KUBERNETES, KubernetesVersions};
 use crate::util::error::{Context, Error, Result};
 
+/// One entry of `pins.yaml`: an exact conda package, and the programs to take from it.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Pin {
+    /// The platform as conda names it, such as `linux-64`.
     platform: String,
+    /// The package's file name in the channel.
     archive: String,
     sha256: String,
     programs: Vec<String>,
-    /// The minor version, for the programs that come in several.
+    /// The minor version of Kubernetes. `None` means that the package is used with every version.
     kubernetes: Option<String>,
 }
 
-/// How far a download has come.
+/// How far the installation of a package has come.
 #[derive(Debug, Clone)]
 pub enum Progress {
     Downloading {
         archive: String,
+        /// The number of bytes received so far.
         done: u64,
+        /// The size of the archive, if the server has announced it.
         total: Option<u64>,
     },
+    /// The installation has ended, whether or not it succeeded.
     Installed,
-}
-
-/// Where programs come from.
-#[derive(Debug, Clone, Default)]
-pub struct ToolSource {
-    /// A folder that holds them all. Nothing is downloaded if it is set.
-    pub bin_dir: Option<PathBuf>,
-    pub cache_dir: Option<PathBuf>,
-    /// The URL of a mirror of conda-forge.
-    pub mirror: Option<String>,
 }
 
 /// The paths of programs that are ready to run.
 #[derive(Debug, Clone, Default)]
 pub struct Tools {
     paths: BTreeMap<String, PathBuf>,
-    /// Whether they are Landfall's own versions rather than the user's.
+    /// Whether the programs are Landfall's pinned versions rather than the user's.
     pub are_pinned: bool,
 }
 
 impl Tools {
+    /// Returns the absolute path of `program`. It panics unless [`ToolSource::provide`] was asked
+    /// for that program.
     pub fn path(&self, program: &str) -> &Path {
         &self.paths[program]
     }
 
-    /// The user's `PATH`, with these programs first.
+    /// Returns the user's `PATH`, with the folders of these programs in front.
     pub fn search_path(&self) -> Result<OsString> {
-        let own: BTreeSet<PathBuf> = self
+        let tool_folders: BTreeSet<PathBuf> = self
             .paths
             .values()
             .filter_map(|path| path.parent())
             .map(PathBuf::from)
             .collect();
-        let inherited = std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
-        std::env::join_paths(own.into_iter().chain(std::env::split_paths(&inherited)))
-            .context("extending PATH")
+        let inherited = env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
+
+        let folders = tool_folders.into_iter().chain(env::split_paths(&inherited));
+        env::join_paths(folders).context("extending PATH")
     }
 }
 
+/// Where programs come from.
+#[derive(Debug, Clone, Default)]
+pub struct ToolSource {
+    /// A folder that holds all the programs. Nothing is downloaded if it is set.
+    pub bin_dir: Option<PathBuf>,
+    /// Landfall's cache. `None` means that none was named and the user has no home folder.
+    pub cache_dir: Option<PathBuf>,
+    /// The URL of a mirror of conda-forge.
+    pub mirror: Option<String>,
+}
+
 impl ToolSource {
+    /// Reads `LANDFALL_BIN_DIR`, `LANDFALL_CACHE_DIR` and `LANDFALL_MIRROR`.
     pub fn from_env() -> Self {
-        let set = |name: &str| std::env::var_os(name).filter(|value| !value.is_empty());
-        let user_cache = set("XDG_CACHE_HOME")
-            .map(PathBuf::from)
-            .or_else(|| Some(std::env::home_dir()?.join(".cache")));
         Self {
-            bin_dir: set("LANDFALL_BIN_DIR").map(PathBuf::from),
-            cache_dir: set("LANDFALL_CACHE_DIR")
+            bin_dir: non_empty_var("LANDFALL_BIN_DIR").map(PathBuf::from),
+            cache_dir: non_empty_var("LANDFALL_CACHE_DIR")
                 .map(PathBuf::from)
-                .or(user_cache.map(|cache| cache.join("landfall"))),
-            mirror: set("LANDFALL_MIRROR").map(|url| url.to_string_lossy().into()),
+                .or_else(default_cache_dir),
+            mirror: non_empty_var("LANDFALL_MIRROR").map(|url| url.to_string_lossy().into()),
         }
     }
 
+    /// Replaces the folder of programs, unless `bin_dir` is `None`.
     pub fn with_bin_dir(self, bin_dir: Option<&Path>) -> Self {
         Self {
             bin_dir: bin_dir.map(PathBuf::from).or(self.bin_dir),
@@ -93,27 +106,28 @@ impl ToolSource {
         }
     }
 
-    /// Where the programs will come from, or why they can't. It downloads nothing.
+    /// Describes where `programs` will come from, or fails with the reason why they can't be had.
+    /// It downloads nothing.
     pub fn diagnose(&self, programs: &[&str]) -> Result<String> {
         let names = programs.join(", ");
         if let Some(folder) = &self.bin_dir {
-            programs
-                .iter()
-                .try_for_each(|program| located(folder, program, programs).map(drop))?;
+            for program in programs {
+                find_program(folder, program, programs)?;
+            }
             return Ok(format!("{} has {names}", folder.display()));
         }
-        let (cache, pins) = (
-            self.cache()?,
-            programs
-                .iter()
-                .map(|program| pin_of(program, DEFAULT_KUBERNETES))
-                .collect::<Result<Vec<_>>>()?,
-        );
+
+        let cache = self.package_cache()?;
+        let pins = programs
+            .iter()
+            .map(|program| find_pin(program, DEFAULT_KUBERNETES))
+            .collect::<Result<Vec<_>>>()?;
         if pins.iter().all(|pin| install::is_installed(pin, &cache)) {
             return Ok(format!("{} has {names}", cache.display()));
         }
-        let writable = std::fs::create_dir_all(&cache).and_then(|()| tempfile::tempfile_in(&cache));
-        writable.context(format_args!(
+
+        let write_test = fs::create_dir_all(&cache).and_then(|()| tempfile::tempfile_in(&cache));
+        write_test.context(format_args!(
             "the cache {} can't be written; set LANDFALL_CACHE_DIR",
             cache.display()
         ))?;
@@ -123,97 +137,108 @@ impl ToolSource {
         ))
     }
 
+    /// Finds `programs` for a minor version of Kubernetes, and installs any that the cache lacks.
     pub async fn provide(
         &self,
         programs: &[&str],
-        minor: &str,
+        minor_version: &str,
         progress: &dyn Fn(Progress),
     ) -> Result<Tools> {
-        let mut tools = Tools {
-            are_pinned: self.bin_dir.is_none(),
-            ..Tools::default()
-        };
-        for program in programs {
+        let mut paths = BTreeMap::new();
+        for &program in programs {
             let folder = match &self.bin_dir {
                 Some(folder) => folder.clone(),
                 None => {
-                    install::ensure(
-                        &pin_of(program, minor)?,
-                        &self.channel()?,
-                        &self.cache()?,
-                        progress,
-                    )
-                    .await?
+                    let pin = find_pin(program, minor_version)?;
+                    let channel = self.channel_url()?;
+                    let cache = self.package_cache()?;
+                    install::ensure(&pin, &channel, &cache, progress).await?
                 }
             };
-            tools
-                .paths
-                .insert((*program).into(), located(&folder, program, programs)?);
+            let path = find_program(&folder, program, programs)?;
+            paths.insert(program.to_owned(), path);
         }
-        Ok(tools)
+        Ok(Tools {
+            paths,
+            are_pinned: self.bin_dir.is_none(),
+        })
     }
 
-    fn cache(&self) -> Result<PathBuf> {
-        let cache = self.cache_dir.as_ref().ok_or(Error::new(
-            "there is no home folder to cache tools in; set LANDFALL_CACHE_DIR",
-        ))?;
-        Ok(cache.join("tools"))
+    /// Returns the folder that packages are installed in.
+    fn package_cache(&self) -> Result<PathBuf> {
+        let Some(cache_dir) = &self.cache_dir else {
+            return Err(Error::new(
+                "there is no home folder to cache tools in; set LANDFALL_CACHE_DIR",
+            ));
+        };
+        Ok(cache_dir.join("tools"))
     }
 
-    /// The URL that the names of this platform's archives are appended to.
-    fn channel(&self) -> Result<reqwest::Url> {
+    /// Returns the URL that the names of this platform's archives are appended to.
+    fn channel_url(&self) -> Result<Url> {
         let name = self.mirror.as_deref().unwrap_or("conda-forge");
-        let channel = Channel::from_str(name, &ChannelConfig::default_with_root_dir("/".into()));
-        Ok(channel
-            .context("reading LANDFALL_MIRROR")?
-            .platform_url(platform()?))
+        let config = ChannelConfig::default_with_root_dir("/".into());
+        let channel = Channel::from_str(name, &config).context("reading LANDFALL_MIRROR")?;
+        Ok(channel.platform_url(current_platform()?))
     }
 }
 
-fn platform() -> Result<Subdir> {
+/// Returns the minor versions of Kubernetes that Landfall can install.
+pub fn packaged_versions() -> KubernetesVersions {
+    let versions = all_pins().into_iter().filter_map(|pin| pin.kubernetes);
+    KubernetesVersions::Packaged(versions.collect())
+}
+
+/// Reads an environment variable. An empty one counts as unset.
+fn non_empty_var(name: &str) -> Option<OsString> {
+    env::var_os(name).filter(|value| !value.is_empty())
+}
+
+fn default_cache_dir() -> Option<PathBuf> {
+    let user_cache = match non_empty_var("XDG_CACHE_HOME") {
+        Some(folder) => PathBuf::from(folder),
+        None => env::home_dir()?.join(".cache"),
+    };
+    Some(user_cache.join("landfall"))
+}
+
+/// Returns the absolute path of `program` in `folder`. If it is not there, the error lists all the
+/// `required` programs.
+fn find_program(folder: &Path, program: &str, required: &[&str]) -> Result<PathBuf> {
+    let path = path::absolute(folder.join(program)).context("finding the current folder")?;
+    if !path.is_file() {
+        return Err(Error::new(format!(
+            "the folder of binaries {} has no {program}; it must hold {}",
+            folder.display(),
+            required.join(", ")
+        )));
+    }
+    Ok(path)
+}
+
+/// Returns the package that has `program` for this platform and a minor version of Kubernetes.
+fn find_pin(program: &str, minor_version: &str) -> Result<Pin> {
+    let platform = current_platform()?;
+    for pin in all_pins() {
+        let pinned_version = pin.kubernetes.as_deref();
+        if pin.platform == platform.as_str()
+            && pinned_version.is_none_or(|version| version == minor_version)
+            && pin.programs.iter().any(|name| name == program)
+        {
+            return Ok(pin);
+        }
+    }
+    Err(Error::new(format!(
+        "{program} is not packaged for {platform}; name a folder of binaries with --bin-dir"
+    )))
+}
+
+fn current_platform() -> Result<Subdir> {
     Subdir::current().ok_or(Error::new(
         "no tools are packaged for this platform; name a folder of binaries with --bin-dir",
     ))
 }
 
-fn pin_of(program: &str, minor: &str) -> Result<Pin> {
-    let platform = platform()?;
-    let fits = |pin: &Pin| {
-        pin.platform == platform.as_str() && pin.programs.iter().any(|name| name == program)
-    };
-    pins()
-        .into_iter()
-        .filter(|pin| pin.kubernetes.as_ref().is_none_or(|own| own == minor))
-        .find(fits)
-        .ok_or_else(|| {
-            Error::new(format!(
-                "{program} is not packaged for {platform}; name a folder of binaries with --bin-dir"
-            ))
-        })
-}
-
-fn located(folder: &Path, program: &str, all: &[&str]) -> Result<PathBuf> {
-    let path = std::path::absolute(folder.join(program)).context("finding the current folder")?;
-    let missing = || {
-        Error::new(format!(
-            "the folder of binaries {} has no {program}; it must hold {}",
-            folder.display(),
-            all.join(", ")
-        ))
-    };
-    path.is_file().then_some(path).ok_or_else(missing)
-}
-
-fn pins() -> Vec<Pin> {
+fn all_pins() -> Vec<Pin> {
     serde_saphyr::from_str(include_str!("pins.yaml")).expect("every run reads the pins")
-}
-
-/// The minor versions of Kubernetes that Landfall can install.
-pub fn packaged_versions() -> KubernetesVersions {
-    KubernetesVersions::Packaged(
-        pins()
-            .into_iter()
-            .filter_map(|pin| pin.kubernetes)
-            .collect(),
-    )
 }

@@ -1,4 +1,8 @@
 //! Watches a running cluster, and decides when it may be judged.
+//!
+//! [`ClusterCache`] follows the cluster's objects. [`Settler`] waits on it until the cluster has
+//! caught up with the last change. For what no watch shows, the settler uses barriers, dry runs and
+//! probe pods.
 
 mod barrier;
 mod cache;

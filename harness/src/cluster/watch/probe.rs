@@ -1,14 +1,18 @@
-//! Pods that ask the cluster a question: how far has the scheduler read, and can this be allocated?
+//! Probe pods, which Landfall creates to see how the cluster responds.
+//!
+//! A probe shows how far the scheduler has read, or whether a node can allocate a device. Probes
+//! are written by the exempt user, so that a scenario's webhooks and policies don't stop them.
 
 use std::time::Duration;
 
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
+use tokio::time::sleep;
 
 use super::ClusterCache;
-use crate::cluster::client::api::if_found;
+use crate::cluster::client::api::{Api, if_found};
 use crate::k8s::admission::{PROBE_LABEL, PROBE_NAMESPACE, PROBE_PREFIX};
-use crate::k8s::objects::{Kind, Meta, Object};
+use crate::k8s::objects::{Kind, Object, Objects};
 use crate::k8s::paths::collection_path;
 use crate::k8s::pod::Pod;
 use crate::model::observation::Allocation;
@@ -16,194 +20,220 @@ use crate::model::observation::progress::{ProgressTracker, SettleState};
 use crate::model::plan::Request;
 use crate::util::error::{Error, Result};
 
-const PROBES_AT_ONCE: usize = 64;
+const MAX_CONCURRENT_PROBES: usize = 64;
+const CLAIM_DELETION_POLL_INTERVAL: Duration = Duration::from_millis(10);
 
-/// For a probe that a stand-in runs, or that never runs.
+/// An image that does not exist, for a probe that a stand-in runs or that never runs at all.
 pub const NO_IMAGE: &str = "landfall.invalid/probe:1";
 
+/// A probe pod in the cluster. Dropping this value does not delete the pod.
 pub struct Probe {
-    pub meta: Meta,
+    pub uid: String,
+    /// The pod's API path.
+    path: String,
+}
+
+/// The API server's answer to a new probe pod.
+pub enum ProbeCreation {
+    Created(Probe),
+    /// The API server refused the pod with this message.
+    Refused(String),
 }
 
 impl Probe {
-    /// Makes a pod that even the `restricted` level of Pod Security admits. The inner error is a refusal.
+    /// Creates a pod that even the `restricted` level of Pod Security admits.
+    ///
+    /// `spec` is the pod's spec without containers. The one container gets `image` and `resources`.
     pub async fn create(
         cache: &ClusterCache,
         image: &str,
         mut spec: Value,
         resources: Value,
-    ) -> Result<Result<Self, String>> {
-        let security = json!({
-            "runAsNonRoot": true, "runAsUser": 65534, "allowPrivilegeEscalation": false,
-            "capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"},
-        });
+    ) -> Result<ProbeCreation> {
         spec["automountServiceAccountToken"] = false.into();
-        spec["containers"] = json!([{"name": "probe", "image": image, "resources": resources, "securityContext": security}]);
-        let pod = json!({"metadata": {"generateName": PROBE_PREFIX, "labels": {PROBE_LABEL: ""}}, "spec": spec});
-        match cache
-            .exempt_api
-            .create(&Kind::Pod.collection_path(PROBE_NAMESPACE), &pod)
-            .await
-        {
-            Ok(reply) => Ok(Ok(Self {
-                meta: reply.json::<Pod>()?.metadata,
-            })),
-            Err(error) => error
-                .refusal()
-                .map(|refusal| Err(refusal.into()))
-                .ok_or(error.into()),
+        spec["containers"] = json!([{
+            "name": "probe",
+            "image": image,
+            "resources": resources,
+            "securityContext": {
+                "runAsNonRoot": true,
+                "runAsUser": 65534,
+                "allowPrivilegeEscalation": false,
+                "capabilities": {"drop": ["ALL"]},
+                "seccompProfile": {"type": "RuntimeDefault"},
+            },
+        }]);
+        let pod = json!({
+            "metadata": {"generateName": PROBE_PREFIX, "labels": {PROBE_LABEL: ""}},
+            "spec": spec,
+        });
+
+        let collection = Kind::Pod.collection_path(PROBE_NAMESPACE);
+        match cache.exempt_api.create(&collection, &pod).await {
+            Ok(reply) => {
+                let meta = reply.json::<Pod>()?.metadata;
+                let path = Kind::Pod.path(&meta);
+                let uid = meta.uid;
+                Ok(ProbeCreation::Created(Self { uid, path }))
+            }
+            Err(error) => match error.refusal() {
+                Some(refusal) => Ok(ProbeCreation::Refused(refusal.into())),
+                None => Err(error.into()),
+            },
         }
     }
 
-    pub async fn delete(self, cache: &ClusterCache) -> Result<()> {
-        if_found(
-            cache
-                .exempt_api
-                .delete(
-                    &Kind::Pod.path(&self.meta),
-                    &json!({"gracePeriodSeconds": 0}),
-                )
-                .await,
-        )?;
+    /// Asks for the pod to be deleted, and does not wait until it is gone.
+    pub async fn delete(&self, cache: &ClusterCache, grace_period_seconds: u32) -> Result<()> {
+        let options = json!({"gracePeriodSeconds": grace_period_seconds});
+        if_found(cache.exempt_api.delete(&self.path, &options).await)?;
         Ok(())
     }
 }
 
-/// Runs a pod that asks for one device on each of the nodes.
+/// Runs a pod that asks for one device on each of `nodes`, and returns the results in their order.
 pub async fn allocations(
     cache: &ClusterCache,
     image: &str,
     request: &Request,
     nodes: &[String],
 ) -> Result<Vec<Allocation>> {
-    futures::stream::iter(nodes)
-        .map(|node| allocation(cache, image, request, node))
-        .buffered(PROBES_AT_ONCE)
+    stream::iter(nodes)
+        .map(|node| probe_node(cache, image, request, node))
+        .buffered(MAX_CONCURRENT_PROBES)
         .try_collect()
         .await
 }
 
-async fn allocation(
+async fn probe_node(
     cache: &ClusterCache,
     image: &str,
     request: &Request,
     node: &str,
 ) -> Result<Allocation> {
-    let class = match request {
+    match request {
         Request::Resource(name) => {
-            return probed(
-                cache,
-                image,
-                json!({"limits": {name: "1"}}),
-                json!([]),
-                node,
-            )
-            .await;
+            let resources = json!({"limits": {name: "1"}});
+            run_probe(cache, image, resources, json!([]), node).await
         }
-        Request::DeviceClass(class) => class,
-    };
-    let path = collection_path(
-        Kind::ResourceSlice.api_version(),
-        "resourceclaims",
-        PROBE_NAMESPACE,
-    );
-    let requests = json!([{"name": "device", "exactly": {"deviceClassName": class}}]);
-    let claim = json!({"metadata": {"generateName": PROBE_PREFIX}, "spec": {"devices": {"requests": requests}}});
-    let name = match cache.exempt_api.create(&path, &claim).await {
+        Request::DeviceClass(class) => probe_device_class(cache, image, class, node).await,
+    }
+}
+
+/// Runs a probe that asks for its device through a ResourceClaim, and deletes the claim again.
+async fn probe_device_class(
+    cache: &ClusterCache,
+    image: &str,
+    class: &str,
+    node: &str,
+) -> Result<Allocation> {
+    // ResourceClaims have the same API group and version as ResourceSlices.
+    let api_version = Kind::ResourceSlice.api_version();
+    let collection = collection_path(api_version, "resourceclaims", PROBE_NAMESPACE);
+    let device_request = json!({"name": "device", "exactly": {"deviceClassName": class}});
+    let claim = json!({
+        "metadata": {"generateName": PROBE_PREFIX},
+        "spec": {"devices": {"requests": [device_request]}},
+    });
+    let claim_name = match cache.exempt_api.create(&collection, &claim).await {
         Ok(reply) => reply.json::<Object>()?.metadata.name,
         Err(error) if error.is_not_found() => {
             return Err(Error::new("`deviceClass` needs DRA, as in Kubernetes 1.34"));
         }
-        Err(error) => {
-            return error
-                .refusal()
-                .map(|refusal| Allocation::Failed(refusal.into()))
-                .ok_or(error.into());
-        }
+        Err(error) => match error.refusal() {
+            Some(refusal) => return Ok(Allocation::Failed(refusal.into())),
+            None => return Err(error.into()),
+        },
     };
-    let claims = json!([{"name": "device", "resourceClaimName": name}]);
-    let (outcome, path) = (
-        probed(
-            cache,
-            image,
-            json!({"claims": [{"name": "device"}]}),
-            claims,
-            node,
-        )
-        .await?,
-        format!("{path}/{name}"),
-    );
-    // The device is free again only once the claim is gone.
-    let mut left = if_found(cache.exempt_api.delete(&path, &json!({})).await)?;
-    while left.is_some() {
-        tokio::time::sleep(Duration::from_millis(10)).await;
-        left = if_found(cache.exempt_api.read(&path).await)?;
-    }
-    Ok(outcome)
+
+    let resources = json!({"claims": [{"name": "device"}]});
+    let resource_claims = json!([{"name": "device", "resourceClaimName": claim_name}]);
+    let allocation = run_probe(cache, image, resources, resource_claims, node).await?;
+
+    delete_claim(&cache.exempt_api, &format!("{collection}/{claim_name}")).await?;
+    Ok(allocation)
 }
 
-async fn probed(
+/// Deletes a ResourceClaim and waits until it is gone, because only then is its device free again.
+async fn delete_claim(api: &Api, path: &str) -> Result<()> {
+    let mut may_exist = if_found(api.delete(path, &json!({})).await)?.is_some();
+    while may_exist {
+        sleep(CLAIM_DELETION_POLL_INTERVAL).await;
+        may_exist = if_found(api.read(path).await)?.is_some();
+    }
+    Ok(())
+}
+
+/// Creates a probe that can run only on `node`, waits for its result, and removes it.
+async fn run_probe(
     cache: &ClusterCache,
     image: &str,
     resources: Value,
-    claims: Value,
+    resource_claims: Value,
     node: &str,
 ) -> Result<Allocation> {
-    let term =
-        json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]});
+    let node_term = json!({
+        "matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}],
+    });
     let spec = json!({
-        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}},
+        "affinity": {
+            "nodeAffinity": {
+                "requiredDuringSchedulingIgnoredDuringExecution": {
+                    "nodeSelectorTerms": [node_term],
+                },
+            },
+        },
         "tolerations": [{"operator": "Exists"}],
         "restartPolicy": "Never",
-        "resourceClaims": claims,
+        "resourceClaims": resource_claims,
     });
     let probe = match Probe::create(cache, image, spec, resources).await? {
-        Ok(probe) => probe,
-        Err(refusal) => {
-            return Ok(Allocation::Failed(format!(
-                "the API server refused the probe: {refusal}"
-            )));
+        ProbeCreation::Created(probe) => probe,
+        ProbeCreation::Refused(refusal) => {
+            let cause = format!("the API server refused the probe: {refusal}");
+            return Ok(Allocation::Failed(cause));
         }
     };
-    let outcome = cache.wait_for(|objects| {
-        let pod = objects.pods.get(&probe.meta.uid)?;
-        if pod.has_ended() {
-            return Some(Allocation::Failed(format!(
-                "{}: {}",
-                pod.status.reason, pod.status.message
-            )));
-        } else if let Some((_, cause)) = pod.stuck_container() {
-            return Some(Allocation::Failed(cause));
-        } else if pod.node().is_some() {
-            return pod.is_running().then_some(Allocation::Ran);
-        }
-        if let Some(refusal) = pod.binding_denial() {
-            return Some(Allocation::Failed(format!(
-                "the API server refused to bind the probe: {refusal}"
-            )));
-        }
-        let refusal = pod
-            .condition("PodScheduled")
-            .filter(|condition| condition.reason == "Unschedulable")?;
-        let is_final = !matches!(
-            ProgressTracker::new(objects, Duration::ZERO).pod_state(pod),
-            SettleState::Waiting(_)
-        );
-        is_final.then(|| Allocation::Unschedulable(refusal.message.clone()))
-    });
-    let outcome = outcome.await?;
-    // Its kubelet has to let go of the device before another pod asks for it.
-    if_found(
-        cache
-            .exempt_api
-            .delete(
-                &Kind::Pod.path(&probe.meta),
-                &json!({"gracePeriodSeconds": 1}),
-            )
-            .await,
-    )?;
-    cache
-        .wait_for(|objects| (!objects.pods.contains_key(&probe.meta.uid)).then_some(()))
+
+    let allocation = cache
+        .wait_for(|objects| find_probe_result(objects, &probe.uid))
         .await?;
-    Ok(outcome)
+
+    // The kubelet has to release the device before another pod asks for it. With a grace period,
+    // the pod stays until its kubelet has stopped it.
+    probe.delete(cache, 1).await?;
+    cache
+        .wait_for(|objects| (!objects.pods.contains_key(&probe.uid)).then_some(()))
+        .await?;
+    Ok(allocation)
+}
+
+/// Returns what has become of the probe with this UID, or `None` if that is not final yet.
+fn find_probe_result(objects: &Objects, uid: &str) -> Option<Allocation> {
+    let pod = objects.pods.get(uid)?;
+    if pod.has_ended() {
+        let cause = format!("{}: {}", pod.status.reason, pod.status.message);
+        return Some(Allocation::Failed(cause));
+    }
+    if let Some((_container, cause)) = pod.stuck_container() {
+        return Some(Allocation::Failed(cause));
+    }
+    if pod.node().is_some() {
+        return pod.is_running().then_some(Allocation::Ran);
+    }
+    if let Some(denial) = pod.binding_denial() {
+        let cause = format!("the API server refused to bind the probe: {denial}");
+        return Some(Allocation::Failed(cause));
+    }
+
+    let condition = pod.condition("PodScheduled")?;
+    if condition.reason != "Unschedulable" {
+        return None;
+    }
+    // The scheduler's refusal may be out of date, in which case it will try the pod again.
+    let state = ProgressTracker::new(objects, Duration::ZERO).pod_state(pod);
+    if matches!(state, SettleState::Waiting(_)) {
+        return None;
+    }
+    Some(Allocation::Unschedulable(condition.message.clone()))
 }
