@@ -1,14 +1,28 @@
-//! Reads a kind config as a cluster: the nodes, labels and taints that kind would make of it.
+//! Reads a kind config as a cluster, with the nodes, labels and taints that kind would create.
+//!
+//! Kubeadm patches are followed as far as they affect placement. A control-plane flag that would
+//! change admission or scheduling in a way that Landfall does not reproduce is rejected.
 
-use super::cluster::{is_control_plane, make_control_plane, member, plain, taints, text_map};
+use std::collections::BTreeMap;
+use std::slice;
+
+use super::cluster::{self, MAX_PODS, Role};
 use super::format::KnownKeys;
 use super::reader::Reader;
-use crate::k8s::labels::{validate_node_name, validate_value};
+use crate::k8s::labels::{Labels, validate_node_name};
 use crate::model::plan::{ApiServerPlan, ClusterPlan, LabelEdit, NodePlan};
-use crate::util::yaml::{self, Source, YamlNode};
+use crate::util::yaml::{self, Source, Value, YamlNode};
 
-/// nvkind hands a node its GPUs by mounting something here.
-const GPU_MOUNTS: &str = "/var/run/nvidia-container-devices/";
+/// nvkind gives a node a GPU by mounting something in this folder.
+const GPU_MOUNT_FOLDER: &str = "/var/run/nvidia-container-devices/";
+
+const EXTENDED_RESOURCE_TOLERATION: &str = "ExtendedResourceToleration";
+
+/// The plugins that `enable-admission-plugins` may name.
+const SUPPORTED_ADMISSION_PLUGINS: [&str; 2] = ["NodeRestriction", EXTENDED_RESOURCE_TOLERATION];
+
+/// The control-plane flags that are rejected, besides those with `admission` in their name.
+const UNSUPPORTED_FLAGS: [&str; 4] = ["config", "controllers", "feature-gates", "runtime-config"];
 
 const CONFIG: KnownKeys = KnownKeys {
     name: "a kind config",
@@ -25,6 +39,7 @@ const CONFIG: KnownKeys = KnownKeys {
         "containerdConfigPatchesJSON6902",
     ],
 };
+
 const NODE: KnownKeys = KnownKeys {
     name: "a node of a kind config",
     keys: &[
@@ -37,232 +52,288 @@ const NODE: KnownKeys = KnownKeys {
     ],
 };
 
+/// One document in `kubeadmConfigPatches`.
+struct Patch<'a> {
+    /// The string in the kind config that the document was parsed from.
+    origin: &'a YamlNode,
+    document: YamlNode,
+}
+
+/// Builds a cluster from the entries of a config's `nodes`, one at a time.
+struct ClusterBuilder<'a> {
+    cluster_name: &'a str,
+    /// The patches at the top of the config, which apply to every node.
+    shared_patches: Vec<Patch<'a>>,
+    is_single_node: bool,
+    control_plane_count: usize,
+    worker_count: usize,
+    plan: ClusterPlan,
+}
+
+/// Reads a document whose `apiVersion` is in `kind.x-k8s.io`.
 pub fn read(reader: &mut Reader, config: &YamlNode) -> Option<ClusterPlan> {
     reader.refuse_duplicate_keys(config);
     reader.map(config, &CONFIG)?;
-    let [feature_gates, runtime_config] = ["featureGates", "runtimeConfig"].map(|key| {
-        let entries = reader.entries(config.get(key)).iter();
-        entries
-            .filter_map(|(name, value)| {
-                Some((
-                    reader.text(name)?.into(),
-                    reader.text(value)?.to_lowercase(),
-                ))
-            })
-            .collect()
-    });
-    let mut plan = ClusterPlan {
-        api_server: ApiServerPlan {
-            feature_gates,
-            runtime_config,
-            ..ApiServerPlan::default()
-        },
-        ..ClusterPlan::default()
+
+    let api_server = ApiServerPlan {
+        feature_gates: read_switches(reader, config.get("featureGates")),
+        runtime_config: read_switches(reader, config.get("runtimeConfig")),
+        ..ApiServerPlan::default()
     };
-    let shared = patches(reader, config);
-    let alone = [YamlNode {
-        value: yaml::Value::Map(vec![]),
+
+    // A config without nodes gets one control plane, which is what an empty entry stands for.
+    let empty_entry = YamlNode {
+        value: Value::Map(Vec::new()),
         span: config.span.clone(),
-    }];
-    let entries = config
-        .get("nodes")
-        .map(YamlNode::items)
-        .filter(|nodes| !nodes.is_empty())
-        .unwrap_or(&alone);
-    let mut counts = [0, 0];
+    };
+    let entries = match config.get("nodes").map(YamlNode::items) {
+        Some(entries) if !entries.is_empty() => entries,
+        _ => slice::from_ref(&empty_entry),
+    };
+
+    let mut builder = ClusterBuilder {
+        cluster_name: config.get_text("name").unwrap_or("kind"),
+        shared_patches: read_patches(reader, config),
+        is_single_node: entries.len() == 1,
+        control_plane_count: 0,
+        worker_count: 0,
+        plan: ClusterPlan {
+            api_server,
+            ..ClusterPlan::default()
+        },
+    };
     for entry in entries {
-        let Some(entry) = reader.map(entry, &NODE) else {
-            continue;
+        if let Some(entry) = reader.map(entry, &NODE) {
+            builder.add_node(reader, entry);
+        }
+    }
+    Some(builder.plan)
+}
+
+impl ClusterBuilder<'_> {
+    fn add_node(&mut self, reader: &mut Reader, entry: &YamlNode) {
+        let role = match entry.get("role") {
+            Some(field) => cluster::read_role(reader, field),
+            None => Role::ControlPlane,
         };
-        let is_control_plane = entry
-            .get("role")
-            .is_none_or(|role| is_control_plane(reader, role));
-        let count = &mut counts[usize::from(is_control_plane)];
-        *count += 1;
-        let (role, number) = (
-            if is_control_plane {
-                "control-plane"
-            } else {
-                "worker"
-            },
-            if *count == 1 {
-                String::new()
-            } else {
-                count.to_string()
-            },
-        );
+        let number = self.next_number(role);
         let mut node = NodePlan {
-            name: format!(
-                "{}-{role}{number}",
-                config.get_text("name").unwrap_or("kind")
-            ),
-            ..plain(role)
+            name: self.default_node_name(role, number),
+            labels: cluster::read_labels(reader, entry.get("labels")),
+            gpus: count_gpu_mounts(entry),
+            ..cluster::plain(role.name())
         };
-        node.labels = text_map(reader, entry.get("labels"), validate_value);
-        let mounts = entry
-            .get("extraMounts")
-            .map_or(&[][..], YamlNode::items)
-            .iter()
-            .filter_map(|mount| mount.get_text("containerPath"));
-        node.gpus = mounts
-            .filter(|path| path.starts_with(GPU_MOUNTS))
-            .count()
-            .try_into()
-            .unwrap_or(0);
 
         // kubeadm initialises the first control plane, and joins every other node.
-        let registration = if is_control_plane && *count == 1 {
+        let registration_kind = if role == Role::ControlPlane && number == 1 {
             "InitConfiguration"
         } else {
             "JoinConfiguration"
         };
-        let mut has_own_taints = false;
-        for (mention, patch) in shared.iter().chain(&patches(reader, entry)) {
-            match patch.get_text("kind").unwrap_or_default() {
-                "ClusterConfiguration" => {
-                    control_plane_patch(reader, mention, patch, &mut plan.api_server)
-                }
-                "KubeletConfiguration" => kubelet_patch(reader, patch, &mut node),
-                kind if kind == registration => {
-                    has_own_taints |= registration_patch(reader, patch, &mut node)
-                }
-                _ => {}
+        let node_patches = read_patches(reader, entry);
+        let mut has_explicit_taints = false;
+        for patch in self.shared_patches.iter().chain(&node_patches) {
+            let kind = patch.document.get_text("kind").unwrap_or_default();
+            if kind == "ClusterConfiguration" {
+                apply_cluster_patch(reader, patch, &mut self.plan.api_server);
+            } else if kind == "KubeletConfiguration" {
+                apply_kubelet_patch(reader, &patch.document, &mut node);
+            } else if kind == registration_kind
+                && let Some(registration) = patch.document.get("nodeRegistration")
+            {
+                apply_registration(reader, registration, &mut node);
+                has_explicit_taints |= registration.get("taints").is_some();
             }
         }
-        if is_control_plane {
-            make_control_plane(&mut node, !has_own_taints && entries.len() > 1);
+
+        if role == Role::ControlPlane {
+            cluster::add_control_plane_label(&mut node);
+            // kind removes the taint from a cluster's only node, so that pods can run there.
+            if !has_explicit_taints && !self.is_single_node {
+                cluster::add_control_plane_taint(&mut node);
+            }
         }
+
+        // A patch may have renamed the node. Each node is a group of its own, under its final name.
         let name = node.name.clone();
-        let is_new = plan
-            .nodes
-            .iter()
-            .all(|other| other.name != name)
-            .then_some(())
-            .ok_or(format!("there is already a node called {name}"));
-        reader.accept(entry, validate_node_name(&name).and(is_new));
-        plan.nodes.push(member(
-            &NodePlan {
-                group: name.clone(),
-                ..node
-            },
-            name,
-        ));
+        reader.accept(entry, self.validate_new_name(&name));
+        node.group = name.clone();
+        self.plan.nodes.push(cluster::member(&node, name));
     }
-    Some(plan)
+
+    /// Counts another node of this role, and returns its number, starting from 1.
+    fn next_number(&mut self, role: Role) -> usize {
+        let count = match role {
+            Role::ControlPlane => &mut self.control_plane_count,
+            Role::Worker => &mut self.worker_count,
+        };
+        *count += 1;
+        *count
+    }
+
+    /// Returns the name that kind gives a node: `kind-worker`, `kind-worker2` and so on.
+    fn default_node_name(&self, role: Role, number: usize) -> String {
+        let name = format!("{}-{}", self.cluster_name, role.name());
+        if number == 1 {
+            name
+        } else {
+            format!("{name}{number}")
+        }
+    }
+
+    fn validate_new_name(&self, name: &str) -> Result<(), String> {
+        validate_node_name(name)?;
+        if self.plan.nodes.iter().any(|node| node.name == name) {
+            return Err(format!("there is already a node called {name}"));
+        }
+        Ok(())
+    }
 }
 
-/// Each kubeadm patch, after the text that it was read from.
-fn patches(reader: &mut Reader, holder: &YamlNode) -> Vec<(YamlNode, YamlNode)> {
-    let each = reader.each(holder.get("kubeadmConfigPatches"), |reader, mention| {
-        let source = Source::new(
-            format!("the patch at {}", mention.span.location()),
-            "",
-            reader.text(mention)?,
-        );
-        let documents = yaml::documents(&source)
-            .map_err(|problem| reader.report(problem))
-            .ok()?;
-        Some(
-            documents
-                .into_iter()
-                .map(|patch| (mention.clone(), patch))
-                .collect::<Vec<_>>(),
-        )
-    });
-    each.concat()
+/// Reads `featureGates` or `runtimeConfig`, with the values in lower case.
+fn read_switches(reader: &mut Reader, field: Option<&YamlNode>) -> BTreeMap<String, String> {
+    let mut switches = BTreeMap::new();
+    for (name, value) in reader.entries(field) {
+        if let Some(name) = reader.text(name)
+            && let Some(value) = reader.text(value)
+        {
+            switches.insert(name.to_owned(), value.to_lowercase());
+        }
+    }
+    switches
 }
 
-/// Flags as a map, or as the list of `{name, value}` that newer kubeadm takes.
-fn flags(arguments: Option<&YamlNode>) -> Vec<(&str, &YamlNode)> {
-    let as_map = arguments
-        .into_iter()
-        .flat_map(YamlNode::entries)
-        .filter_map(|(name, value)| Some((name.text()?, value)));
-    let listed = arguments
-        .filter(|arguments| !arguments.is_map())
-        .into_iter()
-        .flat_map(YamlNode::items);
-    as_map
-        .chain(listed.filter_map(|flag| Some((flag.get_text("name")?, flag.get("value")?))))
-        .collect()
-}
-
-fn list(value: &YamlNode) -> impl Iterator<Item = &str> {
-    value
-        .text()
-        .unwrap_or_default()
-        .split(',')
-        .map(str::trim)
-        .filter(|item| !item.is_empty())
-}
-
-/// Returns whether it sets the node's taints.
-fn registration_patch(reader: &mut Reader, patch: &YamlNode, node: &mut NodePlan) -> bool {
-    let Some(registration) = patch.get("nodeRegistration") else {
-        return false;
+fn count_gpu_mounts(entry: &YamlNode) -> u32 {
+    let Some(mounts) = entry.get("extraMounts") else {
+        return 0;
     };
-    node.name = reader
-        .optional_text(registration, "name")
-        .unwrap_or(node.name.clone());
-    if let Some(own) = registration.get("taints") {
-        node.taints = taints(reader, Some(own));
+    let count = mounts
+        .items()
+        .iter()
+        .filter_map(|mount| mount.get_text("containerPath"))
+        .filter(|path| path.starts_with(GPU_MOUNT_FOLDER))
+        .count();
+    u32::try_from(count).unwrap_or(0)
+}
+
+/// Parses the `kubeadmConfigPatches` of a config or of one node. Each is a string of YAML.
+fn read_patches<'a>(reader: &mut Reader, fields: &'a YamlNode) -> Vec<Patch<'a>> {
+    let mut patches = Vec::new();
+    let Some(field) = fields.get("kubeadmConfigPatches") else {
+        return patches;
+    };
+
+    for origin in field.items() {
+        let Some(text) = reader.text(origin) else {
+            continue;
+        };
+        let source_name = format!("the patch at {}", origin.span.location());
+        match yaml::documents(&Source::new(source_name, "", text)) {
+            Ok(documents) => {
+                for document in documents {
+                    patches.push(Patch { origin, document });
+                }
+            }
+            Err(problem) => reader.report(problem),
+        }
     }
-    for (flag, value) in flags(registration.get("kubeletExtraArgs")) {
+    patches
+}
+
+/// Applies the `nodeRegistration` of an InitConfiguration or a JoinConfiguration.
+fn apply_registration(reader: &mut Reader, registration: &YamlNode, node: &mut NodePlan) {
+    if let Some(name) = reader.optional_text(registration, "name") {
+        node.name = name;
+    }
+    if let Some(taints) = registration.get("taints") {
+        node.taints = cluster::read_taints(reader, Some(taints));
+    }
+
+    for (flag, value) in list_flags(registration.get("kubeletExtraArgs")) {
         match flag {
-            // This is the flag through which kind itself sets `labels`, so the patch replaces them.
-            "node-labels" => {
-                let edits = list(value)
-                    .filter_map(|label| reader.accept(value, label.parse::<LabelEdit>()));
-                node.labels = edits
-                    .filter_map(|edit| Some((edit.key, edit.value?)))
+            // kind itself sets a node's `labels` through this flag, so the patch replaces them.
+            "node-labels" => node.labels = read_node_labels_flag(reader, value),
+            "register-with-taints" => {
+                node.taints = split_commas(value)
+                    .filter_map(|taint| reader.accept(value, taint.parse()))
                     .collect();
             }
-            "register-with-taints" => {
-                node.taints = list(value)
-                    .filter_map(|taint| reader.accept(value, taint.parse()))
-                    .collect()
-            }
-            "max-pods" => node.pods = reader.number(value, 0..=100_000).unwrap_or(node.pods),
+            "max-pods" => apply_max_pods(reader, value, node),
             _ => {}
         }
     }
-    registration.get("taints").is_some()
 }
 
-fn kubelet_patch(reader: &mut Reader, patch: &YamlNode, node: &mut NodePlan) {
-    node.pods = patch
-        .get("maxPods")
-        .and_then(|pods| reader.number(pods, 0..=100_000))
-        .unwrap_or(node.pods);
-    if let Some(own) = patch.get("registerWithTaints") {
-        node.taints = taints(reader, Some(own));
-    }
-}
-
-/// Refuses what would change admission or scheduling in ways that Landfall does not reproduce.
-fn control_plane_patch(
-    reader: &mut Reader,
-    mention: &YamlNode,
-    patch: &YamlNode,
-    plan: &mut ApiServerPlan,
-) {
-    let components = ["apiServer", "scheduler", "controllerManager"]
-        .iter()
-        .filter_map(|component| patch.get(component));
-    for (flag, value) in components.flat_map(|component| flags(component.get("extraArgs"))) {
-        if flag == "enable-admission-plugins"
-            && list(value)
-                .all(|plugin| ["NodeRestriction", "ExtendedResourceToleration"].contains(&plugin))
+fn read_node_labels_flag(reader: &mut Reader, flag_value: &YamlNode) -> Labels {
+    let mut labels = Labels::new();
+    for label in split_commas(flag_value) {
+        if let Some(edit) = reader.accept(flag_value, label.parse::<LabelEdit>())
+            && let Some(value) = edit.value
         {
-            plan.extended_resource_toleration =
-                list(value).any(|plugin| plugin == "ExtendedResourceToleration");
-        } else if flag.contains("admission")
-            || ["config", "controllers", "feature-gates", "runtime-config"].contains(&flag)
-        {
-            reader.reject(
-                mention,
-                format!("the flag `{flag}` in a kind config is not supported"),
-            );
+            labels.insert(edit.key, value);
         }
     }
+    labels
+}
+
+fn apply_kubelet_patch(reader: &mut Reader, configuration: &YamlNode, node: &mut NodePlan) {
+    if let Some(max_pods) = configuration.get("maxPods") {
+        apply_max_pods(reader, max_pods, node);
+    }
+    if let Some(taints) = configuration.get("registerWithTaints") {
+        node.taints = cluster::read_taints(reader, Some(taints));
+    }
+}
+
+fn apply_max_pods(reader: &mut Reader, field: &YamlNode, node: &mut NodePlan) {
+    if let Some(pods) = reader.number(field, 0..=MAX_PODS) {
+        node.pods = pods;
+    }
+}
+
+/// Applies a ClusterConfiguration. It rejects the flags that would change admission or scheduling
+/// in ways that Landfall does not reproduce.
+fn apply_cluster_patch(reader: &mut Reader, patch: &Patch, api_server: &mut ApiServerPlan) {
+    let flags = ["apiServer", "scheduler", "controllerManager"]
+        .into_iter()
+        .filter_map(|name| patch.document.get(name))
+        .flat_map(|component| list_flags(component.get("extraArgs")));
+
+    for (flag, value) in flags {
+        let enables_supported_plugins = flag == "enable-admission-plugins"
+            && split_commas(value).all(|plugin| SUPPORTED_ADMISSION_PLUGINS.contains(&plugin));
+        if enables_supported_plugins {
+            api_server.extended_resource_toleration =
+                split_commas(value).any(|plugin| plugin == EXTENDED_RESOURCE_TOLERATION);
+        } else if flag.contains("admission") || UNSUPPORTED_FLAGS.contains(&flag) {
+            let message = format!("the flag `{flag}` in a kind config is not supported");
+            reader.reject(patch.origin, message);
+        }
+    }
+}
+
+/// Returns the name and value of each flag in a component's extra arguments. They are either a
+/// map, or the list of `{name, value}` that newer versions of kubeadm take.
+fn list_flags(arguments: Option<&YamlNode>) -> Vec<(&str, &YamlNode)> {
+    match arguments {
+        None => Vec::new(),
+        Some(map) if map.is_map() => map
+            .entries()
+            .iter()
+            .filter_map(|(name, value)| Some((name.text()?, value)))
+            .collect(),
+        Some(list) => list
+            .items()
+            .iter()
+            .filter_map(|flag| Some((flag.get_text("name")?, flag.get("value")?)))
+            .collect(),
+    }
+}
+
+/// Splits the value of a flag that takes a comma-separated list.
+fn split_commas(value: &YamlNode) -> impl Iterator<Item = &str> {
+    let text = value.text().unwrap_or_default();
+    text.split(',')
+        .map(str::trim)
+        .filter(|item| !item.is_empty())
 }

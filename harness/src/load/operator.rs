@@ -1,4 +1,6 @@
-//! Reads the `gpuOperator` step.
+//! Reads the `gpuOperator` step, which starts the model of the GPU Operator.
+//!
+//! Whatever the model does not cover is rejected here, as far as that is known before the run.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -6,13 +8,18 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::format::{Field, KnownKeys, MapFormat, NAMESPACE_FIELD, Type, names};
-use super::helm::{OperatorChart, operator_version};
+use super::helm::{OperatorVersion, find_operator_version};
 use super::reader::Reader;
 use crate::k8s::labels::validate_namespace;
 use crate::model::gpu_operator::{OPENSHIFT_LABEL, Release, SECTIONS, find_unmodelled_setting};
 use crate::model::plan::{Action, ClusterPlan, OperatorPlan, SelectorMerge};
 use crate::util::files::yaml_files;
+use crate::util::json;
+use crate::util::text::abbreviated_list;
 use crate::util::yaml::YamlNode;
+
+/// The operator's custom resources that the model does not cover.
+const UNMODELLED_KINDS: [&str; 2] = ["NVIDIADriver", "GPUCluster"];
 
 const SELECTOR_MERGES: [(&str, SelectorMerge); 3] = [
     ("ignored", SelectorMerge::Ignored),
@@ -20,6 +27,7 @@ const SELECTOR_MERGES: [(&str, SelectorMerge); 3] = [
     ("protected", SelectorMerge::Protected),
 ];
 
+/// The fields of the `gpuOperator` step.
 pub const OPERATOR: MapFormat = MapFormat {
     name: "`gpuOperator`",
     fields: &[
@@ -51,197 +59,260 @@ pub const OPERATOR: MapFormat = MapFormat {
         ),
     ],
 };
+
 const SPEC: KnownKeys = KnownKeys {
     name: "a ClusterPolicy's spec",
     keys: SECTIONS,
 };
 
-/// `earlier` holds the steps before this one.
+/// What the model takes from the `assets` folder of a checkout of the operator.
+#[derive(Default)]
+struct Assets {
+    daemon_sets: BTreeMap<String, Value>,
+    service_accounts: Vec<String>,
+}
+
+/// Reads the step. `earlier_actions` are the steps before it, which may have installed the chart.
 pub fn read(
     reader: &mut Reader,
     fields: &YamlNode,
     home: &Path,
     cluster: &ClusterPlan,
-    earlier: &[Action],
+    earlier_actions: &[Action],
 ) -> Option<OperatorPlan> {
     reader.map(fields, &OPERATOR)?;
+
     let version = reader.optional_text(fields, "version");
-    let chart = installed_chart(earlier);
     let is_optional = reader.flag(fields, "optional").unwrap_or(false);
-    if version.is_some() || !(is_optional || matches!(chart, Some(OperatorChart::Unknown))) {
-        let of_chart = match &chart {
-            Some(OperatorChart::Of(version)) => Some(version.as_str()),
-            _ => None,
-        };
-        reader.accept(
-            fields.get("version").unwrap_or(fields),
-            Release::choose(version.as_deref(), of_chart),
-        );
-    }
-    if let Some(node) = cluster
-        .nodes
-        .iter()
-        .find(|node| node.labels.contains_key(OPENSHIFT_LABEL))
-    {
-        reader.reject(
-            fields,
-            format!("the operator model does not cover OpenShift, and the node {} has {OPENSHIFT_LABEL}", node.name),
-        );
-    }
-    let (assets, asset_accounts) = fields
+    reader.accept(
+        fields.get("version").unwrap_or(fields),
+        validate_version(version.as_deref(), is_optional, earlier_actions),
+    );
+    reader.accept(fields, validate_not_openshift(cluster));
+
+    let assets = fields
         .get("assets")
-        .and_then(|node| assets(reader, node, home))
-        .unzip();
+        .and_then(|field| read_assets(reader, field, home));
+    let (daemon_sets, service_accounts) = match assets {
+        Some(assets) => (Some(assets.daemon_sets), assets.service_accounts),
+        None => (None, Vec::new()),
+    };
+
     Some(OperatorPlan {
         version,
         is_optional,
         policy: fields
             .get("clusterPolicy")
-            .map(|node| policy(reader, node, home).unwrap_or_default()),
-        assets,
-        asset_accounts: asset_accounts.unwrap_or_default(),
+            .map(|field| read_policy_spec(reader, field, home).unwrap_or_default()),
+        assets: daemon_sets,
+        asset_accounts: service_accounts,
         namespace: fields
             .get("namespace")
-            .and_then(|node| reader.valid(node, validate_namespace))
+            .and_then(|field| reader.valid(field, validate_namespace))
             .unwrap_or("gpu-operator".into()),
         selector_merge: fields
             .get("daemonsetsNodeSelector")
-            .and_then(|node| selector_merge(reader, node))
+            .and_then(|field| reader.named(field, "way", &SELECTOR_MERGES))
             .unwrap_or_default(),
     })
 }
 
-fn installed_chart(actions: &[Action]) -> Option<OperatorChart> {
+/// Checks that the step or the installed chart names a version that the model covers, and that the
+/// two agree.
+fn validate_version(
+    requested: Option<&str>,
+    is_optional: bool,
+    earlier_actions: &[Action],
+) -> Result<(), String> {
+    let installed = find_installed_version(earlier_actions);
+
+    // An optional step needs no version, and an unknown one is checked when the step runs.
+    let is_unknown = matches!(installed, Some(OperatorVersion::Unknown));
+    if requested.is_none() && (is_optional || is_unknown) {
+        return Ok(());
+    }
+
+    let chart_version = match &installed {
+        Some(OperatorVersion::Known(version)) => Some(version.as_str()),
+        Some(OperatorVersion::Unknown) | None => None,
+    };
+    Release::choose(requested, chart_version)?;
+    Ok(())
+}
+
+/// Returns the version from the last action that may have installed or removed the operator's
+/// chart, or `None` if there is no such action.
+fn find_installed_version(actions: &[Action]) -> Option<OperatorVersion> {
     actions.iter().rev().find_map(|action| match action {
-        Action::Helm(helm) => helm
-            .chart
-            .as_ref()
-            .map_or(Some(OperatorChart::Unknown), operator_version),
-        Action::Bundle(actions) => installed_chart(actions),
-        Action::GeneratedBundle(_) => Some(OperatorChart::Unknown),
+        Action::Helm(helm) => match &helm.chart {
+            Some(chart) => find_operator_version(chart),
+            // The release that is uninstalled may or may not be the operator's.
+            None => Some(OperatorVersion::Unknown),
+        },
+        Action::Bundle(actions) => find_installed_version(actions),
+        Action::GeneratedBundle(_) => Some(OperatorVersion::Unknown),
         _ => None,
     })
 }
 
-fn selector_merge(reader: &mut Reader, node: &YamlNode) -> Option<SelectorMerge> {
-    reader.named(node, "way", &SELECTOR_MERGES)
+fn validate_not_openshift(cluster: &ClusterPlan) -> Result<(), String> {
+    for node in &cluster.nodes {
+        if node.labels.contains_key(OPENSHIFT_LABEL) {
+            return Err(format!(
+                "the operator model does not cover OpenShift, and the node {} has \
+                 {OPENSHIFT_LABEL}",
+                node.name
+            ));
+        }
+    }
+    Ok(())
 }
 
-/// The spec of the ClusterPolicy that `node` is or names.
-fn policy(reader: &mut Reader, node: &YamlNode, home: &Path) -> Option<Value> {
-    let documents = match node.text() {
-        Some(path) => reader.file(&home.join(path), Some(node))?,
-        None => vec![node.clone()],
+/// Reads `clusterPolicy`, which is the path of a file, an inline ClusterPolicy, or just its spec.
+fn read_policy_spec(reader: &mut Reader, field: &YamlNode, home: &Path) -> Option<Value> {
+    let documents = match field.text() {
+        Some(path) => reader.file(&home.join(path), Some(field))?,
+        None => vec![field.clone()],
     };
     let objects: Vec<&YamlNode> = documents
         .iter()
         .flat_map(|document| document.get("items").unwrap_or(document).items())
         .collect();
-    let is_policy = |object: &&YamlNode| {
-        object.get_text("kind") == Some("ClusterPolicy")
-            && object
-                .get_text("apiVersion")
-                .is_none_or(|version| version.starts_with("nvidia.com/"))
-    };
-    if let Some(kind) = objects
+
+    let unmodelled_kind = objects
         .iter()
         .filter_map(|object| object.get_text("kind"))
-        .find(|kind| ["NVIDIADriver", "GPUCluster"].contains(kind))
-    {
-        return reader.accept(
-            node,
-            Err(format!(
-                "the operator model does not cover the {kind} resource"
-            )),
-        );
+        .find(|kind| UNMODELLED_KINDS.contains(kind));
+    if let Some(kind) = unmodelled_kind {
+        let message = format!("the operator model does not cover the {kind} resource");
+        reader.reject(field, message);
+        return None;
     }
-    let spec = match objects
-        .iter()
-        .copied()
-        .filter(is_policy)
-        .collect::<Vec<_>>()[..]
-    {
-        [policy] => reader
-            .required(policy, "spec")
-            .filter(|spec| spec.is_map() || reader.map(spec, &SPEC).is_some())?,
-        [] if node.text().is_none() && node.get("kind").is_none() => reader.map(node, &SPEC)?,
-        ref policies => {
-            let found = crate::util::text::abbreviated_list(
-                objects
-                    .iter()
-                    .map(|object| object.get_text("kind").unwrap_or("a document with no kind")),
-            );
-            let wanted = if policies.is_empty() {
-                "is not a ClusterPolicy of nvidia.com/v1"
-            } else {
-                "has several ClusterPolicies"
-            };
-            return reader.accept(node, Err(format!("this {wanted}; it holds: {found}")));
-        }
-    };
-    let json = spec
+
+    let spec = find_spec(reader, field, &objects)?
         .to_json()
         .map_err(|problem| reader.report(problem))
         .ok()?;
-    reader.accept(node, find_unmodelled_setting(&json).map_or(Ok(json), Err))
+    if let Some(message) = find_unmodelled_setting(&spec) {
+        reader.reject(field, message);
+        return None;
+    }
+    Some(spec)
 }
 
-/// The DaemonSets and the names of the ServiceAccounts in a checkout's `assets`.
-fn assets(
+/// Returns the spec of the only ClusterPolicy among `objects`, or `field` if it is a bare spec.
+fn find_spec<'a>(
     reader: &mut Reader,
-    node: &YamlNode,
-    home: &Path,
-) -> Option<(BTreeMap<String, Value>, Vec<String>)> {
-    let folder = home.join(reader.text(node)?);
-    let folder = Some(folder.join("assets"))
-        .filter(|inner| inner.is_dir())
-        .unwrap_or(folder);
-    let (mut sets, mut accounts) = (BTreeMap::new(), vec![]);
-    for file in reader.accept(node, yaml_files(&folder, |_| false))? {
-        if file
+    field: &'a YamlNode,
+    objects: &[&'a YamlNode],
+) -> Option<&'a YamlNode> {
+    let policies: Vec<&YamlNode> = objects
+        .iter()
+        .copied()
+        .filter(|object| is_cluster_policy(object))
+        .collect();
+
+    if let [policy] = policies[..] {
+        let spec = reader.required(policy, "spec")?;
+        // The spec of a complete ClusterPolicy must be a map, but its keys are not checked.
+        if spec.is_map() {
+            return Some(spec);
+        }
+        return reader.map(spec, &SPEC);
+    }
+
+    let is_bare_spec = field.text().is_none() && field.get("kind").is_none();
+    if policies.is_empty() && is_bare_spec {
+        return reader.map(field, &SPEC);
+    }
+
+    let mistake = if policies.is_empty() {
+        "is not a ClusterPolicy of nvidia.com/v1"
+    } else {
+        "has several ClusterPolicies"
+    };
+    let kinds = objects
+        .iter()
+        .map(|object| object.get_text("kind").unwrap_or("a document with no kind"));
+    let message = format!("this {mistake}; it holds: {}", abbreviated_list(kinds));
+    reader.reject(field, message);
+    None
+}
+
+/// Whether this is NVIDIA's ClusterPolicy. Other projects, such as Kyverno, use the same kind.
+fn is_cluster_policy(object: &YamlNode) -> bool {
+    object.get_text("kind") == Some("ClusterPolicy")
+        && object
+            .get_text("apiVersion")
+            .is_none_or(|version| version.starts_with("nvidia.com/"))
+}
+
+/// Reads `assets`, which names either a checkout of the operator or its `assets` folder.
+fn read_assets(reader: &mut Reader, field: &YamlNode, home: &Path) -> Option<Assets> {
+    let mut folder = home.join(reader.text(field)?);
+    if folder.join("assets").is_dir() {
+        folder.push("assets");
+    }
+    let files = reader.accept(field, yaml_files(&folder, |_| false))?;
+
+    let mut assets = Assets::default();
+    for file in files {
+        let is_for_openshift = file
             .strip_prefix(&folder)
-            .is_ok_and(|inner| inner.to_string_lossy().contains("openshift"))
-        {
+            .is_ok_and(|relative_path| relative_path.to_string_lossy().contains("openshift"));
+        if is_for_openshift {
             continue;
         }
-        for document in reader.file(&file, Some(node)).unwrap_or_default() {
-            let name = document
-                .get("metadata")
-                .and_then(|metadata| metadata.get_text("name"))
-                .unwrap_or_default()
-                .to_owned();
-            match document.get_text("kind") {
-                Some("ServiceAccount") => accounts.push(name),
-                Some("DaemonSet") => sets.extend(
-                    document
-                        .to_json()
-                        .map_err(|problem| reader.report(problem))
-                        .map(|set| (name, filled(set))),
-                ),
-                _ => {}
-            }
+        for object in reader.file(&file, Some(field)).unwrap_or_default() {
+            assets.add(reader, &object);
         }
     }
-    let found = Some((sets, accounts)).filter(|(sets, _)| !sets.is_empty());
-    reader.accept(
-        node,
-        found.ok_or(format!(
+
+    if assets.daemon_sets.is_empty() {
+        let message = format!(
             "{} holds no DaemonSet; name the `assets` folder of an operator checkout",
             folder.display()
-        )),
-    )
+        );
+        reader.reject(field, message);
+        return None;
+    }
+    Some(assets)
 }
 
-/// Gives each placeholder a value that is valid wherever it stands. None is in a field that decides placement.
-fn filled(mut object: Value) -> Value {
+impl Assets {
+    /// Adds a DaemonSet or a ServiceAccount. Any other object is ignored.
+    fn add(&mut self, reader: &mut Reader, object: &YamlNode) {
+        let name = object
+            .get("metadata")
+            .and_then(|metadata| metadata.get_text("name"))
+            .unwrap_or_default()
+            .to_owned();
+
+        match object.get_text("kind") {
+            Some("ServiceAccount") => self.service_accounts.push(name),
+            Some("DaemonSet") => match object.to_json() {
+                Ok(mut daemon_set) => {
+                    fill_placeholders(&mut daemon_set);
+                    self.daemon_sets.insert(name, daemon_set);
+                }
+                Err(problem) => reader.report(problem),
+            },
+            _ => {}
+        }
+    }
+}
+
+/// Replaces each placeholder, such as `FILLED BY THE OPERATOR`, with a value that is valid in any
+/// of their fields. The value does not matter, because none of those fields affects placement.
+fn fill_placeholders(object: &mut Value) {
     let is_placeholder = |text: &str| text.starts_with("FILLED") && text.ends_with("OPERATOR");
-    let paths: Vec<_> = crate::util::json::leaves(&object)
+    let paths: Vec<_> = json::leaves(object)
         .into_iter()
         .filter(|(_, leaf)| leaf.as_str().is_some_and(is_placeholder))
         .map(|(path, _)| path)
         .collect();
-    paths
-        .iter()
-        .for_each(|path| crate::util::json::set(&mut object, path, "filled-by-the-model".into()));
-    object
+
+    for path in paths {
+        json::set(object, &path, "filled-by-the-model".into());
+    }
 }

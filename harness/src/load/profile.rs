@@ -1,16 +1,22 @@
-//! Reads a provider's profile: one that is built in, or a user's file.
+//! Reads a provider's profile, which is either built in or a user's file, and applies it to nodes.
+//!
+//! A profile only supplies defaults. It never overrides what a scenario says about a node.
 
 use std::path::Path;
 
 use super::format::KnownKeys;
 use super::reader::Reader;
 use super::{API_VERSION, cluster, manifests};
-use crate::k8s::labels::{validate_key, validate_resource, validate_value};
+use crate::k8s::labels::{Labels, validate_key, validate_resource, validate_value};
 use crate::model::plan::{HostService, NodeFact, NodePlan, NodeScope, Profile};
-use crate::util::text::{joined, nearest};
+use crate::util::text::nearest;
 use crate::util::yaml::{self, Problem, Source, YamlNode};
 
+/// The name and YAML text of each profile in `clusters/profiles`, as listed by the build script.
 pub const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/profiles.rs"));
+
+/// The name of the profile that adds nothing.
+const EMPTY_PROFILE: &str = "plain";
 
 const PROFILE: KnownKeys = KnownKeys {
     name: "a profile",
@@ -24,6 +30,7 @@ const PROFILE: KnownKeys = KnownKeys {
         "typical",
     ],
 };
+
 const FACT: KnownKeys = KnownKeys {
     name: "a fact",
     keys: &[
@@ -39,23 +46,26 @@ const FACT: KnownKeys = KnownKeys {
         "objects",
     ],
 };
+
 const HOST_SERVICE: KnownKeys = KnownKeys {
     name: "`hostService`",
     keys: &["resource", "selector"],
 };
-const AUDIENCES: [(&str, NodeScope); 3] = [
+
+const NODE_SCOPES: [(&str, NodeScope); 3] = [
     ("workers", NodeScope::Workers),
     ("gpu", NodeScope::Gpu),
     ("control-plane", NodeScope::ControlPlane),
 ];
 
-/// The profile that a flag names.
+/// Loads the profile that a command-line flag names.
 pub fn named(name: &str) -> Result<Profile, Vec<Problem>> {
     let mut reader = Reader::default();
     let profile = read(&mut reader, name, Path::new(""), None);
     reader.finish(profile.unwrap_or_default())
 }
 
+/// Reads the built-in profile called `name`, or else the file at that path, relative to `home`.
 /// `mention` is where the user named it.
 pub fn read(
     reader: &mut Reader,
@@ -67,46 +77,51 @@ pub fn read(
         message,
         span: mention.map(|node| node.span.clone()),
     };
-    let documents = match BUILT_IN.iter().find(|(own, _)| *own == name) {
-        None if name == "plain" => return Some(Profile::default()),
-        Some((name, text)) => {
-            yaml::documents(&Source::new(format!("the {name} profile"), "", *text))
-        }
-        None if home.join(name).is_file() => Ok(reader.file(&home.join(name), mention)?),
-        None => {
-            let known = || {
-                ["plain"]
-                    .into_iter()
-                    .chain(BUILT_IN.iter().map(|(name, _)| *name))
-            };
-            let hint = nearest(name, known())
-                .map(|close| format!(" Did you mean `{close}`?"))
-                .unwrap_or_default();
-            Err(problem(format!(
-                "`{name}` is neither a file nor one of the profiles: {}.{hint}",
-                joined(known(), ", ")
-            )))
-        }
+
+    let path = home.join(name);
+    let built_in = BUILT_IN.iter().find(|(known, _)| *known == name);
+    let documents = if let Some((_, text)) = built_in {
+        let source = Source::new(format!("the {name} profile"), "", *text);
+        yaml::documents(&source)
+            .map_err(|problem| reader.report(problem))
+            .ok()?
+    } else if name == EMPTY_PROFILE {
+        return Some(Profile::default());
+    } else if path.is_file() {
+        reader.file(&path, mention)?
+    } else {
+        reader.report(problem(describe_unknown_profile(name)));
+        return None;
     };
-    match &documents.map_err(|problem| reader.report(problem)).ok()?[..] {
-        [own]
-            if (own.get_text("apiVersion"), own.get_text("kind"))
-                == (Some(API_VERSION), Some("Profile")) =>
-        {
-            Some(fields(reader, own))
-        }
-        _ => {
-            reader.report(problem(format!(
-                "{name} must hold one document with `apiVersion: {API_VERSION}` and `kind: Profile`"
-            )));
-            None
-        }
+
+    if let [document] = &documents[..]
+        && document.get_text("apiVersion") == Some(API_VERSION)
+        && document.get_text("kind") == Some("Profile")
+    {
+        return Some(read_document(reader, document));
     }
+    reader.report(problem(format!(
+        "{name} must hold one document with `apiVersion: {API_VERSION}` and `kind: Profile`"
+    )));
+    None
 }
 
-fn fields(reader: &mut Reader, document: &YamlNode) -> Profile {
+fn describe_unknown_profile(name: &str) -> String {
+    let mut known_names = vec![EMPTY_PROFILE];
+    known_names.extend(BUILT_IN.iter().map(|(known, _)| *known));
+
+    let hint = match nearest(name, known_names.iter().copied()) {
+        Some(similar) => format!(" Did you mean `{similar}`?"),
+        None => String::new(),
+    };
+    let list = known_names.join(", ");
+    format!("`{name}` is neither a file nor one of the profiles: {list}.{hint}")
+}
+
+fn read_document(reader: &mut Reader, document: &YamlNode) -> Profile {
     reader.refuse_duplicate_keys(document);
     reader.map(document, &PROFILE);
+
     let mut profile = Profile {
         product: document
             .get("product")
@@ -117,6 +132,7 @@ fn fields(reader: &mut Reader, document: &YamlNode) -> Profile {
             .unwrap_or_default(),
         ..Profile::default()
     };
+
     let facts = reader.required(document, "facts");
     for fact in reader.each(facts, |reader, fact| reader.map(fact, &FACT)) {
         if fact.get("source").is_none() && fact.get("inferred").is_none() {
@@ -125,60 +141,73 @@ fn fields(reader: &mut Reader, document: &YamlNode) -> Profile {
                 "a fact needs its `source`, or `inferred` with the grounds for it",
             );
         }
-        profile.api_server = cluster::admission(reader, fact.get("admission"), profile.api_server);
-        profile.node_facts.push(node_fact(reader, fact));
-        profile
-            .host_services
-            .extend(reader.each(fact.get("hostService"), host_service));
-        profile
-            .objects
-            .extend(manifests::inline(reader, fact.get("objects")));
+
+        profile.api_server =
+            cluster::read_admission(reader, fact.get("admission"), profile.api_server);
+        profile.node_facts.push(read_node_fact(reader, fact));
+
+        let host_services = reader.each(fact.get("hostService"), read_host_service);
+        profile.host_services.extend(host_services);
+
+        let objects = manifests::read_inline(reader, fact.get("objects"));
+        profile.objects.extend(objects);
     }
     profile
 }
 
-fn node_fact(reader: &mut Reader, fact: &YamlNode) -> NodeFact {
-    let sample = NodePlan {
-        product: Some("p".into()),
-        ..cluster::plain("g")
-    };
-    let labels = reader
-        .entries(fact.get("labels"))
-        .iter()
-        .filter_map(|(key, value)| {
-            let [key, value] = [
-                (key, validate_key as fn(&str) -> _),
-                (value, validate_value),
-            ]
-            .map(|(node, validate)| {
-                let text = if node.is_null() {
-                    ""
-                } else {
-                    reader.text(node)?
-                };
-                reader.accept(
-                    node,
-                    validate(&sample.fill_placeholders(text)).map(|()| text.to_owned()),
-                )
-            });
-            key.zip(value)
-        });
+/// Reads the labels and taints of a fact, and which nodes get them.
+fn read_node_fact(reader: &mut Reader, fact: &YamlNode) -> NodeFact {
     NodeFact {
-        labels: labels.collect(),
+        labels: read_label_templates(reader, fact.get("labels")),
         nodes: fact
             .get("nodes")
-            .and_then(|name| reader.named(name, "set of nodes", &AUDIENCES))
+            .and_then(|scope| reader.named(scope, "set of nodes", &NODE_SCOPES))
             .unwrap_or_default(),
         vendor: fact
             .get("vendor")
-            .and_then(|name| cluster::vendor(reader, name)),
+            .and_then(|vendor| cluster::read_vendor(reader, vendor)),
         needs_workers_without_gpus: reader.flag(fact, "besideOtherNodes").unwrap_or(false),
-        taints: cluster::taints(reader, fact.get("taints")),
+        taints: cluster::read_taints(reader, fact.get("taints")),
     }
 }
 
-fn host_service(reader: &mut Reader, fields: &YamlNode) -> Option<HostService> {
+/// Reads labels whose keys and values may hold placeholders, such as `{group}`.
+fn read_label_templates(reader: &mut Reader, field: Option<&YamlNode>) -> Labels {
+    let mut labels = Labels::new();
+    for (key, value) in reader.entries(field) {
+        let key = read_template(reader, key, validate_key);
+        let value = read_template(reader, value, validate_value);
+        if let (Some(key), Some(value)) = (key, value) {
+            labels.insert(key, value);
+        }
+    }
+    labels
+}
+
+/// Reads text that must be valid once its placeholders are filled in, and returns it unfilled.
+/// Null is read as empty text.
+fn read_template(
+    reader: &mut Reader,
+    field: &YamlNode,
+    validate: fn(&str) -> Result<(), String>,
+) -> Option<String> {
+    let template = if field.is_null() {
+        ""
+    } else {
+        reader.text(field)?
+    };
+
+    let sample_node = NodePlan {
+        product: Some("p".into()),
+        ..cluster::plain("g")
+    };
+    reader.accept(field, validate(&sample_node.fill_placeholders(template)))?;
+    Some(template.to_owned())
+}
+
+fn read_host_service(reader: &mut Reader, fields: &YamlNode) -> Option<HostService> {
     reader.map(fields, &HOST_SERVICE)?;
+
     let selector = fields
         .get("selector")
         .and_then(|selector| reader.parsed(selector));
@@ -189,24 +218,37 @@ fn host_service(reader: &mut Reader, fields: &YamlNode) -> Option<HostService> {
     })
 }
 
-/// Gives a group of nodes what its provider would. What the scenario says of it stays.
-pub fn dress(group: &mut NodePlan, fields: &YamlNode, profile: &Profile, has_other_nodes: bool) {
-    group.product = group.product.take().or(profile.product.clone());
+/// Gives a group of nodes the GPU model, labels, taints and host services that its provider would.
+///
+/// `fields` is the map that declares the group, and takes precedence. Its labels override the
+/// profile's one by one, while its `taints` and `advertises` replace the profile's altogether.
+pub fn apply_to_group(
+    profile: &Profile,
+    group: &mut NodePlan,
+    fields: &YamlNode,
+    has_workers_without_gpus: bool,
+) {
+    if group.product.is_none() {
+        group.product = profile.product.clone();
+    }
+
     for fact in &profile.node_facts {
-        if !fact.applies_to(group, has_other_nodes) {
+        if !fact.applies_to(group, has_workers_without_gpus) {
             continue;
         }
         for (key, value) in &fact.labels {
-            let (key, value) = (group.fill_placeholders(key), group.fill_placeholders(value));
+            let key = group.fill_placeholders(key);
+            let value = group.fill_placeholders(value);
             group.labels.entry(key).or_insert(value);
         }
         if fields.get("taints").is_none() {
             group
                 .taints
-                .retain(|own| !fact.taints.iter().any(|new| new.replaces(own)));
+                .retain(|old| !fact.taints.iter().any(|new| new.replaces(old)));
             group.taints.extend(fact.taints.iter().cloned());
         }
     }
+
     if fields.get("advertises").is_none() {
         group.host_services =
             HostService::resources_on_node(&profile.host_services, &group.labels, group.gpus);

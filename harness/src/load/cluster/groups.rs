@@ -1,0 +1,278 @@
+//! Reads groups of similar nodes, and expands each group into nodes with unique names.
+
+use std::collections::{BTreeMap, HashSet};
+
+use super::MAX_NODES;
+use super::node::{
+    MAX_DEVICES, MAX_PODS, ROLES, Role, TAINT, add_control_plane_label, add_control_plane_taint,
+    plain, read_annotations, read_labels, read_role, read_taints, read_vendor,
+};
+use crate::k8s::labels::{CONTROL_PLANE, validate_node_name, validate_resource, validate_value};
+use crate::k8s::quantity::Quantity;
+use crate::load::format::{Field, MapFormat, Type};
+use crate::load::profile;
+use crate::load::reader::Reader;
+use crate::model::plan::{ClusterPlan, NodePlan, Vendor};
+use crate::util::yaml::YamlNode;
+
+/// The type of a list of node groups.
+pub const GROUPS_TYPE: Type = Type::List(&Type::Map(&GROUP));
+
+const GROUP: MapFormat = MapFormat {
+    name: "a group of nodes",
+    fields: &[
+        Field::required(
+            "name",
+            Type::Text,
+            "One node has this name. Several are NAME-1 to NAME-N.",
+        ),
+        Field::optional(
+            "count",
+            Type::Count,
+            "How many nodes the group has. The default is 1.",
+        ),
+        Field::optional(
+            "role",
+            Type::OneOf(|| ROLES.into()),
+            "The default is worker.",
+        ),
+        Field::optional(
+            "gpus",
+            Type::Count,
+            "The hardware. Something still has to discover and advertise it.",
+        ),
+        Field::optional(
+            "vendor",
+            Type::OneOfAnyCase(|| Vendor::ALL.map(Vendor::name).into()),
+            "The GPUs' vendor. The default is nvidia.",
+        ),
+        Field::optional("product", Type::Text, "The GPU model."),
+        Field::optional("labels", Type::AnyMap, "The nodes' labels."),
+        Field::optional(
+            "taints",
+            Type::List(&Type::Either(&[Type::Text, Type::Map(&TAINT)])),
+            "As kubectl spells them: key=value:NoSchedule.",
+        ),
+        Field::optional("annotations", Type::AnyMap, "The nodes' annotations."),
+        Field::optional("os", Type::Text, "The default is linux."),
+        Field::optional("arch", Type::Text, "The default is amd64."),
+        Field::optional("cpu", Type::Text, "The default is 16."),
+        Field::optional("memory", Type::Text, "The default is 64Gi."),
+        Field::optional("pods", Type::Count, "The default is 110."),
+        Field::optional(
+            "advertises",
+            Type::Any,
+            "Resources that a service on the host advertises, with no pod.",
+        ),
+    ],
+};
+
+/// A group of nodes that has not been expanded yet.
+struct NodeGroup<'a> {
+    /// The map that declares the group.
+    fields: &'a YamlNode,
+    /// What the group's nodes have in common, which is everything but their names.
+    template: NodePlan,
+    count: u32,
+}
+
+/// Reads a list of groups that join `cluster`, and returns their nodes.
+///
+/// `used_names` holds the node names that are in use. The new names are added to it.
+pub fn nodes(
+    reader: &mut Reader,
+    field: &YamlNode,
+    cluster: &ClusterPlan,
+    used_names: &mut HashSet<String>,
+) -> Vec<NodePlan> {
+    let groups = reader.each(Some(field), read_group);
+    let has_workers_without_gpus = groups
+        .iter()
+        .filter(|group| group.count > 0)
+        .map(|group| &group.template)
+        .chain(&cluster.nodes)
+        .any(is_worker_without_gpus);
+
+    let mut new_nodes = Vec::new();
+    for mut group in groups {
+        profile::apply_to_group(
+            &cluster.profile,
+            &mut group.template,
+            group.fields,
+            has_workers_without_gpus,
+        );
+        if used_names.len() + group.count as usize > MAX_NODES as usize {
+            let message = format!("the cluster has more than the limit of {MAX_NODES} nodes");
+            reader.reject(group.fields, message);
+            break;
+        }
+        new_nodes.extend(expand_group(reader, &group, used_names));
+    }
+    new_nodes
+}
+
+fn is_worker_without_gpus(node: &NodePlan) -> bool {
+    node.gpus == 0 && !node.labels.contains_key(CONTROL_PLANE)
+}
+
+/// Returns the nodes of a group, stopping at the first bad name so that a large group causes only
+/// one problem.
+fn expand_group(
+    reader: &mut Reader,
+    group: &NodeGroup,
+    used_names: &mut HashSet<String>,
+) -> Vec<NodePlan> {
+    let group_name = &group.template.group;
+    let name_field = group.fields.get("name").unwrap_or(group.fields);
+
+    let mut members = Vec::new();
+    for number in 1..=group.count {
+        let name = if group.count == 1 {
+            group_name.clone()
+        } else {
+            format!("{group_name}-{number}")
+        };
+
+        let is_new = used_names.insert(name.clone());
+        if let Err(message) = validate_node_name(&name) {
+            reader.reject(name_field, message);
+            break;
+        }
+        if !is_new {
+            reader.reject(name_field, format!("there is already a node called {name}"));
+            break;
+        }
+        members.push(member(&group.template, name));
+    }
+    members
+}
+
+/// Creates a node from its group's template, with the labels that its kubelet would add. A label
+/// that the template already has is kept.
+pub fn member(template: &NodePlan, name: String) -> NodePlan {
+    let mut node = template.clone();
+    node.labels
+        .entry("kubernetes.io/hostname".into())
+        .or_insert_with(|| name.clone());
+    for domain in ["kubernetes.io", "beta.kubernetes.io"] {
+        node.labels
+            .entry(format!("{domain}/os"))
+            .or_insert_with(|| template.os.clone());
+        node.labels
+            .entry(format!("{domain}/arch"))
+            .or_insert_with(|| template.arch.clone());
+    }
+    NodePlan { name, ..node }
+}
+
+fn read_group<'a>(reader: &mut Reader, fields: &'a YamlNode) -> Option<NodeGroup<'a>> {
+    reader.map(fields, &GROUP)?;
+
+    // A group without a name is still read to the end, so that its other problems are reported.
+    let name = reader
+        .required(fields, "name")
+        .and_then(|name| reader.text(name));
+    let count = read_count(reader, fields, "count", MAX_NODES).unwrap_or(1);
+    let template = read_template(reader, fields, name.unwrap_or_default());
+
+    name.is_some().then_some(NodeGroup {
+        fields,
+        template,
+        count,
+    })
+}
+
+/// Reads the fields that apply to each node of a group.
+fn read_template(reader: &mut Reader, fields: &YamlNode, group_name: &str) -> NodePlan {
+    let defaults = plain(group_name);
+    let gpus = read_count(reader, fields, "gpus", MAX_DEVICES).unwrap_or(0);
+    let mut template = NodePlan {
+        gpus,
+        pods: read_count(reader, fields, "pods", MAX_PODS).unwrap_or(defaults.pods),
+        os: read_label_value(reader, fields, "os").unwrap_or(defaults.os),
+        arch: read_label_value(reader, fields, "arch").unwrap_or(defaults.arch),
+        cpu: read_quantity(reader, fields, "cpu").unwrap_or(defaults.cpu),
+        memory: read_quantity(reader, fields, "memory").unwrap_or(defaults.memory),
+        labels: read_labels(reader, fields.get("labels")),
+        annotations: read_annotations(reader, fields.get("annotations")),
+        taints: read_taints(reader, fields.get("taints")),
+        product: fields
+            .get("product")
+            .and_then(|field| read_product(reader, field)),
+        vendor: fields
+            .get("vendor")
+            .and_then(|field| read_vendor(reader, field))
+            .unwrap_or_default(),
+        host_services: read_host_services(reader, fields.get("advertises"), gpus),
+        ..defaults
+    };
+
+    let role = fields.get("role").map(|field| read_role(reader, field));
+    if role == Some(Role::ControlPlane) {
+        add_control_plane_label(&mut template);
+        if fields.get("taints").is_none() {
+            add_control_plane_taint(&mut template);
+        }
+    }
+    template
+}
+
+fn read_count(reader: &mut Reader, fields: &YamlNode, key: &str, max: u32) -> Option<u32> {
+    reader.number(fields.get(key)?, 0..=max)
+}
+
+fn read_label_value(reader: &mut Reader, fields: &YamlNode, key: &str) -> Option<String> {
+    reader.valid(fields.get(key)?, validate_value)
+}
+
+fn read_quantity(reader: &mut Reader, fields: &YamlNode, key: &str) -> Option<Quantity> {
+    reader.parsed(fields.get(key)?)
+}
+
+/// Reads a GPU model as GPU Feature Discovery writes it in a label: with a dash for each space, and
+/// without parentheses.
+fn read_product(reader: &mut Reader, field: &YamlNode) -> Option<String> {
+    let text = reader.text(field)?;
+    let product = text.replace(' ', "-").replace(['(', ')'], "");
+    reader.accept(field, validate_value(&product))?;
+    Some(product)
+}
+
+/// Reads `advertises`. It is either a map of resource names to device counts, or a list of
+/// resource names, each of which has as many devices as the node has GPUs.
+fn read_host_services(
+    reader: &mut Reader,
+    field: Option<&YamlNode>,
+    gpus: u32,
+) -> BTreeMap<String, u32> {
+    let mut devices = BTreeMap::new();
+    let Some(field) = field else {
+        return devices;
+    };
+
+    if field.is_map() {
+        for (key, value) in field.entries() {
+            let resource = reader.valid(key, validate_resource);
+            let count = reader.number(value, 1..=MAX_DEVICES);
+            if let (Some(resource), Some(count)) = (resource, count) {
+                devices.insert(resource, count);
+            }
+        }
+        return devices;
+    }
+
+    for item in field.items() {
+        let Some(resource) = reader.valid(item, validate_resource) else {
+            continue;
+        };
+        if gpus == 0 {
+            let message = format!(
+                "the node has no `gpus` to advertise; add them, or give a count as \
+                 {{{resource}: 1}}"
+            );
+            reader.reject(item, message);
+        }
+        devices.insert(resource, gpus);
+    }
+    devices
+}
