@@ -1,4 +1,6 @@
-//! Reads the checks of an `expect` step. [`format`] is the table of them all.
+//! Reads the checks of an `expect` step.
+//!
+//! [`format()`] is the table of every kind of check. Both the loader and the JSON Schema use it.
 
 use super::format::{Field, MapFormat, TEXTS, Type};
 use super::reader::{KeywordEntry, Reader};
@@ -13,6 +15,8 @@ use crate::model::plan::{
 use crate::util::yaml::YamlNode;
 
 const DEFAULT_RESOURCE: &str = "nvidia.com/gpu";
+const DEFAULT_NODES: &str = "gpu";
+const MAX_NODE_COUNT: u32 = 1_000_000;
 
 const NAME: Field = Field::optional("name", Type::Text, "A name for the check, in reports.");
 const REMEDIATION: Field = Field::optional(
@@ -38,7 +42,7 @@ const GPU_NODES: Field = Field::optional(
 );
 const RESOURCE: Field = Field::optional("resource", Type::Text, "The default is nvidia.com/gpu.");
 
-const SCHEDULED: MapFormat = check_fields(&[
+const SCHEDULED: MapFormat = check_map(&[
     WORKLOADS,
     NODES,
     Field::optional(
@@ -50,7 +54,7 @@ const SCHEDULED: MapFormat = check_fields(&[
     NAME,
     REMEDIATION,
 ]);
-const NOT_SCHEDULED: MapFormat = check_fields(&[
+const NOT_SCHEDULED: MapFormat = check_map(&[
     WORKLOADS,
     NODES,
     Field::optional(
@@ -66,7 +70,7 @@ const NOT_SCHEDULED: MapFormat = check_fields(&[
     NAME,
     REMEDIATION,
 ]);
-const EVERYTHING_SCHEDULED: MapFormat = check_fields(&[
+const EVERYTHING_SCHEDULED: MapFormat = check_map(&[
     Field::optional(
         "except",
         sets::WORKLOADS_TYPE,
@@ -75,7 +79,7 @@ const EVERYTHING_SCHEDULED: MapFormat = check_fields(&[
     NAME,
     REMEDIATION,
 ]);
-const SINGLE_ADVERTISER: MapFormat = check_fields(&[
+const SINGLE_ADVERTISER: MapFormat = check_map(&[
     RESOURCE,
     GPU_NODES,
     Field::optional(
@@ -86,7 +90,7 @@ const SINGLE_ADVERTISER: MapFormat = check_fields(&[
     NAME,
     REMEDIATION,
 ]);
-const ALLOCATES: MapFormat = check_fields(&[
+const ALLOCATES: MapFormat = check_map(&[
     RESOURCE,
     Field::optional(
         "deviceClass",
@@ -97,7 +101,7 @@ const ALLOCATES: MapFormat = check_fields(&[
     NAME,
     REMEDIATION,
 ]);
-const NODE_LABEL: MapFormat = check_fields(&[
+const NODE_LABEL: MapFormat = check_map(&[
     NODES,
     Field::required(
         "rule",
@@ -107,22 +111,22 @@ const NODE_LABEL: MapFormat = check_fields(&[
     NAME,
     REMEDIATION,
 ]);
-const NODE_COUNT: MapFormat = check_fields(&[
+const NODE_COUNT: MapFormat = check_map(&[
     NODES,
     Field::optional("min", Type::Count, "The least number of nodes."),
     Field::optional("max", Type::Count, "The greatest number of nodes."),
     NAME,
     REMEDIATION,
 ]);
-const VALUES_CONSUMED: MapFormat = check_fields(&[
+const VALUES_CONSUMED: MapFormat = check_map(&[
     Field::optional("except", TEXTS, "The paths of values to leave out."),
     NAME,
     REMEDIATION,
 ]);
-const ROLLED_OUT: MapFormat = check_fields(&[WORKLOADS, NAME, REMEDIATION]);
-const UNDISTURBED: MapFormat = check_fields(&[WORKLOADS, NAME, REMEDIATION]);
-const NO_LIKELY_MISTAKE: MapFormat = check_fields(&[NAME, REMEDIATION]);
-const EACH: MapFormat = check_fields(&[
+const ROLLED_OUT: MapFormat = check_map(&[WORKLOADS, NAME, REMEDIATION]);
+const UNDISTURBED: MapFormat = check_map(&[WORKLOADS, NAME, REMEDIATION]);
+const NO_LIKELY_MISTAKE: MapFormat = check_map(&[NAME, REMEDIATION]);
+const EACH: MapFormat = check_map(&[
     Field::optional("workloads", sets::WORKLOADS_TYPE, "The workloads to check."),
     Field::optional("nodes", sets::NODES_TYPE, "The nodes to check."),
     Field::required("match", Type::AnyMap, "The assertion tree."),
@@ -130,7 +134,7 @@ const EACH: MapFormat = check_fields(&[
     REMEDIATION,
 ]);
 
-const fn check_fields(fields: &'static [Field]) -> MapFormat {
+const fn check_map(fields: &'static [Field]) -> MapFormat {
     MapFormat {
         name: "this check",
         fields,
@@ -139,62 +143,64 @@ const fn check_fields(fields: &'static [Field]) -> MapFormat {
 
 /// How one kind of check is written, and the function that reads it.
 pub struct CheckFormat {
+    /// What an editor shows for the check.
     pub description: &'static str,
     pub value_type: Type,
     read: fn(&mut Reader, &YamlNode) -> Option<Rule>,
 }
 
+/// Returns how a kind of check is written and read.
 pub fn format(kind: CheckKind) -> CheckFormat {
     match kind {
         CheckKind::Scheduled => CheckFormat {
             description: "The workloads have their pods on these nodes.",
             value_type: Type::Map(&SCHEDULED),
-            read: scheduled,
+            read: read_scheduled,
         },
         CheckKind::NotScheduled => CheckFormat {
             description: "No pod is on these nodes, and none could be.",
             value_type: Type::Map(&NOT_SCHEDULED),
-            read: not_scheduled,
+            read: read_not_scheduled,
         },
         CheckKind::EverythingScheduled => CheckFormat {
             description: "Every workload wants a pod, and all its pods are bound.",
             value_type: Type::Map(&EVERYTHING_SCHEDULED),
-            read: everything_scheduled,
+            read: read_everything_scheduled,
         },
         CheckKind::SingleAdvertiser => CheckFormat {
             description: "Each node has exactly one advertiser of the resource.",
             value_type: Type::Map(&SINGLE_ADVERTISER),
-            read: single_advertiser,
+            read: read_single_advertiser,
         },
         CheckKind::Allocates => CheckFormat {
             description: "A pod that asks for one device runs on each node.",
             value_type: Type::Map(&ALLOCATES),
-            read: allocates,
+            read: read_allocates,
         },
         CheckKind::NodeLabel => CheckFormat {
             description: "Each node has a label, or lacks it.",
             value_type: Type::Map(&NODE_LABEL),
-            read: node_label,
+            read: read_node_label,
         },
         CheckKind::NodeCount => CheckFormat {
             description: "There are this many of the nodes.",
             value_type: Type::Map(&NODE_COUNT),
-            read: node_count,
+            read: read_node_count,
         },
         CheckKind::ValuesConsumed => CheckFormat {
             description: "Every Helm value is read, and the API server kept every field.",
             value_type: Type::Map(&VALUES_CONSUMED),
-            read: values_consumed,
+            read: read_values_consumed,
         },
         CheckKind::RolledOut => CheckFormat {
             description: "All pods are of the newest template, and Ready.",
             value_type: Type::Map(&ROLLED_OUT),
-            read: rolled_out,
+            read: read_rolled_out,
         },
         CheckKind::Undisturbed => CheckFormat {
             description: "No pod was deleted, evicted or preempted since the last `expect`.",
             value_type: Type::Map(&UNDISTURBED),
-            read: undisturbed,
+            read: read_undisturbed,
         },
         CheckKind::NoLikelyMistake => CheckFormat {
             description: "None of the mistakes that `landfall try` looks for.",
@@ -203,18 +209,19 @@ pub fn format(kind: CheckKind) -> CheckFormat {
         },
         CheckKind::Match => CheckFormat {
             description: "Some object matches this assertion tree.",
-            // Its keys are those of the tree.
+            // The keys are those of the assertion tree, so there is no table of them.
             value_type: Type::AnyMap,
-            read: any_matches,
+            read: read_match,
         },
         CheckKind::Each => CheckFormat {
             description: "Every one of the workloads or nodes matches the assertion tree.",
             value_type: Type::Map(&EACH),
-            read: each,
+            read: read_each,
         },
     }
 }
 
+/// Reads one item of an `expect` step.
 pub fn read(reader: &mut Reader, node: &YamlNode) -> Option<Check> {
     let KeywordEntry {
         kind,
@@ -225,6 +232,7 @@ pub fn read(reader: &mut Reader, node: &YamlNode) -> Option<Check> {
     if let Type::Map(map_format) = format.value_type {
         reader.map(fields, map_format)?;
     }
+
     Some(Check {
         name: reader.optional_text(fields, "name"),
         remediation: reader.optional_text(fields, "remediation"),
@@ -233,8 +241,9 @@ pub fn read(reader: &mut Reader, node: &YamlNode) -> Option<Check> {
     })
 }
 
-/// Says why `landfall check`, which reads a cluster once, can't judge a kind of check.
-pub fn why_unfit_for_read_only(kind: CheckKind) -> Option<&'static str> {
+/// Returns why `landfall check`, which reads a cluster once, can't judge a kind of check. `None`
+/// means that it can.
+pub fn why_unsupported_read_only(kind: CheckKind) -> Option<&'static str> {
     match kind {
         CheckKind::Allocates => {
             Some("`check` only reads a cluster, and `allocates` has to run a pod")
@@ -256,59 +265,10 @@ pub fn why_unfit_for_read_only(kind: CheckKind) -> Option<&'static str> {
     }
 }
 
-fn rolled_out(reader: &mut Reader, fields: &YamlNode) -> Option<Rule> {
-    Some(Rule::RolledOut {
-        workloads: workloads(reader, fields)?,
-    })
-}
-
-fn undisturbed(reader: &mut Reader, fields: &YamlNode) -> Option<Rule> {
-    Some(Rule::Undisturbed {
-        workloads: workloads(reader, fields)?,
-    })
-}
-
-fn any_matches(reader: &mut Reader, fields: &YamlNode) -> Option<Rule> {
-    let json = trees::assertion(
-        reader,
-        &fields.without(&["name", "remediation"]),
-        Usage::Check,
-    )?;
-    let tree = Tree::parse(&json).ok()?;
-    let lookup = Lookup::for_tree(&json, &Scope::default()).ok().flatten();
-    let lookup = reader.accept(
-        fields,
-        lookup.ok_or(
-            "`match` needs `apiVersion` and `kind`, and plain text for what finds its objects"
-                .into(),
-        ),
-    )?;
-    Some(Rule::Match { lookup, tree })
-}
-
-fn each(reader: &mut Reader, fields: &YamlNode) -> Option<Rule> {
-    let json = reader
-        .required(fields, "match")
-        .and_then(|tree| trees::assertion(reader, tree, Usage::Check));
-    let subjects = match (fields.get("workloads"), fields.get("nodes")) {
-        (Some(set), None) => Subjects::Workloads(sets::workloads(reader, set)?),
-        (None, Some(set)) => Subjects::Nodes(sets::nodes(reader, set)?),
-        _ => {
-            return reader.accept(
-                fields,
-                Err("`each` has either `workloads` or `nodes`".into()),
-            );
-        }
-    };
-    Some(Rule::Each {
-        subjects,
-        tree: Tree::parse(&json?).ok()?,
-    })
-}
-
-fn scheduled(reader: &mut Reader, fields: &YamlNode) -> Option<Rule> {
-    let [only, ready] = ["only", "ready"].map(|key| reader.flag(fields, key).unwrap_or(false));
-    let (workloads, nodes) = workloads_and_nodes(reader, fields)?;
+fn read_scheduled(reader: &mut Reader, fields: &YamlNode) -> Option<Rule> {
+    let only = reader.flag(fields, "only").unwrap_or(false);
+    let ready = reader.flag(fields, "ready").unwrap_or(false);
+    let (workloads, nodes) = read_workloads_and_nodes(reader, fields)?;
     Some(Rule::Scheduled {
         workloads,
         nodes,
@@ -317,12 +277,12 @@ fn scheduled(reader: &mut Reader, fields: &YamlNode) -> Option<Rule> {
     })
 }
 
-fn not_scheduled(reader: &mut Reader, fields: &YamlNode) -> Option<Rule> {
+fn read_not_scheduled(reader: &mut Reader, fields: &YamlNode) -> Option<Rule> {
     let because = fields.get("because").and_then(|node| {
         let text = reader.text(node)?;
         reader.accept(node, Reason::parse_one_of(text, Reason::PLACEMENT_BLOCKERS))
     });
-    let (workloads, nodes) = workloads_and_nodes(reader, fields)?;
+    let (workloads, nodes) = read_workloads_and_nodes(reader, fields)?;
     Some(Rule::NotScheduled {
         workloads,
         nodes,
@@ -330,46 +290,17 @@ fn not_scheduled(reader: &mut Reader, fields: &YamlNode) -> Option<Rule> {
     })
 }
 
-fn everything_scheduled(reader: &mut Reader, fields: &YamlNode) -> Option<Rule> {
-    Some(Rule::EverythingScheduled {
-        except: reader.each(fields.get("except"), sets::workload_item),
-    })
+fn read_everything_scheduled(reader: &mut Reader, fields: &YamlNode) -> Option<Rule> {
+    let except = reader.each(fields.get("except"), sets::read_workload_item);
+    Some(Rule::EverythingScheduled { except })
 }
 
-fn node_count(reader: &mut Reader, fields: &YamlNode) -> Option<Rule> {
-    let [min, max] = ["min", "max"].map(|key| reader.number(fields.get(key)?, 0..=1_000_000));
-    match (min, max) {
-        (None | Some(0), None) if fields.get("max").is_none() => reader.reject(
-            fields,
-            "`nodeCount` needs a `max`, or a `min` above 0, or it could never fail",
-        ),
-        (Some(min), Some(max)) if min > max => reader.reject(fields, "`min` is above `max`"),
-        _ => {}
-    }
-    let nodes = reader
-        .required(fields, "nodes")
-        .and_then(|node| sets::nodes(reader, node))?;
-    Some(Rule::NodeCount {
-        nodes,
-        min: min.unwrap_or(0),
-        max,
-    })
-}
-
-fn values_consumed(reader: &mut Reader, fields: &YamlNode) -> Option<Rule> {
-    Some(Rule::ValuesConsumed {
-        except: reader.each(fields.get("except"), |reader, path| {
-            reader.text(path).map(String::from)
-        }),
-    })
-}
-
-fn single_advertiser(reader: &mut Reader, fields: &YamlNode) -> Option<Rule> {
+fn read_single_advertiser(reader: &mut Reader, fields: &YamlNode) -> Option<Rule> {
     let by = fields.get("by").and_then(|node| match node.text() {
         Some("host") => Some(Advertiser::Host),
-        _ => sets::workloads(reader, node).map(Advertiser::Workloads),
+        _ => sets::read_workloads(reader, node).map(Advertiser::Workloads),
     });
-    let (resource, nodes) = resource_and_nodes(reader, fields)?;
+    let (resource, nodes) = read_resource_and_nodes(reader, fields)?;
     Some(Rule::SingleAdvertiser {
         resource,
         nodes,
@@ -377,25 +308,21 @@ fn single_advertiser(reader: &mut Reader, fields: &YamlNode) -> Option<Rule> {
     })
 }
 
-fn allocates(reader: &mut Reader, fields: &YamlNode) -> Option<Rule> {
-    let (resource, nodes) = resource_and_nodes(reader, fields)?;
-    let request = match (fields.get("deviceClass"), fields.get("resource")) {
-        (None, _) => Request::Resource(resource),
-        (Some(class), None) => Request::DeviceClass(reader.text(class)?.into()),
-        (Some(class), Some(_)) => {
-            return reader.accept(
-                class,
-                Err("`allocates` has either `resource` or `deviceClass`".into()),
-            );
+fn read_allocates(reader: &mut Reader, fields: &YamlNode) -> Option<Rule> {
+    let (resource, nodes) = read_resource_and_nodes(reader, fields)?;
+    let request = match fields.get("deviceClass") {
+        None => Request::Resource(resource),
+        Some(class) if fields.get("resource").is_some() => {
+            reader.reject(class, "`allocates` has either `resource` or `deviceClass`");
+            return None;
         }
+        Some(class) => Request::DeviceClass(reader.text(class)?.into()),
     };
     Some(Rule::Allocates { request, nodes })
 }
 
-fn node_label(reader: &mut Reader, fields: &YamlNode) -> Option<Rule> {
-    let nodes = reader
-        .required(fields, "nodes")
-        .and_then(|node| sets::nodes(reader, node));
+fn read_node_label(reader: &mut Reader, fields: &YamlNode) -> Option<Rule> {
+    let nodes = read_required_nodes(reader, fields);
     let rule = reader
         .required(fields, "rule")
         .and_then(|node| reader.parsed(node));
@@ -405,30 +332,108 @@ fn node_label(reader: &mut Reader, fields: &YamlNode) -> Option<Rule> {
     })
 }
 
-fn workloads(reader: &mut Reader, fields: &YamlNode) -> Option<WorkloadSet> {
-    reader
-        .required(fields, "workloads")
-        .and_then(|node| sets::workloads(reader, node))
+fn read_node_count(reader: &mut Reader, fields: &YamlNode) -> Option<Rule> {
+    let min = fields
+        .get("min")
+        .and_then(|node| reader.number(node, 0..=MAX_NODE_COUNT))
+        .unwrap_or(0);
+    let max = fields
+        .get("max")
+        .and_then(|node| reader.number(node, 0..=MAX_NODE_COUNT));
+
+    if min == 0 && fields.get("max").is_none() {
+        reader.reject(
+            fields,
+            "`nodeCount` needs a `max`, or a `min` above 0, or it could never fail",
+        );
+    } else if max.is_some_and(|max| min > max) {
+        reader.reject(fields, "`min` is above `max`");
+    }
+
+    let nodes = read_required_nodes(reader, fields)?;
+    Some(Rule::NodeCount { nodes, min, max })
 }
 
-fn workloads_and_nodes(reader: &mut Reader, fields: &YamlNode) -> Option<(WorkloadSet, NodeSet)> {
-    let workloads = workloads(reader, fields);
+fn read_values_consumed(reader: &mut Reader, fields: &YamlNode) -> Option<Rule> {
+    let except = reader.texts(fields.get("except"));
+    Some(Rule::ValuesConsumed { except })
+}
+
+fn read_rolled_out(reader: &mut Reader, fields: &YamlNode) -> Option<Rule> {
+    let workloads = read_required_workloads(reader, fields)?;
+    Some(Rule::RolledOut { workloads })
+}
+
+fn read_undisturbed(reader: &mut Reader, fields: &YamlNode) -> Option<Rule> {
+    let workloads = read_required_workloads(reader, fields)?;
+    Some(Rule::Undisturbed { workloads })
+}
+
+fn read_match(reader: &mut Reader, fields: &YamlNode) -> Option<Rule> {
+    let tree_fields = fields.without(&["name", "remediation"]);
+    let json = trees::assertion(reader, &tree_fields, Usage::Check)?;
+    // `trees::assertion` has reported any key or expression that does not parse.
+    let tree = Tree::parse(&json).ok()?;
+
+    let Ok(Some(lookup)) = Lookup::for_tree(&json, &Scope::default()) else {
+        reader.reject(
+            fields,
+            "`match` needs `apiVersion` and `kind`, and plain text for what finds its objects",
+        );
+        return None;
+    };
+    Some(Rule::Match { lookup, tree })
+}
+
+fn read_each(reader: &mut Reader, fields: &YamlNode) -> Option<Rule> {
+    let json = reader
+        .required(fields, "match")
+        .and_then(|tree| trees::assertion(reader, tree, Usage::Check));
+    let subjects = match (fields.get("workloads"), fields.get("nodes")) {
+        (Some(set), None) => Subjects::Workloads(sets::read_workloads(reader, set)?),
+        (None, Some(set)) => Subjects::Nodes(sets::read_nodes(reader, set)?),
+        _ => {
+            reader.reject(fields, "`each` has either `workloads` or `nodes`");
+            return None;
+        }
+    };
+
+    // `trees::assertion` has reported any key or expression that does not parse.
+    let tree = Tree::parse(&json?).ok()?;
+    Some(Rule::Each { subjects, tree })
+}
+
+fn read_required_workloads(reader: &mut Reader, fields: &YamlNode) -> Option<WorkloadSet> {
+    let set = reader.required(fields, "workloads")?;
+    sets::read_workloads(reader, set)
+}
+
+fn read_required_nodes(reader: &mut Reader, fields: &YamlNode) -> Option<NodeSet> {
+    let set = reader.required(fields, "nodes")?;
+    sets::read_nodes(reader, set)
+}
+
+/// Reads the required `workloads` and `nodes` of a check, where the nodes may be `selected`.
+fn read_workloads_and_nodes(
+    reader: &mut Reader,
+    fields: &YamlNode,
+) -> Option<(WorkloadSet, NodeSet)> {
+    let workloads = read_required_workloads(reader, fields);
     let nodes = reader
         .required(fields, "nodes")
-        .and_then(|node| sets::nodes_for_workloads(reader, node));
+        .and_then(|set| sets::read_nodes_for_workloads(reader, set));
     workloads.zip(nodes)
 }
 
-fn resource_and_nodes(reader: &mut Reader, fields: &YamlNode) -> Option<(String, NodeSet)> {
-    let resource = fields
-        .get("resource")
-        .map_or(Some(DEFAULT_RESOURCE.into()), |node| {
-            reader.valid(node, validate_resource)
-        });
-    let nodes = fields
-        .get("nodes")
-        .map_or(Some(Set::from_item(NodeItem::Name("gpu".into()))), |node| {
-            sets::nodes(reader, node)
-        });
+/// Reads the `resource` and `nodes` of a check, both of which have defaults.
+fn read_resource_and_nodes(reader: &mut Reader, fields: &YamlNode) -> Option<(String, NodeSet)> {
+    let resource = match fields.get("resource") {
+        Some(name) => reader.valid(name, validate_resource),
+        None => Some(DEFAULT_RESOURCE.into()),
+    };
+    let nodes = match fields.get("nodes") {
+        Some(set) => sets::read_nodes(reader, set),
+        None => Some(Set::from_item(NodeItem::Name(DEFAULT_NODES.into()))),
+    };
     resource.zip(nodes)
 }

@@ -1,4 +1,7 @@
-//! Files to a validated plan. Every problem is found here, before any cluster starts.
+//! Loads scenario files and Chainsaw Tests into validated [`Case`]s.
+//!
+//! Problems in the input are found here, before any cluster starts. Loading goes on after a
+//! problem, so that one run reports all of them.
 
 mod bundle;
 mod chainsaw;
@@ -8,8 +11,10 @@ mod controller;
 mod discover;
 mod format;
 mod helm;
+mod include;
 mod kind_config;
 mod manifests;
+mod matrix;
 mod node_dump;
 mod operator;
 mod profile;
@@ -19,13 +24,14 @@ mod schema;
 mod sets;
 mod stand_in;
 mod steps;
-mod suite;
 #[cfg(test)]
 mod tests;
 mod trees;
 mod vars;
+mod when;
 
 use std::collections::{BTreeSet, HashMap};
+use std::mem;
 use std::path::PathBuf;
 
 pub use bundle::{is_bundle, read_generated_bundle};
@@ -38,77 +44,63 @@ pub use schema::schema;
 
 use crate::model::plan::{Case, KubernetesVersions, Purpose};
 use crate::util::yaml::Problem;
+use discover::Documents;
 use reader::Reader;
 use vars::Overrides;
 
+/// The `apiVersion` of every kind of Landfall document.
 pub const API_VERSION: &str = "landfall/v1";
 
-/// What to load.
+/// What to load, and the flags that affect loading.
 #[derive(Debug, Default)]
 pub struct Request {
+    /// The files and folders to search for scenarios and Chainsaw Tests.
     pub paths: Vec<PathBuf>,
     pub purpose: Purpose,
-    /// `name=value`, from `--var`.
+    /// The `name=value` assignments from `--var`.
     pub vars: Vec<String>,
+    /// The files from `--vars`.
     pub vars_files: Vec<PathBuf>,
+    /// The Kubernetes versions that a scenario's cluster may ask for.
     pub kubernetes_versions: KubernetesVersions,
     pub chainsaw: ChainsawOptions,
 }
 
+/// The result of loading a [`Request`].
 pub struct Suite {
+    /// The cases, or every problem if there is any.
     pub cases: Result<Vec<Case>, Vec<Problem>>,
     pub warnings: Vec<Problem>,
-    /// Every file that was read, or that was looked for in vain.
+    /// Every file that was read, or that was looked for and not found.
     pub files: BTreeSet<PathBuf>,
 }
 
+/// Like [`suite`], for callers that need neither the warnings nor the files.
 pub fn cases(request: &Request) -> Result<Vec<Case>, Vec<Problem>> {
     suite(request).cases
 }
 
+/// Loads every scenario and Chainsaw Test under the request's paths.
 pub fn suite(request: &Request) -> Suite {
     let mut reader = Reader::new(request.kubernetes_versions.clone(), request.purpose);
     let overrides = Overrides::read(&mut reader, &request.vars, &request.vars_files);
     reader.chainsaw = chainsaw::Shared::new(&mut reader, &request.chainsaw, &overrides.vars);
-    let discover::Found {
-        scenarios: documents,
-        tests,
-    } = discover::documents(&mut reader, &request.paths);
 
-    let mut cases = vec![];
-    let mut locations: HashMap<String, String> = HashMap::new();
-    for document in &documents {
-        let variants = scenario::cases(&mut reader, document, &overrides);
-        if let Some((first, name)) = variants.first().zip(document.get("name"))
-            && let Some(other) = locations.insert(first.scenario.clone(), first.location.clone())
-        {
-            reader.reject(name, format!("the scenario at {other} has this name too"));
-        }
-        cases.extend(variants);
+    let documents = discover::find_documents(&mut reader, &request.paths);
+    let cases = read_cases(&mut reader, &documents, &overrides);
+
+    // Variables are also passed to Chainsaw Tests as values, so any of them could be used there.
+    if documents.tests.is_empty() && !reader.chainsaw.has_steps() {
+        overrides.reject_unused(&mut reader, &documents.scenarios);
     }
-    for mut case in chainsaw::cases(&mut reader, &tests) {
-        // Chainsaw lets Tests share a name.
-        if *locations
-            .entry(case.scenario.clone())
-            .or_insert(case.location.clone())
-            != case.location
-        {
-            case.scenario = format!("{} ({})", case.scenario, case.location);
-        }
-        cases.push(case);
-    }
-    if tests.is_empty() && !reader.chainsaw.has_steps() {
-        overrides.refuse_unused(&mut reader, &documents);
-    }
-    if tests.is_empty() && request.chainsaw.cluster.is_some() {
+    if documents.tests.is_empty() && request.chainsaw.cluster.is_some() {
         reader.report(Problem::new(
             "--cluster is for Chainsaw Tests, and there are none; a scenario names its own",
         ));
     }
-    let (warnings, files) = (
-        std::mem::take(&mut reader.warnings),
-        std::mem::take(&mut reader.files),
-    );
+
+    let warnings = mem::take(&mut reader.warnings);
+    let files = mem::take(&mut reader.files);
     Suite {
         cases: reader.finish(cases),
         warnings,
@@ -116,7 +108,39 @@ pub fn suite(request: &Request) -> Suite {
     }
 }
 
-/// The only case of a scenario that is written out in a test, without its header.
+/// Reads the scenarios and then the Chainsaw Tests, making sure that no two share a name.
+fn read_cases(reader: &mut Reader, documents: &Documents, overrides: &Overrides) -> Vec<Case> {
+    let mut cases = Vec::new();
+    let mut locations_by_name: HashMap<String, String> = HashMap::new();
+
+    for document in &documents.scenarios {
+        let variants = scenario::read_cases(reader, document, overrides);
+        if let Some(first) = variants.first()
+            && let Some(name) = document.get("name")
+        {
+            let earlier = locations_by_name.insert(first.scenario.clone(), first.location.clone());
+            if let Some(other) = earlier {
+                reader.reject(name, format!("the scenario at {other} has this name too"));
+            }
+        }
+        cases.extend(variants);
+    }
+
+    for mut case in chainsaw::cases(reader, &documents.tests) {
+        // Chainsaw lets Tests share a name, so a later one gets its location as a suffix.
+        let first_location = locations_by_name
+            .entry(case.scenario.clone())
+            .or_insert_with(|| case.location.clone());
+        if *first_location != case.location {
+            case.scenario = format!("{} ({})", case.scenario, case.location);
+        }
+        cases.push(case);
+    }
+    cases
+}
+
+/// Loads the only case of a scenario that a unit test writes out. `body` leaves out `apiVersion`,
+/// `kind` and `name`.
 #[cfg(test)]
 pub fn case_from(body: &str) -> Case {
     tests::load(body).unwrap().remove(0)

@@ -1,4 +1,6 @@
-//! A scenario document to one case for each of its variants.
+//! Reads a Scenario document into one [`Case`] for each variant and matrix combination.
+//!
+//! The document is expanded and read again for each case, because any field may hold a variable.
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -7,17 +9,20 @@ use std::time::Duration;
 use super::format::{
     API_VERSION_FIELD, DESCRIPTION_FIELD, Field, KIND_FIELD, MapFormat, TEXTS, Type, VARS_FIELD,
 };
+use super::matrix::{self, Combination};
 use super::reader::Reader;
 use super::vars::{self, Expander, Overrides, Vars};
-use super::{cluster, stand_in, steps, suite};
-use crate::model::plan::{Action, Case, ExpectedFinding, Purpose, Reason};
+use super::{cluster, stand_in, steps};
+use crate::model::plan::{Action, Case, ClusterPlan, ExpectedFinding, Purpose, Reason, Step};
 use crate::util::process::workspace;
-use crate::util::yaml::{Value, YamlNode};
+use crate::util::text::joined;
+use crate::util::yaml::YamlNode;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Definitions are expanded where they are used, and each variant only with its own variables.
-const DEFINITIONS: [&str; 3] = ["vars", "variants", "matrix"];
+/// The keys that define variables, which are left out when a scenario is expanded. A variable is
+/// expanded where it is used, and a variant only with the variables of its own cases.
+const DEFINITION_KEYS: [&str; 3] = ["vars", "variants", "matrix"];
 
 const KUBELET_REQUIREMENT: &str = "kubelet";
 const REASON_TYPE: Type = Type::OneOf(|| Reason::ALL.iter().map(|reason| reason.name()).collect());
@@ -64,7 +69,7 @@ pub const SCENARIO: MapFormat = MapFormat {
         Field::required("steps", Type::Steps, "What the scenario does, in order."),
         Field::optional(
             "matrix",
-            Type::MapOf(&suite::AXIS_TYPE),
+            Type::MapOf(&matrix::AXIS_TYPE),
             "Runs every combination of these variables.",
         ),
         Field::optional(
@@ -86,12 +91,12 @@ const VARIANT: MapFormat = MapFormat {
         VARS_FIELD,
         Field::optional(
             "reproduces",
-            Type::List(&Type::Either(&[REASON_TYPE, Type::Map(&EXPECTED)])),
+            Type::List(&Type::Either(&[REASON_TYPE, Type::Map(&EXPECTED_FINDING)])),
             "The findings that this variant is meant to fail with.",
         ),
     ],
 };
-const EXPECTED: MapFormat = MapFormat {
+const EXPECTED_FINDING: MapFormat = MapFormat {
     name: "an item of `reproduces`",
     fields: &[
         Field::required("reason", REASON_TYPE, "The finding's reason."),
@@ -104,189 +109,48 @@ const EXPECTED: MapFormat = MapFormat {
     ],
 };
 
-/// Where the paths in a scenario lead.
+/// The folders that the paths in a step refer to.
 pub struct Folders<'a> {
-    /// The folder of the scenario's file.
+    /// The folder of the file that holds the step. Relative paths start here.
     pub home: &'a Path,
+    /// The value of `${{ scratch }}`. The folder exists only while the case runs.
     pub scratch: &'a Path,
 }
 
-pub fn cases(reader: &mut Reader, scenario: &YamlNode, overrides: &Overrides) -> Vec<Case> {
+/// Reads all the cases of a scenario.
+pub fn read_cases(reader: &mut Reader, scenario: &YamlNode, overrides: &Overrides) -> Vec<Case> {
     reader.refuse_duplicate_keys(scenario);
     reader.map(scenario, &SCENARIO);
-    let defaults = vars::definitions(reader, scenario.get("vars"));
-    let variants = scenario.get("variants");
-    if let Some(variants) = variants.filter(|variants| variants.items().is_empty()) {
-        reader.reject(
-            variants,
-            "`variants` is empty, so nothing would run; add one or remove the key",
-        );
-    }
-    let mut names = HashSet::new();
-    let each = reader.each(variants, |reader, variant| {
-        if let Some(name) = variant
-            .get("name")
-            .filter(|name| !names.insert(name.text()))
-        {
-            reader.reject(name, "another variant has this name too");
-        }
-        reader.map(variant, &VARIANT).map(Some)
-    });
-    let shared: Vars = defaults
-        .clone()
-        .into_iter()
-        .chain(overrides.vars.clone())
-        .collect();
-    let matrix = scenario
-        .get("matrix")
-        .map(|matrix| expanded_axes(reader, matrix, &shared));
-    let combinations = suite::combinations(reader, matrix.as_ref(), &scenario.span.source.folder);
-    let mut cases = vec![];
-    for variant in if variants.is_some() { each } else { vec![None] } {
-        let own = vars::definitions(reader, variant.and_then(|variant| variant.get("vars")));
+
+    let default_vars = vars::read_definitions(reader, scenario.get("vars"));
+    let variants = read_variants(reader, scenario);
+    let common_vars = vars::merge(&[&default_vars, &overrides.vars]);
+    let combinations = matrix::read_combinations(reader, scenario, &common_vars);
+
+    let mut cases = Vec::new();
+    for variant in variants {
+        let definitions = variant.and_then(|variant| variant.get("vars"));
+        let variant_vars = vars::read_definitions(reader, definitions);
         for combination in &combinations {
-            let vars = [&defaults, &combination.vars, &own, &overrides.vars]
-                .into_iter()
-                .flat_map(Vars::clone)
-                .collect();
-            cases.extend(case(reader, scenario, variant, &vars).map(|case| {
-                let name =
-                    crate::util::text::joined(case.variant.iter().chain(&combination.names), ",");
-                Case {
-                    variant: Some(name).filter(|name| !name.is_empty()),
-                    ..case
-                }
-            }));
+            let vars = vars::merge(&[
+                &default_vars,
+                &combination.vars,
+                &variant_vars,
+                &overrides.vars,
+            ]);
+            if let Some(mut case) = read_case(reader, scenario, variant, &vars) {
+                case.variant = full_variant_name(&case, combination);
+                cases.push(case);
+            }
         }
     }
-    refuse_unused_variables(reader, scenario);
+
+    // This comes last because reading the cases finds the variables of included files.
+    reject_unused_variables(reader, scenario);
     cases
 }
 
-/// Only the patterns of files and whole lists are expanded here; a value is expanded where it is used.
-fn expanded_axes(reader: &mut Reader, matrix: &YamlNode, vars: &Vars) -> YamlNode {
-    let mut expander = Expander::new(reader, vars, Path::new(""));
-    let axis = |(name, values): &(YamlNode, YamlNode)| {
-        (
-            name.clone(),
-            if matches!(values.value, Value::List(_)) {
-                values.clone()
-            } else {
-                expander.expand(values)
-            },
-        )
-    };
-    if matrix.is_map() {
-        YamlNode {
-            value: Value::Map(matrix.entries().iter().map(axis).collect()),
-            span: matrix.span.clone(),
-        }
-    } else {
-        matrix.clone()
-    }
-}
-
-/// A variant that sets a variable which nothing uses tests the same thing as the others.
-fn refuse_unused_variables(reader: &mut Reader, scenario: &YamlNode) {
-    let included = reader.included_variables.clone();
-    let known: HashSet<&str> = vars::known_to(scenario)
-        .into_iter()
-        .chain(included.iter().map(String::as_str))
-        .collect();
-    let variants = scenario.get("variants").map_or(&[][..], YamlNode::items);
-    for (key, _) in variants
-        .iter()
-        .filter_map(|variant| variant.get("vars"))
-        .flat_map(YamlNode::entries)
-    {
-        if let Some(name) = key.text().filter(|name| !known.contains(name)) {
-            reader.reject(
-                key,
-                format!(
-                    "the scenario has no variable `{name}`{}",
-                    vars::hint(name, &known)
-                ),
-            );
-        }
-    }
-}
-
-fn case(
-    reader: &mut Reader,
-    scenario: &YamlNode,
-    variant: Option<&YamlNode>,
-    vars: &Vars,
-) -> Option<Case> {
-    let scratch = workspace::unique_temp_path("scratch");
-    let mut expander = Expander::new(reader, vars, &scratch);
-    let variant = variant.map(|variant| expander.expand(&variant.without(&DEFINITIONS)));
-    let scenario = &expander.expand(&scenario.without(&DEFINITIONS));
-
-    let name = name_of(reader, scenario);
-    let variant_name = variant
-        .as_ref()
-        .map(|variant| name_of(reader, variant).unwrap_or_default());
-    let cluster = match (scenario.get("cluster"), reader.purpose) {
-        (Some(node), Purpose::Check) => {
-            reader.accept(node, Err("`check` judges a cluster that exists, so its scenarios have no `cluster`".into()))
-        }
-        (Some(node), Purpose::Existing) => {
-            reader.accept(node, Err("--backend existing has its own nodes, so its scenarios have no `cluster`".into()))
-        }
-        (Some(node), _) => cluster::read(reader, node, &scenario.span.source.folder),
-        (None, Purpose::Run) => reader.accept(
-            scenario,
-            Err("`cluster` is missing; a scenario without one is for `landfall check` or --backend existing".into()),
-        ),
-        (None, _) => Some(Default::default()),
-    };
-    let steps = steps::read(
-        reader,
-        scenario,
-        vars,
-        &scratch,
-        &cluster.clone().unwrap_or_default(),
-    );
-    let reproduces = variant
-        .as_ref()
-        .and_then(|variant| variant.get("reproduces"));
-    let description = variant
-        .as_ref()
-        .and_then(|variant| reader.optional_text(variant, "description"));
-    let real_images = reader.each(scenario.get("realImages"), |reader, image| {
-        reader.text(image).map(String::from)
-    });
-    let uses_kubelet = !real_images.is_empty()
-        || steps
-            .iter()
-            .any(|step| matches!(step.action, Action::RefreshDevices(_)));
-    Some(Case {
-        variant: variant_name,
-        location: scenario.span.location(),
-        description: description.or(reader.optional_text(scenario, "description")),
-        bug: reader.optional_text(scenario, "bug"),
-        tags: reader.each(scenario.get("tags"), |reader, tag| {
-            reader.text(tag).map(String::from)
-        }),
-        requires_kubelet: !reader
-            .each(scenario.get("requires"), requirement)
-            .is_empty()
-            || uses_kubelet,
-        real_images,
-        timeout: scenario
-            .get("timeout")
-            .and_then(|node| reader.duration(node))
-            .unwrap_or(DEFAULT_TIMEOUT),
-        stand_ins: reader.each(scenario.get("standIns"), stand_in::read),
-        reproduces: reader.each(reproduces, expected),
-        steps,
-        scenario: name?,
-        cluster: cluster?,
-        scratch,
-        ..Case::default()
-    })
-}
-
+/// Returns a case with the default timeout and a new scratch path, for a Chainsaw Test to fill in.
 pub fn blank_case() -> Case {
     Case {
         timeout: DEFAULT_TIMEOUT,
@@ -295,40 +159,202 @@ pub fn blank_case() -> Case {
     }
 }
 
-fn name_of(reader: &mut Reader, map: &YamlNode) -> Option<String> {
+/// Returns the variants to run. A scenario without `variants` runs once, so it gives one `None`.
+fn read_variants<'a>(reader: &mut Reader, scenario: &'a YamlNode) -> Vec<Option<&'a YamlNode>> {
+    let Some(list) = scenario.get("variants") else {
+        return vec![None];
+    };
+    if list.items().is_empty() {
+        reader.reject(
+            list,
+            "`variants` is empty, so nothing would run; add one or remove the key",
+        );
+    }
+
+    let mut seen_names = HashSet::new();
+    let mut variants = Vec::new();
+    for variant in list.items() {
+        if let Some(name) = variant.get("name")
+            && !seen_names.insert(name.text())
+        {
+            reader.reject(name, "another variant has this name too");
+        }
+        if reader.map(variant, &VARIANT).is_some() {
+            variants.push(Some(variant));
+        }
+    }
+    variants
+}
+
+/// Joins the name of a case's variant with its matrix values, as in `fixed,cloud=gke`.
+fn full_variant_name(case: &Case, combination: &Combination) -> Option<String> {
+    let name = joined(case.variant.iter().chain(&combination.labels), ",");
+    if name.is_empty() { None } else { Some(name) }
+}
+
+/// Rejects each variable that a variant sets and nothing uses, since that variant would test the
+/// same thing as the others.
+fn reject_unused_variables(reader: &mut Reader, scenario: &YamlNode) {
+    let Some(variants) = scenario.get("variants") else {
+        return;
+    };
+
+    let included_names = reader.included_variables.clone();
+    let mut known_names = vars::names_in(scenario);
+    known_names.extend(included_names.iter().map(String::as_str));
+
+    for key in variants.items().iter().flat_map(vars::declared_keys) {
+        if let Some(name) = key.text()
+            && !known_names.contains(name)
+        {
+            let hint = vars::spelling_hint(name, &known_names);
+            reader.reject(key, format!("the scenario has no variable `{name}`{hint}"));
+        }
+    }
+}
+
+/// Reads the scenario as it is with one set of variables.
+fn read_case(
+    reader: &mut Reader,
+    scenario: &YamlNode,
+    variant: Option<&YamlNode>,
+    vars: &Vars,
+) -> Option<Case> {
+    let scratch = workspace::unique_temp_path("scratch");
+    let mut expander = Expander::new(reader, vars, &scratch);
+    let variant = variant.map(|variant| expander.expand(&variant.without(&DEFINITION_KEYS)));
+    let variant = variant.as_ref();
+    let scenario = &expander.expand(&scenario.without(&DEFINITION_KEYS));
+
+    let name = read_name(reader, scenario);
+    let variant_name = variant.map(|variant| read_name(reader, variant).unwrap_or_default());
+
+    // The steps are read even if the cluster is bad, so that their problems are reported too.
+    let cluster = read_cluster(reader, scenario);
+    let empty_cluster = ClusterPlan::default();
+    let cluster_for_steps = cluster.as_ref().unwrap_or(&empty_cluster);
+    let steps = steps::read(reader, scenario, vars, &scratch, cluster_for_steps);
+
+    let variant_description =
+        variant.and_then(|variant| reader.optional_text(variant, "description"));
+    let real_images = reader.texts(scenario.get("realImages"));
+    let description = reader.optional_text(scenario, "description");
+    let bug = reader.optional_text(scenario, "bug");
+    let tags = reader.texts(scenario.get("tags"));
+    let requires_kubelet =
+        read_requires_kubelet(reader, scenario) || uses_kubelet(&real_images, &steps);
+    let timeout = scenario
+        .get("timeout")
+        .and_then(|node| reader.duration(node));
+    let stand_ins = reader.each(scenario.get("standIns"), stand_in::read);
+    let findings = variant.and_then(|variant| variant.get("reproduces"));
+    let reproduces = reader.each(findings, read_expected_finding);
+
+    Some(Case {
+        scenario: name?,
+        variant: variant_name,
+        location: scenario.span.location(),
+        description: variant_description.or(description),
+        bug,
+        tags,
+        requires_kubelet,
+        timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
+        cluster: cluster?,
+        stand_ins,
+        real_images,
+        steps,
+        reproduces,
+        scratch,
+        ..Case::default()
+    })
+}
+
+/// Reads the `name` of a scenario or a variant.
+fn read_name(reader: &mut Reader, map: &YamlNode) -> Option<String> {
     let node = reader.required(map, "name")?;
-    reader.valid(node, |name| {
-        let is_one_line = !name.trim().is_empty() && !name.contains('\n');
-        is_one_line
-            .then_some(())
-            .ok_or_else(|| "a name is one line of text".into())
-    })
+    reader.valid(node, validate_name)
 }
 
-fn requirement(reader: &mut Reader, node: &YamlNode) -> Option<String> {
-    reader.valid(node, |name| match name {
-        KUBELET_REQUIREMENT => Ok(()),
-        _ => Err(format!(
+fn validate_name(name: &str) -> Result<(), String> {
+    if name.trim().is_empty() || name.contains('\n') {
+        return Err("a name is one line of text".into());
+    }
+    Ok(())
+}
+
+/// Reads `cluster`, which is required if Landfall creates the cluster and forbidden if it exists.
+fn read_cluster(reader: &mut Reader, scenario: &YamlNode) -> Option<ClusterPlan> {
+    let Some(node) = scenario.get("cluster") else {
+        if reader.purpose == Purpose::Run {
+            reader.reject(
+                scenario,
+                "`cluster` is missing; a scenario without one is for `landfall check` or \
+                 --backend existing",
+            );
+            return None;
+        }
+        return Some(ClusterPlan::default());
+    };
+
+    match reader.purpose {
+        Purpose::Run | Purpose::Either => cluster::read(reader, node, &scenario.span.source.folder),
+        Purpose::Check => {
+            reader.reject(
+                node,
+                "`check` judges a cluster that exists, so its scenarios have no `cluster`",
+            );
+            None
+        }
+        Purpose::Existing => {
+            reader.reject(
+                node,
+                "--backend existing has its own nodes, so its scenarios have no `cluster`",
+            );
+            None
+        }
+    }
+}
+
+/// Reads `requires`, and returns whether it lists `kubelet`, which is the only requirement.
+fn read_requires_kubelet(reader: &mut Reader, scenario: &YamlNode) -> bool {
+    let requirements = reader.each(scenario.get("requires"), |reader, requirement| {
+        reader.valid(requirement, validate_requirement)
+    });
+    !requirements.is_empty()
+}
+
+fn validate_requirement(name: &str) -> Result<(), String> {
+    if name != KUBELET_REQUIREMENT {
+        return Err(format!(
             "unknown requirement `{name}`; the only one is `kubelet`"
-        )),
-    })
+        ));
+    }
+    Ok(())
 }
 
-fn expected(reader: &mut Reader, node: &YamlNode) -> Option<ExpectedFinding> {
-    if !node.is_map() {
+/// Whether a case needs a kubelet even if its `requires` does not say so.
+fn uses_kubelet(real_images: &[String], steps: &[Step]) -> bool {
+    let refreshes_devices = |step: &Step| matches!(step.action, Action::RefreshDevices(_));
+    !real_images.is_empty() || steps.iter().any(refreshes_devices)
+}
+
+/// Reads an item of `reproduces`: a reason, or a map that may also name a workload and a node.
+fn read_expected_finding(reader: &mut Reader, item: &YamlNode) -> Option<ExpectedFinding> {
+    if !item.is_map() {
         return Some(ExpectedFinding {
-            reason: reader.parsed(node)?,
+            reason: reader.parsed(item)?,
             workload: None,
             node: None,
         });
     }
-    reader.map(node, &EXPECTED)?;
-    let workload = node.get("workload").and_then(|name| reader.parsed(name));
-    let culprit = reader.optional_text(node, "node");
-    let reason = reader.required(node, "reason")?;
+
+    reader.map(item, &EXPECTED_FINDING)?;
+    let workload = item.get("workload").and_then(|name| reader.parsed(name));
+    let node = reader.optional_text(item, "node");
+    let reason = reader.required(item, "reason")?;
     Some(ExpectedFinding {
         reason: reader.parsed(reason)?,
         workload,
-        node: culprit,
+        node,
     })
 }

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use strum::VariantArray;
 
 use super::format::{MapFormat, Shape, Type};
-use super::{API_VERSION, checks, cluster, scenario, sets, steps, suite};
+use super::{API_VERSION, checks, cluster, include, scenario, sets, steps};
 use crate::model::plan::{CheckKind, StepKind};
 
 /// Matches a text that holds a variable.
@@ -17,7 +17,7 @@ pub fn schema() -> Value {
     let kinds = [
         ("Scenario", &scenario::SCENARIO),
         ("Cluster", &cluster::CLUSTER_FILE),
-        ("Steps", &suite::STEPS_FILE),
+        ("Steps", &include::STEPS_FILE),
     ];
     let documents = kinds.map(|(kind, format)| {
         json!({"if": {"properties": {"kind": {"const": kind}}}, "then": map_schema(format)})

@@ -1,4 +1,7 @@
-//! Reads the ways of naming nodes and workloads.
+//! Reads the sets of nodes and workloads that steps, checks and stand-ins are about.
+//!
+//! A set is one item, a list of items, or `{of, except}`. An item is a name or `{selector}`. Names
+//! are only parsed here, since what they match is not known until the scenario runs.
 
 use super::format::{Field, MapFormat, Type};
 use super::reader::Reader;
@@ -6,9 +9,12 @@ use crate::k8s::selector::Selector;
 use crate::model::plan::{NodeItem, NodeSet, Set, WorkloadItem, WorkloadSet};
 use crate::util::yaml::YamlNode;
 
+/// The type of a field that holds a set of nodes.
 pub const NODES_TYPE: Type = Type::Set(&["all", "workers", "control-plane", "gpu", "selected"]);
+/// The type of a field that holds a set of workloads.
 pub const WORKLOADS_TYPE: Type = Type::Set(&["operands", "daemonset/*"]);
 
+/// The `{of, except}` form of a set.
 pub const DIFFERENCE: MapFormat = MapFormat {
     name: "a set",
     fields: &[
@@ -16,6 +22,7 @@ pub const DIFFERENCE: MapFormat = MapFormat {
         Field::optional("except", Type::Set(&[]), "What is left out of it."),
     ],
 };
+/// The `{selector}` form of an item.
 pub const SELECTION: MapFormat = MapFormat {
     name: "a selection",
     fields: &[Field::required(
@@ -25,60 +32,65 @@ pub const SELECTION: MapFormat = MapFormat {
     )],
 };
 
-/// Nodes for a check that also names workloads, to which `selected` refers.
-pub fn nodes_for_workloads(reader: &mut Reader, node: &YamlNode) -> Option<NodeSet> {
-    set(reader, node, node_item)
+/// Reads a set of nodes for a check that also names workloads, to which `selected` can refer.
+pub fn read_nodes_for_workloads(reader: &mut Reader, node: &YamlNode) -> Option<NodeSet> {
+    read_set(reader, node, read_node_item)
 }
 
-pub fn nodes(reader: &mut Reader, node: &YamlNode) -> Option<NodeSet> {
-    set(reader, node, |reader, item| {
-        match node_item(reader, item)? {
-            NodeItem::Selected => reader.accept(
-                item,
-                Err("`selected` needs workloads, and there are none here".into()),
-            ),
-            other => Some(other),
-        }
-    })
+/// Reads a set of nodes where there are no workloads, so that `selected` is a problem.
+pub fn read_nodes(reader: &mut Reader, node: &YamlNode) -> Option<NodeSet> {
+    read_set(reader, node, read_node_item_without_workloads)
 }
 
-pub fn workloads(reader: &mut Reader, node: &YamlNode) -> Option<WorkloadSet> {
-    set(reader, node, workload_item)
+pub fn read_workloads(reader: &mut Reader, node: &YamlNode) -> Option<WorkloadSet> {
+    read_set(reader, node, read_workload_item)
 }
 
-fn set<Item>(
+fn read_set<Item>(
     reader: &mut Reader,
     node: &YamlNode,
-    item: fn(&mut Reader, &YamlNode) -> Option<Item>,
+    read_item: fn(&mut Reader, &YamlNode) -> Option<Item>,
 ) -> Option<Set<Item>> {
-    if !node.is_map() || node.get("selector").is_some() {
+    let is_difference = node.is_map() && node.get("selector").is_none();
+    if !is_difference {
         return Some(Set {
-            of: reader.each(Some(node), item),
-            except: vec![],
+            of: reader.each(Some(node), read_item),
+            except: Vec::new(),
         });
     }
+
     reader.map(node, &DIFFERENCE)?;
-    let except = reader.each(node.get("except"), item);
-    let of = reader.required(node, "of")?;
+    let except = reader.each(node.get("except"), read_item);
+    let included = reader.required(node, "of")?;
     Some(Set {
-        of: reader.each(Some(of), item),
+        of: reader.each(Some(included), read_item),
         except,
     })
 }
 
-fn node_item(reader: &mut Reader, node: &YamlNode) -> Option<NodeItem> {
+fn read_node_item(reader: &mut Reader, node: &YamlNode) -> Option<NodeItem> {
     if node.is_map() {
-        return selector(reader, node).map(NodeItem::Selector);
+        return read_selector(reader, node).map(NodeItem::Selector);
     }
-    Some(match reader.text(node)? {
-        "selected" => NodeItem::Selected,
-        name => NodeItem::Name(name.into()),
-    })
+    match reader.text(node)? {
+        "selected" => Some(NodeItem::Selected),
+        name => Some(NodeItem::Name(name.into())),
+    }
 }
 
-pub fn workload_item(reader: &mut Reader, node: &YamlNode) -> Option<WorkloadItem> {
+fn read_node_item_without_workloads(reader: &mut Reader, node: &YamlNode) -> Option<NodeItem> {
+    let item = read_node_item(reader, node)?;
+    if matches!(item, NodeItem::Selected) {
+        reader.reject(node, "`selected` needs workloads, and there are none here");
+        return None;
+    }
+    Some(item)
+}
+
+/// Reads one item of a set of workloads: `{selector}`, `operands` or a name.
+pub fn read_workload_item(reader: &mut Reader, node: &YamlNode) -> Option<WorkloadItem> {
     if node.is_map() {
-        selector(reader, node).map(WorkloadItem::Selector)
+        read_selector(reader, node).map(WorkloadItem::Selector)
     } else if node.text() == Some("operands") {
         Some(WorkloadItem::Operands)
     } else {
@@ -86,8 +98,8 @@ pub fn workload_item(reader: &mut Reader, node: &YamlNode) -> Option<WorkloadIte
     }
 }
 
-fn selector(reader: &mut Reader, node: &YamlNode) -> Option<Selector> {
+fn read_selector(reader: &mut Reader, node: &YamlNode) -> Option<Selector> {
     reader.map(node, &SELECTION)?;
-    let text = reader.required(node, "selector")?;
-    reader.parsed(text)
+    let selector = reader.required(node, "selector")?;
+    reader.parsed(selector)
 }

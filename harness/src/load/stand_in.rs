@@ -1,4 +1,4 @@
-//! Reads a scenario's `standIns`.
+//! Reads a scenario's `standIns`, which say what pods do instead of running their containers.
 
 use std::collections::BTreeMap;
 
@@ -7,8 +7,10 @@ use super::format::{Field, MapFormat, TEXTS, Type, names};
 use super::reader::Reader;
 use super::sets;
 use crate::k8s::labels::{validate_key, validate_node_name, validate_resource, validate_value};
-use crate::model::plan::{Behaviour, StandIn, StandInTarget};
+use crate::model::plan::{Behaviour, StandIn, StandInTarget, TaintEdit};
 use crate::util::yaml::YamlNode;
+
+const MAX_REPLICAS: u32 = 64;
 
 pub const STAND_IN: MapFormat = MapFormat {
     name: "a stand-in",
@@ -61,68 +63,97 @@ pub const STAND_IN: MapFormat = MapFormat {
     ],
 };
 
+/// Reads one item of `standIns`.
 pub fn read(reader: &mut Reader, node: &YamlNode) -> Option<StandIn> {
     reader.map(node, &STAND_IN)?;
-    let says_nothing = node.entries().len() == 1;
-    let stand_in = StandIn {
-        advertises: node
-            .get("advertises")
-            .map(|field| advertised(reader, field))
-            .or(says_nothing.then(BTreeMap::new)),
-        replicas: node
-            .get("replicas")
-            .and_then(|count| reader.number(count, 1..=64)),
-        dra_driver: node.get("draDriver").and_then(|name| {
-            reader.valid(name, |name| {
-                validate_node_name(name)
-                    .map_err(|_| format!("`{name}` is not a DRA driver, such as gpu.nvidia.com"))
-            })
-        }),
-        labels: node
-            .get("labels")
-            .map(|labels| text_map(reader, Some(labels), validate_value)),
-        removes_labels: reader.each(node.get("removesLabel"), |reader, key| {
-            reader.valid(key, validate_key)
-        }),
-        removes_taints: reader.each(node.get("removesTaint"), |reader, taint| {
-            let text = reader.text(taint)?;
-            reader.accept(taint, format!("{}-", text.trim_end_matches('-')).parse())
-        }),
-        behaves: node
-            .get("behaves")
-            .and_then(|name| reader.named(name, "behaviour", &Behaviour::NAMED))
-            .unwrap_or_default(),
-        location: node.span.location(),
-        target: match (node.get("workloads"), node.get("image")) {
-            (Some(workloads), None) => {
-                StandInTarget::Workloads(sets::workloads(reader, workloads)?)
-            }
-            (None, Some(image)) => StandInTarget::Image(reader.text(image)?.into()),
-            _ => {
-                return reader.accept(
-                    node,
-                    Err("a stand-in has either `workloads` or `image`".into()),
-                );
-            }
-        },
+
+    let has_only_target = node.entries().len() == 1;
+    let advertises = match node.get("advertises") {
+        Some(field) => Some(read_advertised_resources(reader, field)),
+        // A stand-in that only names its pods declares that they advertise nothing.
+        None if has_only_target => Some(BTreeMap::new()),
+        None => None,
     };
-    Some(stand_in)
+    let replicas = node
+        .get("replicas")
+        .and_then(|count| reader.number(count, 1..=MAX_REPLICAS));
+    let dra_driver = node
+        .get("draDriver")
+        .and_then(|name| reader.valid(name, validate_dra_driver));
+
+    let labels = node
+        .get("labels")
+        .map(|labels| text_map(reader, Some(labels), validate_value));
+    let removes_labels = reader.each(node.get("removesLabel"), |reader, key| {
+        reader.valid(key, validate_key)
+    });
+    let removes_taints = reader.each(node.get("removesTaint"), read_taint_removal);
+
+    let behaves = node
+        .get("behaves")
+        .and_then(|name| reader.named(name, "behaviour", &Behaviour::NAMED))
+        .unwrap_or_default();
+    let target = read_target(reader, node)?;
+
+    Some(StandIn {
+        target,
+        advertises,
+        replicas,
+        dra_driver,
+        labels,
+        removes_labels,
+        removes_taints,
+        behaves,
+        location: node.span.location(),
+    })
 }
 
-/// Names of resources, or a map of them to counts.
-fn advertised(reader: &mut Reader, field: &YamlNode) -> BTreeMap<String, Option<u32>> {
-    if !field.is_map() {
-        return reader
-            .each(Some(field), |reader, name| {
-                Some((reader.valid(name, validate_resource)?, None))
-            })
-            .into_iter()
-            .collect();
+fn read_target(reader: &mut Reader, stand_in: &YamlNode) -> Option<StandInTarget> {
+    match (stand_in.get("workloads"), stand_in.get("image")) {
+        (Some(workloads), None) => {
+            sets::read_workloads(reader, workloads).map(StandInTarget::Workloads)
+        }
+        (None, Some(image)) => Some(StandInTarget::Image(reader.text(image)?.into())),
+        _ => {
+            reader.reject(stand_in, "a stand-in has either `workloads` or `image`");
+            None
+        }
     }
-    let counted = |(name, count): &(YamlNode, YamlNode)| {
-        reader
-            .valid(name, validate_resource)
-            .zip(reader.number(count, 1..=MAX_DEVICES).map(Some))
-    };
-    field.entries().iter().filter_map(counted).collect()
+}
+
+/// Reads a list of resource names, or a map of names to numbers of devices.
+fn read_advertised_resources(
+    reader: &mut Reader,
+    field: &YamlNode,
+) -> BTreeMap<String, Option<u32>> {
+    if !field.is_map() {
+        let names = reader.each(Some(field), |reader, name| {
+            reader.valid(name, validate_resource)
+        });
+        return names.into_iter().map(|name| (name, None)).collect();
+    }
+
+    let mut resources = BTreeMap::new();
+    for (name, count) in field.entries() {
+        let name = reader.valid(name, validate_resource);
+        let count = reader.number(count, 1..=MAX_DEVICES);
+        if let Some(name) = name
+            && let Some(count) = count
+        {
+            resources.insert(name, Some(count));
+        }
+    }
+    resources
+}
+
+/// A DRA driver's name is a DNS subdomain, as a node's name is.
+fn validate_dra_driver(name: &str) -> Result<(), String> {
+    validate_node_name(name)
+        .map_err(|_| format!("`{name}` is not a DRA driver, such as gpu.nvidia.com"))
+}
+
+/// Reads `key` or `key:Effect`, with or without the `-` that marks a removal for kubectl.
+fn read_taint_removal(reader: &mut Reader, node: &YamlNode) -> Option<TaintEdit> {
+    let taint = reader.text(node)?.trim_end_matches('-');
+    reader.accept(node, format!("{taint}-").parse())
 }

@@ -1,4 +1,6 @@
 //! Reads a scenario's steps, and rejects those that make no sense together or for the backend.
+//!
+//! The smaller steps are read here. The others, such as `helm`, have their own modules.
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -8,13 +10,14 @@ use strum::VariantArray;
 use super::format::{Field, MapFormat, NAMESPACE_FIELD, Shape, TEXTS, Type};
 use super::reader::{KeywordEntry, Reader};
 use super::scenario::Folders;
-use super::suite::{self, Unfolder};
 use super::vars::Vars;
-use super::{bundle, chainsaw, checks, cluster, controller, helm, manifests, operator, sets};
+use super::{
+    bundle, chainsaw, checks, cluster, controller, helm, include, manifests, operator, sets,
+};
 use crate::model::plan::{
     Action, Check, CheckKind, ClusterPlan, Deletion, NodeEdit, Purpose, Step, StepKind,
 };
-use crate::util::yaml::{Value, YamlNode};
+use crate::util::yaml::YamlNode;
 
 const APPLY: MapFormat = MapFormat {
     name: "`apply`",
@@ -79,7 +82,7 @@ const REFRESH_DEVICES: MapFormat = MapFormat {
     )],
 };
 
-/// The type of a step's value, and what an editor says about the step.
+/// Returns the type of a step's value, and the description that an editor shows for the step.
 pub fn format(kind: StepKind) -> (Type, &'static str) {
     match kind {
         StepKind::Apply => (Type::Map(&APPLY), "Applies manifests over what is there."),
@@ -107,7 +110,7 @@ pub fn format(kind: StepKind) -> (Type, &'static str) {
         ),
         StepKind::Run => (Type::Text, "A script for sh, with kubectl and KUBECONFIG."),
         StepKind::Include => (
-            Type::Either(&[Type::Text, Type::Map(&suite::INCLUDE)]),
+            Type::Either(&[Type::Text, Type::Map(&include::INCLUDE)]),
             "Runs the steps of another file.",
         ),
         StepKind::Chainsaw => (
@@ -123,43 +126,43 @@ pub fn format(kind: StepKind) -> (Type, &'static str) {
 
 /// What a step can do to a cluster, as far as loading has to know.
 #[derive(Clone, Copy, Default)]
-struct Effects {
+struct Capabilities {
     /// Landfall itself sends objects to the API server, and so learns which fields were dropped.
     sends_objects: bool,
-    /// It may put a ClusterPolicy into the cluster.
+    /// The step may create any object, so it could be what installs a ClusterPolicy.
     may_create_objects: bool,
     changes_nodes: bool,
-    /// It can fail the scenario over the state of the cluster.
+    /// The step can fail the scenario because of the state of the cluster.
     has_checks: bool,
 }
 
-fn effects(kind: StepKind) -> Effects {
-    let none = Effects::default();
+fn capabilities(kind: StepKind) -> Capabilities {
+    let none = Capabilities::default();
     match kind {
-        StepKind::Apply | StepKind::Helm | StepKind::Bundle => Effects {
+        StepKind::Apply | StepKind::Helm | StepKind::Bundle => Capabilities {
             sends_objects: true,
             may_create_objects: true,
             ..none
         },
-        StepKind::GpuOperator => Effects {
+        StepKind::GpuOperator => Capabilities {
             sends_objects: true,
             changes_nodes: true,
             ..none
         },
-        StepKind::Controller | StepKind::Run => Effects {
+        StepKind::Controller | StepKind::Run => Capabilities {
             may_create_objects: true,
             ..none
         },
-        StepKind::Chainsaw => Effects {
+        StepKind::Chainsaw => Capabilities {
             may_create_objects: true,
             has_checks: true,
             ..none
         },
-        StepKind::Node => Effects {
+        StepKind::Node => Capabilities {
             changes_nodes: true,
             ..none
         },
-        StepKind::Expect => Effects {
+        StepKind::Expect => Capabilities {
             has_checks: true,
             ..none
         },
@@ -167,6 +170,8 @@ fn effects(kind: StepKind) -> Effects {
     }
 }
 
+/// Reads the `steps` of a scenario whose variables are already expanded. `vars` is for expanding
+/// the files that it includes.
 pub fn read(
     reader: &mut Reader,
     scenario: &YamlNode,
@@ -174,19 +179,10 @@ pub fn read(
     scratch: &Path,
     cluster: &ClusterPlan,
 ) -> Vec<Step> {
-    let Some(written) = reader.required(scenario, "steps") else {
+    let Some(field) = reader.required(scenario, "steps") else {
         return Vec::new();
     };
-    let mut unfolder = Unfolder {
-        scratch,
-        chain: Vec::new(),
-        steps: Vec::new(),
-    };
-    unfolder.unfold(reader, written, vars);
-    let list = YamlNode {
-        value: Value::List(unfolder.steps),
-        span: written.span.clone(),
-    };
+    let list = include::flatten_steps(reader, field, vars, scratch);
 
     let mut sequence = Sequence {
         scratch,
@@ -197,9 +193,10 @@ pub fn read(
     };
     let steps = reader.each(Some(&list), |reader, node| sequence.read_step(reader, node));
 
-    // A step that could not be read may have been the missing one.
-    let has_read_all = list.items().len() == steps.len() && !reader.has_problems_near(&list);
-    if has_read_all && !sequence.has_step(|effects| effects.has_checks) {
+    // These two rules apply only if nothing else is wrong, because a step that could not be read
+    // may have been the missing one.
+    let has_read_all = list.items().len() == steps.len() && !reader.has_problems_after(&list);
+    if has_read_all && !sequence.has_step(|step| step.has_checks) {
         reader.reject(
             &list,
             "the scenario has no check, so it could never fail; add an `expect` step",
@@ -207,7 +204,7 @@ pub fn read(
     }
     if let Some(key) = sequence.first_to_need_policy
         && !reader.has_problems()
-        && !sequence.has_step(|effects| effects.may_create_objects)
+        && !sequence.has_step(|step| step.may_create_objects)
     {
         reader.reject(key, "`clusterPolicy` is missing, and no step installs one");
     }
@@ -220,8 +217,9 @@ struct Sequence<'a> {
     cluster: &'a ClusterPlan,
     /// The names that added nodes must not take.
     node_names: HashSet<String>,
+    /// The actions of the steps so far.
     actions: Vec<Action>,
-    /// The key of the first `gpuOperator` step that counts on a ClusterPolicy in the cluster.
+    /// The key of the first `gpuOperator` step that needs another step to install a ClusterPolicy.
     first_to_need_policy: Option<&'a YamlNode>,
 }
 
@@ -234,7 +232,7 @@ impl<'a> Sequence<'a> {
                 "`check` only reads a cluster, so its scenarios have only `expect` steps",
             );
         }
-        if reader.purpose == Purpose::Existing && effects(kind).changes_nodes {
+        if reader.purpose == Purpose::Existing && capabilities(kind).changes_nodes {
             reader.reject(
                 key,
                 "this step changes nodes, which Landfall never does on an existing cluster",
@@ -246,8 +244,9 @@ impl<'a> Sequence<'a> {
             scratch: self.scratch,
         };
         let action = self.read_action(reader, kind, value, folders)?;
+
         if let Action::Expect(checks) = &action {
-            self.reject_unfit_checks(reader, key, checks);
+            self.reject_unusable_checks(reader, key, checks);
         }
         if let Action::GpuOperator(plan) = &action
             && plan.policy.is_none()
@@ -255,6 +254,7 @@ impl<'a> Sequence<'a> {
         {
             self.first_to_need_policy.get_or_insert(key);
         }
+
         self.actions.push(action.clone());
         Some(Step {
             action,
@@ -270,7 +270,7 @@ impl<'a> Sequence<'a> {
         folders: &Folders,
     ) -> Option<Action> {
         match kind {
-            StepKind::Apply => apply(reader, value, folders),
+            StepKind::Apply => read_apply(reader, value, folders),
             StepKind::Helm => helm::read(reader, value, folders).map(Action::Helm),
             StepKind::Bundle => bundle::read(reader, value, folders),
             StepKind::GpuOperator => {
@@ -280,64 +280,76 @@ impl<'a> Sequence<'a> {
             StepKind::Controller => {
                 controller::read(reader, value, folders.home).map(Action::Controller)
             }
-            StepKind::Node => node_step(reader, value, self.cluster, &mut self.node_names),
-            StepKind::Delete => delete(reader, value, folders),
-            StepKind::RefreshDevices => refresh_devices(reader, value),
-            StepKind::Run => run(reader, value, folders),
-            // Unfolding leaves an `include` only if its step has a second key, which was reported.
+            StepKind::Node => read_node_step(reader, value, self.cluster, &mut self.node_names),
+            StepKind::Delete => read_delete(reader, value, folders),
+            StepKind::RefreshDevices => read_refresh_devices(reader, value),
+            StepKind::Run => read_run(reader, value, folders),
+            // Flattening leaves an `include` only if its step has a second key, which was reported.
             StepKind::Include => None,
             StepKind::Chainsaw => chainsaw::step(reader, value, folders.home),
-            StepKind::Expect => Some(expect(reader, value)),
+            StepKind::Expect => Some(read_expect(reader, value)),
         }
     }
 
-    fn reject_unfit_checks(&self, reader: &mut Reader, key: &YamlNode, checks: &[Check]) {
-        let has = |kind: CheckKind| checks.iter().any(|check| check.kind() == kind);
+    /// Rejects an `expect` step if one of its checks can't be judged here.
+    fn reject_unusable_checks(&self, reader: &mut Reader, key: &YamlNode, checks: &[Check]) {
+        let has_check = |kind: CheckKind| checks.iter().any(|check| check.kind() == kind);
+
         if reader.purpose == Purpose::Check {
-            let mut kinds = CheckKind::VARIANTS
+            let first_reason = CheckKind::VARIANTS
                 .iter()
                 .copied()
-                .filter(|kind| has(*kind));
-            if let Some(message) = kinds.find_map(checks::why_unfit_for_read_only) {
+                .filter(|kind| has_check(*kind))
+                .find_map(checks::why_unsupported_read_only);
+            if let Some(message) = first_reason {
                 reader.reject(key, message);
             }
         }
-        if has(CheckKind::ValuesConsumed)
+
+        if has_check(CheckKind::ValuesConsumed)
             && !reader.has_problems()
-            && !self.has_step(|effects| effects.sends_objects)
+            && !self.has_step(|step| step.sends_objects)
         {
-            reader.reject(key, "`valuesConsumed` has nothing to check: no earlier step installs or applies anything");
+            reader.reject(
+                key,
+                "`valuesConsumed` has nothing to check: no earlier step installs or applies \
+                 anything",
+            );
         }
     }
 
-    /// Whether one of the steps so far has an effect.
-    fn has_step(&self, has_effect: fn(Effects) -> bool) -> bool {
+    /// Whether the capabilities of any step so far satisfy `predicate`.
+    fn has_step(&self, predicate: fn(Capabilities) -> bool) -> bool {
         self.actions
             .iter()
-            .any(|action| has_effect(effects(action.kind())))
+            .any(|action| predicate(capabilities(action.kind())))
     }
 }
 
-fn apply(reader: &mut Reader, fields: &YamlNode, folders: &Folders) -> Option<Action> {
+fn read_apply(reader: &mut Reader, fields: &YamlNode, folders: &Folders) -> Option<Action> {
     reader.map(fields, &APPLY)?;
-    needs_one_of(reader, fields, &APPLY, &["files", "objects", "kustomize"]);
+    require_one_of(reader, fields, &APPLY, &["files", "objects", "kustomize"]);
     Some(Action::Apply(manifests::read(reader, fields, folders)))
 }
 
-fn delete(reader: &mut Reader, fields: &YamlNode, folders: &Folders) -> Option<Action> {
+fn read_delete(reader: &mut Reader, fields: &YamlNode, folders: &Folders) -> Option<Action> {
     reader.map(fields, &DELETE)?;
-    needs_one_of(reader, fields, &DELETE, &["workloads", "podsOf", "files"]);
-    if let Some(namespace) = fields
-        .get("namespace")
-        .filter(|_| fields.get("files").is_none())
+    require_one_of(reader, fields, &DELETE, &["workloads", "podsOf", "files"]);
+    if let Some(namespace) = fields.get("namespace")
+        && fields.get("files").is_none()
     {
         reader.reject(
             namespace,
             "`namespace` applies to `files`; name a workload as NAMESPACE/KIND/NAME",
         );
     }
-    let [workloads, pods_of] =
-        ["workloads", "podsOf"].map(|key| sets::workloads(reader, fields.get(key)?));
+
+    let workloads = fields
+        .get("workloads")
+        .and_then(|set| sets::read_workloads(reader, set));
+    let pods_of = fields
+        .get("podsOf")
+        .and_then(|set| sets::read_workloads(reader, set));
     Some(Action::Delete(Deletion {
         workloads,
         pods_of,
@@ -345,11 +357,13 @@ fn delete(reader: &mut Reader, fields: &YamlNode, folders: &Folders) -> Option<A
     }))
 }
 
-fn node_step(
+/// Reads a `node` step, which either adds nodes or edits them. `taken_names` holds the names that
+/// an added node must not have.
+fn read_node_step(
     reader: &mut Reader,
     fields: &YamlNode,
     cluster: &ClusterPlan,
-    taken: &mut HashSet<String>,
+    taken_names: &mut HashSet<String>,
 ) -> Option<Action> {
     reader.map(fields, &NODE)?;
     if let Some(groups) = fields.get("add") {
@@ -359,65 +373,69 @@ fn node_step(
                 "`add` stands alone; change other nodes in a step of their own",
             );
         }
-        return Some(Action::AddNodes(cluster::nodes(
-            reader, groups, cluster, taken,
-        )));
+        let nodes = cluster::nodes(reader, groups, cluster, taken_names);
+        return Some(Action::AddNodes(nodes));
     }
-    needs_one_of(
-        reader,
-        fields,
-        &NODE,
-        &["label", "taint", "cordon", "remove", "add"],
-    );
+
+    let operations = ["label", "taint", "cordon", "remove", "add"];
+    require_one_of(reader, fields, &NODE, &operations);
     let remove = reader.flag(fields, "remove").unwrap_or(false);
     if remove {
         // Which names become free is known only when the step runs.
-        taken.clear();
+        taken_names.clear();
     }
+
+    let labels = reader.each(fields.get("label"), Reader::parsed);
+    let taints = reader.each(fields.get("taint"), Reader::parsed);
+    let cordon = reader.flag(fields, "cordon");
+    let nodes = reader.required(fields, "nodes")?;
     Some(Action::EditNodes(NodeEdit {
-        labels: reader.each(fields.get("label"), Reader::parsed),
-        taints: reader.each(fields.get("taint"), Reader::parsed),
-        cordon: reader.flag(fields, "cordon"),
+        nodes: sets::read_nodes(reader, nodes)?,
+        labels,
+        taints,
+        cordon,
         remove,
-        nodes: reader
-            .required(fields, "nodes")
-            .and_then(|nodes| sets::nodes(reader, nodes))?,
     }))
 }
 
-fn refresh_devices(reader: &mut Reader, fields: &YamlNode) -> Option<Action> {
+fn read_refresh_devices(reader: &mut Reader, fields: &YamlNode) -> Option<Action> {
     reader.map(fields, &REFRESH_DEVICES)?;
     let workloads = reader.required(fields, "workloads")?;
-    sets::workloads(reader, workloads).map(Action::RefreshDevices)
+    sets::read_workloads(reader, workloads).map(Action::RefreshDevices)
 }
 
-fn run(reader: &mut Reader, script: &YamlNode, folders: &Folders) -> Option<Action> {
-    let text = reader.valid(script, |text| match text.trim() {
-        "" => Err("`run` needs a script".into()),
-        _ => Ok(()),
-    })?;
+fn read_run(reader: &mut Reader, node: &YamlNode, folders: &Folders) -> Option<Action> {
+    let script = reader.text(node)?;
+    if script.trim().is_empty() {
+        reader.reject(node, "`run` needs a script");
+        return None;
+    }
     Some(Action::Run {
-        script: text,
+        script: script.into(),
+        // The folder of a bare file name is empty, which is not a valid working directory.
         folder: folders.home.join("."),
     })
 }
 
-fn expect(reader: &mut Reader, checks: &YamlNode) -> Action {
+fn read_expect(reader: &mut Reader, checks: &YamlNode) -> Action {
     if checks.items().is_empty() {
         reader.reject(checks, "`expect` has no check");
     }
     Action::Expect(reader.each(Some(checks), checks::read))
 }
 
-fn needs_one_of(reader: &mut Reader, fields: &YamlNode, shape: &MapFormat, keys: &[&str]) {
-    let has_other_problem = fields
+/// Rejects a map that has none of `keys`. A map with an unknown key is left alone, since that key
+/// has been reported and may be a misspelling of the missing one.
+fn require_one_of(reader: &mut Reader, fields: &YamlNode, format: &MapFormat, keys: &[&str]) {
+    let known_keys = format.keys();
+    let has_unknown_key = fields
         .entries()
         .iter()
-        .any(|(key, _)| !shape.keys().contains(&key.text().unwrap_or_default()));
-    if !has_other_problem && keys.iter().all(|key| fields.get(key).is_none()) {
-        reader.reject(
-            fields,
-            format!("{} needs one of: {}", shape.name, keys.join(", ")),
-        );
+        .any(|(key, _)| !known_keys.contains(&key.text().unwrap_or_default()));
+    let has_required_key = keys.iter().any(|key| fields.get(key).is_some());
+
+    if !has_unknown_key && !has_required_key {
+        let message = format!("{} needs one of: {}", format.name, keys.join(", "));
+        reader.reject(fields, message);
     }
 }

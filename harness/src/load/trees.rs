@@ -1,4 +1,9 @@
-//! Checks the expressions in assertion trees and templates where they stand, and warns of Chainsaw's traps.
+//! Converts Chainsaw-style assertion trees and templates to JSON, and checks their expressions.
+//!
+//! The expressions are checked on the YAML nodes, so that a problem points at its line. Where
+//! Chainsaw would not do what a key or an expression says, that is a warning.
+
+use std::ptr;
 
 use serde_json::Value as Json;
 
@@ -6,139 +11,147 @@ use super::reader::Reader;
 use crate::model::assertion::{Expression, Key, Text};
 use crate::util::yaml::{Value, YamlNode};
 
+/// What a tree is for, which decides how its keys and expressions are checked.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Usage {
+    /// An assertion tree in a Chainsaw Test.
     Assertion,
-    /// In a scenario's check, which has no bindings and can't ask the cluster.
+    /// An assertion tree in a scenario's check. It has only the bindings that its keys make, and
+    /// can't query the cluster.
     Check,
+    /// A value whose expressions are replaced by their results.
     Template,
-    /// An object with templating turned off.
+    /// An object with templating turned off, so that nothing in it is an expression.
     Verbatim,
 }
 
+/// Checks the expressions in a tree, and converts it to JSON.
 pub fn read(reader: &mut Reader, node: &YamlNode, usage: Usage) -> Option<Json> {
     if usage != Usage::Verbatim {
-        survey(reader, node, usage, &[]);
+        check_tree(reader, node, usage, &[]);
     }
-    node.to_json()
-        .map_err(|problem| reader.report(problem))
-        .ok()
+    reader.ok_or_report(node.to_json())
 }
 
-/// A tree that asserts something.
+/// Like [`read`], for a tree that has to assert something, and so must be a map with a key.
 pub fn assertion(reader: &mut Reader, node: &YamlNode, usage: Usage) -> Option<Json> {
     if node.entries().is_empty() {
-        return reader.accept(
-            node,
-            Err("an assertion tree is a map with at least one key".into()),
-        );
+        reader.reject(node, "an assertion tree is a map with at least one key");
+        return None;
     }
     reader.refuse_duplicate_keys(node);
     read(reader, node, usage)
 }
 
-/// A field that holds a text or an expression for one.
+/// Reads a field that holds a text, or an expression that gives one.
 pub fn text(reader: &mut Reader, node: &YamlNode) -> Option<String> {
-    survey(reader, node, Usage::Template, &[]);
+    check_tree(reader, node, Usage::Template, &[]);
     reader.text(node).map(String::from)
 }
 
-/// `bound` holds the names that the keys above have bound.
-fn survey(reader: &mut Reader, node: &YamlNode, usage: Usage, bound: &[String]) {
+/// Checks every expression in `node`. `bindings` holds the names that the keys above it bind.
+fn check_tree(reader: &mut Reader, node: &YamlNode, usage: Usage, bindings: &[String]) {
     match &node.value {
-        Value::List(items) => items
-            .iter()
-            .for_each(|item| survey(reader, item, usage, bound)),
-        Value::Map(entries) if usage == Usage::Template => {
-            entries
-                .iter()
-                .flat_map(|(key, value)| [key, value])
-                .for_each(|part| survey(reader, part, usage, bound));
+        Value::List(items) => {
+            for item in items {
+                check_tree(reader, item, usage, bindings);
+            }
         }
-        Value::Map(entries) => entries
-            .iter()
-            .for_each(|entry| self::entry(reader, entry, node, usage, bound)),
+        // A template's keys are like its values: they can't iterate or bind names.
+        Value::Map(entries) if usage == Usage::Template => {
+            for (key, value) in entries {
+                check_tree(reader, key, usage, bindings);
+                check_tree(reader, value, usage, bindings);
+            }
+        }
+        Value::Map(_) => check_assertion_map(reader, node, usage, bindings),
         Value::Plain(text) | Value::Quoted(text) => {
-            if let Some(Text::Computed(own)) = reader.accept(node, Text::parse_value(text)) {
-                expression(reader, node, &own, usage, bound);
+            if let Some(Text::Computed(expression)) = reader.accept(node, Text::parse_value(text)) {
+                check_expression(reader, node, &expression, usage, bindings);
             }
         }
         Value::Invalid => {}
     }
 }
 
-fn entry(
-    reader: &mut Reader,
-    (node, value): &(YamlNode, YamlNode),
-    map: &YamlNode,
-    usage: Usage,
-    bound: &[String],
-) {
-    let Some(key) = reader.parsed::<Key>(node) else {
-        return;
-    };
-    if key.is_misread_by_chainsaw {
-        reader.warn(node, "with a line break, or a space beside `->`, Chainsaw takes this for the name of a field; Landfall evaluates it");
+fn check_assertion_map(reader: &mut Reader, map: &YamlNode, usage: Usage, bindings: &[String]) {
+    for (key_node, value) in map.entries() {
+        let Some(key) = reader.parsed::<Key>(key_node) else {
+            continue;
+        };
+
+        if key.is_misread_by_chainsaw {
+            reader.warn(
+                key_node,
+                "with a line break, or a space beside `->`, Chainsaw takes this for the name of a \
+                 field; Landfall evaluates it",
+            );
+        }
+        if let Some(expression) = key.text.expression() {
+            check_expression(reader, key_node, expression, usage, bindings);
+        }
+        if let Some(name) = &key.binding
+            && is_used_by_sibling(name, key_node, map)
+        {
+            let message = format!(
+                "${name} is bound only below this key; in Chainsaw the keys beside it see it on \
+                 some runs"
+            );
+            reader.warn(key_node, message);
+        }
+
+        let inner_bindings: Vec<String> = bindings
+            .iter()
+            .chain(&key.binding)
+            .chain(&key.index_variable)
+            .cloned()
+            .collect();
+        check_tree(reader, value, usage, &inner_bindings);
     }
-    key.text
-        .expression()
-        .inspect(|own| expression(reader, node, own, usage, bound));
-    let siblings = map
-        .entries()
-        .iter()
-        .filter(|(other, _)| !std::ptr::eq(other, node));
-    let mut texts = siblings
-        .flat_map(|(key, value)| value.descendants().chain([key]))
-        .filter_map(YamlNode::text);
-    if let Some(name) = key
-        .binding
-        .as_ref()
-        .filter(|name| texts.any(|text| text.contains(&format!("${name}"))))
-    {
-        reader.warn(
-            node,
-            format!("${name} is bound only below this key; in Chainsaw the keys beside it see it on some runs"),
-        );
-    }
-    let bound: Vec<String> = bound
-        .iter()
-        .chain(&key.binding)
-        .chain(&key.index_variable)
-        .cloned()
-        .collect();
-    survey(reader, value, usage, &bound);
 }
 
-fn expression(
+/// Whether `$binding` appears in an entry of `map` other than that of `key_node`.
+fn is_used_by_sibling(binding: &str, key_node: &YamlNode, map: &YamlNode) -> bool {
+    let reference = format!("${binding}");
+    map.entries()
+        .iter()
+        .filter(|(key, _)| !ptr::eq(key, key_node))
+        .flat_map(|(key, value)| value.descendants().chain([key]))
+        .filter_map(YamlNode::text)
+        .any(|text| text.contains(&reference))
+}
+
+fn check_expression(
     reader: &mut Reader,
     node: &YamlNode,
     expression: &Expression,
     usage: Usage,
-    bound: &[String],
+    bindings: &[String],
 ) {
+    let analysis = &expression.analysis;
     if usage != Usage::Check {
-        return expression
-            .analysis
-            .chainsaw_warnings
-            .iter()
-            .for_each(|trap| reader.warn(node, *trap));
+        for warning in &analysis.chainsaw_warnings {
+            reader.warn(node, *warning);
+        }
+        return;
     }
+
     if expression.queries_cluster() {
         reader.reject(
             node,
             "the x_k8s_ functions are for Chainsaw Tests; a check sees only its own object",
         );
-    } else if let Some(name) = expression
-        .analysis
+        return;
+    }
+
+    let unbound = analysis
         .variables
         .iter()
-        .find(|name| !bound.contains(name))
-    {
-        reader.reject(
-            node,
-            format!(
-                "no key above binds ${name}; a scenario's variable is written ${{{{ {name} }}}}"
-            ),
+        .find(|name| !bindings.contains(name));
+    if let Some(name) = unbound {
+        let message = format!(
+            "no key above binds ${name}; a scenario's variable is written ${{{{ {name} }}}}"
         );
+        reader.reject(node, message);
     }
 }

@@ -1,0 +1,87 @@
+//! Evaluates the `when` conditions of steps and checks.
+//!
+//! Variables are expanded first, so a condition is a boolean or a comparison of two texts. The
+//! `when` key is removed here, and the code that reads a step or a check never sees it.
+
+use super::reader::{Reader, parse_bool};
+use crate::util::yaml::{Value, YamlNode};
+
+/// An operand with one of these is part of a longer expression. That is not supported, and
+/// comparing it as text would silently give the wrong answer.
+const OPERATORS: [&str; 7] = ["==", "!=", "&&", "||", "(", "<", ">"];
+
+/// Returns a copy of `map` without its `when`, or `None` if the condition is false or invalid.
+pub fn keep_if_enabled(reader: &mut Reader, map: &YamlNode) -> Option<YamlNode> {
+    // `YamlNode::get` would take a null condition for a missing one, but it has to be rejected.
+    let entry = map
+        .entries()
+        .iter()
+        .rfind(|(key, _)| key.text() == Some("when"));
+    let Some((_, condition)) = entry else {
+        return Some(map.clone());
+    };
+
+    let is_enabled = reader.accept(condition, evaluate(condition))?;
+    if !is_enabled {
+        return None;
+    }
+    Some(map.without(&["when"]))
+}
+
+/// Returns the list of the enabled checks of an `expect` step, or `None` if none is left.
+pub fn keep_enabled_checks(reader: &mut Reader, checks: &YamlNode) -> Option<YamlNode> {
+    let enabled = reader.each(Some(checks), keep_check_if_enabled);
+    if enabled.is_empty() {
+        return None;
+    }
+    Some(YamlNode {
+        value: Value::List(enabled),
+        span: checks.span.clone(),
+    })
+}
+
+/// Like [`keep_if_enabled`], but a check's `when` may stand beside its key or among its fields.
+fn keep_check_if_enabled(reader: &mut Reader, check: &YamlNode) -> Option<YamlNode> {
+    let check = keep_if_enabled(reader, check)?;
+    let [(key, fields)] = check.entries() else {
+        // The check is malformed, which is reported when it is read.
+        return Some(check);
+    };
+
+    let fields = keep_if_enabled(reader, fields)?;
+    Some(YamlNode {
+        value: Value::Map(vec![(key.clone(), fields)]),
+        span: check.span.clone(),
+    })
+}
+
+fn evaluate(condition: &YamlNode) -> Result<bool, String> {
+    let text = condition.text().unwrap_or_default();
+    if let Some((left, right)) = split_operands(text, "==") {
+        return Ok(left == right);
+    }
+    if let Some((left, right)) = split_operands(text, "!=") {
+        return Ok(left != right);
+    }
+    parse_bool(condition)
+        .ok_or_else(|| format!("`when` is true, false, `A == B` or `A != B`, and not `{text}`"))
+}
+
+/// Returns the unquoted texts on both sides of `operator`, if `text` is a simple comparison.
+fn split_operands<'a>(text: &'a str, operator: &str) -> Option<(&'a str, &'a str)> {
+    let (left, right) = text.split_once(operator)?;
+    if !is_simple_operand(left) || !is_simple_operand(right) {
+        return None;
+    }
+    Some((unquote(left), unquote(right)))
+}
+
+fn is_simple_operand(operand: &str) -> bool {
+    let has_operator = OPERATORS.iter().any(|operator| operand.contains(operator));
+    // A leading `=` is the rest of an operator such as `===`.
+    !has_operator && !operand.trim().starts_with('=')
+}
+
+fn unquote(operand: &str) -> &str {
+    operand.trim().trim_matches(['"', '\''])
+}
