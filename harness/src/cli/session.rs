@@ -106,7 +106,7 @@ impl<'a> Session<'a> {
 
         let mut collector = collector.into_inner();
         collector.add_reused_results();
-        let exit = conclude(&collector.folder, self.report_dir, started)?;
+        let exit = write_reports_and_summary(&collector.folder, self.report_dir, started)?;
         if collector.has_lost_evidence {
             return Ok(Exit::NoVerdict);
         }
@@ -169,7 +169,11 @@ pub async fn until_signal(
 }
 
 /// Writes the reports, prints a summary with their `path`, and returns the exit code of the run.
-pub fn conclude(folder: &ReportFolder, path: &Path, started: Instant) -> Result<Exit> {
+pub fn write_reports_and_summary(
+    folder: &ReportFolder,
+    path: &Path,
+    started: Instant,
+) -> Result<Exit> {
     folder.write()?;
     let summary = summarize(folder.results(), started.elapsed());
     let line = format!("{summary}. Reports are in {}", path.display());

@@ -371,7 +371,7 @@ fn read_undisturbed(reader: &mut Reader, fields: &YamlNode) -> Option<Rule> {
 
 fn read_match(reader: &mut Reader, fields: &YamlNode) -> Option<Rule> {
     let tree_fields = fields.without(&["name", "remediation"]);
-    let json = trees::assertion(reader, &tree_fields, Usage::Check)?;
+    let json = trees::read_assertion(reader, &tree_fields, Usage::Check)?;
     // `trees::assertion` has reported any key or expression that does not parse.
     let tree = Tree::parse(&json).ok()?;
 
@@ -388,7 +388,7 @@ fn read_match(reader: &mut Reader, fields: &YamlNode) -> Option<Rule> {
 fn read_each(reader: &mut Reader, fields: &YamlNode) -> Option<Rule> {
     let json = reader
         .required(fields, "match")
-        .and_then(|tree| trees::assertion(reader, tree, Usage::Check));
+        .and_then(|tree| trees::read_assertion(reader, tree, Usage::Check));
     let subjects = match (fields.get("workloads"), fields.get("nodes")) {
         (Some(set), None) => Subjects::Workloads(sets::read_workloads(reader, set)?),
         (None, Some(set)) => Subjects::Nodes(sets::read_nodes(reader, set)?),

@@ -64,10 +64,10 @@ fn search_file(reader: &mut Reader, file: &Path, root: &Path, found: &mut Docume
         return;
     };
 
-    let is_test_file = chainsaw::is_a_test_file(file, None);
+    let is_test_file = chainsaw::is_test_file(file, None);
     let mut has_runnable_document = false;
     for document in documents {
-        if chainsaw::is_a_test(&document) {
+        if chainsaw::is_test(&document) {
             has_runnable_document = true;
             found.tests.push(TestDocument {
                 document,
@@ -75,7 +75,7 @@ fn search_file(reader: &mut Reader, file: &Path, root: &Path, found: &mut Docume
                 root: root.to_path_buf(),
             });
         } else if is_test_file {
-            chainsaw::refuse_stranger(reader, &document);
+            chainsaw::reject_non_test(reader, &document);
         } else if is_scenario(&document) {
             has_runnable_document = true;
             found.scenarios.push(document);

@@ -116,7 +116,7 @@ impl Flattener<'_> {
             return;
         };
         let document = &file.document;
-        reader.refuse_duplicate_keys(document);
+        reader.reject_duplicate_keys(document);
         if document.get_text("kind") == Some("Steps") {
             reader.map(document, &STEPS_FILE);
         }

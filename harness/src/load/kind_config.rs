@@ -72,7 +72,7 @@ struct ClusterBuilder<'a> {
 
 /// Reads a document whose `apiVersion` is in `kind.x-k8s.io`.
 pub fn read(reader: &mut Reader, config: &YamlNode) -> Option<ClusterPlan> {
-    reader.refuse_duplicate_keys(config);
+    reader.reject_duplicate_keys(config);
     reader.map(config, &CONFIG)?;
 
     let api_server = ApiServerPlan {
@@ -121,7 +121,7 @@ impl ClusterBuilder<'_> {
             name: self.default_node_name(role, number),
             labels: cluster::read_labels(reader, entry.get("labels")),
             gpus: count_gpu_mounts(entry),
-            ..cluster::plain(role.name())
+            ..cluster::default_node(role.name())
         };
 
         // kubeadm initialises the first control plane, and joins every other node.
@@ -158,7 +158,9 @@ impl ClusterBuilder<'_> {
         let name = node.name.clone();
         reader.accept(entry, self.validate_new_name(&name));
         node.group = name.clone();
-        self.plan.nodes.push(cluster::member(&node, name));
+        self.plan
+            .nodes
+            .push(cluster::node_from_template(&node, name));
     }
 
     /// Counts another node of this role, and returns its number, starting from 1.

@@ -182,7 +182,7 @@ pub fn read_files(
             objects.extend(cached.iter().cloned());
             continue;
         }
-        let Some(documents) = reader.edited_file(&file, mention, replacements) else {
+        let Some(documents) = reader.file_with_replacements(&file, mention, replacements) else {
             are_all_files_empty = false;
             continue;
         };
@@ -209,7 +209,7 @@ pub fn read_files(
 ///
 /// A glob must match something, but a plain path is returned whether or not it exists. A path that
 /// exists is never treated as a glob.
-pub fn matches(home: &Path, pattern: &str) -> Result<Vec<PathBuf>, String> {
+pub fn expand_path_pattern(home: &Path, pattern: &str) -> Result<Vec<PathBuf>, String> {
     if pattern.is_empty() {
         return Err("the path is empty".into());
     }
@@ -238,7 +238,7 @@ pub fn matches(home: &Path, pattern: &str) -> Result<Vec<PathBuf>, String> {
 /// Lists the files that a pattern names. A folder stands for the YAML and JSON files below it.
 fn list_files(home: &Path, pattern: &str) -> Result<Vec<PathBuf>, String> {
     let mut files = Vec::new();
-    for path in matches(home, pattern)? {
+    for path in expand_path_pattern(home, pattern)? {
         if path.is_dir() {
             files.extend(yaml_files(&path, |_| false)?);
         } else {

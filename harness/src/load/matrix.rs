@@ -176,7 +176,7 @@ fn read_file_axis(reader: &mut Reader, axis: &YamlNode, folder: &Path) -> Vec<Ax
 
 fn find_files(reader: &mut Reader, pattern: &YamlNode, folder: &Path) -> Option<Vec<PathBuf>> {
     let text = reader.text(pattern)?;
-    let paths = reader.accept(pattern, manifests::matches(folder, text))?;
+    let paths = reader.accept(pattern, manifests::expand_path_pattern(folder, text))?;
     if paths.iter().any(|path| !path.exists()) {
         reader.reject(pattern, "there is no such file");
         return None;

@@ -38,7 +38,7 @@ pub use bundle::{is_bundle, read_generated_bundle};
 pub use chainsaw::{Options as ChainsawOptions, read_named_file};
 pub use helm::read_generated_values;
 pub use manifests::{KUSTOMIZATIONS, read_generated};
-pub use profile::{BUILT_IN as PROFILES, named as profile};
+pub use profile::{BUILT_IN as PROFILES, load_by_name as profile};
 
 pub use schema::schema;
 
@@ -84,7 +84,7 @@ pub fn cases(request: &Request) -> Result<Vec<Case>, Vec<Problem>> {
 pub fn suite(request: &Request) -> Suite {
     let mut reader = Reader::new(request.kubernetes_versions.clone(), request.purpose);
     let overrides = Overrides::read(&mut reader, &request.vars, &request.vars_files);
-    reader.chainsaw = chainsaw::Shared::new(&mut reader, &request.chainsaw, &overrides.vars);
+    reader.chainsaw = chainsaw::SharedState::new(&mut reader, &request.chainsaw, &overrides.vars);
 
     let documents = discover::find_documents(&mut reader, &request.paths);
     let cases = read_cases(&mut reader, &documents, &overrides);
@@ -126,7 +126,7 @@ fn read_cases(reader: &mut Reader, documents: &Documents, overrides: &Overrides)
         cases.extend(variants);
     }
 
-    for mut case in chainsaw::cases(reader, &documents.tests) {
+    for mut case in chainsaw::read_cases(reader, &documents.tests) {
         // Chainsaw lets Tests share a name, so a later one gets its location as a suffix.
         let first_location = locations_by_name
             .entry(case.scenario.clone())

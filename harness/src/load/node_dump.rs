@@ -86,7 +86,7 @@ fn read_node(reader: &mut Reader, object: &YamlNode) -> Option<NodePlan> {
     let capacity = read_status_resources(reader, object, "capacity");
     let allocatable = read_status_resources(reader, object, "allocatable");
 
-    let mut node = cluster::plain(&name);
+    let mut node = cluster::default_node(&name);
     node.name = name;
     node.labels = cluster::read_labels(reader, metadata.get("labels"));
     node.annotations = cluster::read_annotations(reader, metadata.get("annotations"));

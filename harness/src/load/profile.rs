@@ -59,7 +59,7 @@ const NODE_SCOPES: [(&str, NodeScope); 3] = [
 ];
 
 /// Loads the profile that a command-line flag names.
-pub fn named(name: &str) -> Result<Profile, Vec<Problem>> {
+pub fn load_by_name(name: &str) -> Result<Profile, Vec<Problem>> {
     let mut reader = Reader::default();
     let profile = read(&mut reader, name, Path::new(""), None);
     reader.finish(profile.unwrap_or_default())
@@ -119,7 +119,7 @@ fn describe_unknown_profile(name: &str) -> String {
 }
 
 fn read_document(reader: &mut Reader, document: &YamlNode) -> Profile {
-    reader.refuse_duplicate_keys(document);
+    reader.reject_duplicate_keys(document);
     reader.map(document, &PROFILE);
 
     let mut profile = Profile {
@@ -199,7 +199,7 @@ fn read_template(
 
     let sample_node = NodePlan {
         product: Some("p".into()),
-        ..cluster::plain("g")
+        ..cluster::default_node("g")
     };
     reader.accept(field, validate(&sample_node.fill_placeholders(template)))?;
     Some(template.to_owned())

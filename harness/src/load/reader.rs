@@ -59,7 +59,7 @@ pub struct Reader {
     pub files: BTreeSet<PathBuf>,
     /// What the user should know, but is no reason to refuse the input.
     pub warnings: Vec<Problem>,
-    pub chainsaw: chainsaw::Shared,
+    pub chainsaw: chainsaw::SharedState,
     pub kubernetes_versions: KubernetesVersions,
     pub purpose: Purpose,
     /// The variables that the files included so far declare or refer to.
@@ -163,11 +163,11 @@ impl Reader {
     /// Reads the documents of a file. `mention` is the node in which the user named the file, and
     /// is where the problem points if the file can't be read.
     pub fn file(&mut self, path: &Path, mention: Option<&YamlNode>) -> Option<Vec<YamlNode>> {
-        self.edited_file(path, mention, &mut Replacements::default())
+        self.file_with_replacements(path, mention, &mut Replacements::default())
     }
 
     /// Like [`Self::file`], but applies `replacements` to the text before parsing it.
-    pub fn edited_file(
+    pub fn file_with_replacements(
         &mut self,
         path: &Path,
         mention: Option<&YamlNode>,
@@ -191,7 +191,7 @@ impl Reader {
 // Reading maps and lists.
 impl Reader {
     /// Rejects each key that repeats an earlier key of its map, anywhere in `document`.
-    pub fn refuse_duplicate_keys(&mut self, document: &YamlNode) {
+    pub fn reject_duplicate_keys(&mut self, document: &YamlNode) {
         for map in document.descendants() {
             let mut seen = HashMap::new();
             for (key, _) in map.entries() {

@@ -119,7 +119,7 @@ pub struct Folders<'a> {
 
 /// Reads all the cases of a scenario.
 pub fn read_cases(reader: &mut Reader, scenario: &YamlNode, overrides: &Overrides) -> Vec<Case> {
-    reader.refuse_duplicate_keys(scenario);
+    reader.reject_duplicate_keys(scenario);
     reader.map(scenario, &SCENARIO);
 
     let default_vars = vars::read_definitions(reader, scenario.get("vars"));
@@ -151,7 +151,7 @@ pub fn read_cases(reader: &mut Reader, scenario: &YamlNode, overrides: &Override
 }
 
 /// Returns a case with the default timeout and a new scratch path, for a Chainsaw Test to fill in.
-pub fn blank_case() -> Case {
+pub fn default_case() -> Case {
     Case {
         timeout: DEFAULT_TIMEOUT,
         scratch: workspace::unique_temp_path("scratch"),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::cluster::{MAX_DEVICES, text_map};
+use super::cluster::{MAX_DEVICES, read_text_map};
 use super::format::{Field, MapFormat, TEXTS, Type, names};
 use super::reader::Reader;
 use super::sets;
@@ -83,7 +83,7 @@ pub fn read(reader: &mut Reader, node: &YamlNode) -> Option<StandIn> {
 
     let labels = node
         .get("labels")
-        .map(|labels| text_map(reader, Some(labels), validate_value));
+        .map(|labels| read_text_map(reader, Some(labels), validate_value));
     let removes_labels = reader.each(node.get("removesLabel"), |reader, key| {
         reader.valid(key, validate_key)
     });

@@ -286,7 +286,7 @@ impl<'a> Sequence<'a> {
             StepKind::Run => read_run(reader, value, folders),
             // Flattening leaves an `include` only if its step has a second key, which was reported.
             StepKind::Include => None,
-            StepKind::Chainsaw => chainsaw::step(reader, value, folders.home),
+            StepKind::Chainsaw => chainsaw::read_step(reader, value, folders.home),
             StepKind::Expect => Some(read_expect(reader, value)),
         }
     }
@@ -373,7 +373,7 @@ fn read_node_step(
                 "`add` stands alone; change other nodes in a step of their own",
             );
         }
-        let nodes = cluster::nodes(reader, groups, cluster, taken_names);
+        let nodes = cluster::read_node_groups(reader, groups, cluster, taken_names);
         return Some(Action::AddNodes(nodes));
     }
 

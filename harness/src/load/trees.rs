@@ -34,17 +34,17 @@ pub fn read(reader: &mut Reader, node: &YamlNode, usage: Usage) -> Option<Json> 
 }
 
 /// Like [`read`], for a tree that has to assert something, and so must be a map with a key.
-pub fn assertion(reader: &mut Reader, node: &YamlNode, usage: Usage) -> Option<Json> {
+pub fn read_assertion(reader: &mut Reader, node: &YamlNode, usage: Usage) -> Option<Json> {
     if node.entries().is_empty() {
         reader.reject(node, "an assertion tree is a map with at least one key");
         return None;
     }
-    reader.refuse_duplicate_keys(node);
+    reader.reject_duplicate_keys(node);
     read(reader, node, usage)
 }
 
 /// Reads a field that holds a text, or an expression that gives one.
-pub fn text(reader: &mut Reader, node: &YamlNode) -> Option<String> {
+pub fn read_text(reader: &mut Reader, node: &YamlNode) -> Option<String> {
     check_tree(reader, node, Usage::Template, &[]);
     reader.text(node).map(String::from)
 }

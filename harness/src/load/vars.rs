@@ -96,7 +96,7 @@ impl Overrides {
         let mut overrides = Self::default();
         for file in files {
             for document in reader.file(file, None).unwrap_or_default() {
-                reader.refuse_duplicate_keys(&document);
+                reader.reject_duplicate_keys(&document);
                 overrides
                     .vars
                     .extend(read_definitions(reader, Some(&document)));

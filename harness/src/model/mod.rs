@@ -1,4 +1,5 @@
-//! Landfall's data and rules: what a scenario asks for, what a cluster looks like, and whether the two agree.
+//! Landfall's data and rules: what a scenario asks for, what a cluster looks like, and whether the
+//! two agree.
 //!
 //! Nothing here waits, prints, starts a process, or touches a file or the network, so all of it is
 //! tested without a cluster.

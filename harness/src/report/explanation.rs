@@ -74,7 +74,7 @@ pub fn write_json(observation: &Observation, output: impl Write) -> serde_json::
 
 /// Renders the placement table, and points out each DaemonSet that wants no pods. With
 /// `with_causes`, it also explains what keeps each workload off the nodes that it is not on.
-pub fn text(observation: &Observation, with_causes: bool) -> String {
+pub fn render_text(observation: &Observation, with_causes: bool) -> String {
     let idle_daemon_sets: Vec<&Workload> = observation
         .workloads
         .iter()

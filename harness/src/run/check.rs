@@ -1,4 +1,5 @@
-//! `landfall check`: judges cases that have only `expect` steps against a cluster that is only read.
+//! `landfall check`: judges cases that have only `expect` steps against a cluster that is only
+//! read.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -56,7 +57,7 @@ pub async fn check(
             .latest
             .as_ref()
             .map_or("live", |reading| reading.source_type);
-        let mut result = CaseResult::judged(case, form, &record, error, started.elapsed());
+        let mut result = CaseResult::from_record(case, form, &record, error, started.elapsed());
         if !result.failures.is_empty() {
             for object in &record.observation.raw_objects {
                 record.secrets.record_object(object);
@@ -70,7 +71,7 @@ pub async fn check(
 
 /// Judges each `expect` step until one fails, as a run would.
 fn judge_steps(case: &Case, record: &mut Record) {
-    for checks in case.expects() {
+    for checks in case.expect_steps() {
         record.judge(checks);
         if !record.failures.is_empty() {
             break;

@@ -74,7 +74,7 @@ impl CaseResult {
 
     /// Creates a result from what a case has recorded. With an `error` there is no verdict, so the
     /// recorded failures are left out.
-    pub fn judged(
+    pub fn from_record(
         case: &Case,
         backend: &'static str,
         record: &Record,

@@ -236,7 +236,7 @@ mod tests {
 
     fn skipped_case(name: &str) -> Case {
         Case {
-            skip: Some("not today".into()),
+            skip_reason: Some("not today".into()),
             ..runnable_case(name)
         }
     }

@@ -119,7 +119,7 @@ impl Worker {
             had_error,
         });
 
-        let mut result = CaseResult::judged(case, backend.name(), &record, error, took);
+        let mut result = CaseResult::from_record(case, backend.name(), &record, error, took);
         result.timeline = StepTiming::from_starts(&record.timeline, started, took);
         if let Some(cluster) = &self.cluster {
             result.kubernetes = Some(cluster.kubernetes.clone());

@@ -17,29 +17,47 @@ const ALLOWED_IMPORTS: [(&str, &[&str]); 9] = [
     ("cluster", &["util", "k8s", "model"]),
     ("run", &["util", "k8s", "model", "load", "cluster"]),
     ("report", &["util", "k8s", "model", "run"]),
-    ("cli", &["util", "k8s", "model", "load", "cluster", "run", "report"]),
-    ("libtest", &["util", "k8s", "model", "load", "cluster", "run", "report"]),
+    (
+        "cli",
+        &["util", "k8s", "model", "load", "cluster", "run", "report"],
+    ),
+    (
+        "libtest",
+        &["util", "k8s", "model", "load", "cluster", "run", "report"],
+    ),
 ];
 
 const PURE_MODULES: [&str; 2] = ["k8s", "model"];
-const INPUT_AND_OUTPUT: &str = r"\b(async|tokio|reqwest|duct|Client|Command|Workspace|fs::|e?println!)";
+const INPUT_AND_OUTPUT: &str =
+    r"\b(async|tokio|reqwest|duct|Client|Command|Workspace|fs::|e?println!)";
 
 /// Describes each way in which the source of the module at `path` breaks the rules.
 fn violations(path: &Path, source: &str) -> Vec<String> {
     let module_path = path.with_extension("");
-    let mut segments: Vec<&str> = module_path.iter().map(|part| part.to_str().unwrap()).collect();
+    let mut segments: Vec<&str> = module_path
+        .iter()
+        .map(|part| part.to_str().unwrap())
+        .collect();
     segments.retain(|segment| *segment != "mod");
     let module = segments[0];
     let Some((_, allowed)) = ALLOWED_IMPORTS.iter().find(|(name, _)| *name == module) else {
         return vec![format!("{module} is not in the table of allowed imports")];
     };
 
-    let (source, _tests) = source.split_once("#[cfg(test)]\nmod tests {").unwrap_or((source, ""));
-    let code: String = source.split_inclusive('\n').filter(|line| !line.trim_start().starts_with("//")).collect();
+    let (source, _tests) = source
+        .split_once("#[cfg(test)]\nmod tests {")
+        .unwrap_or((source, ""));
+    let code: String = source
+        .split_inclusive('\n')
+        .filter(|line| !line.trim_start().starts_with("//"))
+        .collect();
     let mut found = Vec::new();
 
     // Enough `super`s lead to the crate's root too. A group, `crate::{a, b}`, is refused unread.
-    let root = format!(r"\b(?:crate::|(?:super::){{{}}})(\w+|\{{|\*)", segments.len());
+    let root = format!(
+        r"\b(?:crate::|(?:super::){{{}}})(\w+|\{{|\*)",
+        segments.len()
+    );
     for import in Regex::new(&root).unwrap().captures_iter(&code) {
         let imported = &import[1];
         if imported != module && !allowed.contains(&imported) {
@@ -79,12 +97,32 @@ fn every_module_imports_only_what_it_may() {
 #[test]
 fn a_forbidden_import_is_found_however_it_is_written() {
     let cases = [
-        ("load/a.rs", "use crate::cluster::Cluster;", "load imports cluster"),
-        ("report/a.rs", "fn f() { crate::cluster::f() }", "report imports cluster"),
-        ("model/judge/mod.rs", "use super::super::run::Event;", "model imports run"),
+        (
+            "load/a.rs",
+            "use crate::cluster::Cluster;",
+            "load imports cluster",
+        ),
+        (
+            "report/a.rs",
+            "fn f() { crate::cluster::f() }",
+            "report imports cluster",
+        ),
+        (
+            "model/judge/mod.rs",
+            "use super::super::run::Event;",
+            "model imports run",
+        ),
         ("k8s/a.rs", "use crate::{model, util};", "k8s imports {"),
-        ("model/a.rs", "async fn f() {}", "model is pure, and uses async"),
-        ("helpers.rs", "", "helpers is not in the table of allowed imports"),
+        (
+            "model/a.rs",
+            "async fn f() {}",
+            "model is pure, and uses async",
+        ),
+        (
+            "helpers.rs",
+            "",
+            "helpers is not in the table of allowed imports",
+        ),
     ];
     for (path, source, expected) in cases {
         assert_eq!(violations(Path::new(path), source), [expected]);

@@ -32,9 +32,13 @@ fn cache(answer: impl Fn(Call) -> Option<(u16, Value)> + Send + 'static) -> Clus
     let service = tower::service_fn(move |request: Request<Body>| {
         let uri = request.uri();
         let mut parameters = uri.query().unwrap_or_default().split('&');
-        let watch_from = parameters.find_map(|parameter| parameter.strip_prefix("resourceVersion="));
+        let watch_from =
+            parameters.find_map(|parameter| parameter.strip_prefix("resourceVersion="));
         let resource = uri.path().rsplit('/').next().unwrap();
-        let reply = match answer(Call { resource, watch_from }) {
+        let reply = match answer(Call {
+            resource,
+            watch_from,
+        }) {
             None if watch_from.is_none() => Some(list(&[])),
             reply => reply,
         };
@@ -51,11 +55,17 @@ fn cache(answer: impl Fn(Call) -> Option<(u16, Value)> + Send + 'static) -> Clus
 }
 
 fn list(items: &[Value]) -> (u16, Value) {
-    (200, json!({"metadata": {"resourceVersion": "1"}, "items": items}))
+    (
+        200,
+        json!({"metadata": {"resourceVersion": "1"}, "items": items}),
+    )
 }
 
 fn failure(code: u16, message: &str) -> (u16, Value) {
-    (code, json!({"kind": "Status", "status": "Failure", "code": code, "message": message}))
+    (
+        code,
+        json!({"kind": "Status", "status": "Failure", "code": code, "message": message}),
+    )
 }
 
 fn pod(name: &str, version: &str) -> Value {
@@ -67,20 +77,27 @@ fn pod(name: &str, version: &str) -> Value {
 
 async fn wait_for(cache: &ClusterCache, holds: impl Fn(&Objects) -> bool) -> Result<()> {
     let waiting = cache.wait_for(|objects| holds(objects).then_some(()));
-    tokio::time::timeout(TIMEOUT, waiting).await.expect("the wait should end without a timeout")
+    tokio::time::timeout(TIMEOUT, waiting)
+        .await
+        .expect("the wait should end without a timeout")
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_list_that_fails_for_a_moment_is_tried_again() {
     let attempts = AtomicUsize::new(0);
     let cache = cache(move |call| match call {
-        Call { resource: "pods", watch_from: None } => match attempts.fetch_add(1, Ordering::Relaxed) {
+        Call {
+            resource: "pods",
+            watch_from: None,
+        } => match attempts.fetch_add(1, Ordering::Relaxed) {
             0..3 => Some(failure(500, "etcd is electing a leader")),
             _ => Some(list(&[pod("a", "1")])),
         },
         _ => None,
     });
-    wait_for(&cache, |objects| objects.pods.contains_key("a")).await.unwrap();
+    wait_for(&cache, |objects| objects.pods.contains_key("a"))
+        .await
+        .unwrap();
 }
 
 #[tokio::test(start_paused = true)]
@@ -96,7 +113,10 @@ async fn a_watch_that_keeps_failing_or_is_refused_ends_every_wait_with_the_cause
             Some(failure(code, "not today"))
         });
         let error = wait_for(&cache, |_| false).await.unwrap_err();
-        assert_eq!(error.message, format!("the API server answered GET /api/v1/pods with {code}: not today"));
+        assert_eq!(
+            error.message,
+            format!("the API server answered GET /api/v1/pods with {code}: not today")
+        );
         assert_eq!(attempts.load(Ordering::Relaxed), expected_attempts);
     }
 }
@@ -104,29 +124,49 @@ async fn a_watch_that_keeps_failing_or_is_refused_ends_every_wait_with_the_cause
 #[tokio::test(start_paused = true)]
 async fn an_event_that_cant_be_decoded_is_an_error_and_is_not_skipped() {
     let cache = cache(|call| match call {
-        Call { resource: "pods", watch_from: Some("1") } => {
-            Some((200, json!({"type": "ADDED", "object": {"metadata": {"name": 7}}})))
-        }
+        Call {
+            resource: "pods",
+            watch_from: Some("1"),
+        } => Some((
+            200,
+            json!({"type": "ADDED", "object": {"metadata": {"name": 7}}}),
+        )),
         _ => None,
     });
     let error = wait_for(&cache, |_| false).await.unwrap_err();
-    assert!(error.message.contains("no usable answer to GET /api/v1/pods"), "{error}");
+    assert!(
+        error
+            .message
+            .contains("no usable answer to GET /api/v1/pods"),
+        "{error}"
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_pod_that_left_while_the_watch_had_expired_is_still_a_disruption() {
     let lists = AtomicUsize::new(0);
     let cache = cache(move |call| match (call.resource, call.watch_from) {
-        ("pods", None) if lists.fetch_add(1, Ordering::Relaxed) == 0 => Some(list(&[pod("old", "1")])),
+        ("pods", None) if lists.fetch_add(1, Ordering::Relaxed) == 0 => {
+            Some(list(&[pod("old", "1")]))
+        }
         ("pods", None) => Some(list(&[pod("listed", "3")])),
         ("pods", Some("1")) if lists.load(Ordering::Relaxed) == 1 => {
             Some((200, json!({"type": "ADDED", "object": pod("brief", "2")})))
         }
-        ("pods", Some("2")) => Some((200, json!({"type": "ERROR", "object": failure(410, "too old").1}))),
+        ("pods", Some("2")) => Some((
+            200,
+            json!({"type": "ERROR", "object": failure(410, "too old").1}),
+        )),
         _ => None,
     });
-    wait_for(&cache, |objects| objects.pods.contains_key("listed")).await.unwrap();
-    let disrupted: Vec<String> = cache.take_disruptions().into_iter().map(|disruption| disruption.workload).collect();
+    wait_for(&cache, |objects| objects.pods.contains_key("listed"))
+        .await
+        .unwrap();
+    let disrupted: Vec<String> = cache
+        .take_disruptions()
+        .into_iter()
+        .map(|disruption| disruption.workload)
+        .collect();
     assert_eq!(disrupted, ["default/pod/brief", "default/pod/old"]);
 }
 
@@ -151,15 +191,21 @@ async fn settle(cache: &ClusterCache, kubelets: Kubelets) -> Result<Observation>
 
 #[tokio::test(start_paused = true)]
 async fn a_cluster_without_resource_slices_settles() {
-    let cache = cache(|call| (call.resource == "resourceslices").then(|| failure(404, "no such kind")));
+    let cache =
+        cache(|call| (call.resource == "resourceslices").then(|| failure(404, "no such kind")));
     let observation = settle(&cache, Kubelets(None)).await.unwrap();
     assert!(observation.objects.slices.is_none());
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_cluster_does_not_settle_while_an_actor_has_work_to_do() {
-    let error = settle(&cache(|_| None), Kubelets(Some("a kubelet to report"))).await.unwrap_err();
-    assert_eq!(error.message, "the cluster did not settle within 1m: still waiting for a kubelet to report");
+    let error = settle(&cache(|_| None), Kubelets(Some("a kubelet to report")))
+        .await
+        .unwrap_err();
+    assert_eq!(
+        error.message,
+        "the cluster did not settle within 1m: still waiting for a kubelet to report"
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -168,9 +214,17 @@ async fn a_cache_that_lags_behind_the_api_server_does_not_settle() {
     let lists = AtomicUsize::new(0);
     let cache = cache(move |call| {
         let is_pod_list = call.resource == "pods" && call.watch_from.is_none();
-        (is_pod_list && lists.fetch_add(1, Ordering::Relaxed) > 0).then(|| list(&[pod("unseen", "2")]))
+        (is_pod_list && lists.fetch_add(1, Ordering::Relaxed) > 0)
+            .then(|| list(&[pod("unseen", "2")]))
     });
-    wait_for(&cache, |objects| objects.slices.is_some()).await.unwrap();
+    wait_for(&cache, |objects| objects.slices.is_some())
+        .await
+        .unwrap();
     let error = settle(&cache, Kubelets(None)).await.unwrap_err();
-    assert!(error.message.ends_with("the scheduler to look at default/pod/unseen"), "{error}");
+    assert!(
+        error
+            .message
+            .ends_with("the scheduler to look at default/pod/unseen"),
+        "{error}"
+    );
 }

@@ -10,7 +10,8 @@ use super::error::{Context, Result};
 /// Polling backs off up to this interval, unless it starts with a longer one.
 const MAX_POLL_INTERVAL: Duration = Duration::from_millis(200);
 
-/// Makes a single-threaded runtime. The control plane does the real work, and needs the other cores.
+/// Makes a single-threaded runtime. The control plane does the real work, and needs the other
+/// cores.
 pub fn runtime() -> Result<Runtime> {
     Builder::new_current_thread()
         .enable_all()

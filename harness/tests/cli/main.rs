@@ -5,8 +5,8 @@
 
 mod chainsaw;
 mod controllers;
+mod errors;
 mod existing;
-mod faults;
 mod fleet;
 mod helm;
 mod input;

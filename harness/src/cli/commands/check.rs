@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use crate::cli::arguments::Check;
 use crate::cli::exit::CommandResult;
-use crate::cli::session::conclude;
+use crate::cli::session::write_reports_and_summary;
 use crate::model::plan::{KubernetesVersions, Purpose};
 use crate::report::ReportFolder;
 use crate::report::terminal::Terminal;
@@ -25,5 +25,9 @@ pub async fn run(arguments: &Check) -> CommandResult {
         terminal.show(&Event::Finished(result.clone().into()));
         folder.add(result)?;
     }
-    Ok(conclude(&folder, &arguments.report_dir, started)?)
+    Ok(write_reports_and_summary(
+        &folder,
+        &arguments.report_dir,
+        started,
+    )?)
 }

@@ -26,7 +26,7 @@ pub async fn run(arguments: &Explain) -> CommandResult {
     } else if observation.workloads.is_empty() {
         print_stderr("The cluster has no workloads.");
     } else {
-        print_stdout(explanation::text(
+        print_stdout(explanation::render_text(
             &observation,
             arguments.workload.is_some(),
         ));

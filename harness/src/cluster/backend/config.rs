@@ -160,8 +160,8 @@ impl BackendConfig {
 
     /// Says why this backend can't run `case`, or returns `None` if it can.
     pub fn reason_to_skip(&self, case: &Case) -> Option<String> {
-        if case.skip.is_some() {
-            return case.skip.clone();
+        if case.skip_reason.is_some() {
+            return case.skip_reason.clone();
         }
         match self.backend {
             BackendType::Local if case.requires_kubelet => {

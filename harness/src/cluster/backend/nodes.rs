@@ -5,7 +5,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
 use crate::cluster::watch::{
-    ClusterCache, controller_manager_has_seen_nodes, scheduler_node_count,
+    ClusterCache, scheduler_node_count, wait_for_controller_manager_to_see_nodes,
 };
 use crate::k8s::objects::Kind;
 use crate::model::plan::NodePlan;
@@ -52,7 +52,7 @@ async fn create_node(cache: &ClusterCache, node: &NodePlan, mut object: Value) -
 /// Waits until the controller manager and the scheduler both know all nodes.
 pub async fn wait_until_known(cache: &ClusterCache) -> Result<()> {
     let (seen, mut scheduler_count) = tokio::try_join!(
-        controller_manager_has_seen_nodes(cache),
+        wait_for_controller_manager_to_see_nodes(cache),
         scheduler_node_count(cache)
     )?;
     // Each call waits for the scheduler to answer, so the loop needs no sleep.

@@ -15,7 +15,7 @@ use super::admission::{Admission, Plugin};
 use super::etcd::{Entry, Etcd};
 use crate::cluster::client::api::if_found;
 use crate::cluster::watch::{
-    ClusterCache, controller_manager_has_seen_nodes, scheduler_node_count,
+    ClusterCache, scheduler_node_count, wait_for_controller_manager_to_see_nodes,
 };
 use crate::k8s::controller::Controller;
 use crate::k8s::objects::Objects;
@@ -94,7 +94,7 @@ impl Baseline {
     ) -> Result<()> {
         admission.end_case().await?;
         // A script may have frozen the controller manager, so check that it still responds.
-        controller_manager_has_seen_nodes(cache).await?;
+        wait_for_controller_manager_to_see_nodes(cache).await?;
 
         let mut current = self.etcd.entries(false).await?;
         let added_keys = self.added_keys(&current);

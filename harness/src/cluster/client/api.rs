@@ -159,7 +159,7 @@ impl From<kube::Client> for Api {
 impl Api {
     /// Makes a client for a cluster on this machine, from the text of its kubeconfig. The client
     /// ignores proxy settings, which would divert its requests.
-    pub async fn direct(kubeconfig: &str) -> Result<Self, Error> {
+    pub async fn from_local_kubeconfig(kubeconfig: &str) -> Result<Self, Error> {
         install_tls();
 
         let reading = "reading the cluster's kubeconfig";
@@ -242,7 +242,11 @@ impl Api {
 
     /// Returns the warnings that the server gives for a dry run of creating `object`, whether or
     /// not it would then create it.
-    pub async fn warnings_about(&self, collection: &str, object: &Value) -> ApiResult<Vec<String>> {
+    pub async fn dry_run_warnings(
+        &self,
+        collection: &str,
+        object: &Value,
+    ) -> ApiResult<Vec<String>> {
         let request = Request::post(format!("{collection}?dryRun=All&fieldValidation=Warn"))
             .header(header::CONTENT_TYPE, JSON)
             .body(Body::from(object.to_string().into_bytes()))
@@ -258,7 +262,7 @@ impl Api {
     }
 
     /// Applies a JSON merge patch.
-    pub async fn merge(&self, path: &str, patch: &Value) -> ApiResult<Reply> {
+    pub async fn merge_patch(&self, path: &str, patch: &Value) -> ApiResult<Reply> {
         self.send(Method::PATCH, path, MERGE_PATCH, Some(patch))
             .await
     }

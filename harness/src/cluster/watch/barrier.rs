@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::ClusterCache;
-use super::probe::{NO_IMAGE, Probe, ProbeCreation};
+use super::probe::{PLACEHOLDER_IMAGE, Probe, ProbeCreation};
 use crate::cluster::client::api::if_found;
 use crate::k8s::objects::{Kind, Meta, Node};
 use crate::util::error::Result;
@@ -32,7 +32,7 @@ pub struct SeenNodes {
 ///
 /// A change to a node leaves no mark on a DaemonSet. But the TTL controller shares the DaemonSet
 /// controller's copy of the nodes, and it restores an annotation that has no bearing on placement.
-pub async fn controller_manager_has_seen_nodes(cache: &ClusterCache) -> Result<SeenNodes> {
+pub async fn wait_for_controller_manager_to_see_nodes(cache: &ClusterCache) -> Result<SeenNodes> {
     let Some(marked) = mark_any_node(cache).await? else {
         return Ok(SeenNodes::default());
     };
@@ -79,7 +79,7 @@ async fn mark_any_node(cache: &ClusterCache) -> Result<Option<Meta>> {
 /// queued before it. Returns `None` if the API server refuses the probe, as a quota may make it do.
 pub async fn scheduler_node_count(cache: &ClusterCache) -> Result<Option<usize>> {
     let spec = json!({"nodeSelector": {"landfall/probe": "nowhere"}});
-    let probe = match Probe::create(cache, NO_IMAGE, spec, json!({})).await? {
+    let probe = match Probe::create(cache, PLACEHOLDER_IMAGE, spec, json!({})).await? {
         ProbeCreation::Created(probe) => probe,
         ProbeCreation::Refused(_) => return Ok(None),
     };

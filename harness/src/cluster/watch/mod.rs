@@ -11,7 +11,7 @@ mod probe;
 mod settle;
 mod watcher;
 
-pub use barrier::{controller_manager_has_seen_nodes, scheduler_node_count};
+pub use barrier::{scheduler_node_count, wait_for_controller_manager_to_see_nodes};
 pub use cache::ClusterCache;
-pub use probe::{NO_IMAGE, allocations};
+pub use probe::{PLACEHOLDER_IMAGE, run_allocation_probes};
 pub use settle::{Actors, Settler};

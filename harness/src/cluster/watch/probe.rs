@@ -24,7 +24,7 @@ const MAX_CONCURRENT_PROBES: usize = 64;
 const CLAIM_DELETION_POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 /// An image that does not exist, for a probe that a stand-in runs or that never runs at all.
-pub const NO_IMAGE: &str = "landfall.invalid/probe:1";
+pub const PLACEHOLDER_IMAGE: &str = "landfall.invalid/probe:1";
 
 /// A probe pod in the cluster. Dropping this value does not delete the pod.
 pub struct Probe {
@@ -92,7 +92,7 @@ impl Probe {
 }
 
 /// Runs a pod that asks for one device on each of `nodes`, and returns the results in their order.
-pub async fn allocations(
+pub async fn run_allocation_probes(
     cache: &ClusterCache,
     image: &str,
     request: &Request,

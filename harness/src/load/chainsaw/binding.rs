@@ -45,8 +45,8 @@ fn read_binding(reader: &mut Reader, node: &YamlNode, shape: &KnownKeys) -> Opti
     let name_field = reader.required(node, "name")?;
 
     Some(Binding {
-        name: trees::text(reader, name_field)?,
+        name: trees::read_text(reader, name_field)?,
         value: value.unwrap_or_default(),
-        only_for,
+        match_tree: only_for,
     })
 }

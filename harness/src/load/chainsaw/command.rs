@@ -45,7 +45,7 @@ pub fn read_command(reader: &mut Reader, fields: &YamlNode) -> Option<Invocation
     Some(Invocation {
         program: entrypoint,
         arguments: optional.arguments,
-        expands: true,
+        expands_variables: true,
         ..optional.base
     })
 }

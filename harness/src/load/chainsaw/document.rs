@@ -17,21 +17,21 @@ const DOCUMENT: KnownKeys = KnownKeys {
 };
 
 /// Returns whether a document is a Chainsaw Test, of any version.
-pub fn is_a_test(document: &YamlNode) -> bool {
+pub fn is_test(document: &YamlNode) -> bool {
     has_kind(document, "Test")
 }
 
 /// Returns whether Chainsaw would look for Tests in this file.
 ///
 /// `name` replaces the default, `chainsaw-test`. It may include the file's extension.
-pub fn is_a_test_file(file: &Path, name: Option<&str>) -> bool {
+pub fn is_test_file(file: &Path, name: Option<&str>) -> bool {
     let name = name.unwrap_or(DEFAULT_TEST_FILE);
     file.file_stem().is_some_and(|stem| stem == name)
         || file.file_name().is_some_and(|file_name| file_name == name)
 }
 
 /// Rejects a document that is in a file of Tests but is not a Test, and so is likely misspelt.
-pub fn refuse_stranger(reader: &mut Reader, document: &YamlNode) {
+pub fn reject_non_test(reader: &mut Reader, document: &YamlNode) {
     reader.reject(
         document,
         format!(
@@ -43,7 +43,7 @@ pub fn refuse_stranger(reader: &mut Reader, document: &YamlNode) {
 
 /// Checks a document's top-level keys and its version, and rejects duplicate keys anywhere in it.
 pub fn check_header(reader: &mut Reader, document: &YamlNode) {
-    reader.refuse_duplicate_keys(document);
+    reader.reject_duplicate_keys(document);
     reader.map(document, &DOCUMENT);
 
     let Some(api_version) = document.get("apiVersion") else {

@@ -22,15 +22,15 @@ use serde_json::Value as Json;
 use super::cluster;
 use super::discover::TestDocument;
 use super::reader::Reader;
-use super::scenario::blank_case;
+use super::scenario::default_case;
 use super::vars::Vars;
 use crate::model::plan::{Action, Case, ClusterPlan, Purpose, Step};
 use crate::util::yaml::YamlNode;
 use test::TestVariant;
 
-pub use document::{is_a_test, is_a_test_file, refuse_stranger};
+pub use document::{is_test, is_test_file, reject_non_test};
 pub use objects::read_named_file;
-pub use scenario_step::{STEP, step};
+pub use scenario_step::{STEP, read_step};
 
 /// The command-line flags for Chainsaw Tests.
 #[derive(Debug, Clone, Default)]
@@ -51,7 +51,7 @@ pub struct Options {
 
 /// The state that all the Tests of one load share.
 #[derive(Default)]
-pub struct Shared {
+pub struct SharedState {
     options: Options,
     /// The part of `$values` that comes from the command line.
     values: Json,
@@ -59,7 +59,7 @@ pub struct Shared {
     tests_in_steps: HashSet<TestLocation>,
 }
 
-impl Shared {
+impl SharedState {
     /// Reads the values that the flags give, and reports any problems with them to `reader`.
     pub fn new(reader: &mut Reader, options: &Options, vars: &Vars) -> Self {
         Self {
@@ -95,7 +95,7 @@ impl TestLocation {
 ///
 /// A Test that a scenario runs in a step is left out, unless the user named its file. The
 /// scenarios must therefore be read first.
-pub fn cases(reader: &mut Reader, tests: &[TestDocument]) -> Vec<Case> {
+pub fn read_cases(reader: &mut Reader, tests: &[TestDocument]) -> Vec<Case> {
     let cluster = read_cluster(reader).unwrap_or_default();
 
     let mut cases = Vec::new();
@@ -122,7 +122,7 @@ fn read_standalone_test(reader: &mut Reader, test: &TestDocument, id: usize) -> 
     }
 
     let config = config::resolve(reader, file, root, None);
-    if !is_named_by_user && !is_a_test_file(file, config.test_file.as_deref()) {
+    if !is_named_by_user && !is_test_file(file, config.test_file.as_deref()) {
         let name = file.file_name().unwrap_or_default().display();
         reader.notify(format!(
             "{} is passed over, as Chainsaw would; name it, or give --test-file {name}",
@@ -158,8 +158,8 @@ fn build_case(variant: TestVariant, cluster: &ClusterPlan) -> Case {
         variant: variant.name,
         description: variant.description,
         tags: variant.tags,
-        skip: variant.skip_reason,
-        ..blank_case()
+        skip_reason: variant.skip_reason,
+        ..default_case()
     }
 }
 
@@ -180,7 +180,7 @@ fn read_cluster(reader: &mut Reader) -> Option<ClusterPlan> {
         return None;
     }
 
-    let worker = cluster::member(&cluster::plain("worker"), "worker".into());
+    let worker = cluster::node_from_template(&cluster::default_node("worker"), "worker".into());
     Some(ClusterPlan {
         nodes: vec![worker],
         ..ClusterPlan::default()

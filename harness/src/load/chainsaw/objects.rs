@@ -38,10 +38,10 @@ pub fn read(
     match (fields.get("resource"), fields.get("file")) {
         (Some(resource), None) => Some(Documents::Read(read_document(reader, resource, usage))),
         (None, Some(file)) => {
-            let name = trees::text(reader, file)?;
+            let name = trees::read_text(reader, file)?;
             let is_expression = name.starts_with('(') && name.ends_with(')');
             if is_expression {
-                return Some(Documents::Named(name));
+                return Some(Documents::FileExpression(name));
             }
             let objects = read_files(reader, folder, &name, Some(file), usage);
             Some(Documents::Read(objects))
@@ -121,7 +121,7 @@ fn read_files(
         ));
         return Vec::new();
     }
-    let files = match manifests::matches(folder, pattern) {
+    let files = match manifests::expand_path_pattern(folder, pattern) {
         Ok(files) => files,
         Err(message) => {
             reader.report(problem_at_mention(message));
@@ -166,7 +166,7 @@ fn read_document(reader: &mut Reader, document: &YamlNode, usage: Usage) -> Vec<
 
     let object = if usage == Usage::Assertion {
         check_tree_can_match(reader, document);
-        trees::assertion(reader, document, usage)
+        trees::read_assertion(reader, document, usage)
     } else {
         reader.require_all(document, ["apiVersion", "kind"]);
         trees::read(reader, document, usage)

@@ -333,10 +333,10 @@ fn check_wait_condition(reader: &mut Reader, for_field: &YamlNode) {
 fn read_expectations(reader: &mut Reader, fields: &YamlNode) -> Vec<Expectation> {
     let mut expectations = reader.each(fields.get("expect"), read_expectation);
     if let Some(check_field) = fields.get("check")
-        && let Some(check) = trees::assertion(reader, check_field, Usage::Assertion)
+        && let Some(check) = trees::read_assertion(reader, check_field, Usage::Assertion)
     {
         expectations.push(Expectation {
-            only_for: None,
+            match_tree: None,
             check,
         });
     }
@@ -350,6 +350,9 @@ fn read_expectation(reader: &mut Reader, node: &YamlNode) -> Option<Expectation>
         .get("match")
         .and_then(|tree| trees::read(reader, tree, Usage::Assertion));
     let check_field = reader.required(node, "check")?;
-    let check = trees::assertion(reader, check_field, Usage::Assertion)?;
-    Some(Expectation { only_for, check })
+    let check = trees::read_assertion(reader, check_field, Usage::Assertion)?;
+    Some(Expectation {
+        match_tree: only_for,
+        check,
+    })
 }

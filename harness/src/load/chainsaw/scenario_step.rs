@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value as Json;
 
 use super::config::{self, Config, StepConfig};
-use super::document::{is_a_test, is_a_test_file, refuse_stranger};
+use super::document::{is_test, is_test_file, reject_non_test};
 use super::test::{self, TestVariant};
 use super::{TestLocation, values};
 use crate::load::discover::is_chart;
@@ -54,12 +54,12 @@ struct CandidateFile {
 
 impl CandidateFile {
     fn has_test_file_name(&self) -> bool {
-        is_a_test_file(&self.path, self.config.test_file.as_deref())
+        is_test_file(&self.path, self.config.test_file.as_deref())
     }
 }
 
 /// Reads a `chainsaw` step, which is either a path or a map. Its paths are relative to `home`.
-pub fn step(reader: &mut Reader, fields: &YamlNode, home: &Path) -> Option<Action> {
+pub fn read_step(reader: &mut Reader, fields: &YamlNode, home: &Path) -> Option<Action> {
     let path_field = if fields.is_map() {
         reader.map(fields, &STEP)?;
         reader.required(fields, "path")?
@@ -67,7 +67,7 @@ pub fn step(reader: &mut Reader, fields: &YamlNode, home: &Path) -> Option<Actio
         fields
     };
     let pattern = reader.text(path_field)?;
-    let roots = reader.accept(path_field, manifests::matches(home, pattern))?;
+    let roots = reader.accept(path_field, manifests::expand_path_pattern(home, pattern))?;
 
     // Values from the command line override the step's.
     let mut values = fields
@@ -136,7 +136,7 @@ fn read_tests(
 
         let documents = reader.file(&file.path, Some(inputs.path_field));
         for document in documents.unwrap_or_default() {
-            if is_a_test(&document) {
+            if is_test(&document) {
                 let location = TestLocation::new(&document, &file.path);
                 reader.chainsaw.tests_in_steps.insert(location);
 
@@ -144,7 +144,7 @@ fn read_tests(
                 let new_variants = test::read(reader, &document, &file.config, &inputs.values, id);
                 variants.extend(new_variants.unwrap_or_default());
             } else if has_test_files {
-                refuse_stranger(reader, &document);
+                reject_non_test(reader, &document);
             }
         }
     }

@@ -114,7 +114,7 @@ pub fn refuse_unsupported_compilers(reader: &mut Reader, fields: &YamlNode) {
 /// An expression is accepted here, and its result is checked when an operation runs.
 fn read_cluster_name(reader: &mut Reader, fields: &YamlNode) -> Option<String> {
     let field = fields.get("cluster")?;
-    let name = trees::text(reader, field)?;
+    let name = trees::read_text(reader, field)?;
     if !name.is_empty() && !name.starts_with('(') {
         reader.reject(
             field,

@@ -158,7 +158,7 @@ pub fn read(
         values: values.clone(),
         namespace: defaults.namespace,
         namespace_template: defaults.namespace_template,
-        early_bindings: Vec::new(),
+        scenario_bindings: Vec::new(),
         bindings: read_bindings(reader, spec.get("bindings")),
         steps,
         delay_before_cleanup: defaults.delay_before_cleanup,
@@ -258,7 +258,7 @@ fn read_scenario(
     reader.map(node, &SCENARIO)?;
 
     let mut test = test.clone();
-    test.early_bindings = read_bindings(reader, node.get("bindings"));
+    test.scenario_bindings = read_bindings(reader, node.get("bindings"));
     test.info["scenarioId"] = json!(number);
 
     let name = reader
@@ -333,7 +333,7 @@ fn read_step(
         name,
         location: node.span.location(),
         bindings,
-        tries,
+        try_operations: tries,
         catch,
         finally,
         cleanup,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use super::MAX_NODES;
 use super::node::{
     MAX_DEVICES, MAX_PODS, ROLES, Role, TAINT, add_control_plane_label, add_control_plane_taint,
-    plain, read_annotations, read_labels, read_role, read_taints, read_vendor,
+    default_node, read_annotations, read_labels, read_role, read_taints, read_vendor,
 };
 use crate::k8s::labels::{CONTROL_PLANE, validate_node_name, validate_resource, validate_value};
 use crate::k8s::quantity::Quantity;
@@ -79,7 +79,7 @@ struct NodeGroup<'a> {
 /// Reads a list of groups that join `cluster`, and returns their nodes.
 ///
 /// `used_names` holds the node names that are in use. The new names are added to it.
-pub fn nodes(
+pub fn read_node_groups(
     reader: &mut Reader,
     field: &YamlNode,
     cluster: &ClusterPlan,
@@ -142,14 +142,14 @@ fn expand_group(
             reader.reject(name_field, format!("there is already a node called {name}"));
             break;
         }
-        members.push(member(&group.template, name));
+        members.push(node_from_template(&group.template, name));
     }
     members
 }
 
 /// Creates a node from its group's template, with the labels that its kubelet would add. A label
 /// that the template already has is kept.
-pub fn member(template: &NodePlan, name: String) -> NodePlan {
+pub fn node_from_template(template: &NodePlan, name: String) -> NodePlan {
     let mut node = template.clone();
     node.labels
         .entry("kubernetes.io/hostname".into())
@@ -184,7 +184,7 @@ fn read_group<'a>(reader: &mut Reader, fields: &'a YamlNode) -> Option<NodeGroup
 
 /// Reads the fields that apply to each node of a group.
 fn read_template(reader: &mut Reader, fields: &YamlNode, group_name: &str) -> NodePlan {
-    let defaults = plain(group_name);
+    let defaults = default_node(group_name);
     let gpus = read_count(reader, fields, "gpus", MAX_DEVICES).unwrap_or(0);
     let mut template = NodePlan {
         gpus,

@@ -9,10 +9,10 @@ mod node;
 use std::collections::HashSet;
 use std::path::Path;
 
-pub use groups::{GROUPS_TYPE, member, nodes};
+pub use groups::{GROUPS_TYPE, node_from_template, read_node_groups};
 pub use node::{
-    MAX_DEVICES, MAX_PODS, Role, add_control_plane_label, add_control_plane_taint, plain,
-    read_annotations, read_labels, read_role, read_taints, read_vendor, text_map,
+    MAX_DEVICES, MAX_PODS, Role, add_control_plane_label, add_control_plane_taint, default_node,
+    read_annotations, read_labels, read_role, read_taints, read_text_map, read_vendor,
 };
 
 use super::format::{
@@ -114,7 +114,7 @@ fn read_file(
         && let Some(api_version) = cluster.get_text("apiVersion")
     {
         if api_version == API_VERSION {
-            reader.refuse_duplicate_keys(cluster);
+            reader.reject_duplicate_keys(cluster);
             return read_fields(reader, cluster, &CLUSTER_FILE, &cluster.span.source.folder);
         }
         if api_version.starts_with("kind.x-k8s.io/") {
@@ -177,7 +177,7 @@ fn read_fields(
     }
 
     let groups = reader.required(fields, "nodes")?;
-    plan.nodes = nodes(reader, groups, &plan, &mut HashSet::new());
+    plan.nodes = read_node_groups(reader, groups, &plan, &mut HashSet::new());
     let is_empty = |group: &YamlNode| group.get_text("count") == Some("0");
     if groups.items().iter().all(is_empty) {
         reader.reject(groups, "a cluster needs at least one node");

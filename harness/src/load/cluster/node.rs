@@ -55,7 +55,7 @@ impl Role {
 }
 
 /// Returns an unnamed node of `group`, with the default for every field.
-pub fn plain(group: &str) -> NodePlan {
+pub fn default_node(group: &str) -> NodePlan {
     NodePlan {
         group: group.into(),
         os: "linux".into(),
@@ -101,16 +101,16 @@ pub fn read_vendor(reader: &mut Reader, field: &YamlNode) -> Option<Vendor> {
 }
 
 pub fn read_labels(reader: &mut Reader, field: Option<&YamlNode>) -> Labels {
-    text_map(reader, field, validate_value)
+    read_text_map(reader, field, validate_value)
 }
 
 /// Reads annotations, whose keys follow the rules for labels and whose values may be any text.
 pub fn read_annotations(reader: &mut Reader, field: Option<&YamlNode>) -> Labels {
-    text_map(reader, field, |_| Ok(()))
+    read_text_map(reader, field, |_| Ok(()))
 }
 
 /// Reads a map from label keys to text that `validate` accepts. A null value is read as empty text.
-pub fn text_map(
+pub fn read_text_map(
     reader: &mut Reader,
     field: Option<&YamlNode>,
     validate: fn(&str) -> Result<(), String>,

@@ -47,7 +47,7 @@ impl FromStr for Expression {
         Ok(Self {
             source: source.trim().into(),
             ast: ast.into(),
-            analysis: analysis,
+            analysis,
         })
     }
 }

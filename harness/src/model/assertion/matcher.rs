@@ -356,7 +356,7 @@ impl Comparison {
     fn add_undecided(&mut self, path: &str, message: String) {
         self.differences.push(Difference {
             path: path.trim_start_matches('.').into(),
-            message: message,
+            message,
             is_undecided: true,
         });
     }

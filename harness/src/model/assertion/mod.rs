@@ -1,7 +1,7 @@
 //! Chainsaw's assertion trees and templates, with the JMESPath expressions in them.
 //!
-//! Nothing here talks to a cluster. An expression that needs one stops with a [`ClusterQuery`], which
-//! the caller answers before it evaluates the expression again. The only outside input is the
+//! Nothing here talks to a cluster. An expression that needs one stops with a [`ClusterQuery`],
+//! which the caller answers before it evaluates the expression again. The only outside input is the
 //! process environment, which the JMESPath function `env()` reads.
 
 mod analysis;

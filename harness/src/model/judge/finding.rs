@@ -111,7 +111,7 @@ impl Finding {
     /// Sets the node that the finding is about, and the words that go before the node's name.
     pub fn on_node(self, prefix: &'static str, node: &str) -> Self {
         Self {
-            prefix: prefix,
+            prefix,
             node: Some(node.into()),
             ..self
         }

@@ -24,7 +24,7 @@ pub struct Test {
     /// A template that is merged into the Namespace before it is created.
     pub namespace_template: Option<Value>,
     /// The bindings of the Test's scenario, which are evaluated before the namespace is created.
-    pub early_bindings: Vec<Binding>,
+    pub scenario_bindings: Vec<Binding>,
     /// The Test's own bindings, which are evaluated after the namespace is created.
     pub bindings: Vec<Binding>,
     pub steps: Vec<TestStep>,
@@ -43,7 +43,14 @@ impl Test {
         let operations = self
             .steps
             .iter()
-            .flat_map(|step| [&step.tries, &step.catch, &step.finally, &step.cleanup])
+            .flat_map(|step| {
+                [
+                    &step.try_operations,
+                    &step.catch,
+                    &step.finally,
+                    &step.cleanup,
+                ]
+            })
             .flatten();
         let invocations = operations.filter_map(|operation| match &operation.verb {
             Verb::Run(invocation) => Some(invocation),
@@ -116,7 +123,7 @@ pub struct TestStep {
     pub location: String,
     pub bindings: Vec<Binding>,
     /// The operations in `try`.
-    pub tries: Vec<Operation>,
+    pub try_operations: Vec<Operation>,
     /// The operations that run if the step fails: the Configuration's, the Test's and the step's.
     pub catch: Vec<Operation>,
     /// The operations that run at the end of the step, whether or not it failed.
@@ -132,7 +139,7 @@ pub struct Binding {
     pub name: String,
     pub value: Value,
     /// The `match` tree of an output, which is taken only from a result that matches it.
-    pub only_for: Option<Value>,
+    pub match_tree: Option<Value>,
 }
 
 /// One operation of a step.
@@ -184,7 +191,7 @@ pub enum Documents {
     /// The documents themselves, which were read when the Test was loaded.
     Read(Vec<Value>),
     /// An expression for the name of their file, which is read when the operation runs.
-    Named(String),
+    FileExpression(String),
 }
 
 /// The program that a `script` or `command` operation runs. For a script, it is the shell.
@@ -193,7 +200,7 @@ pub struct Invocation {
     pub program: String,
     pub arguments: Vec<String>,
     /// Whether Landfall replaces `$NAME` in the arguments. In a script, the shell does that.
-    pub expands: bool,
+    pub expands_variables: bool,
     /// The working directory, relative to the Test's folder.
     pub folder: Option<String>,
     pub environment: Vec<Binding>,
@@ -205,7 +212,7 @@ pub struct Invocation {
 #[derive(Debug, Clone)]
 pub struct Expectation {
     /// The `match` tree that selects the objects that this applies to. `None` selects all.
-    pub only_for: Option<Value>,
+    pub match_tree: Option<Value>,
     /// The tree that must hold.
     pub check: Value,
 }

@@ -49,7 +49,7 @@ pub struct Case {
     /// Whether the case is skipped on a backend that only simulates kubelets.
     pub requires_kubelet: bool,
     /// Why the case must not run, if its file says that it must not.
-    pub skip: Option<String>,
+    pub skip_reason: Option<String>,
     /// Whether the case is skipped once another case has not passed.
     pub fail_fast: bool,
     /// The limit on each wait, not on the case as a whole.
@@ -82,11 +82,11 @@ impl Case {
 
     /// Iterates over the checks of all the `expect` steps.
     pub fn checks(&self) -> impl Iterator<Item = &Check> {
-        self.expects().flatten()
+        self.expect_steps().flatten()
     }
 
     /// Iterates over the `expect` steps, yielding the checks of each.
-    pub fn expects(&self) -> impl Iterator<Item = &[Check]> {
+    pub fn expect_steps(&self) -> impl Iterator<Item = &[Check]> {
         self.steps.iter().filter_map(|step| match &step.action {
             Action::Expect(checks) => Some(checks.as_slice()),
             _ => None,

@@ -52,7 +52,10 @@ pub async fn run(
     let mut tiers: BTreeMap<Tier, Vec<Arc<Manifest>>> =
         BTreeMap::from([(Tier::Namespaces, Vec::new())]);
     for object in manifests::gather(context, manifests).await? {
-        tiers.entry(Tier::of(&object)).or_default().push(object);
+        tiers
+            .entry(Tier::for_object(&object))
+            .or_default()
+            .push(object);
     }
 
     let namespace = manifests.namespace.as_deref();

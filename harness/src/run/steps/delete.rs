@@ -21,7 +21,7 @@ pub async fn run(context: &mut StepContext<'_>, deletion: &Deletion) -> StepResu
     let mut findings = Vec::new();
 
     let mut objects = manifests::gather(context, &deletion.manifests).await?;
-    objects.sort_by_key(|object| Reverse(Tier::of(object)));
+    objects.sort_by_key(|object| Reverse(Tier::for_object(object)));
     for object in &objects {
         match manifests::locate(context, object, deletion.manifests.namespace.as_deref()).await? {
             Some(located) if if_found(api.read(&located.path()).await)?.is_some() => {

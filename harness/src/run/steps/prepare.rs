@@ -51,7 +51,7 @@ pub enum Tier {
 
 impl Tier {
     /// Returns the tier that `object` is applied in.
-    pub fn of(object: &Manifest) -> Self {
+    pub fn for_object(object: &Manifest) -> Self {
         let group = match object.api_version().rsplit_once('/') {
             Some((group, _version)) => group,
             None => "",

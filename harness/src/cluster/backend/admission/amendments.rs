@@ -89,7 +89,7 @@ pub async fn amend_crd(admission: &Admission, path: &str) -> Result<()> {
 /// the cache is up to date once the marker is gone.
 async fn wait_until_crd_reloaded(api: &Api, path: &str) -> Result<()> {
     let marker = json!({"status": {"acceptedNames": {"categories": [MARKER_CATEGORY]}}});
-    if_found(api.merge(&format!("{path}/status"), &marker).await)?;
+    if_found(api.merge_patch(&format!("{path}/status"), &marker).await)?;
     poll_until(CRD_POLL_INTERVAL, || is_marker_gone(api, path)).await
 }
 
@@ -132,7 +132,7 @@ async fn amend_object(admission: &Admission, path: &str) -> Result<bool> {
         // scenario would conflict with it.
         let managed_fields = &original["metadata"]["managedFields"];
         let patch = json!({"metadata": {"managedFields": managed_fields}});
-        if_found(api.merge(path, &patch).await)?;
+        if_found(api.merge_patch(path, &patch).await)?;
         return Ok(true);
     }
 }

@@ -72,7 +72,7 @@ impl ExistingCluster {
         };
 
         // Nothing is exempt from an existing cluster's admission, so both clients are the same.
-        let guarded_api = Api::direct(&credentials.kubeconfig).await?;
+        let guarded_api = Api::from_local_kubeconfig(&credentials.kubeconfig).await?;
         let cache = ClusterCache::start(guarded_api.clone(), guarded_api);
         let backend = Box::new(Self {
             unguarded_api,

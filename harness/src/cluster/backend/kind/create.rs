@@ -182,7 +182,7 @@ impl ClusterCreator<'_> {
             .filter_map(|line| line.trim().strip_prefix("client-key-data: "))
             .map(String::from)
             .collect();
-        let api = Api::direct(&kubeconfig).await?;
+        let api = Api::from_local_kubeconfig(&kubeconfig).await?;
         let credentials = ClusterCredentials {
             folder: folder.into(),
             kubeconfig,

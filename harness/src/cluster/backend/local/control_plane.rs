@@ -121,7 +121,7 @@ impl ControlPlane {
         )?;
         let egress_socket = format!("{CONFIG_FOLDER}/{EGRESS_SOCKET}");
         let egress = Egress::prepare(&workspace, &egress_socket, &egress_socket)?;
-        let api = Api::direct(&kubeconfig).await?;
+        let api = Api::from_local_kubeconfig(&kubeconfig).await?;
 
         let folder = workspace.path().to_owned();
         let etcd_socket = workspace.socket_path("etcd:0");

@@ -24,7 +24,7 @@ use super::refusals::{
 use super::{Actors, Settler};
 use crate::cluster::client::api::{Api, if_found};
 use crate::cluster::watch::barrier::{
-    SeenNodes, controller_manager_has_seen_nodes, scheduler_node_count,
+    SeenNodes, scheduler_node_count, wait_for_controller_manager_to_see_nodes,
 };
 use crate::cluster::watch::dry_run;
 use crate::k8s::admission::SCHEDULER;
@@ -229,8 +229,11 @@ impl<A: Actors> Settler<'_, A> {
 
     async fn wait_for_controller_manager(&self) -> Result<SeenNodes> {
         let awaited = "the controller manager to answer; is it running?";
-        self.wait_for_barrier(awaited, controller_manager_has_seen_nodes(self.cache))
-            .await
+        self.wait_for_barrier(
+            awaited,
+            wait_for_controller_manager_to_see_nodes(self.cache),
+        )
+        .await
     }
 
     async fn wait_for_scheduler(&self) -> Result<()> {

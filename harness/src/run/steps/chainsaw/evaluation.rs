@@ -62,7 +62,7 @@ impl TestRun<'_, '_> {
         data: &Value,
         scope: &Scope,
     ) -> OperationResult<Option<(String, Value)>> {
-        let selector = binding.only_for.as_ref();
+        let selector = binding.match_tree.as_ref();
         if !self.is_selected(selector, data, scope).await? {
             return Ok(None);
         }
@@ -85,7 +85,7 @@ impl TestRun<'_, '_> {
     ) -> OperationResult<Option<Vec<Difference>>> {
         let mut all_differences: Option<Vec<Difference>> = None;
         for expectation in &operation.expectations {
-            let selector = expectation.only_for.as_ref();
+            let selector = expectation.match_tree.as_ref();
             if self.is_selected(selector, object, scope).await? {
                 let differences = self.compare(&expectation.check, object, scope).await?;
                 all_differences.get_or_insert_default().extend(differences);

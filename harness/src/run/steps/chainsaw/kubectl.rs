@@ -59,7 +59,7 @@ impl TestRun<'_, '_> {
         let invocation = Invocation {
             program: kubectl.display().to_string(),
             arguments: call.arguments(&resource, operation.timeout),
-            expands: false,
+            expands_variables: false,
             ..Invocation::default()
         };
         let timeout = operation.timeout + TIMEOUT_MARGIN;

@@ -127,7 +127,7 @@ impl<'s, 'a> TestRun<'s, 'a> {
             Vec::new()
         };
 
-        let has_expect_step = self.context.case.expects().next().is_some();
+        let has_expect_step = self.context.case.expect_steps().next().is_some();
         if self.context.record.failures.is_empty() && !has_expect_step {
             self.record_observation().await;
         }
@@ -177,7 +177,7 @@ impl<'s, 'a> TestRun<'s, 'a> {
         scope.bind("client", json!({}));
         scope.bind("config", json!({}));
 
-        self.bind_all(&test.early_bindings, scope).await?;
+        self.bind_all(&test.scenario_bindings, scope).await?;
         self.set_up_namespace(scope).await?;
         self.bind_all(&test.bindings, scope).await
     }
@@ -206,7 +206,7 @@ impl<'s, 'a> TestRun<'s, 'a> {
     async fn run_step(&mut self, step: &TestStep, scope: &mut Scope) -> BlockOutcome {
         let bound = self.bind_all(&step.bindings, scope).await;
         let outcome = if self.record_outcome("bindings", &step.name, &step.location, bound) {
-            self.run_block(&step.tries, &step.name, scope, OnFailure::Stop)
+            self.run_block(&step.try_operations, &step.name, scope, OnFailure::Stop)
                 .await
         } else {
             BlockOutcome::Stopped

@@ -167,7 +167,7 @@ impl TestRun<'_, '_> {
     ) -> OperationResult<Vec<Value>> {
         match source {
             Documents::Read(documents) => Ok(documents.clone()),
-            Documents::Named(expression) => {
+            Documents::FileExpression(expression) => {
                 let file_name = self
                     .evaluate(scope, |scope| fill_text(expression, scope))
                     .await?;

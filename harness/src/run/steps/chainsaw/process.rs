@@ -152,7 +152,7 @@ impl TestRun<'_, '_> {
 
     fn build_command(&self, invocation: &Invocation, environment: &Environment) -> Result<Command> {
         let mut command = Command::new(&invocation.program);
-        if invocation.expands {
+        if invocation.expands_variables {
             command.args(expand_variables(&invocation.arguments, environment)?);
         } else {
             command.args(&invocation.arguments);

@@ -170,7 +170,7 @@ impl TestRun<'_, '_> {
             set_field(&mut body, "metadata.resourceVersion", version);
             api.replace(&path, &body).await
         } else {
-            api.merge(&path, &body).await
+            api.merge_patch(&path, &body).await
         };
         match reply.and_then(|reply| reply.json::<Value>()) {
             Ok(stored) => Ok(WriteResponse::Stored(stored)),

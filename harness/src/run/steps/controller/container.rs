@@ -68,7 +68,7 @@ impl Container {
 
     /// Describes how the container ended, or returns `None` if it is still running. If it has
     /// exited, the file `log` is complete afterwards.
-    pub async fn exit(&self, log: &Path) -> Option<String> {
+    pub async fn exit_status(&self, log: &Path) -> Option<String> {
         match self.container.exit_code().await {
             Ok(None) => None,
             Ok(Some(code)) => {

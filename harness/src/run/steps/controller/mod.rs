@@ -99,7 +99,7 @@ impl Controller {
                 .borrow_mut()
                 .exit_status(*child)
                 .map(|status| status.to_string()),
-            Instance::Container(container) => container.exit(&self.log).await,
+            Instance::Container(container) => container.exit_status(&self.log).await,
         }
     }
 }
@@ -114,7 +114,7 @@ pub async fn run(
     let log_name = format!("controller-{}", context.record.logs.len() + 1);
     let log = cluster.case_folder().join(format!("{log_name}.log"));
     let kubeconfig_path = cluster.case_folder().join(format!("{log_name}.kubeconfig"));
-    let (relay, kubeconfig) = Relay::to(cluster.kubeconfig_text()).await?;
+    let (relay, kubeconfig) = Relay::start(cluster.kubeconfig_text()).await?;
     std::fs::write(&kubeconfig_path, &kubeconfig).context("writing the controller's kubeconfig")?;
     context.record.logs.push((log_name, log.clone()));
 
@@ -165,7 +165,8 @@ fn start_process(
         .envs(cluster.environment()?)
         .envs(&plan.environment)
         .env("KUBECONFIG", kubeconfig)
-        // With these, a client library would look for a pod's credentials instead of the kubeconfig.
+        // With these, a client library would look for a pod's credentials instead of the
+        // kubeconfig.
         .env_remove("KUBERNETES_SERVICE_HOST")
         .env_remove("KUBERNETES_SERVICE_PORT");
     let child = workspace.spawn(&mut shell, log)?;

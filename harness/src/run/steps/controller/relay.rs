@@ -21,7 +21,7 @@ pub struct Relay {
 impl Relay {
     /// Starts a relay to the server in `kubeconfig`. Also returns a copy of the kubeconfig that
     /// points at the relay.
-    pub async fn to(kubeconfig: &str) -> Result<(Self, String)> {
+    pub async fn start(kubeconfig: &str) -> Result<(Self, String)> {
         let server_address = parse_server_address(kubeconfig);
         let listener = TcpListener::bind("127.0.0.1:0")
             .await

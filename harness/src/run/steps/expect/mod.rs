@@ -15,7 +15,7 @@ pub use history::History;
 use super::apply::PrunedFields;
 use super::helm::{self, Releases};
 use super::{StepContext, StepResult};
-use crate::cluster::watch::{self, NO_IMAGE};
+use crate::cluster::watch::{self, PLACEHOLDER_IMAGE};
 use crate::model::observation::Observation;
 use crate::model::plan::{Check, CheckKind, Rule};
 use crate::util::error::Result;
@@ -137,7 +137,7 @@ impl Expect<'_, '_> {
         record.judge(self.checks);
         let is_last_expect = context
             .case
-            .expects()
+            .expect_steps()
             .last()
             .is_some_and(|last| std::ptr::eq(last, self.checks));
         if is_last_expect {
@@ -158,7 +158,7 @@ async fn probe_allocations(
     let image = if context.cluster.capabilities().runs_real_pods {
         std::env::var("LANDFALL_PROBE_IMAGE").unwrap_or(DEFAULT_PROBE_IMAGE.into())
     } else {
-        NO_IMAGE.into()
+        PLACEHOLDER_IMAGE.into()
     };
     for check in checks {
         let Rule::Allocates { request, nodes } = &check.rule else {
@@ -170,7 +170,7 @@ async fn probe_allocations(
             .iter()
             .map(|node| node.metadata.name.clone())
             .collect();
-        let probing = watch::allocations(&context.cluster.cache, &image, request, &names);
+        let probing = watch::run_allocation_probes(&context.cluster.cache, &image, request, &names);
         let outcomes = context
             .within(&format!("the pods that ask for {request}"), probing)
             .await?;

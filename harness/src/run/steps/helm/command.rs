@@ -37,7 +37,8 @@ impl HelmOutput {
         )
     }
 
-    /// The API server's warnings, which Helm logs as `I0102 15:04:05 1 warnings.go:107] "Warning: …"`.
+    /// The API server's warnings, which Helm logs as `I0102 15:04:05 1 warnings.go:107] "Warning:
+    /// …"`.
     pub fn warnings(&self) -> impl Iterator<Item = String> {
         self.stderr.lines().filter_map(|line| {
             let (_, rest) = line.split_once("warnings.go:")?;

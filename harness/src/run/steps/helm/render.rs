@@ -71,7 +71,7 @@ pub async fn pruned_fields(
             };
             let collection =
                 resource.collection_path(object.namespace().unwrap_or(&release.namespace));
-            for warning in api.warnings_about(&collection, &object.body).await? {
+            for warning in api.dry_run_warnings(&collection, &object.body).await? {
                 pruned.extend(PrunedField::from_warning(
                     object,
                     &release.namespace,

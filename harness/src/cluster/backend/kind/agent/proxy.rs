@@ -45,7 +45,7 @@ pub async fn serve(config: AgentConfig) -> Result<Infallible> {
     let kubeconfig = fs::read_to_string(format!("{HOME}/upstream.kubeconfig"))
         .context("reading the kubeconfig")?;
     let proxy = Arc::new(Proxy {
-        api: Api::direct(&kubeconfig).await?.exempt(),
+        api: Api::from_local_kubeconfig(&kubeconfig).await?.exempt(),
         config,
         plans: Mutex::default(),
     });
