@@ -89,7 +89,9 @@ pub struct ResultEntry {
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-#[schemars(rename = "finding", extend("required" = ["check", "reason", "workload", "node", "message"]))]
+#[schemars(rename = "finding", extend("required" = [
+    "check", "reason", "workload", "node", "message",
+]))]
 pub struct FindingEntry {
     /// The key of the check or step, such as `scheduled`.
     pub check: String,
@@ -149,13 +151,14 @@ impl Report {
     pub fn read(path: &Path) -> Result<Self> {
         let bytes = std::fs::read(path).context(path.display())?;
         let json: Value = serde_json::from_slice(&bytes).context(path.display())?;
-        if json["version"] != VERSION || !json["results"].is_array() {
-            let path = path.display();
-            return Err(Error::new(format!(
-                "{path} is not a report of Landfall's, in version {VERSION}"
-            )));
+        let not_a_report = format!(
+            "{} is not a report of Landfall's, in version {VERSION}",
+            path.display()
+        );
+        if json["version"] != VERSION {
+            return Err(Error::new(not_a_report));
         }
-        serde_json::from_value(json).context("reading a report")
+        serde_json::from_value(json).context(not_a_report)
     }
 
     /// The text of the file, with its keys in alphabetical order.

@@ -58,7 +58,7 @@ pub async fn check(
             .as_ref()
             .map_or("live", |reading| reading.source_type);
         let mut result = CaseResult::from_record(case, form, &record, error, started.elapsed());
-        if !result.failures.is_empty() {
+        if !result.failures.is_empty() || !result.warnings.is_empty() {
             for object in &record.observation.raw_objects {
                 record.secrets.record_object(object);
             }

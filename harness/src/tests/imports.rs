@@ -29,7 +29,7 @@ const ALLOWED_IMPORTS: [(&str, &[&str]); 9] = [
 
 const PURE_MODULES: [&str; 2] = ["k8s", "model"];
 const INPUT_AND_OUTPUT: &str =
-    r"\b(async|tokio|reqwest|duct|Client|Command|Workspace|fs::|e?println!)";
+    r"(?-u)\b(async|tokio|reqwest|duct|Client|std::process|Workspace|fs::|e?println!)";
 
 /// Describes each way in which the source of the module at `path` breaks the rules.
 fn violations(path: &Path, source: &str) -> Vec<String> {
@@ -55,7 +55,7 @@ fn violations(path: &Path, source: &str) -> Vec<String> {
 
     // Enough `super`s lead to the crate's root too. A group, `crate::{a, b}`, is refused unread.
     let root = format!(
-        r"\b(?:crate::|(?:super::){{{}}})(\w+|\{{|\*)",
+        r"(?-u)\b(?:crate::|(?:super::){{{}}})(\w+|\{{|\*)",
         segments.len()
     );
     for import in Regex::new(&root).unwrap().captures_iter(&code) {

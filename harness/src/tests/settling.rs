@@ -17,6 +17,11 @@ use crate::model::observation::Observation;
 use crate::util::error::Result;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
+/// A paused clock moves only while every task sleeps, so a loop of instant answers would stop time.
+const LATENCY: Duration = Duration::from_millis(200);
+
+/// A status that makes the mock stall.
+const NO_ANSWER: u16 = 0;
 
 /// What the mock is asked.
 struct Call<'a> {
@@ -43,7 +48,8 @@ fn cache(answer: impl Fn(Call) -> Option<(u16, Value)> + Send + 'static) -> Clus
             reply => reply,
         };
         async move {
-            let Some((status, body)) = reply else {
+            tokio::time::sleep(LATENCY).await;
+            let Some((status, body)) = reply.filter(|(status, _)| *status != NO_ANSWER) else {
                 return std::future::pending().await;
             };
             let body = Body::from(format!("{body}\n").into_bytes());
@@ -122,22 +128,55 @@ async fn a_watch_that_keeps_failing_or_is_refused_ends_every_wait_with_the_cause
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_event_that_cant_be_decoded_is_an_error_and_is_not_skipped() {
-    let cache = cache(|call| match call {
-        Call {
-            resource: "pods",
-            watch_from: Some("1"),
-        } => Some((
-            200,
-            json!({"type": "ADDED", "object": {"metadata": {"name": 7}}}),
-        )),
-        _ => None,
+async fn an_object_that_cant_be_decoded_is_an_error_and_is_not_skipped() {
+    let lists = AtomicUsize::new(0);
+    let cache = cache(move |call| {
+        let undecodable = json!({"metadata": {"name": 7}});
+        match (call.resource, call.watch_from) {
+            ("pods", None) if lists.fetch_add(1, Ordering::Relaxed) > 0 => {
+                Some(list(&[undecodable]))
+            }
+            ("pods", Some(_)) => Some((200, json!({"type": "ADDED", "object": undecodable}))),
+            _ => None,
+        }
     });
     let error = wait_for(&cache, |_| false).await.unwrap_err();
     assert!(
         error
             .message
             .contains("no usable answer to GET /api/v1/pods"),
+        "{error}"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_error_event_of_any_code_leads_to_a_new_list() {
+    let lists = AtomicUsize::new(0);
+    let cache = cache(move |call| match (call.resource, call.watch_from) {
+        ("pods", None) if lists.fetch_add(1, Ordering::Relaxed) > 0 => Some(list(&[pod("a", "2")])),
+        ("pods", Some(_)) => Some((
+            200,
+            json!({"type": "ERROR", "object": failure(504, "too large").1}),
+        )),
+        _ => None,
+    });
+    wait_for(&cache, |objects| objects.pods.contains_key("a"))
+        .await
+        .unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_list_that_is_never_answered_ends_every_wait_with_the_cause() {
+    let cache = cache(|call| (call.resource == "pods").then_some((NO_ANSWER, Value::Null)));
+    let waiting = cache.wait_for(|_| None::<()>);
+    let error = tokio::time::timeout(TIMEOUT * 10, waiting)
+        .await
+        .unwrap()
+        .unwrap_err();
+    assert!(
+        error
+            .message
+            .ends_with("GET /api/v1/pods: deadline has elapsed"),
         "{error}"
     );
 }

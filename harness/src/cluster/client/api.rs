@@ -33,7 +33,7 @@ const STRATEGIC_MERGE_PATCH: &str = "application/strategic-merge-patch+json";
 
 const LIST_PAGE_SIZE: usize = 500;
 /// The limit on one request, which is longer than any admission webhook may take.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(45);
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(45);
 /// How long a webhook or a policy can be in force without Landfall's exemption. The API server
 /// loads policies once a second.
 const EXEMPTION_TIMEOUT: Duration = Duration::from_secs(10);

@@ -1,7 +1,8 @@
 //! Watches one kind with kube-runtime, and decodes its objects straight into Landfall's slim types.
 //!
-//! A watch that breaks is resumed, with backoff. It gives up with the API server's own words when
-//! it is refused, or when its requests keep failing, so that no wait ends in a bare timeout.
+//! kube resumes a watch that the server ends. After any error, the watch starts over with a new
+//! list, with backoff. It gives up, in the API server's own words, if it is refused or if its
+//! requests keep failing. So the cache never stays stale in silence.
 
 use std::borrow::Cow;
 use std::fmt::Debug;
@@ -10,32 +11,30 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use backon::ExponentialBuilder;
+use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::StreamExt;
 use kube::core::{
     ApiResource, DynamicObject, DynamicResourceScope, GroupVersion, ObjectMeta, Resource,
 };
-use kube::runtime::WatchStreamExt;
-use kube::runtime::utils::ResetTimerBackoff;
-use kube::runtime::watcher::{self, Event, ExponentialBackoff};
+use kube::runtime::watcher::{self, Event};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
+use tokio::time::{Instant, sleep, timeout};
 
-use crate::cluster::client::api::{Api, ApiError, ApiResult};
+use crate::cluster::client::api::{Api, ApiError, ApiResult, REQUEST_TIMEOUT};
 use crate::k8s::controller::Controller;
 use crate::k8s::objects::{Kind, Meta, Node, Objects, ResourceSlice};
 use crate::k8s::pod::Pod;
 use crate::util::error::with_causes;
 
-/// kube's default starts at 800 ms, which is longer than a whole scenario.
+/// kube's own backoff starts at 800 ms, which is longer than a whole scenario takes.
+const MIN_DELAY: Duration = Duration::from_millis(100);
+/// Five retries, over about three seconds.
 const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
-    .with_min_delay(Duration::from_millis(100))
-    .with_max_delay(Duration::from_secs(2))
-    .without_max_times();
-/// A failure that comes this long after the last one starts the backoff, and the count, anew.
+    .with_min_delay(MIN_DELAY)
+    .with_max_times(5);
+/// A watch that has lasted this long has worked, so its failure starts the backoff anew.
 const HEALTHY_PERIOD: Duration = Duration::from_secs(60);
-/// With [`BACKOFF`], this many failures in a row take about three seconds.
-const MAX_FAILED_REQUESTS: usize = 6;
 
 /// What a watch has seen.
 pub enum Change {
@@ -124,88 +123,115 @@ pub async fn watch(api: &Api, kind: Kind, on_change: impl Fn(Change)) -> ApiResu
 }
 
 async fn watch_as<T: SlimType>(api: &Api, kind: Kind, on_change: impl Fn(Change)) -> ApiResult<()> {
-    let resource = kube::Api::<Watched<T>>::all_with(api.kube_client(), &api_resource(kind));
-    let backoff = ResetTimerBackoff::new(ExponentialBackoff::from(BACKOFF), HEALTHY_PERIOD);
-    let mut events = pin!(watcher::watcher(resource, watcher::Config::default()).backoff(backoff));
-    let mut listed = Objects::default();
-    let mut failures = Failures::default();
+    let mut backoff = BACKOFF.build();
+    loop {
+        let started = Instant::now();
+        let failure = watch_until_failure::<T>(api, kind, &on_change).await;
+        tracing::debug!(kind = kind.name(), ?failure, "watch failed");
+        if started.elapsed() > HEALTHY_PERIOD {
+            backoff = BACKOFF.build();
+        }
 
-    while let Some(event) = events.next().await {
-        let change = match event {
-            Ok(Event::Init) => {
-                listed = Objects::default();
-                continue;
-            }
-            Ok(Event::InitApply(watched)) => {
-                watched.object.with_kind(kind).insert_into(&mut listed);
-                continue;
-            }
-            Ok(Event::InitDone) => Change::Listed(std::mem::take(&mut listed)),
-            Ok(Event::Apply(watched)) => Change::Stored(watched.object.with_kind(kind)),
-            Ok(Event::Delete(watched)) => Change::Deleted(watched.object),
-            Err(error) => {
-                tracing::debug!(kind = kind.name(), %error, "watch failed");
-                match failures.record(kind, error) {
-                    Err(error) if is_missing_optional_kind(kind, &error) => return Ok(()),
-                    outcome => outcome?,
-                }
-                continue;
+        let delay = match failure {
+            Failure::List(error) if is_missing_optional_kind(kind, &error) => return Ok(()),
+            Failure::List(error) | Failure::WatchRequest(error) => match backoff.next() {
+                Some(delay) if !is_refusal(&error) => delay,
+                _ => return Err(error),
+            },
+            Failure::Stream => {
+                backoff = BACKOFF.build();
+                MIN_DELAY
             }
         };
-        failures = Failures::default();
-        on_change(change);
+        sleep(delay).await;
     }
-    unreachable!("a watcher with unlimited backoff never ends")
 }
 
-/// Counts the requests that have failed since the last change arrived.
-#[derive(Default)]
-struct Failures {
-    count: usize,
-    last: Option<tokio::time::Instant>,
+/// Where a watch went wrong.
+#[derive(Debug)]
+enum Failure {
+    List(ApiError),
+    WatchRequest(ApiError),
+    /// A running watch broke or expired, or sent an event that can't be decoded. kube would skip
+    /// that event. A new list misses nothing, and fails if the object is still there.
+    Stream,
 }
 
-impl Failures {
-    /// Returns the error if trying again is pointless.
-    fn record(&mut self, kind: Kind, error: watcher::Error) -> ApiResult<()> {
-        let cause = match error {
-            watcher::Error::InitialListFailed(cause) | watcher::Error::WatchStartFailed(cause) => {
-                cause
+async fn watch_until_failure<T: SlimType>(
+    api: &Api,
+    kind: Kind,
+    on_change: impl Fn(Change),
+) -> Failure {
+    let resource = kube::Api::<Watched<T>>::all_with(api.kube_client(), &api_resource(kind));
+    let mut events = pin!(watcher::watcher(resource, watcher::Config::default()));
+    let request = format!("GET {}", kind.collection_path(""));
+    // The objects so far, while a list is under way.
+    let mut listed: Option<Objects> = None;
+
+    loop {
+        // kube sets no timeout on a list. A watch may rightly stay silent for ever.
+        let limit = if listed.is_some() {
+            REQUEST_TIMEOUT
+        } else {
+            Duration::MAX
+        };
+        let event = match timeout(limit, events.next()).await {
+            Ok(Some(Ok(event))) => event,
+            Ok(Some(Err(watcher::Error::InitialListFailed(error)))) => {
+                return Failure::List(api_error(request, error));
             }
-            // kube would skip an event that it can't decode, and the copy would stay wrong.
-            watcher::Error::WatchFailed(cause @ kube::Error::SerdeError(_)) => cause,
-            // A stream that breaks or expires is routine. kube resumes it, or lists again.
-            _ => return Ok(()),
+            Ok(Some(Err(watcher::Error::WatchStartFailed(error)))) => {
+                return Failure::WatchRequest(api_error(request, error));
+            }
+            Ok(Some(Err(error))) if listed.is_some() => {
+                return Failure::List(ApiError::Broken {
+                    request,
+                    cause: error.to_string(),
+                });
+            }
+            Ok(Some(Err(_)) | None) => return Failure::Stream,
+            Err(elapsed) => {
+                return Failure::List(ApiError::Broken {
+                    request,
+                    cause: elapsed.to_string(),
+                });
+            }
         };
-        if self
-            .last
-            .is_some_and(|last| last.elapsed() > HEALTHY_PERIOD)
-        {
-            self.count = 0;
+        match event {
+            Event::Init => listed = Some(Objects::default()),
+            Event::InitApply(watched) => watched
+                .object
+                .with_kind(kind)
+                .insert_into(listed.get_or_insert_default()),
+            Event::InitDone => on_change(Change::Listed(listed.take().unwrap_or_default())),
+            Event::Apply(watched) => on_change(Change::Stored(watched.object.with_kind(kind))),
+            Event::Delete(watched) => on_change(Change::Deleted(watched.object)),
         }
-        self.count += 1;
-        self.last = Some(tokio::time::Instant::now());
+    }
+}
 
-        let is_final = match &cause {
-            kube::Error::Api(status) => matches!(status.code, 401 | 403 | 404),
-            kube::Error::SerdeError(_) => true,
-            _ => false,
-        };
-        if !is_final && self.count < MAX_FAILED_REQUESTS {
-            return Ok(());
+/// Whether trying again would only get the same answer.
+fn is_refusal(error: &ApiError) -> bool {
+    matches!(
+        error,
+        ApiError::Status {
+            code: 401 | 403 | 404,
+            ..
         }
-        let request = format!("GET {}", kind.collection_path(""));
-        Err(match cause {
-            kube::Error::Api(status) => ApiError::Status {
-                request,
-                code: status.code,
-                message: status.message,
-            },
-            other => ApiError::Broken {
-                request,
-                cause: with_causes(&other),
-            },
-        })
+    )
+}
+
+fn api_error(request: String, error: kube::Error) -> ApiError {
+    match error {
+        kube::Error::Api(status) => ApiError::Status {
+            request,
+            code: status.code,
+            message: status.message,
+        },
+        other => ApiError::Broken {
+            request,
+            cause: with_causes(&other),
+        },
     }
 }
 

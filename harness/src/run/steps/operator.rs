@@ -43,7 +43,8 @@ impl RunningOperator {
     pub async fn verify(&self, releases: &Releases) -> StepResult {
         let plan = &self.model.plan;
         if !self.model.has_seen_policy().await {
-            let message = "the operator model found no ClusterPolicy; install one, or give it `clusterPolicy`";
+            let message = "the operator model found no ClusterPolicy; install one, or give it \
+                           `clusterPolicy`";
             return Err(Error::new(message).into());
         }
         if plan.version.is_some() {
