@@ -77,7 +77,8 @@ fn a_controller_runs_as_a_container() {
 }
 
 #[test]
-fn a_controller_that_never_connects_gives_no_verdict() {
+#[ignore = "slow"]
+fn nightly_a_controller_that_never_connects_gives_no_verdict() {
     let project = Project::new();
     let steps = [
         "{controller: {command: sleep 9999}}",

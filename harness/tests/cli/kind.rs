@@ -1,5 +1,4 @@
 //! Tests the kind backend. The tests that need Docker and a node image are ignored by default.
-//! They are slow, so their names start with `nightly_`, which is how `ci/slow-tests` finds them.
 
 use std::collections::BTreeSet;
 use std::process::Stdio;

@@ -124,6 +124,7 @@ impl Project {
             .env("TMPDIR", self.path("tmp"))
             .env("NO_COLOR", "1")
             .env_remove("LANDFALL_BACKEND")
+            .env_remove("LANDFALL_LOG")
             .env_remove("GITHUB_ACTIONS");
         command
     }

@@ -181,7 +181,8 @@ fn jobs_report_in_order_and_keep_leaves_the_cluster_that_failed() {
 }
 
 #[test]
-fn output_that_cant_be_written_is_no_success() {
+#[ignore = "slow"]
+fn nightly_output_that_cant_be_written_is_no_success() {
     let project = Project::new();
     project.add_scenario("one", "", &[APPLY_AGENT, PASSING_CHECK]);
     let node = json!({"kind": "Node", "metadata": {"name": "a"}});
@@ -213,4 +214,32 @@ fn output_that_cant_be_written_is_no_success() {
     drop(reader);
     let status = project.command("schema").stdout(writer).status().unwrap();
     assert!(status.success());
+}
+
+#[test]
+fn a_level_that_the_debug_log_does_not_have_is_bad_input() {
+    let project = Project::new();
+    let mut command = project.command("list");
+    command.env("LANDFALL_LOG", "verbose");
+    Run::from_command(command).assert_exit(2, &["LANDFALL_LOG is verbose, which is not one of"]);
+}
+
+#[test]
+fn the_debug_log_shows_settle_rounds_and_child_commands_but_no_script() {
+    let project = Project::new();
+    project.add_scenario(
+        "one",
+        "",
+        &[APPLY_AGENT, "{run: true hunter2}", PASSING_CHECK],
+    );
+    let mut command = project.command("run");
+    command.env("LANDFALL_LOG", "debug");
+    let phrases = [
+        "kube-apiserver --etcd-servers",
+        "/bin/sh -c [redacted]",
+        "settle round begins round=1",
+        "settled",
+    ];
+    let run = Run::from_command(command).assert_exit(0, &phrases);
+    assert!(!run.output.contains("hunter2"), "{}", run.output);
 }

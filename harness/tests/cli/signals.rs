@@ -40,7 +40,8 @@ fn interrupt_run(project: &Project, signal: Signal) -> Option<i32> {
 }
 
 #[test]
-fn an_interrupted_run_still_writes_its_reports() {
+#[ignore = "slow"]
+fn nightly_an_interrupted_run_still_writes_its_reports() {
     for (signal, code) in [
         (Signal::SIGHUP, 129),
         (Signal::SIGINT, 130),
