@@ -44,7 +44,9 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - uses: mamba-org/setup-micromamba@v2
-      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal && ci/slow-tests "$PART"
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
+      # Some tests make mount and network namespaces, which takes root.
+      - run: sudo --preserve-env env "PATH=$PATH" "HOME=$HOME" ci/slow-tests "$PART"
 
   merge:
     needs: run

@@ -15,7 +15,7 @@ jobs:
       - uses: actions/checkout@v4
       - uses: mamba-org/setup-micromamba@v2
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt
-      # The tests make namespaces, and the node image is built from Debian's packages.
+      # The node image is built from Debian's packages, as root.
       - run: sudo apt-get update -qq && sudo apt-get install -y -qq debian-archive-keyring
       - run: sudo --preserve-env env "PATH=$PATH" "HOME=$HOME" .ci/run
 

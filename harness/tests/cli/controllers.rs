@@ -78,7 +78,7 @@ fn a_controller_runs_as_a_container() {
 
 #[test]
 #[ignore = "slow"]
-fn nightly_a_controller_that_never_connects_gives_no_verdict() {
+fn a_controller_that_never_connects_gives_no_verdict() {
     let project = Project::new();
     let steps = [
         "{controller: {command: sleep 9999}}",

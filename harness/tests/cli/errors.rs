@@ -20,7 +20,7 @@ const CONTROL_PLANE_COMPONENTS: [&str; 4] = [
 
 #[test]
 #[ignore = "slow"]
-fn nightly_no_placement_check_passes_while_the_controller_manager_is_frozen() {
+fn no_placement_check_passes_while_the_controller_manager_is_frozen() {
     let project = Project::new();
     let freeze = signal_step("STOP", "kube-controller-manager");
     // A frozen controller manager creates no pods, so a naive harness would pass this check.
@@ -59,7 +59,7 @@ fn nightly_no_placement_check_passes_while_the_controller_manager_is_frozen() {
 
 #[test]
 #[ignore = "slow"]
-fn nightly_a_component_that_dies_is_an_error_with_its_log() {
+fn a_component_that_dies_is_an_error_with_its_log() {
     let project = Project::new();
     for component in CONTROL_PLANE_COMPONENTS {
         let kill = signal_step("KILL", component);
@@ -86,7 +86,7 @@ fn nightly_a_component_that_dies_is_an_error_with_its_log() {
 
 #[test]
 #[ignore = "slow"]
-fn nightly_a_second_run_leaves_the_first_ones_report_folder_alone() {
+fn a_second_run_leaves_the_first_ones_report_folder_alone() {
     let project = Project::new();
     let wait_for_test = "{run: 'touch ../waiting; until test -e ../done; do sleep 0.1; done'}";
     project.add_scenario("first", "", &[APPLY_AGENT, FAILING_CHECK]);
@@ -194,7 +194,7 @@ fn only_the_owner_can_reach_a_cluster() {
 
 #[test]
 #[ignore = "slow"]
-fn nightly_a_script_that_hangs_or_floods_is_stopped() {
+fn a_script_that_hangs_or_floods_is_stopped() {
     let project = Project::new();
     let hang = "{run: echo last words; sleep 9999}";
     project.add_scenario("hangs", "timeout: 1s", &[hang, PASSING_CHECK]);
@@ -251,7 +251,7 @@ fn a_cluster_that_wont_start_voids_only_the_variants_that_ask_for_it() {
 
 #[test]
 #[ignore = "slow"]
-fn nightly_a_long_temporary_folder_with_a_comma_works() {
+fn a_long_temporary_folder_with_a_comma_works() {
     let project = Project::new();
     let helm = json!({"helm": {"chart": SAMPLE_CHART, "values": {"unread": 1}}}).to_string();
     let steps = [

@@ -191,7 +191,7 @@ fn it_refuses_to_change_what_it_did_not_make_or_to_leave_orphans() {
 
 #[test]
 #[ignore = "slow"]
-fn nightly_it_refuses_objects_that_would_adopt_somebody_elses() {
+fn it_refuses_objects_that_would_adopt_somebody_elses() {
     let apply_daemon_set = "{apply: {files: agent.yaml, replace: {agent: adopter}}}";
     let apply_service = "{apply: {objects: \
         {apiVersion: v1, kind: Service, metadata: {name: theirs}, spec: {clusterIP: None}}}}";

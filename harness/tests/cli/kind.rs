@@ -187,7 +187,7 @@ fn assert_both_backends_agree(patterns: &[&str]) {
 
 #[test]
 #[ignore = "needs Docker and a node image"]
-fn nightly_both_backends_give_the_same_verdicts() {
+fn both_backends_give_the_same_verdicts() {
     assert_both_backends_agree(&[
         "scenarios/*.yaml",
         "harness/tests/scenarios/behaviours.yaml",
@@ -197,7 +197,7 @@ fn nightly_both_backends_give_the_same_verdicts() {
 
 #[test]
 #[ignore = "needs Docker and a node image"]
-fn nightly_both_backends_give_the_same_verdicts_on_values_policies_and_steps() {
+fn both_backends_give_the_same_verdicts_on_values_policies_and_steps() {
     assert_both_backends_agree(&[
         "scenarios/from-values/[bg]*.yaml",
         "scenarios/library/startup-taint-never-lifts.yaml",
@@ -216,7 +216,7 @@ fn read_kernel_settings() -> String {
 
 #[test]
 #[ignore = "needs Docker and a node image"]
-fn nightly_real_kubelets_behave_as_the_scenarios_say_and_the_host_stays_as_it_was() {
+fn real_kubelets_behave_as_the_scenarios_say_and_the_host_stays_as_it_was() {
     let project = Project::new();
     let settings_before = read_kernel_settings();
     run_shell(
@@ -248,7 +248,7 @@ fn nightly_real_kubelets_behave_as_the_scenarios_say_and_the_host_stays_as_it_wa
 
 #[test]
 #[ignore = "needs Docker and a node image"]
-fn nightly_a_kubelet_that_crashes_is_named_with_its_log() {
+fn a_kubelet_that_crashes_is_named_with_its_log() {
     let project = Project::new();
     let crash_kubelet = script_step(
         "
@@ -271,7 +271,7 @@ fn nightly_a_kubelet_that_crashes_is_named_with_its_log() {
 
 #[test]
 #[ignore = "needs Docker and a node image"]
-fn nightly_a_failure_keeps_the_nodes_logs_and_no_container_outlives_its_run() {
+fn a_failure_keeps_the_nodes_logs_and_no_container_outlives_its_run() {
     let project = Project::new();
     let wait_forever = "{run: 'touch ../waiting; sleep 9999'}";
     project.add_scenario("fails", "", &[APPLY_AGENT, FAILING_CHECK]);

@@ -67,7 +67,7 @@ fn a_merge_fails_on_a_missing_shard_or_an_unexpected_skip_and_tells_what_changed
 
 #[test]
 #[ignore = "slow"]
-fn nightly_the_flag_and_a_scenario_choose_the_version_of_kubernetes() {
+fn the_flag_and_a_scenario_choose_the_version_of_kubernetes() {
     let project = Project::new();
     project.add_scenario("by-flag", "", &[APPLY_AGENT, PASSING_CHECK]);
     project

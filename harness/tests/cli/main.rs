@@ -1,6 +1,7 @@
 //! Tests the `landfall` command as a user or a CI job sees it.
 //!
-//! The slow tests are ignored and named `nightly_…`, which is how `ci/slow-tests` finds them.
+//! The tests that are slow, or that need Docker, Chromium or root, are ignored by default.
+//! `ci/slow-tests` runs them.
 //!
 //! Each test writes its input to a temporary folder, runs the real binary there, and looks at the
 //! exit code, the output and the reports. The shared helpers are in [`project`].

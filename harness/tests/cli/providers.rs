@@ -66,7 +66,7 @@ fn describe_findings(project: &Project) -> Vec<String> {
 
 #[test]
 #[ignore = "slow"]
-fn nightly_try_fails_only_on_likely_mistakes_and_saves_its_scenarios() {
+fn try_fails_only_on_likely_mistakes_and_saves_its_scenarios() {
     let project = Project::new();
 
     let unknown_plugin = device_plugin().replace("nvidia/k8s-device-plugin", "own");

@@ -182,7 +182,7 @@ fn jobs_report_in_order_and_keep_leaves_the_cluster_that_failed() {
 
 #[test]
 #[ignore = "slow"]
-fn nightly_output_that_cant_be_written_is_no_success() {
+fn output_that_cant_be_written_is_no_success() {
     let project = Project::new();
     project.add_scenario("one", "", &[APPLY_AGENT, PASSING_CHECK]);
     let node = json!({"kind": "Node", "metadata": {"name": "a"}});

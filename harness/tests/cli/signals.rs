@@ -41,7 +41,7 @@ fn interrupt_run(project: &Project, signal: Signal) -> Option<i32> {
 
 #[test]
 #[ignore = "slow"]
-fn nightly_an_interrupted_run_still_writes_its_reports() {
+fn an_interrupted_run_still_writes_its_reports() {
     for (signal, code) in [
         (Signal::SIGHUP, 129),
         (Signal::SIGINT, 130),

@@ -234,7 +234,7 @@ fn a_chart_with_its_own_authority_installs_and_upgrades_whatever_its_webhook_cov
 
 #[test]
 #[ignore = "slow"]
-fn nightly_a_timeout_names_the_webhook_that_stopped_a_controller() {
+fn a_timeout_names_the_webhook_that_stopped_a_controller() {
     let project = Project::new();
     let client_config = json!({"service": {"name": "s", "namespace": "default"}});
     let webhooks = webhook_configuration(VALIDATING, "DELETE", &["pods"], &client_config);
@@ -269,7 +269,7 @@ fn assumptions_mention(result: &Value, text: &str) -> bool {
 
 #[test]
 #[ignore = "slow"]
-fn nightly_a_missing_or_placeholder_ca_bundle_is_an_assumption() {
+fn a_missing_or_placeholder_ca_bundle_is_an_assumption() {
     let project = Project::new();
     let arguments =
         format!("run {TEST_SCENARIOS}/webhooks.yaml --filter placeholder --filter ready");
@@ -290,7 +290,7 @@ fn nightly_a_missing_or_placeholder_ca_bundle_is_an_assumption() {
 
 #[test]
 #[ignore = "slow"]
-fn nightly_what_a_reset_has_deleted_is_no_assumption_of_the_next_variant() {
+fn what_a_reset_has_deleted_is_no_assumption_of_the_next_variant() {
     let project = Project::new();
     let arguments = format!("run {TEST_SCENARIOS}/webhooks.yaml --filter conversion-webhook");
     project.run(&arguments).assert_exit(0, &[]);
@@ -305,7 +305,7 @@ fn nightly_what_a_reset_has_deleted_is_no_assumption_of_the_next_variant() {
 
 #[test]
 #[ignore = "slow"]
-fn nightly_the_parameters_of_a_policy_dont_reach_the_next_variant() {
+fn the_parameters_of_a_policy_dont_reach_the_next_variant() {
     let project = Project::new();
     let arguments = format!("run {TEST_SCENARIOS}/policies.yaml --filter policy-with-parameters");
     project

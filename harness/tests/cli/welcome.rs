@@ -63,7 +63,7 @@ fn bash_completes_a_flag() {
 
 #[test]
 #[ignore = "slow"]
-fn nightly_a_terminal_is_told_what_is_awaited_and_a_pipe_gets_plain_lines() {
+fn a_terminal_is_told_what_is_awaited_and_a_pipe_gets_plain_lines() {
     let project = Project::new();
     // This step lasts until its own progress line has appeared on the terminal.
     let wait_for_progress = "{run: 'until grep -qs \"script to end\" ../seen; do sleep 0.1; done'}";
