@@ -113,6 +113,8 @@ pub enum Type {
     Either(&'static [Type]),
     /// A set of nodes or workloads, with the names that an editor suggests.
     Set(&'static [&'static str]),
+    /// A list of groups of nodes. The schema defines a group once, because several maps have them.
+    NodeGroups,
     /// A list of steps, whose keys are those of [`StepKind`](crate::model::plan::StepKind).
     Steps,
     /// A list of checks, whose keys are those of [`CheckKind`](crate::model::plan::CheckKind).

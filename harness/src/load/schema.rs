@@ -32,7 +32,12 @@ pub fn schema() -> Value {
             "kind": {"enum": ["Scenario", "Cluster", "Steps", "Profile"]},
         },
         "allOf": documents,
-        "definitions": {"set": set_schema(), "step": step_schema(), "check": check_schema()},
+        "definitions": {
+            "set": set_schema(),
+            "group": map_schema(&cluster::GROUP),
+            "step": step_schema(),
+            "check": check_schema(),
+        },
     })
 }
 
@@ -70,6 +75,7 @@ fn type_schema(value_type: Type) -> Value {
             json!({"anyOf": schemas})
         }
         Type::Set(examples) => json!({"allOf": [reference("set")], "examples": examples}),
+        Type::NodeGroups => one_or_list(reference("group")),
         Type::Steps => one_or_list(reference("step")),
         Type::Checks => one_or_list(reference("check")),
     }

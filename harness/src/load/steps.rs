@@ -70,7 +70,7 @@ const NODE: MapFormat = MapFormat {
         ),
         Field::optional("cordon", Type::Flag, "Cordons or uncordons the nodes."),
         Field::optional("remove", Type::Flag, "Removes the nodes."),
-        Field::optional("add", cluster::GROUPS_TYPE, "Groups of nodes to add."),
+        Field::optional("add", Type::NodeGroups, "Groups of nodes to add."),
     ],
 };
 const REFRESH_DEVICES: MapFormat = MapFormat {

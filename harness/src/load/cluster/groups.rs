@@ -15,10 +15,7 @@ use crate::load::reader::Reader;
 use crate::model::plan::{ClusterPlan, NodePlan, Vendor};
 use crate::util::yaml::YamlNode;
 
-/// The type of a list of node groups.
-pub const GROUPS_TYPE: Type = Type::List(&Type::Map(&GROUP));
-
-const GROUP: MapFormat = MapFormat {
+pub const GROUP: MapFormat = MapFormat {
     name: "a group of nodes",
     fields: &[
         Field::required(

@@ -9,7 +9,7 @@ mod node;
 use std::collections::HashSet;
 use std::path::Path;
 
-pub use groups::{GROUPS_TYPE, node_from_template, read_node_groups};
+pub use groups::{GROUP, node_from_template, read_node_groups};
 pub use node::{
     MAX_DEVICES, MAX_PODS, Role, add_control_plane_label, add_control_plane_taint, default_node,
     read_annotations, read_labels, read_role, read_taints, read_text_map, read_vendor,
@@ -43,7 +43,7 @@ const CLUSTER_FIELD_COUNT: usize = 5;
 pub const CLUSTER_FILE: MapFormat = MapFormat {
     name: "a cluster",
     fields: &[
-        Field::optional("nodes", GROUPS_TYPE, "The groups of nodes."),
+        Field::optional("nodes", Type::NodeGroups, "The groups of nodes."),
         Field::optional("kubernetes", Type::Text, "The minor version, such as 1.34."),
         Field::optional(
             "profile",
