@@ -1,4 +1,5 @@
-//! Tests that each check holds when it should, and fails for each of its reasons.
+//! Tests of judging, on one small made-up cluster: that checks hold when they should and fail for
+//! the right reason, and what `reproduces` and the placement table make of the result.
 
 use std::sync::Arc;
 
