@@ -2,6 +2,8 @@ apiVersion: landfall/v1
 kind: Profile
 description: OKE, with its add-ons for NVIDIA's and AMD's device plugins.
 facts:
+  - inferred: OKE is reported to run this admission plugin.
+    admission: {extendedResourceToleration: true}
   - inferred: oracle-quickstart/oci-hpc-oke at 61d210a selects GPU nodes by these labels; who sets them is not known.
     nodes: gpu
     labels: {"{vendor}.com/gpu": "true"}

@@ -70,6 +70,7 @@ operands:
     image: k8s-device-plugin
     sidecars: [config-manager]
     runtimeClass: true
+    mountPath: /var/lib/kubelet/device-plugins
     pod: &plugin {volumes: [{name: host, hostPath: {path: /var/lib/kubelet/device-plugins}}]}
   nvidia-device-plugin-mps-control-daemon:
     deploy: device-plugin
@@ -140,6 +141,7 @@ operands:
     when: {sandboxWorkloads.enabled: true, sandboxDevicePlugin.enabled: true, sandboxWorkloads.mode: kubevirt}
     account: nvidia-sandbox-device-plugin
     image: kubevirt-gpu-device-plugin
+    mountPath: /var/lib/kubelet/device-plugins
     pod: *plugin
   nvidia-kata-sandbox-device-plugin-daemonset:
     deploy: kata-sandbox-device-plugin
@@ -147,6 +149,7 @@ operands:
     when: {sandboxWorkloads.enabled: true, kataSandboxDevicePlugin.enabled: true, sandboxWorkloads.mode: kata}
     account: nvidia-kata-sandbox-device-plugin
     image: cloud-native/nvidia-sandbox-device-plugin
+    mountPath: /var/lib/kubelet/device-plugins
     pod: *plugin
   nvidia-kata-manager:
     deploy: kata-manager

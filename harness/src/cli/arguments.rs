@@ -12,6 +12,7 @@ use clap_complete::Shell;
 
 use crate::cluster::backend::BackendType;
 use crate::k8s::selector::Selector;
+use crate::model::plan::Vendor;
 
 const CHAINSAW_HEADING: &str = "Chainsaw Tests";
 const EXIT_CODES: &str = "Exit codes:
@@ -121,6 +122,9 @@ pub struct Input {
     /// The minor version of Kubernetes, for the scenarios that name none
     #[arg(long, value_name = "MINOR")]
     pub kubernetes: Option<String>,
+    /// Take each scenario to be the whole cluster, and assume nothing outside it
+    #[arg(long)]
+    pub strict: bool,
     /// Only the Ith of N even parts, such as 1/4
     #[arg(long, value_name = "I/N")]
     pub shard: Option<Shard>,
@@ -273,6 +277,12 @@ pub struct Try {
     /// The GPU Operator to model for a ClusterPolicy; by default the chart's, or else the newest
     #[arg(long, value_name = "VERSION")]
     pub operator_version: Option<String>,
+    /// Whose GPUs the GPU nodes have; by default NVIDIA's
+    #[arg(long, value_parser = Vendor::ALL.map(Vendor::name))]
+    pub vendor: Option<String>,
+    /// Assume nothing that the input lacks, such as another add-on's CRDs or a Secret
+    #[arg(long)]
+    pub strict: bool,
     /// Write the scenarios to this folder, to be edited and run again
     #[arg(long, value_name = "DIR")]
     pub save: Option<PathBuf>,

@@ -99,11 +99,11 @@ impl Input {
             .transpose()
             .map_err(|message| vec![Problem::new(format!("--kubernetes: {message}"))])?;
         let mut all = suite.cases?;
-        for case in all
-            .iter_mut()
-            .filter(|case| case.cluster.kubernetes.is_none())
-        {
-            case.cluster.kubernetes.clone_from(&minor);
+        for case in &mut all {
+            case.is_strict |= self.strict;
+            if case.cluster.kubernetes.is_none() {
+                case.cluster.kubernetes.clone_from(&minor);
+            }
         }
 
         // `lint` shows every warning. A run shows only those about something that it leaves out,

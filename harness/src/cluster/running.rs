@@ -113,7 +113,7 @@ impl Cluster {
 
         self.cache
             .edit_inventory(|inventory| *inventory = initial_inventory(case));
-        self.cache.take_disruptions();
+        self.cache.forget_history();
         if let Some(admission) = self.admission() {
             admission.begin_case();
         }
@@ -338,6 +338,7 @@ fn initial_inventory(case: &Case) -> Inventory {
     Inventory {
         stand_ins: case.stand_ins.clone(),
         real_images: case.real_images.clone(),
+        is_strict: case.is_strict,
         preexisting_workloads: profile_workloads.collect(),
         ..Inventory::default()
     }

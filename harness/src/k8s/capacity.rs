@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::objects::{Node, Resources};
-use super::pod::{ContainerPort, Pod, PodSpec};
+use super::pod::{Container, ContainerPort, Pod, PodSpec};
 use super::quantity::Quantity;
 
 /// Something that a pod needs and a node can't provide.
@@ -46,6 +46,16 @@ pub fn find_shortage(pod: &PodSpec, node: &Node, neighbours: &[&Arc<Pod>]) -> Op
     find_resource_shortage(pod, node, neighbours).or_else(|| find_port_conflict(pod, neighbours))
 }
 
+/// Returns a resource of which `pod` requests more than `node` has in all.
+pub fn find_excess_request(pod: &PodSpec, node: &Node) -> Option<Shortage> {
+    find_resource_shortage(pod, node, &[])
+}
+
+/// Whether a resource is not one of Kubernetes' own, such as `nvidia.com/gpu`.
+pub fn is_extended_resource(name: &str) -> bool {
+    name.contains('/') && !name.contains("kubernetes.io/")
+}
+
 /// Returns the neighbours that `pod` could not preempt.
 pub fn unpreemptable<'a>(pod: &PodSpec, neighbours: &[&'a Arc<Pod>]) -> Vec<&'a Arc<Pod>> {
     if pod.preemption_policy.as_deref() == Some("Never") {
@@ -79,14 +89,14 @@ fn find_resource_shortage(
 }
 
 /// Returns what the scheduler reserves for a pod, which is the most that it needs at any one time.
-fn effective_requests(pod: &PodSpec) -> Resources {
+pub fn effective_requests(pod: &PodSpec) -> Resources {
     let mut long_running = Resources::new();
     let mut peak = Resources::new();
 
     // Init containers run one at a time, each alongside the sidecars that started before it.
     for container in &pod.init_containers {
         let mut during_init = long_running.clone();
-        add_resources(&mut during_init, &container.resources.requests);
+        add_resources(&mut during_init, &requests_of(container));
         raise_peak(&mut peak, &during_init);
         if container.is_sidecar() {
             long_running = during_init;
@@ -94,7 +104,7 @@ fn effective_requests(pod: &PodSpec) -> Resources {
     }
 
     for container in &pod.containers {
-        add_resources(&mut long_running, &container.resources.requests);
+        add_resources(&mut long_running, &requests_of(container));
     }
     raise_peak(&mut peak, &long_running);
 
@@ -103,6 +113,13 @@ fn effective_requests(pod: &PodSpec) -> Resources {
     add_resources(&mut peak, &pod.overhead);
     peak.insert("pods".into(), Quantity::from_units(1));
     peak
+}
+
+/// In a pod, but not yet in a template, a limit is also the request if there is no other.
+fn requests_of(container: &Container) -> Resources {
+    let mut requests = container.resources.limits.clone();
+    requests.extend(container.resources.requests.clone());
+    requests
 }
 
 fn amount_or_zero(resources: &Resources, name: &str) -> Quantity {

@@ -1,17 +1,17 @@
 //! The objects that create pods, reduced to the fields that decide how many and where.
 //!
-//! One set of types serves all five kinds. A field that a kind lacks keeps its default value.
+//! One set of types serves all kinds. A field that a kind lacks keeps its default value.
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use super::objects::{Condition, Kind, Meta, is_condition_true};
-use super::pod::PodSpec;
+use super::pod::{Pod, PodSpec};
 
 /// The API server's default for a Deployment's `progressDeadlineSeconds`.
 const DEFAULT_PROGRESS_DEADLINE_SECONDS: u64 = 600;
 
-/// A DaemonSet, Deployment, StatefulSet, Job or ReplicaSet.
+/// An object of any of the [`Kind::WORKLOADS`] but Pod.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct Controller {
@@ -30,12 +30,48 @@ impl Controller {
         match self.kind {
             Kind::DaemonSet => self.status.desired_number_scheduled,
             Kind::Job => self.wanted_job_pods(),
+            // Its Jobs have the pods.
+            Kind::CronJob => 0,
             _ => self.spec.replicas.unwrap_or(1),
         }
     }
 
+    /// Returns the spec that the object's pods are made from.
+    pub fn template(&self) -> &PodSpec {
+        match &self.spec.job_template {
+            Some(job) => &job.spec.template.spec,
+            None => &self.spec.template.spec,
+        }
+    }
+
+    /// Whether one of this object's own pods is marked as made from an earlier template. Only
+    /// DaemonSets and StatefulSets mark theirs.
+    pub fn is_outdated(&self, pod: &Pod) -> bool {
+        let (label, current) = match self.kind {
+            Kind::DaemonSet => (
+                "pod-template-generation",
+                self.metadata.annotations.template_generation.as_ref(),
+            ),
+            Kind::StatefulSet => (
+                "controller-revision-hash",
+                Some(&self.status.update_revision),
+            ),
+            _ => return false,
+        };
+        let found = pod.metadata.labels.get(label);
+        found
+            .zip(current)
+            .is_some_and(|(found, current)| found != current)
+    }
+
+    /// Returns the controller that manages this Job in the place of Kubernetes' own, if one does.
+    pub fn foreign_manager(&self) -> Option<&str> {
+        let manager = self.spec.managed_by.as_deref();
+        manager.filter(|manager| *manager != "kubernetes.io/job-controller")
+    }
+
     fn wanted_job_pods(&self) -> usize {
-        if self.spec.suspend || self.has_finished() {
+        if self.spec.suspend || self.has_finished() || self.job_failure().is_some() {
             return 0;
         }
 
@@ -68,6 +104,14 @@ impl Controller {
             .any(|condition| condition.reason == "ReplicaSetCreateError")
     }
 
+    /// Returns the condition that says why this Job has failed, if it has or is about to.
+    pub fn job_failure(&self) -> Option<&Condition> {
+        self.status.conditions.iter().find(|condition| {
+            matches!(condition.name.as_str(), "Failed" | "FailureTarget")
+                && condition.status == "True"
+        })
+    }
+
     /// Whether this is a Job that has completed or failed.
     pub fn has_finished(&self) -> bool {
         let conditions = &self.status.conditions;
@@ -93,6 +137,15 @@ pub struct ControllerSpec {
     #[serde(alias = "strategy")]
     pub update_strategy: UpdateStrategy,
     pub pod_management_policy: String,
+    pub managed_by: Option<String>,
+    job_template: Option<Box<JobTemplate>>,
+}
+
+/// What a CronJob makes its Jobs from.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+struct JobTemplate {
+    spec: ControllerSpec,
 }
 
 /// A pod template.
@@ -172,7 +225,15 @@ pub struct ControllerStatus {
     #[serde(alias = "numberAvailable")]
     pub available_replicas: usize,
     pub failed: usize,
+    #[serde(deserialize_with = "count_of_pods")]
     pub active: usize,
     pub succeeded: usize,
     pub start_time: Option<String>,
+}
+
+/// Reads a Job's `active`. In a CronJob, the field is a list of Jobs and counts no pods.
+fn count_of_pods<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {
+    Ok(IntOrPercent::deserialize(deserializer)?
+        .as_count()
+        .unwrap_or(0))
 }

@@ -10,6 +10,9 @@ pub type Labels = BTreeMap<String, String>;
 /// The key of the label and of the taint that mark a control-plane node.
 pub const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 
+/// The key of the label that names a node's operating system.
+pub const OS_LABEL: &str = "kubernetes.io/os";
+
 /// The limit for a label value, for a key without its prefix, and for a namespace.
 const MAX_NAME_LENGTH: usize = 63;
 const MAX_SUBDOMAIN_LENGTH: usize = 253;

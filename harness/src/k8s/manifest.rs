@@ -44,6 +44,32 @@ impl Manifest {
         Kind::parse_workload(self.api_version(), self.kind())
     }
 
+    /// Returns the events at which Helm runs the object as a hook. Any other object has none.
+    pub fn hook_events(&self) -> impl Iterator<Item = &str> {
+        let events = self.body["metadata"]["annotations"]["helm.sh/hook"].as_str();
+        events
+            .into_iter()
+            .flat_map(|events| events.split(','))
+            .map(str::trim)
+    }
+
+    /// Whether the object is created only by `helm test`.
+    pub fn is_helm_test(&self) -> bool {
+        self.hook_events().next().is_some()
+            && self.hook_events().all(|event| event.starts_with("test"))
+    }
+
+    /// Returns the pod spec of a Job or a Pod that Helm runs for an install or an upgrade.
+    pub fn hook_pod_spec(&self) -> Option<&Value> {
+        self.hook_events()
+            .find(|event| event.ends_with("-install") || event.ends_with("-upgrade"))?;
+        match self.workload_kind()? {
+            Kind::Job => Some(&self.body["spec"]["template"]["spec"]),
+            Kind::Pod => Some(&self.body["spec"]),
+            _ => None,
+        }
+    }
+
     /// Returns the object's name for messages, such as `configmap/settings`.
     pub fn title(&self) -> String {
         format!("{}/{}", self.kind().to_lowercase(), self.name())

@@ -5,6 +5,7 @@
 pub mod admission;
 pub mod capacity;
 pub mod controller;
+pub mod kubelet;
 pub mod labels;
 pub mod lookup;
 pub mod manifest;

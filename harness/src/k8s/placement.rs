@@ -62,6 +62,8 @@ impl fmt::Display for Blocker {
 /// What a pod requires of a node, including the tolerations that Kubernetes adds to the pod.
 pub struct PlacementRules<'a> {
     spec: &'a PodSpec,
+    /// The node that the pod asks for by name. In `spec`, it may be the scheduler's choice instead.
+    node_name: Option<&'a String>,
     /// The tolerations that the pod will have, although `spec` does not list them.
     added_tolerations: Vec<Toleration>,
     /// A pod that names its node bypasses the scheduler, so `NoSchedule` taints do not stop it.
@@ -73,6 +75,7 @@ impl<'a> PlacementRules<'a> {
     pub fn for_pod(spec: &'a PodSpec) -> Self {
         Self {
             spec,
+            node_name: spec.node_name.as_ref(),
             added_tolerations: vec![],
             skips_scheduler: spec.node_name.is_some(),
         }
@@ -103,10 +106,15 @@ impl<'a> PlacementRules<'a> {
         self.added_tolerations.push(toleration);
     }
 
-    /// Adds the tolerations that admission gave to `pod`, which was made from the same template.
-    pub fn with_tolerations_from(mut self, pod: &PodSpec) -> Self {
-        self.added_tolerations.extend_from_slice(&pod.tolerations);
-        self
+    /// Takes the selector, affinity and tolerations from `pod`, which is what admission has made of
+    /// the same template.
+    pub fn as_admitted(self, pod: &'a PodSpec) -> Self {
+        Self { spec: pod, ..self }
+    }
+
+    /// The spec that the rules come from.
+    pub fn spec(&self) -> &'a PodSpec {
+        self.spec
     }
 
     /// Lists everything that keeps the pod off `node`, with the taints last.
@@ -182,8 +190,8 @@ impl<'a> PlacementRules<'a> {
     }
 
     fn matches_node_name(&self, node: &Node) -> bool {
-        let node_name = self.spec.node_name.as_ref();
-        node_name.is_none_or(|name| *name == node.metadata.name)
+        self.node_name
+            .is_none_or(|name| *name == node.metadata.name)
     }
 
     fn matches_node_selector(&self, node: &Node) -> bool {
@@ -203,7 +211,7 @@ impl<'a> PlacementRules<'a> {
     fn selection_blockers(&self, node: &Node) -> Vec<Blocker> {
         let mut blockers = vec![];
 
-        if let Some(name) = &self.spec.node_name
+        if let Some(name) = self.node_name
             && *name != node.metadata.name
         {
             blockers.push(Blocker::NodeName(name.clone()));
@@ -271,9 +279,10 @@ fn describe_unmet_term(term: &NodeSelectorTerm, node: &Node) -> String {
         if requirement.matches(labels) {
             continue;
         }
+        let wanted = requirement.abbreviated();
         unmet.push(match labels.get(&requirement.key) {
-            Some(found) => format!("{requirement} (the node has \"{found}\")"),
-            None => format!("{requirement} (the node has no such label)"),
+            Some(found) => format!("{wanted} (the node has \"{found}\")"),
+            None => format!("{wanted} (the node has no such label)"),
         });
     }
     for requirement in &term.match_fields {

@@ -5,6 +5,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use serde::Deserialize;
+use serde_json::Value;
 
 /// Each binary suffix, with the power of two that it stands for.
 const BINARY_SUFFIXES: [(&str, u32); 6] = [
@@ -35,7 +36,7 @@ const DISPLAY_UNITS: [(&str, i128); 3] = [("Gi", 1000 << 30), ("Mi", 1000 << 20)
 
 /// An amount of a resource, in thousandths of a unit. The scheduler counts no more finely.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[serde(try_from = "String")]
+#[serde(try_from = "Value")]
 pub struct Quantity(i128);
 
 impl Quantity {
@@ -78,11 +79,15 @@ impl FromStr for Quantity {
     }
 }
 
-impl TryFrom<String> for Quantity {
+/// The API server writes a quantity as text, but a manifest may have a number.
+impl TryFrom<Value> for Quantity {
     type Error = String;
 
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
+    fn try_from(value: Value) -> Result<Self, String> {
+        match value {
+            Value::String(text) => text.parse(),
+            other => other.to_string().parse(),
+        }
     }
 }
 

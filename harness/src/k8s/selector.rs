@@ -9,7 +9,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::labels::{Labels, validate_key, validate_value};
-use crate::util::text::joined;
+use crate::util::text::{abbreviated_list, joined};
 
 /// The operators that stand between a key and one value. `=` must be tried after `!=` and `==`,
 /// which contain it.
@@ -42,6 +42,17 @@ pub struct Requirement {
 }
 
 impl Requirement {
+    /// Like the text form, but with a long list of values cut short.
+    pub fn abbreviated(&self) -> String {
+        let key = &self.key;
+        let values = abbreviated_list(&self.values);
+        match self.operator {
+            Operator::In if self.values.len() > 1 => format!("{key} in ({values})"),
+            Operator::NotIn if self.values.len() > 1 => format!("{key} notin ({values})"),
+            _ => self.to_string(),
+        }
+    }
+
     /// Whether `labels` meet the requirement.
     pub fn matches(&self, labels: &Labels) -> bool {
         self.matches_value(labels.get(&self.key).map(String::as_str))

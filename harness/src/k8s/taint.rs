@@ -1,5 +1,6 @@
 //! Node taints, and the pod tolerations that match them.
 
+use std::cmp::Ordering;
 use std::fmt;
 use std::str::FromStr;
 
@@ -110,7 +111,7 @@ impl fmt::Display for Taint {
 pub struct Toleration {
     /// An empty key matches every key.
     pub key: String,
-    /// `Exists` or `Equal`. An empty operator means `Equal`.
+    /// `Exists`, `Equal`, `Gt` or `Lt`. An empty operator means `Equal`.
     pub operator: String,
     pub value: String,
     /// An empty effect matches every effect.
@@ -136,10 +137,21 @@ impl Toleration {
         let matches_value = match self.operator.as_str() {
             "Exists" => true,
             "" | "Equal" => self.value == taint.value,
+            "Gt" => compare_integers(&taint.value, &self.value) == Some(Ordering::Greater),
+            "Lt" => compare_integers(&taint.value, &self.value) == Some(Ordering::Less),
             _ => false,
         };
         matches_key && matches_effect && matches_value
     }
+}
+
+/// Compares two values if both are integers in their plain form, without `+` or leading zeros.
+fn compare_integers(left: &str, right: &str) -> Option<Ordering> {
+    let parse = |text: &str| {
+        let number = text.parse::<i64>().ok()?;
+        (number.to_string() == text).then_some(number)
+    };
+    Some(parse(left)?.cmp(&parse(right)?))
 }
 
 impl fmt::Display for Toleration {

@@ -351,6 +351,7 @@ fn read_release(
     }
 
     Ok(Action::Helm(HelmPlan {
+        is_server_side: false,
         chart: Some(chart),
         release: name.into(),
         namespace: namespace.into(),

@@ -77,7 +77,9 @@ struct IncludedFile {
 impl Flattener<'_> {
     fn add_steps(&mut self, reader: &mut Reader, steps: &YamlNode, vars: &Vars) {
         for step in steps.items() {
-            let Some(step) = when::keep_if_enabled(reader, step) else {
+            let kept = when::keep_if_enabled(reader, step);
+            reader.checks.record_step(step, kept.is_some());
+            let Some(step) = kept else {
                 continue;
             };
             if self.steps.len() >= MAX_STEPS {

@@ -36,7 +36,7 @@ use std::path::PathBuf;
 
 pub use bundle::{is_bundle, read_generated_bundle};
 pub use chainsaw::{Options as ChainsawOptions, read_named_file};
-pub use helm::read_generated_values;
+pub use helm::{find_missing_subcharts, read_generated_values};
 pub use manifests::{KUSTOMIZATIONS, read_generated};
 pub use profile::{BUILT_IN as PROFILES, load_by_name as profile};
 

@@ -15,6 +15,7 @@ use serde_json::Value as Json;
 
 use super::chainsaw;
 use super::format::{Keyword, KnownKeys, Shape};
+use super::when::CheckUse;
 use crate::k8s::manifest::Manifest;
 use crate::model::plan::{KubernetesVersions, Purpose, Replacements};
 use crate::util::text::{joined, suggestion};
@@ -64,6 +65,8 @@ pub struct Reader {
     pub purpose: Purpose,
     /// The variables that the files included so far declare or refer to.
     pub included_variables: HashSet<String>,
+    /// Which checks of the current scenario its variants have reached so far.
+    pub checks: CheckUse,
 }
 
 // Recording problems and warnings.

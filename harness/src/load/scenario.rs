@@ -3,6 +3,7 @@
 //! The document is expanded and read again for each case, because any field may hold a variable.
 
 use std::collections::HashSet;
+use std::mem;
 use std::path::Path;
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use super::format::{
 use super::matrix::{self, Combination};
 use super::reader::Reader;
 use super::vars::{self, Expander, Overrides, Vars};
+use super::when;
 use super::{cluster, stand_in, steps};
 use crate::model::plan::{Action, Case, ClusterPlan, ExpectedFinding, Purpose, Reason, Step};
 use crate::util::process::workspace;
@@ -50,6 +52,16 @@ pub const SCENARIO: MapFormat = MapFormat {
             "timeout",
             Type::Text,
             "The limit on each wait. The default is 60s.",
+        ),
+        Field::optional(
+            "strict",
+            Type::Flag,
+            "Says that the scenario is the whole cluster, so that nothing outside it is assumed.",
+        ),
+        Field::optional(
+            "assumeCrds",
+            Type::Flag,
+            "Takes the CRDs of well-known add-ons to exist, as `try` does.",
         ),
         Field::optional(
             "cluster",
@@ -127,6 +139,9 @@ pub fn read_cases(reader: &mut Reader, scenario: &YamlNode, overrides: &Override
     let common_vars = vars::merge(&[&default_vars, &overrides.vars]);
     let combinations = matrix::read_combinations(reader, scenario, &common_vars);
 
+    // What an earlier scenario's files held says nothing about this one.
+    let earlier_variables = mem::take(&mut reader.included_variables);
+
     let mut cases = Vec::new();
     for variant in variants {
         let definitions = variant.and_then(|variant| variant.get("vars"));
@@ -147,6 +162,11 @@ pub fn read_cases(reader: &mut Reader, scenario: &YamlNode, overrides: &Override
 
     // This comes last because reading the cases finds the variables of included files.
     reject_unused_variables(reader, scenario);
+    reader.included_variables.extend(earlier_variables);
+    let warnings = when::warn_of_unreached_checks(reader);
+    if let Some(first) = cases.first_mut() {
+        first.warnings = warnings;
+    }
     cases
 }
 
@@ -258,6 +278,8 @@ fn read_case(
         bug,
         tags,
         requires_kubelet,
+        is_strict: reader.flag(scenario, "strict").unwrap_or(false),
+        assumes_crds: reader.flag(scenario, "assumeCrds").unwrap_or(false),
         timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
         cluster: cluster?,
         stand_ins,

@@ -3,12 +3,55 @@
 //! Variables are expanded first, so a condition is a boolean or a comparison of two texts. The
 //! `when` key is removed here, and the code that reads a step or a check never sees it.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use super::reader::{Reader, parse_bool};
 use crate::util::yaml::{Value, YamlNode};
 
 /// An operand with one of these is part of a longer expression. That is not supported, and
 /// comparing it as text would silently give the wrong answer.
 const OPERATORS: [&str; 7] = ["==", "!=", "&&", "||", "(", "<", ">"];
+
+/// Each check of a scenario by its position, with whether any variant has it.
+#[derive(Default)]
+pub struct CheckUse(BTreeMap<(String, usize), (YamlNode, bool)>);
+
+impl CheckUse {
+    fn record(&mut self, check: &YamlNode, is_reached: bool) {
+        let position = (check.span.source.name.clone(), check.span.bytes.start);
+        let (_, was_reached) = self
+            .0
+            .entry(position)
+            .or_insert_with(|| (check.clone(), false));
+        *was_reached |= is_reached;
+    }
+
+    /// Takes note of a step that a variant has or leaves out. An `include` counts as one check, as
+    /// its file is not read unless it is reached.
+    pub fn record_step(&mut self, step: &YamlNode, is_reached: bool) {
+        if step.get("include").is_some() {
+            self.record(step, is_reached);
+        } else if !is_reached {
+            for check in step.get("expect").into_iter().flat_map(YamlNode::items) {
+                self.record(check, false);
+            }
+        }
+    }
+}
+
+/// Warns of each check of the scenario that every variant leaves out, and returns those warnings.
+pub fn warn_of_unreached_checks(reader: &mut Reader) -> Vec<String> {
+    let message = "no variant reaches this, because `when` is false in all of them";
+    let mut warnings = Vec::new();
+    for (check, is_reached) in std::mem::take(&mut reader.checks).0.into_values() {
+        if !is_reached {
+            reader.warn(&check, message);
+            warnings.push(format!("{}: {message}", check.span.location()));
+        }
+    }
+    warnings
+}
 
 /// Returns a copy of `map` without its `when`, or `None` if the condition is false or invalid.
 pub fn keep_if_enabled(reader: &mut Reader, map: &YamlNode) -> Option<YamlNode> {
@@ -17,10 +60,16 @@ pub fn keep_if_enabled(reader: &mut Reader, map: &YamlNode) -> Option<YamlNode> 
         .entries()
         .iter()
         .rfind(|(key, _)| key.text() == Some("when"));
-    let Some((_, condition)) = entry else {
+    let Some((key, condition)) = entry else {
         return Some(map.clone());
     };
 
+    if compares_constants(key, condition) {
+        let message = "this compares two constants, so it is the same in every variant; write a \
+                       variable as `${{ name }}`";
+        reader.reject(condition, message);
+        return None;
+    }
     let is_enabled = reader.accept(condition, evaluate(condition))?;
     if !is_enabled {
         return None;
@@ -30,7 +79,11 @@ pub fn keep_if_enabled(reader: &mut Reader, map: &YamlNode) -> Option<YamlNode> 
 
 /// Returns the list of the enabled checks of an `expect` step, or `None` if none is left.
 pub fn keep_enabled_checks(reader: &mut Reader, checks: &YamlNode) -> Option<YamlNode> {
-    let enabled = reader.each(Some(checks), keep_check_if_enabled);
+    let enabled = reader.each(Some(checks), |reader, check| {
+        let kept = keep_check_if_enabled(reader, check);
+        reader.checks.record(check, kept.is_some());
+        kept
+    });
     if enabled.is_empty() {
         return None;
     }
@@ -53,6 +106,21 @@ fn keep_check_if_enabled(reader: &mut Reader, check: &YamlNode) -> Option<YamlNo
         value: Value::Map(vec![(key.clone(), fields)]),
         span: check.span.clone(),
     })
+}
+
+/// Whether a comparison was written out after its key with no variable in it. An expanded value
+/// keeps the position of its text, which shows that.
+fn compares_constants(key: &YamlNode, condition: &YamlNode) -> bool {
+    let text = condition.text().unwrap_or_default();
+    let is_comparison = ["==", "!="]
+        .iter()
+        .any(|operator| split_operands(text, operator).is_some());
+    let source = &condition.span.source;
+    let written = source
+        .text
+        .get(key.span.bytes.end..condition.span.bytes.end);
+    let is_in_place = Arc::ptr_eq(source, &key.span.source);
+    is_comparison && is_in_place && written.is_some_and(|written| !written.contains("${{"))
 }
 
 fn evaluate(condition: &YamlNode) -> Result<bool, String> {

@@ -74,8 +74,16 @@ fn judge_steps(case: &Case, record: &mut Record) {
     for checks in case.expect_steps() {
         record.judge(checks);
         if !record.failures.is_empty() {
-            break;
+            return;
         }
+    }
+
+    // Without its workloads, a cluster can't show that a stand-in is misspelt.
+    let observation = &record.observation;
+    if !observation.gaps.kinds.contains(&Kind::Pod) {
+        let stand_ins = case.stand_ins.iter();
+        let unused = stand_ins.filter_map(|stand_in| judge::unused_stand_in(observation, stand_in));
+        record.failures.extend(unused);
     }
 }
 
@@ -128,7 +136,7 @@ fn find_unreconciled<'a>(observation: &'a Observation, case: &Case) -> Option<&'
             .controllers
             .get(&workload.meta.uid)
             .is_some_and(|controller| {
-                controller.kind != Kind::Job
+                !matches!(controller.kind, Kind::Job | Kind::CronJob)
                     && controller.status.observed_generation < controller.metadata.generation
             });
         is_stale

@@ -18,10 +18,11 @@ use crate::cluster::client::api::{Api, ApiResult, Reply, if_found};
 use crate::cluster::watch::ClusterCache;
 use crate::k8s::labels::Labels;
 use crate::k8s::objects::{Kind, Meta, Objects};
-use crate::model::gpu_operator::labels::{is_gpu_present, reconcile_labels};
+use crate::model::gpu_operator::labels::{REQUIRED_OS_LABELS, is_gpu_present, reconcile_labels};
 use crate::model::gpu_operator::operands;
 use crate::model::gpu_operator::policy::{OPENSHIFT_LABEL, Policy, find_unmodelled_setting};
 use crate::model::gpu_operator::table::{Release, Table};
+use crate::model::observation::{Observation, OperatorBlocker};
 use crate::model::plan::OperatorPlan;
 use crate::util::error::{Error, Result};
 use crate::util::hex::hex;
@@ -76,11 +77,11 @@ impl Operator {
     pub async fn reconcile_loop(&self, cache: &ClusterCache) {
         loop {
             sleep(RECONCILE_INTERVAL).await;
-            let Ok(objects) = cache.wait_for(|objects| Some(objects.clone())).await else {
+            let Ok(observation) = cache.wait_for_observation(Some).await else {
                 return;
             };
             // An error here happens again in the pass that settling runs, and is reported there.
-            let _ = self.reconcile(&cache.api, &objects).await;
+            let _ = self.reconcile(&cache.api, &observation).await;
         }
     }
 
@@ -127,7 +128,8 @@ impl Operator {
     ///
     /// A DaemonSet that the API server refuses is neither an error nor a change. It is recorded
     /// for [`Self::refusals`].
-    pub async fn reconcile(&self, api: &Api, objects: &Objects) -> Result<bool> {
+    pub async fn reconcile(&self, api: &Api, observation: &Observation) -> Result<bool> {
+        let objects = &observation.objects;
         let mut state = self.state.lock().await;
         let existing = self.find_applied_hashes(objects);
 
@@ -143,6 +145,10 @@ impl Operator {
         if let Some(reason) = find_unmodelled_setting(&spec) {
             return Err(Error::new(reason));
         }
+        let blocker = observation.operator_blocker();
+        if matches!(blocker, Some(OperatorBlocker::NotRunning(_))) {
+            return Ok(false);
+        }
         let policy = Policy {
             table: &self.table,
             spec: &spec,
@@ -150,7 +156,16 @@ impl Operator {
 
         let mut nodes = desired_node_labels(&policy, objects);
         let has_relabelled = relabel_nodes(api, objects, &nodes).await?;
+        // The nodes that have just been labelled may show a blocker in the next pass.
+        if has_relabelled || blocker.is_some() {
+            return Ok(has_relabelled);
+        }
         nodes.retain(|(_, labels)| is_gpu_present(labels));
+        for (_, labels) in &mut nodes {
+            for (key, assumed) in REQUIRED_OS_LABELS {
+                labels.entry(key.into()).or_insert_with(|| assumed.into());
+            }
+        }
 
         let wanted = operands::daemon_sets(&policy, &self.plan, &nodes).map_err(Error::new)?;
         let has_labelled_namespace = self.ensure_privileged_namespace(api, &policy).await?;
@@ -165,11 +180,7 @@ impl Operator {
         };
         state.refusals = outcome.refusals;
 
-        Ok(has_relabelled
-            || has_labelled_namespace
-            || has_created
-            || has_deleted
-            || outcome.has_applied)
+        Ok(has_labelled_namespace || has_created || has_deleted || outcome.has_applied)
     }
 
     /// Returns the scenario's ClusterPolicy spec, or else that of the oldest one in the cluster.

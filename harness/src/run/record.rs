@@ -41,12 +41,22 @@ impl Record {
     /// `landfall run` and `landfall check` both get their verdicts here.
     pub fn judge(&mut self, checks: &[Check]) {
         self.failures = judge::failures(&self.observation, checks);
+        for assumption in judge::assumptions(&self.observation) {
+            self.assume(assumption);
+        }
         if checks
             .iter()
             .any(|check| check.kind() == CheckKind::NoLikelyMistake)
         {
             self.warnings
                 .extend(judge::warnings(&self.observation, &self.failures));
+        }
+    }
+
+    /// Adds an assumption, unless it is listed already.
+    pub fn assume(&mut self, assumption: String) {
+        if !self.assumptions.contains(&assumption) {
+            self.assumptions.push(assumption);
         }
     }
 

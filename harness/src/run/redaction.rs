@@ -13,7 +13,7 @@ use crate::model::redact::Redactor;
 
 /// The reasons whose findings Landfall words by itself, from names, labels and taints. A search for
 /// secrets could only garble them.
-const REASONS_WORDED_BY_LANDFALL: [Reason; 21] = [
+const REASONS_WORDED_BY_LANDFALL: [Reason; 22] = [
     Reason::UntoleratedTaint,
     Reason::SelectorMismatch,
     Reason::AffinityMismatch,
@@ -35,6 +35,7 @@ const REASONS_WORDED_BY_LANDFALL: [Reason; 21] = [
     Reason::NotReproduced,
     Reason::DroppedValue,
     Reason::PrunedField,
+    Reason::Unmodelled,
 ];
 
 /// A message from the cluster that holds a secret, and the text to put in its place.
@@ -91,8 +92,8 @@ fn quotable_messages(observation: &Observation) -> BTreeSet<String> {
         }
     }
     for pod in observation.objects.pods.values() {
-        if let Some(denial) = pod.binding_denial() {
-            messages.insert(denial.to_owned());
+        if let Some(error) = pod.binding_denial().or(pod.scheduler_error()) {
+            messages.insert(error.to_owned());
         }
         if let Some((_container, cause)) = pod.stuck_container() {
             messages.insert(cause);

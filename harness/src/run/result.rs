@@ -12,7 +12,7 @@ use super::record::{Record, StepStart};
 use crate::k8s::labels::Labels;
 use crate::model::judge::{self, Failure, PlacementTable};
 use crate::model::observation::{Observation, Workload};
-use crate::model::plan::{self, Case};
+use crate::model::plan::{self, Case, Reason};
 use crate::util::error::Error;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -24,6 +24,9 @@ pub enum Outcome {
     Error,
     Skipped,
 }
+
+const UNMODELLED_MESSAGE: &str =
+    "there is no verdict, because it lies with something that is only simulated";
 
 /// The result of running, checking or skipping one case.
 #[derive(Debug, Clone)]
@@ -85,7 +88,7 @@ impl CaseResult {
         let mut result = Self {
             took,
             simulated: record.simulated.clone(),
-            warnings: record.warnings.clone(),
+            warnings: [&case.warnings[..], &record.warnings].concat(),
             assumptions: record.assumptions.clone(),
             placements: placements(observation),
             nodes: node_states(observation),
@@ -98,6 +101,14 @@ impl CaseResult {
 
         result.failures = record.failures.clone();
         result.placement_table = PlacementTable::new(observation, &result.failures);
+
+        if result.failures.iter().any(Failure::is_unmodelled) {
+            result.outcome = outcome_beside_unmodelled(case, &result.failures);
+            if result.outcome == Outcome::Error {
+                result.message = Some(UNMODELLED_MESSAGE.into());
+            }
+            return result;
+        }
 
         if !case.reproduces.is_empty() {
             let mismatches =
@@ -201,6 +212,18 @@ impl StepTiming {
                 took: end - start.began,
             })
             .collect()
+    }
+}
+
+/// A check without a verdict takes nothing away from another that has failed. But nothing can tell
+/// whether it would have given the findings that `reproduces` lists.
+fn outcome_beside_unmodelled(case: &Case, failures: &[Failure]) -> Outcome {
+    let mut findings = failures.iter().flat_map(|failure| &failure.findings);
+    let has_failed = findings.any(|finding| finding.reason != Reason::Unmodelled);
+    if has_failed && case.reproduces.is_empty() {
+        Outcome::Failed
+    } else {
+        Outcome::Error
     }
 }
 

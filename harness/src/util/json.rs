@@ -114,3 +114,20 @@ pub fn helm_path(path: &[Key]) -> String {
     // Helm's values are a map, so a path starts with a field, which needs no leading dot.
     text.chars().skip(1).collect()
 }
+
+/// Removes the null fields of every map in `tree`. To Kubernetes they are the same as missing ones.
+pub fn remove_nulls(tree: &mut Value) {
+    match tree {
+        Value::Object(fields) => {
+            fields.retain(|_, value| !value.is_null());
+            fields.values_mut().for_each(remove_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(remove_nulls),
+        _ => {}
+    }
+}
+
+/// Iterates over the items of a list. Any other value has none.
+pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}

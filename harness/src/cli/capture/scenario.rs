@@ -59,12 +59,14 @@ pub fn build_files(
 }
 
 /// Whether a workload belongs in the replay. One that wants no pods does not, unless it is a
-/// DaemonSet. Nor does a static pod, which belongs to its node, or a pod that has ended, which uses
-/// no capacity.
+/// DaemonSet. Nor does a pod that belongs to a custom resource, or one that has ended, which uses no
+/// capacity.
 fn is_replayed(workload: &Workload) -> bool {
     match workload.kind {
         Kind::DaemonSet => true,
-        Kind::Pod => workload.wanted_pods > 0 && workload.pods.iter().all(|pod| pod.is_active()),
+        Kind::Pod => {
+            workload.meta.controller().is_none() && workload.pods.iter().all(|pod| pod.is_active())
+        }
         _ => workload.wanted_pods > 0,
     }
 }

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use crate::cluster::read::Reading;
 use crate::k8s::PLUGIN_FOLDER;
 use crate::k8s::objects::Kind;
+use crate::model::observation::CAPTURED_REGISTRY;
 use crate::model::observation::Observation;
 use crate::util::json::{is_truthy, merge};
 
@@ -110,7 +111,12 @@ fn reduce_pod_spec(spec: &Value) -> Value {
 
     // These are the defaults of `schedulerName` and `restartPolicy`.
     if let Some(fields) = reduced.as_object_mut() {
-        fields.retain(|_, value| !matches!(value.as_str(), Some("default-scheduler" | "Always")));
+        fields.retain(|field, value| {
+            !matches!(
+                (field.as_str(), value.as_str()),
+                ("schedulerName", Some("default-scheduler")) | ("restartPolicy", Some("Always"))
+            )
+        });
     }
     without_empty_fields(reduced)
 }
@@ -162,9 +168,9 @@ fn reduce_image(image: &str) -> String {
 
     // Only `rocm/` tells AMD's `k8s-device-plugin` from NVIDIA's.
     if segments.next() == Some("rocm") {
-        format!("registry.invalid/rocm/{name}")
+        format!("{CAPTURED_REGISTRY}rocm/{name}")
     } else {
-        format!("registry.invalid/{name}")
+        format!("{CAPTURED_REGISTRY}{name}")
     }
 }
 

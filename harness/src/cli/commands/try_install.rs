@@ -157,7 +157,7 @@ fn scenario_name(profile: &str) -> String {
 
 /// Builds the scenario for one profile. The paths in it are relative to `folder`.
 fn build_scenario(arguments: &Try, profile: &str, folder: &Path) -> Result<Value, CommandError> {
-    let cluster = typical_cluster(profile, folder)?;
+    let cluster = typical_cluster(profile, arguments.vendor.as_deref(), folder)?;
 
     let mut steps = Vec::new();
     if !arguments.before.is_empty() {
@@ -188,6 +188,8 @@ fn build_scenario(arguments: &Try, profile: &str, folder: &Path) -> Result<Value
         "apiVersion": load::API_VERSION,
         "kind": "Scenario",
         "name": scenario_name(profile),
+        "strict": arguments.strict,
+        "assumeCrds": true,
         "cluster": cluster,
         "steps": steps,
     }))
@@ -195,13 +197,23 @@ fn build_scenario(arguments: &Try, profile: &str, folder: &Path) -> Result<Value
 
 /// Builds a scenario's `cluster` from the profile's typical nodes. If the profile has none, the
 /// cluster gets one system node and one GPU node.
-fn typical_cluster(profile: &str, folder: &Path) -> Result<Value, Vec<Problem>> {
+fn typical_cluster(
+    profile: &str,
+    vendor: Option<&str>,
+    folder: &Path,
+) -> Result<Value, Vec<Problem>> {
     let mut nodes = load::profile(profile)?.typical_nodes;
     if nodes.is_null() {
         nodes = json!([
             {"name": "system"},
             {"name": "gpu-pool", "gpus": 1},
         ]);
+    }
+
+    for group in nodes.as_array_mut().into_iter().flatten() {
+        if let Some(vendor) = vendor.filter(|_| group.get("gpus").is_some()) {
+            group["vendor"] = vendor.into();
+        }
     }
 
     let is_built_in = profile == "plain" || load::PROFILES.iter().any(|(name, _)| *name == profile);
@@ -219,6 +231,7 @@ fn typical_cluster(profile: &str, folder: &Path) -> Result<Value, Vec<Problem>> 
 /// Builds the step that installs the user's chart, bundle, kustomization or manifests.
 fn install_step(arguments: &Try, folder: &Path) -> Result<Value, Problem> {
     if is_chart(arguments) {
+        ensure_subcharts_are_there(arguments)?;
         return Ok(helm_step(arguments, folder));
     }
 
@@ -251,6 +264,19 @@ fn install_step(arguments: &Try, folder: &Path) -> Result<Value, Problem> {
             "namespace": install_namespace(arguments),
         },
     }))
+}
+
+/// A chart from Git often lacks its subcharts. Building them would change the user's folder.
+fn ensure_subcharts_are_there(arguments: &Try) -> Result<(), Problem> {
+    let missing = load::find_missing_subcharts(Path::new(&arguments.path));
+    if missing.is_empty() || is_remote_chart(arguments) {
+        return Ok(());
+    }
+    Err(Problem::new(format!(
+        "the chart depends on {}, which its charts folder lacks; run: helm dependency build {}",
+        missing.join(" and "),
+        shell_quote(&arguments.path)
+    )))
 }
 
 fn helm_step(arguments: &Try, folder: &Path) -> Value {

@@ -3,6 +3,8 @@ apiVersion: landfall/v1
 kind: Scenario
 name: device-plugin-reaches-gpu-nodes
 description: The plugin must run on every GPU node, and be the only one that advertises its GPUs.
+# The scenario is the whole cluster: a pod does not start if it needs a ConfigMap or a Secret that no step makes.
+strict: true
 
 cluster:
   nodes:

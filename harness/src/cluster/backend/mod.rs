@@ -13,6 +13,7 @@ mod kind;
 mod local;
 mod nodes;
 mod pending_writes;
+mod pod_status;
 pub(super) mod reset;
 mod stand_ins;
 mod tunnel;

@@ -17,8 +17,8 @@ use crate::cluster::client::api::if_found;
 use crate::cluster::watch::{
     ClusterCache, scheduler_node_count, wait_for_controller_manager_to_see_nodes,
 };
-use crate::k8s::controller::Controller;
-use crate::k8s::objects::Objects;
+use crate::k8s::objects::{ConfigId, Kind, Objects};
+use crate::k8s::pod::ROOT_CERTIFICATE;
 use crate::util::error::{Error, Result};
 use crate::util::text::abbreviated_list;
 
@@ -43,8 +43,15 @@ const UNTRACKED_PREFIXES: [&str; 4] = [
 
 /// Owners are deleted group by group in this order, and before all other keys, so that no
 /// controller recreates what has been deleted.
-const OWNER_PREFIX_GROUPS: [&[&str]; 3] = [
-    &["deployments/", "daemonsets/", "statefulsets/", "jobs/"],
+const OWNER_PREFIX_GROUPS: [&[&str]; 4] = [
+    &["cronjobs/"],
+    &[
+        "deployments/",
+        "daemonsets/",
+        "statefulsets/",
+        "jobs/",
+        "controllers/",
+    ],
     &["replicasets/"],
     &["namespaces/"],
 ];
@@ -120,7 +127,7 @@ impl Baseline {
         loop {
             self.undo_writes(&current, cache).await?;
             cache
-                .wait_for(|objects| objects.is_empty().then_some(()))
+                .wait_for(|objects| self.is_shown_by(objects).then_some(()))
                 .await?;
             let components_caught_up = scheduler_node_count(cache).await? == Some(0)
                 && !is_any_api_served(cache, &added_apis).await?;
@@ -131,6 +138,17 @@ impl Baseline {
                 return self.etcd.delete_prefix(EVENTS_PREFIX).await;
             }
         }
+    }
+
+    /// Whether the cache has none of the objects of the last case. A root certificate may be
+    /// published again while its namespace is deleted, and the next round removes that.
+    fn is_shown_by(&self, objects: &Objects) -> bool {
+        let is_original = |id: &ConfigId| {
+            self.entries
+                .contains_key(&etcd_key(id.kind, &id.namespace, &id.name))
+        };
+        let mut configs = objects.configs.keys();
+        objects.is_empty() && configs.all(|id| is_original(id) || id.name == ROOT_CERTIFICATE)
     }
 
     /// Deletes the keys that `current` has gained, and writes back those that changed or are gone.
@@ -219,7 +237,10 @@ fn are_deletions_observed(deleted_keys: &[String], before: &Objects, after: &Obj
     before
         .controllers
         .values()
-        .filter(|controller| deleted_keys.contains(&etcd_key(controller)))
+        .filter(|controller| {
+            let meta = &controller.metadata;
+            deleted_keys.contains(&etcd_key(controller.kind, &meta.namespace, &meta.name))
+        })
         .all(|controller| {
             let uid = &controller.metadata.uid;
             let original = dependents_before(uid);
@@ -227,10 +248,11 @@ fn are_deletions_observed(deleted_keys: &[String], before: &Objects, after: &Obj
         })
 }
 
-fn etcd_key(controller: &Controller) -> String {
-    let kind = controller.kind.singular();
-    let meta = &controller.metadata;
-    format!("{kind}s/{}/{}", meta.namespace, meta.name)
+fn etcd_key(kind: Kind, namespace: &str, name: &str) -> String {
+    match kind {
+        Kind::ReplicationController => format!("controllers/{namespace}/{name}"),
+        _ => format!("{}s/{namespace}/{name}", kind.singular()),
+    }
 }
 
 /// Returns a function from a controller's UID to the UIDs of the pods and controllers that it owns.

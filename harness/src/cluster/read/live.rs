@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::{ADMISSION_KINDS, Extent, Reading};
-use crate::cluster::client::api::{Api, ApiResult};
+use crate::cluster::client::api::{Api, ApiError, ApiResult};
 use crate::cluster::client::discovery::Discovery;
 use crate::cluster::client::kubeconfig::{connect, list_error};
 use crate::k8s::lookup::Lookup;
@@ -26,9 +26,15 @@ pub async fn read(
     };
 
     for (kind, path) in required_lists(extent) {
-        list_into(&mut reading, &api, kind, &path, extent)
-            .await
-            .map_err(|error| list_error(&context, kind, &error))?;
+        let optional = Kind::all().find(|known| known.name() == kind && known.may_be_hidden());
+        match (
+            list_into(&mut reading, &api, kind, &path, extent).await,
+            optional,
+        ) {
+            (Ok(()), _) => {}
+            (Err(ApiError::Status { code: 403, .. }), Some(kind)) => reading.objects.hide(kind),
+            (Err(error), _) => return Err(list_error(&context, kind, &error).into()),
+        }
         reading.kinds.insert(kind.into());
     }
 

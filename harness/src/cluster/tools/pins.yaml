@@ -41,7 +41,8 @@
   archive: kubernetes-kind-0.31.0-ha770c72_0.conda
   sha256: 141b8dc353e84caa5e2d5bcf7ab82f72b984c0f2cd71cb7ba153376843b9a914
   programs: [kind]
+# Not 4.2.0, which drops the null defaults of a chart (helm/helm#32530).
 - platform: linux-64
-  archive: kubernetes-helm-4.2.0-h519d9b9_0.conda
-  sha256: 3ffe57d53a8e727ac8c896efad0c2cd334bda2aa9d79332a0b63beccbbff693b
+  archive: kubernetes-helm-4.1.3-h519d9b9_0.conda
+  sha256: 8c8fbc224bbff34cfebed75cb06fc79695bc86d19fb9d6e751e6878068666edf
   programs: [helm]

@@ -10,9 +10,11 @@ use futures::future::try_join_all;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
+use super::assumed::AssumedConfigs;
 use super::watcher::{self, Change, Object};
 use crate::cluster::client::api::{Api, ApiError};
-use crate::k8s::objects::{Kind, Objects};
+use crate::k8s::objects::{ConfigId, Kind, LostPods, Objects};
+use crate::k8s::paths::escape_segment;
 use crate::model::observation::{Observation, PodDisruption};
 use crate::model::plan::{Inventory, NodePlan};
 use crate::util::error::{Context, Error, Result};
@@ -28,21 +30,33 @@ pub struct ClusterCache {
     /// and policies must not stop.
     pub exempt_api: Api,
     state: watch::Sender<State>,
+    reads_pod_inputs: bool,
     _watches: Arc<JoinSet<()>>,
 }
 
 impl ClusterCache {
     /// Starts one watch for each kind. The copy is empty until their first lists arrive.
     pub fn start(api: Api, exempt_api: Api) -> Self {
+        Self::start_watches(api, exempt_api, false)
+    }
+
+    /// Like [`Self::start`], for a cluster on which Landfall decides whether a pod can start.
+    pub fn start_with_pod_inputs(api: &Api) -> Self {
+        Self::start_watches(api.clone(), api.exempt(), true)
+    }
+
+    fn start_watches(api: Api, exempt_api: Api, reads_pod_inputs: bool) -> Self {
+        let pod_inputs = Kind::POD_INPUTS.into_iter().filter(|_| reads_pod_inputs);
         let state = watch::Sender::new(State::default());
         let mut watches = JoinSet::new();
-        for kind in Kind::all_with_slices() {
+        for kind in Kind::all_with_slices().chain(pod_inputs) {
             watches.spawn(keep_current(api.clone(), kind, state.clone()));
         }
         Self {
             api,
             exempt_api,
             state,
+            reads_pod_inputs,
             _watches: Arc::new(watches),
         }
     }
@@ -71,6 +85,28 @@ impl ClusterCache {
             false
         });
         disruptions
+    }
+
+    /// Returns what pods have started without, each with the ID of a workload that needed it.
+    pub fn assumed_configs(&self) -> Vec<(ConfigId, String)> {
+        self.state.borrow().assumed.list()
+    }
+
+    /// Forgets what happened to the pods of the last case.
+    pub fn forget_history(&self) {
+        self.state.send_modify(|state| {
+            state.disruptions.clear();
+            state.assumed = AssumedConfigs::default();
+            state.objects.lost_pods = LostPods::default();
+        });
+    }
+
+    /// Makes settling count anew how often each controller loses a pod.
+    pub fn reset_loss_counts(&self) {
+        self.state.send_if_modified(|state| {
+            state.objects.lost_pods.reset_counts();
+            state.objects.lost_pods.iter().next().is_some()
+        });
     }
 
     /// Makes every wait on this cluster end with `error`, now and later.
@@ -121,14 +157,26 @@ impl ClusterCache {
 
     /// Lists the cluster as the API server has it now, bypassing the copy.
     pub async fn list_fresh(&self) -> Result<Observation> {
-        let lists = try_join_all(Kind::all_with_slices().map(|kind| list(&self.api, kind))).await?;
         let mut objects = Objects::default();
-        for (kind, listed) in Kind::all_with_slices().zip(lists) {
-            if let Some(listed) = listed {
-                objects.replace(kind, listed);
+        self.list_into(&mut objects, Kind::all_with_slices().collect())
+            .await?;
+        if self.reads_pod_inputs && objects.may_need_pod_inputs() {
+            self.list_into(&mut objects, Kind::POD_INPUTS.into())
+                .await?;
+        }
+        objects.lost_pods = self.state.borrow().objects.lost_pods.clone();
+        Ok(Observation::new(objects, self.inventory()))
+    }
+
+    async fn list_into(&self, objects: &mut Objects, kinds: Vec<Kind>) -> Result<()> {
+        let lists = try_join_all(kinds.iter().map(|kind| list(&self.api, *kind))).await?;
+        for (kind, listed) in kinds.into_iter().zip(lists) {
+            match listed {
+                Some(listed) => objects.replace(kind, listed),
+                None => objects.hide(kind),
             }
         }
-        Ok(Observation::new(objects, self.inventory()))
+        Ok(())
     }
 }
 
@@ -138,6 +186,7 @@ struct State {
     inventory: Arc<Inventory>,
     failure: Option<Error>,
     disruptions: Vec<PodDisruption>,
+    assumed: AssumedConfigs,
 }
 
 impl State {
@@ -145,7 +194,8 @@ impl State {
         match change {
             Change::Stored(object) => {
                 self.record_disruption(&object, false);
-                object.insert_into(&mut self.objects);
+                self.record_start(kind, &object);
+                object.insert_into(kind, &mut self.objects);
             }
             Change::Deleted(object) => {
                 self.record_disruption(&object, true);
@@ -157,6 +207,23 @@ impl State {
                 }
                 self.objects.replace(kind, listed);
             }
+        }
+    }
+
+    /// Takes note of how a pod fares on its node, and of the objects that pods start with.
+    fn record_start(&mut self, kind: Kind, object: &Object) {
+        let meta = object.meta();
+        match object {
+            Object::Pod(pod) => {
+                self.assumed.record_pod(&self.objects, pod);
+                let previous = self.objects.pods.get(&meta.uid);
+                self.objects.lost_pods.record(previous, pod);
+            }
+            Object::Config(_) => {
+                let config = ConfigId::new(kind, &meta.namespace, &meta.name);
+                self.assumed.record_config(&config);
+            }
+            _ => {}
         }
     }
 
@@ -183,18 +250,18 @@ impl State {
 
 async fn keep_current(api: Api, kind: Kind, state: watch::Sender<State>) {
     let apply = |change| state.send_modify(|state| state.apply(kind, change));
-    if let Err(error) = watcher::watch(&api, kind, apply).await {
-        state.send_modify(|state| state.failure = Some(error.into()));
+    match watcher::watch(&api, kind, apply).await {
+        Ok(()) => state.send_modify(|state| state.objects.hide(kind)),
+        Err(error) => state.send_modify(|state| state.failure = Some(error.into())),
     }
 }
 
 /// Lists all objects of a kind. Returns `None` for an optional kind that the cluster lacks.
 async fn list(api: &Api, kind: Kind) -> Result<Option<Objects>, ApiError> {
     let mut objects = Objects::default();
-    match api
-        .list(&kind.collection_path(""), |item| objects.insert(kind, item))
-        .await
-    {
+    let selector = escape_segment(watcher::field_selector(kind));
+    let path = format!("{}?fieldSelector={selector}", kind.collection_path(""));
+    match api.list(&path, |item| objects.insert(kind, item)).await {
         Ok(_version) => Ok(Some(objects)),
         Err(error) if watcher::is_missing_optional_kind(kind, &error) => Ok(None),
         Err(error) => Err(error),

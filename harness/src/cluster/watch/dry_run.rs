@@ -1,23 +1,30 @@
-//! Asks the API server whether it still refuses what the control plane has failed to do.
+//! Asks the API server what it would make of a pod, and whether it still refuses what the control
+//! plane has failed to do.
 //!
 //! Every write here is a dry run, so this module never changes the cluster.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 
-use crate::cluster::client::api::{Api, if_found};
+use crate::cluster::client::api::{Api, Reply, if_found};
 use crate::k8s::admission::is_admission_denial;
 use crate::k8s::capacity::{find_shortage, unpreemptable};
 use crate::k8s::controller::Controller;
 use crate::k8s::objects::{Kind, Objects};
 use crate::k8s::placement::PlacementRules;
 use crate::k8s::pod::Pod;
+use crate::model::observation::{Observation, Workload};
 use crate::util::error::Result;
+use crate::util::json::items;
 
 /// The phrases that mark a refusal whose cause the controller manager will remove by itself.
 const TRANSIENT_REFUSAL_PHRASES: [&str; 2] = [
     "serviceaccount \"default\" not found",
     "status unknown for quota",
 ];
+
+const REPLICA_SET_CONTROLLER: &str = "system:serviceaccount:kube-system:replicaset-controller";
 
 /// Returns the user that creates the pods or ReplicaSets of `controller`. A webhook or a policy may
 /// treat that user differently from an admin.
@@ -26,8 +33,9 @@ pub fn controller_user(controller: &Controller) -> &'static str {
         Kind::DaemonSet => "system:serviceaccount:kube-system:daemon-set-controller",
         Kind::Deployment => "system:serviceaccount:kube-system:deployment-controller",
         Kind::StatefulSet => "system:serviceaccount:kube-system:statefulset-controller",
-        Kind::Job => "system:serviceaccount:kube-system:job-controller",
-        _ => "system:serviceaccount:kube-system:replicaset-controller",
+        Kind::ReplicationController => "system:serviceaccount:kube-system:replication-controller",
+        Kind::Job | Kind::CronJob => "system:serviceaccount:kube-system:job-controller",
+        _ => REPLICA_SET_CONTROLLER,
     }
 }
 
@@ -45,13 +53,89 @@ pub async fn find_creation_refusal(api: &Api, controller: &Controller) -> Result
     if controller.failed_to_create_replica_set() {
         let collection = Kind::ReplicaSet.collection_path(&meta.namespace);
         let replica_set = build_replica_set(controller, &full_object);
-        let refusal = dry_run_create(api, &collection, &replica_set).await?;
+        let refusal = dry_run_create(api, &collection, &replica_set)
+            .await?
+            .refusal();
         return Ok(refusal.map(|cause| format!("their ReplicaSet can't be created: {cause}")));
     }
 
     let collection = Kind::Pod.collection_path(&meta.namespace);
     let pod = build_pod(controller, &full_object);
-    dry_run_create(api, &collection, &pod).await
+    match dry_run_create(api, &collection, &pod).await?.refusal() {
+        Some(refusal) => Ok(Some(refusal)),
+        None => find_claim_refusal(api, controller, &full_object).await,
+    }
+}
+
+/// Returns why a StatefulSet can't have the claims that its next pod needs, if it can't.
+async fn find_claim_refusal(
+    api: &Api,
+    set: &Controller,
+    full_object: &Value,
+) -> Result<Option<String>> {
+    let spec = &full_object["spec"];
+    let first_ordinal = spec["ordinals"]["start"].as_u64().unwrap_or(0);
+    let collection = Kind::PersistentVolumeClaim.collection_path(&set.metadata.namespace);
+
+    for ordinal in (first_ordinal..).take(set.wanted_pods()) {
+        for template in items(&spec["volumeClaimTemplates"]) {
+            let prefix = template["metadata"]["name"].as_str().unwrap_or_default();
+            let name = format!("{prefix}-{}-{ordinal}", set.metadata.name);
+            if if_found(api.read(&format!("{collection}/{name}")).await)?.is_some() {
+                continue;
+            }
+            let claim = json!({"metadata": {"name": name}, "spec": template["spec"]});
+            let refusal = dry_run_create(api, &collection, &claim).await?.refusal();
+            return Ok(refusal.map(|cause| format!("their claim {name} can't be created: {cause}")));
+        }
+    }
+    Ok(None)
+}
+
+/// Gives each workload that `is_wanted` accepts, and that has no pod of its current template, the
+/// pod or the refusal that the API server would make of that template.
+///
+/// `may_impersonate` says whether to ask as the controller that would really create the pod.
+pub async fn admit_templates(
+    api: &Api,
+    may_impersonate: bool,
+    observation: &mut Observation,
+    is_wanted: impl Fn(&Observation, &Workload) -> bool,
+) -> Result<()> {
+    for index in 0..observation.workloads.len() {
+        let workload = &observation.workloads[index];
+        // The DaemonSet controller chooses nodes from the template itself.
+        let is_known = workload.admitted_pod.is_some()
+            || workload.refusal.is_some()
+            || workload.kind == Kind::DaemonSet;
+        let controller = observation.objects.controllers.get(&workload.meta.uid);
+        let Some(controller) = controller.filter(|_| !is_known && is_wanted(observation, workload))
+        else {
+            continue;
+        };
+        let meta = &controller.metadata;
+        let Some(full_object) = if_found(api.get::<Value>(&controller.kind.path(meta)).await)?
+        else {
+            continue;
+        };
+
+        let api = match controller.kind {
+            _ if !may_impersonate => api.clone(),
+            Kind::Deployment => api.impersonating(REPLICA_SET_CONTROLLER),
+            _ => api.impersonating(controller_user(controller)),
+        };
+        let collection = Kind::Pod.collection_path(&meta.namespace);
+        let outcome =
+            dry_run_create(&api, &collection, &build_pod(controller, &full_object)).await?;
+        let workload = &mut observation.workloads[index];
+        match outcome {
+            DryRun::Created(reply) => workload.admitted_pod = Some(Arc::new(reply.json()?)),
+            // A workload that has pods may be what fills the quota.
+            DryRun::Refused(cause) if workload.pods.is_empty() => workload.refusal = Some(cause),
+            DryRun::Refused(_) | DryRun::Undecided => {}
+        }
+    }
+    Ok(())
 }
 
 /// Builds a ReplicaSet like the one that `deployment` would create.
@@ -74,7 +158,10 @@ fn build_replica_set(deployment: &Controller, full_object: &Value) -> Value {
 
 /// Builds a pod like the one that `controller` would create.
 fn build_pod(controller: &Controller, full_object: &Value) -> Value {
-    let spec = &full_object["spec"];
+    let spec = match controller.kind {
+        Kind::CronJob => &full_object["spec"]["jobTemplate"]["spec"],
+        _ => &full_object["spec"],
+    };
     let template = &spec["template"];
 
     let mut pod = template.clone();
@@ -84,6 +171,17 @@ fn build_pod(controller: &Controller, full_object: &Value) -> Value {
         "annotations": template["metadata"]["annotations"],
         "ownerReferences": [owner_reference(controller)],
     });
+    // This label is what makes the pods of a StatefulSet with a long name invalid.
+    if controller.kind == Kind::StatefulSet {
+        let revision = &controller.status.update_revision;
+        let likely = format!("{}-0123456789", controller.metadata.name);
+        let label = if revision.is_empty() {
+            &likely
+        } else {
+            revision
+        };
+        pod["metadata"]["labels"]["controller-revision-hash"] = label.as_str().into();
+    }
     pod["spec"]["volumes"] = build_volumes(spec).into();
     pod
 }
@@ -93,14 +191,12 @@ fn build_pod(controller: &Controller, full_object: &Value) -> Value {
 fn build_volumes(controller_spec: &Value) -> Vec<Value> {
     let mut volumes = Vec::new();
 
-    let claim_templates = controller_spec["volumeClaimTemplates"].as_array();
-    for claim in claim_templates.into_iter().flatten() {
+    for claim in items(&controller_spec["volumeClaimTemplates"]) {
         let name = &claim["metadata"]["name"];
         volumes.push(json!({"name": name, "persistentVolumeClaim": {"claimName": name}}));
     }
 
-    let template_volumes = controller_spec["template"]["spec"]["volumes"].as_array();
-    for volume in template_volumes.into_iter().flatten() {
+    for volume in items(&controller_spec["template"]["spec"]["volumes"]) {
         if volumes.iter().all(|added| added["name"] != volume["name"]) {
             volumes.push(volume.clone());
         }
@@ -118,11 +214,29 @@ fn owner_reference(controller: &Controller) -> Value {
     })
 }
 
-/// Dry-runs the creation of `object`, and returns the cause of a refusal that is going to last.
-async fn dry_run_create(api: &Api, collection: &str, object: &Value) -> Result<Option<String>> {
+/// What the API server would make of a new object.
+enum DryRun {
+    Created(Reply),
+    /// It is refused, for a cause that is going to last.
+    Refused(String),
+    /// It is refused for now, but the controller manager is about to remove the cause.
+    Undecided,
+}
+
+impl DryRun {
+    fn refusal(self) -> Option<String> {
+        match self {
+            Self::Refused(cause) => Some(cause),
+            Self::Created(_) | Self::Undecided => None,
+        }
+    }
+}
+
+async fn dry_run_create(api: &Api, collection: &str, object: &Value) -> Result<DryRun> {
     let path = format!("{collection}?dryRun=All");
-    let Err(error) = api.create(&path, object).await else {
-        return Ok(None);
+    let error = match api.create(&path, object).await {
+        Ok(reply) => return Ok(DryRun::Created(reply)),
+        Err(error) => error,
     };
     let Some(message) = error.refusal() else {
         return Err(error.into());
@@ -132,13 +246,13 @@ async fn dry_run_create(api: &Api, collection: &str, object: &Value) -> Result<O
         .iter()
         .any(|phrase| message.contains(phrase));
     if is_transient || error.is_conflict() {
-        return Ok(None);
+        return Ok(DryRun::Undecided);
     }
 
     let cause = message
         .split_once(" is forbidden: ")
         .map_or(message, |(_, cause)| cause);
-    Ok(Some(cause.into()))
+    Ok(DryRun::Refused(cause.into()))
 }
 
 /// Whether admission still refuses to bind `pod` to every node that the scheduler could choose.

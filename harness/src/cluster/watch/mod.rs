@@ -4,6 +4,7 @@
 //! caught up with the last change. For what no watch shows, the settler uses barriers, dry runs and
 //! probe pods.
 
+mod assumed;
 mod barrier;
 mod cache;
 mod dry_run;
@@ -13,5 +14,6 @@ mod watcher;
 
 pub use barrier::{scheduler_node_count, wait_for_controller_manager_to_see_nodes};
 pub use cache::ClusterCache;
+pub use dry_run::admit_templates;
 pub use probe::{PLACEHOLDER_IMAGE, run_allocation_probes};
 pub use settle::{Actors, Settler};

@@ -226,6 +226,14 @@ fn find_probe_result(objects: &Objects, uid: &str) -> Option<Allocation> {
         return Some(Allocation::Failed(cause));
     }
 
+    // An error in binding may pass, but one in choosing a node is the request's own.
+    if let Some(error) = pod
+        .scheduler_error()
+        .filter(|error| !error.contains("Bind plugin"))
+    {
+        return Some(Allocation::Unschedulable(error.into()));
+    }
+
     let condition = pod.condition("PodScheduled")?;
     if condition.reason != "Unschedulable" {
         return None;

@@ -23,7 +23,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::cluster::client::api::{Api, ApiError, ApiResult, REQUEST_TIMEOUT};
 use crate::k8s::controller::Controller;
-use crate::k8s::objects::{Kind, Meta, Node, Objects, ResourceSlice};
+use crate::k8s::objects::{Claim, Config, Kind, Meta, Node, Objects, ResourceSlice};
 use crate::k8s::pod::Pod;
 use crate::util::error::with_causes;
 
@@ -52,6 +52,9 @@ pub enum Object {
     Pod(Arc<Pod>),
     Controller(Arc<Controller>),
     Slice(Arc<ResourceSlice>),
+    /// A ConfigMap or a Secret.
+    Config(Arc<Config>),
+    Claim(Arc<Claim>),
 }
 
 impl Object {
@@ -61,10 +64,12 @@ impl Object {
             Self::Pod(pod) => &pod.metadata,
             Self::Controller(controller) => &controller.metadata,
             Self::Slice(slice) => &slice.metadata,
+            Self::Config(config) => &config.metadata,
+            Self::Claim(claim) => &claim.metadata,
         }
     }
 
-    pub fn insert_into(self, objects: &mut Objects) {
+    pub fn insert_into(self, kind: Kind, objects: &mut Objects) {
         match self {
             Self::Node(node) => {
                 objects.nodes.insert(node.metadata.name.clone(), node);
@@ -77,6 +82,8 @@ impl Object {
                     .controllers
                     .insert(controller.metadata.uid.clone(), controller);
             }
+            Self::Config(config) => objects.insert_config(kind, config),
+            Self::Claim(claim) => objects.insert_claim(claim),
             Self::Slice(slice) => {
                 objects
                     .slices
@@ -95,10 +102,18 @@ impl Object {
     }
 }
 
-/// Whether `error` only says that the cluster has no ResourceSlices, or hides them. Older clusters
-/// lack the kind, and no check depends on reading it.
+/// Returns which objects of a kind are read. Helm's records are large, and no pod uses them.
+pub fn field_selector(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Secret => "type!=helm.sh/release.v1",
+        _ => "",
+    }
+}
+
+/// Whether `error` only says that the cluster lacks or hides a kind that Landfall can do without.
+/// Older clusters have no ResourceSlices.
 pub fn is_missing_optional_kind(kind: Kind, error: &ApiError) -> bool {
-    kind == Kind::ResourceSlice
+    (kind == Kind::ResourceSlice || kind.may_be_hidden())
         && matches!(
             error,
             ApiError::Status {
@@ -116,9 +131,15 @@ pub async fn watch(api: &Api, kind: Kind, on_change: impl Fn(Change)) -> ApiResu
         Kind::Node => watch_as::<Node>(api, kind, on_change).await,
         Kind::Pod => watch_as::<Pod>(api, kind, on_change).await,
         Kind::ResourceSlice => watch_as::<ResourceSlice>(api, kind, on_change).await,
-        Kind::DaemonSet | Kind::Deployment | Kind::StatefulSet | Kind::Job | Kind::ReplicaSet => {
-            watch_as::<Controller>(api, kind, on_change).await
-        }
+        Kind::ConfigMap | Kind::Secret => watch_as::<Config>(api, kind, on_change).await,
+        Kind::PersistentVolumeClaim => watch_as::<Claim>(api, kind, on_change).await,
+        Kind::DaemonSet
+        | Kind::Deployment
+        | Kind::StatefulSet
+        | Kind::CronJob
+        | Kind::Job
+        | Kind::ReplicaSet
+        | Kind::ReplicationController => watch_as::<Controller>(api, kind, on_change).await,
     }
 }
 
@@ -163,7 +184,8 @@ async fn watch_until_failure<T: SlimType>(
     on_change: impl Fn(Change),
 ) -> Failure {
     let resource = kube::Api::<Watched<T>>::all_with(api.kube_client(), &api_resource(kind));
-    let mut events = pin!(watcher::watcher(resource, watcher::Config::default()));
+    let config = watcher::Config::default().fields(field_selector(kind));
+    let mut events = pin!(watcher::watcher(resource, config));
     let request = format!("GET {}", kind.collection_path(""));
     // The objects so far, while a list is under way.
     let mut listed: Option<Objects> = None;
@@ -202,7 +224,7 @@ async fn watch_until_failure<T: SlimType>(
             Event::InitApply(watched) => watched
                 .object
                 .with_kind(kind)
-                .insert_into(listed.get_or_insert_default()),
+                .insert_into(kind, listed.get_or_insert_default()),
             Event::InitDone => on_change(Change::Listed(listed.take().unwrap_or_default())),
             Event::Apply(watched) => on_change(Change::Stored(watched.object.with_kind(kind))),
             Event::Delete(watched) => on_change(Change::Deleted(watched.object)),
@@ -258,6 +280,14 @@ impl SlimType for Pod {
 
 impl SlimType for Controller {
     const INTO_OBJECT: fn(Arc<Self>) -> Object = Object::Controller;
+}
+
+impl SlimType for Config {
+    const INTO_OBJECT: fn(Arc<Self>) -> Object = Object::Config;
+}
+
+impl SlimType for Claim {
+    const INTO_OBJECT: fn(Arc<Self>) -> Object = Object::Claim;
 }
 
 impl SlimType for ResourceSlice {

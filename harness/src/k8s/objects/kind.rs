@@ -11,23 +11,34 @@ pub enum Kind {
     DaemonSet,
     Deployment,
     StatefulSet,
+    CronJob,
     Job,
     ReplicaSet,
+    ReplicationController,
     Pod,
     /// Only newer clusters serve ResourceSlices, so [`Self::all`] leaves them out.
     ResourceSlice,
+    ConfigMap,
+    Secret,
+    PersistentVolumeClaim,
 }
 
 impl Kind {
     /// Pods, and the kinds that create them.
-    pub const WORKLOADS: [Self; 6] = [
+    pub const WORKLOADS: [Self; 8] = [
         Self::DaemonSet,
         Self::Deployment,
         Self::StatefulSet,
+        Self::CronJob,
         Self::Job,
         Self::ReplicaSet,
+        Self::ReplicationController,
         Self::Pod,
     ];
+
+    /// The kinds that a pod may need in order to start. They are read only where Landfall acts for
+    /// the kubelets.
+    pub const POD_INPUTS: [Self; 3] = [Self::ConfigMap, Self::Secret, Self::PersistentVolumeClaim];
 
     /// Iterates over the kinds that every cluster serves: nodes, then workloads.
     pub fn all() -> impl Iterator<Item = Self> {
@@ -53,11 +64,22 @@ impl Kind {
             Self::DaemonSet => "DaemonSet",
             Self::Deployment => "Deployment",
             Self::StatefulSet => "StatefulSet",
+            Self::CronJob => "CronJob",
             Self::Job => "Job",
+            Self::ReplicationController => "ReplicationController",
             Self::ReplicaSet => "ReplicaSet",
             Self::Pod => "Pod",
             Self::ResourceSlice => "ResourceSlice",
+            Self::ConfigMap => "ConfigMap",
+            Self::Secret => "Secret",
+            Self::PersistentVolumeClaim => "PersistentVolumeClaim",
         }
+    }
+
+    /// Whether Landfall works without the right to list this kind. Most clusters have no such
+    /// objects, and an account made for an earlier release may not list them.
+    pub fn may_be_hidden(self) -> bool {
+        matches!(self, Self::CronJob | Self::ReplicationController)
     }
 
     /// Returns the singular resource name, such as `daemonset`.
@@ -67,9 +89,14 @@ impl Kind {
 
     pub fn api_version(self) -> &'static str {
         match self {
-            Self::Node | Self::Pod => "v1",
+            Self::Node
+            | Self::Pod
+            | Self::ReplicationController
+            | Self::ConfigMap
+            | Self::Secret
+            | Self::PersistentVolumeClaim => "v1",
             Self::DaemonSet | Self::Deployment | Self::StatefulSet | Self::ReplicaSet => "apps/v1",
-            Self::Job => "batch/v1",
+            Self::Job | Self::CronJob => "batch/v1",
             Self::ResourceSlice => "resource.k8s.io/v1",
         }
     }

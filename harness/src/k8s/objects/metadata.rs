@@ -15,6 +15,9 @@ const BUILTIN_FINALIZER_DOMAINS: [&str; 3] = [
 /// The garbage collector's finalizers, which have no domain.
 const GARBAGE_COLLECTOR_FINALIZERS: [&str; 2] = ["orphan", "foregroundDeletion"];
 
+/// The annotation that lists the ConfigMaps and Secrets without which Landfall let a pod start.
+pub const ASSUMED_ANNOTATION: &str = "landfall/assumed";
+
 /// An object of any kind, of which only the metadata is read.
 #[derive(Debug, Deserialize)]
 pub struct Object {
@@ -122,6 +125,12 @@ pub struct Annotations {
     /// The GPU Operator's hash of the operand DaemonSet that it last applied.
     #[serde(rename = "nvidia.com/last-applied-hash")]
     pub last_applied_hash: Option<String>,
+    /// The node that the scheduler has chosen for the volume of a claim.
+    #[serde(rename = "volume.kubernetes.io/selected-node")]
+    pub selected_node: Option<String>,
+    /// The value of [`ASSUMED_ANNOTATION`].
+    #[serde(rename = "landfall/assumed")]
+    pub assumed: Option<String>,
 }
 
 /// An entry of `metadata.ownerReferences`.
@@ -133,6 +142,13 @@ pub struct OwnerReference {
     pub name: String,
     pub uid: String,
     pub controller: bool,
+}
+
+impl OwnerReference {
+    /// Returns the owner's kind if it is one of Kubernetes' own workload controllers.
+    pub fn controller_kind(&self) -> Option<Kind> {
+        Kind::parse_workload(&self.api_version, &self.kind).filter(|kind| *kind != Kind::Pod)
+    }
 }
 
 /// An entry of `status.conditions`.

@@ -4,16 +4,21 @@
 //! memory.
 
 mod kind;
+mod lost_pods;
 mod metadata;
 mod node;
+mod pod_inputs;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub use kind::Kind;
+pub use lost_pods::{LostPod, LostPods};
 pub use metadata::*;
 pub use node::*;
+pub use pod_inputs::{Claim, Config, ConfigId};
 
+use super::capacity::Shortage;
 use super::controller::Controller;
 use super::pod::Pod;
 
@@ -22,12 +27,20 @@ use super::pod::Pod;
 pub struct Objects {
     /// The nodes, by name.
     pub nodes: BTreeMap<String, Arc<Node>>,
-    /// The DaemonSets, Deployments, StatefulSets, Jobs and ReplicaSets, by UID.
+    /// The workload controllers, such as DaemonSets, by UID.
     pub controllers: BTreeMap<String, Arc<Controller>>,
     /// The pods, by UID.
     pub pods: BTreeMap<String, Arc<Pod>>,
     /// The ResourceSlices, by name. `None` means that they could not be listed.
     pub slices: Option<BTreeMap<String, Arc<ResourceSlice>>>,
+    /// The ConfigMaps and Secrets. Like `claims`, they are empty unless [`Kind::POD_INPUTS`] are read.
+    pub configs: BTreeMap<ConfigId, Arc<Config>>,
+    /// The PersistentVolumeClaims, by namespace and name.
+    pub claims: BTreeMap<(String, String), Arc<Claim>>,
+    /// What a watch has seen of pods that their nodes would not keep.
+    pub lost_pods: LostPods,
+    /// The kinds of workload that the account may not list.
+    pub hidden_kinds: BTreeSet<Kind>,
 }
 
 impl Objects {
@@ -51,6 +64,10 @@ impl Objects {
                 let slices = self.slices.get_or_insert_default();
                 slices.insert(name, Arc::new(slice));
             }
+            Kind::ConfigMap | Kind::Secret => {
+                self.insert_config(kind, Arc::new(serde_json::from_str(json)?));
+            }
+            Kind::PersistentVolumeClaim => self.insert_claim(Arc::new(serde_json::from_str(json)?)),
             _ => {
                 let mut controller: Controller = serde_json::from_str(json)?;
                 controller.kind = kind;
@@ -60,6 +77,46 @@ impl Objects {
             }
         }
         Ok(())
+    }
+
+    pub fn insert_config(&mut self, kind: Kind, config: Arc<Config>) {
+        let meta = &config.metadata;
+        let id = ConfigId::new(kind, &meta.namespace, &meta.name);
+        self.configs.insert(id, config);
+    }
+
+    pub fn insert_claim(&mut self, claim: Arc<Claim>) {
+        let meta = &claim.metadata;
+        let key = (meta.namespace.clone(), meta.name.clone());
+        self.claims.insert(key, claim);
+    }
+
+    pub fn claim(&self, namespace: &str, name: &str) -> Option<&Claim> {
+        let claim = self.claims.get(&(namespace.into(), name.into()))?;
+        Some(claim)
+    }
+
+    /// Returns a claim of an unbound pod that the scheduler has asked a provisioner for.
+    pub fn claim_being_provisioned(&self, pod: &Pod) -> Option<&Claim> {
+        let meta = &pod.metadata;
+        pod.spec
+            .volumes
+            .iter()
+            .filter_map(|volume| self.claim(&meta.namespace, &volume.claim_name(&meta.name)?))
+            .find(|claim| claim.is_being_provisioned() && pod.node().is_none())
+    }
+
+    /// Whether a DeviceClass could make up for a shortage. One can serve an extended resource of
+    /// which the node itself has none, from the devices that a DRA driver offers there.
+    pub fn may_serve_from_dra(&self, shortage: &Shortage, node: &Node) -> bool {
+        let Shortage::Resource { name, .. } = shortage else {
+            return false;
+        };
+        let amount = node.status.allocatable.get(name);
+        let mut slices = self.slices.iter().flat_map(BTreeMap::values);
+        name.contains('/')
+            && amount.is_none_or(|amount| amount.count() == 0)
+            && slices.any(|slice| slice.spec.node_name == node.metadata.name)
     }
 
     /// Removes the object of `kind` that has this metadata, if it is present.
@@ -74,8 +131,17 @@ impl Objects {
             Kind::ResourceSlice => {
                 self.slices.get_or_insert_default().remove(&meta.name);
             }
+            Kind::ConfigMap | Kind::Secret => {
+                self.configs
+                    .remove(&ConfigId::new(kind, &meta.namespace, &meta.name));
+            }
+            Kind::PersistentVolumeClaim => {
+                self.claims
+                    .remove(&(meta.namespace.clone(), meta.name.clone()));
+            }
             _ => {
                 self.controllers.remove(&meta.uid);
+                self.lost_pods.forget_owner(&meta.uid);
             }
         }
     }
@@ -86,6 +152,11 @@ impl Objects {
             Kind::Node => self.nodes = listed.nodes,
             Kind::Pod => self.pods = listed.pods,
             Kind::ResourceSlice => self.slices = Some(listed.slices.unwrap_or_default()),
+            Kind::ConfigMap | Kind::Secret => {
+                self.configs.retain(|id, _| id.kind != kind);
+                self.configs.extend(listed.configs);
+            }
+            Kind::PersistentVolumeClaim => self.claims = listed.claims,
             _ => {
                 self.controllers
                     .retain(|_, controller| controller.kind != kind);
@@ -94,10 +165,32 @@ impl Objects {
         }
     }
 
+    /// Takes note that a kind can't be listed.
+    pub fn hide(&mut self, kind: Kind) {
+        if kind.may_be_hidden() {
+            self.hidden_kinds.insert(kind);
+        }
+    }
+
+    /// Whether anything here could depend on [`Kind::POD_INPUTS`].
+    pub fn may_need_pod_inputs(&self) -> bool {
+        let uses_inputs = |pod: &Arc<Pod>| {
+            let mut volumes = pod.spec.volumes.iter();
+            volumes.any(|volume| volume.claim_name("").is_some()) || !pod.config_uses().is_empty()
+        };
+        self.pods.values().any(uses_inputs)
+            || self
+                .controllers
+                .values()
+                .any(|controller| controller.kind == Kind::CronJob)
+    }
+
+    /// Whether there are no objects, apart from ConfigMaps and Secrets. Every cluster has some.
     pub fn is_empty(&self) -> bool {
         self.nodes.is_empty()
             && self.controllers.is_empty()
             && self.pods.is_empty()
+            && self.claims.is_empty()
             && self.slices.as_ref().is_none_or(BTreeMap::is_empty)
     }
 
@@ -121,6 +214,13 @@ impl Objects {
         self.controllers.get(&owner.uid).is_some_and(|controller| {
             controller.kind == Kind::Job && controller.metadata.annotations.helm_hook.is_some()
         })
+    }
+
+    /// Whether `owner` is a workload controller that would be among the objects if it existed.
+    pub fn lacks_owner(&self, owner: &OwnerReference) -> bool {
+        let kind = owner.controller_kind();
+        kind.is_some_and(|kind| !self.hidden_kinds.contains(&kind))
+            && !self.controllers.contains_key(&owner.uid)
     }
 
     /// Groups the pods that have not ended by the node that they are bound to.

@@ -1,12 +1,15 @@
 //! Pods, reduced to the fields that decide placement and that tell whether a pod runs.
 
+mod references;
 mod spec;
 
 use serde::Deserialize;
 
+pub use references::{ConfigSources, ConfigUse, EnvVar, ROOT_CERTIFICATE, Volume};
 pub use spec::*;
 
 use super::admission::is_admission_denial;
+use super::kubelet::startup::START_FAILURE_REASONS;
 use super::objects::{Condition, Meta, Objects, is_condition_true};
 use super::placement::PlacementRules;
 
@@ -15,6 +18,9 @@ const STARTING_REASONS: [&str; 3] = ["ContainerCreating", "PodInitializing", ""]
 /// The reasons for which a container waits when its image is not available.
 const IMAGE_ERROR_REASONS: [&str; 3] =
     ["ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"];
+
+/// How a kubelet begins the message of a pod that it has not admitted.
+pub const REJECTION_PREFIX: &str = "Pod was rejected: ";
 
 /// A Pod, with only the fields that Landfall reads.
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -137,18 +143,51 @@ impl Pod {
             .filter(|condition| condition.status == "True")
     }
 
+    pub fn is_evicted_by_taint(&self) -> bool {
+        self.disruption()
+            .is_some_and(|condition| condition.reason == "DeletionByTaintManager")
+    }
+
+    /// Returns why the pod's kubelet did not admit it, if it did not.
+    pub fn rejection(&self) -> Option<&str> {
+        self.status.message.strip_prefix(REJECTION_PREFIX)
+    }
+
+    /// Returns the state of the first container that the kubelet could not create.
+    pub fn start_error(&self) -> Option<&ContainerStateDetails> {
+        self.status
+            .all_container_statuses()
+            .filter_map(ContainerStatus::waiting_error)
+            .find(|waiting| START_FAILURE_REASONS.contains(&waiting.reason.as_str()))
+    }
+
+    /// Returns the message of the scheduler's last attempt if that ended in an error, as opposed to
+    /// finding no node.
+    pub fn scheduler_error(&self) -> Option<&str> {
+        let condition = self.condition("PodScheduled")?;
+        let is_error = condition.reason == "SchedulerError" && self.node().is_none();
+        is_error.then_some(condition.message.as_str())
+    }
+
+    /// Returns what the scheduler last said about the pod.
+    pub fn scheduler_message(&self) -> &str {
+        self.condition("PodScheduled")
+            .map_or("", |condition| &condition.message)
+    }
+
+    /// Whether the scheduler has found no node for the pod.
+    pub fn is_unschedulable(&self) -> bool {
+        self.condition("PodScheduled")
+            .is_some_and(|condition| condition.reason == "Unschedulable")
+    }
+
     /// Returns the error message if admission denied the scheduler's last attempt to bind the pod.
     pub fn binding_denial(&self) -> Option<&str> {
-        let condition = self.condition("PodScheduled")?;
-        if condition.reason != "SchedulerError" || self.node().is_some() {
-            return None;
-        }
-
+        let message = self.scheduler_error()?;
         // The scheduler prefixes the API server's error with the quoted name of its plugin.
-        let cause = match condition.message.split_once("\": ") {
-            Some((_plugin, cause)) => cause,
-            None => condition.message.as_str(),
-        };
+        let cause = message
+            .split_once("\": ")
+            .map_or(message, |(_, cause)| cause);
         is_admission_denial(cause).then_some(cause)
     }
 
@@ -194,10 +233,13 @@ pub struct ContainerStatus {
 }
 
 impl ContainerStatus {
-    /// Returns the container's waiting state, unless it is part of a normal start.
+    /// Returns the container's waiting state, unless it is part of a normal start, which has no
+    /// message.
     fn waiting_error(&self) -> Option<&ContainerStateDetails> {
         let waiting = self.state.waiting.as_ref();
-        waiting.filter(|waiting| !STARTING_REASONS.contains(&waiting.reason.as_str()))
+        waiting.filter(|waiting| {
+            !STARTING_REASONS.contains(&waiting.reason.as_str()) || !waiting.message.is_empty()
+        })
     }
 }
 

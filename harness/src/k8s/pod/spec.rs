@@ -1,10 +1,11 @@
-//! The `spec` of a pod or a pod template, reduced to the fields that decide placement.
+//! The `spec` of a pod or a pod template, reduced to the fields that decide placement and start-up.
 //!
 //! A field of type [`IgnoredAny`] records only that the pod uses a feature, and not how.
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use super::{ConfigSources, EnvVar, Volume};
 use crate::k8s::labels::Labels;
 use crate::k8s::objects::Resources;
 use crate::k8s::selector::{Operator, Requirement};
@@ -32,8 +33,15 @@ pub struct PodSpec {
     pub resources: ResourceRequirements,
     pub overhead: Resources,
     pub volumes: Vec<Volume>,
-    pub topology_spread_constraints: Vec<IgnoredAny>,
+    pub topology_spread_constraints: Vec<SpreadConstraint>,
     pub resource_claims: Vec<IgnoredAny>,
+    pub os: Option<Named>,
+    pub security_context: SecurityContext,
+    pub service_account_name: Option<String>,
+    pub hostname: Option<String>,
+    pub subdomain: Option<String>,
+    #[serde(rename = "setHostnameAsFQDN")]
+    pub set_hostname_as_fqdn: bool,
 }
 
 impl PodSpec {
@@ -53,11 +61,32 @@ impl PodSpec {
         self.containers.iter().chain(sidecars)
     }
 
+    /// Iterates over the init containers and then the others, which is the order in which they start.
+    pub fn all_containers(&self) -> impl Iterator<Item = &Container> {
+        self.init_containers.iter().chain(&self.containers)
+    }
+
+    /// Returns the volume that a container's mount names.
+    pub fn volume_of(&self, mount: &VolumeMount) -> Option<&Volume> {
+        self.volumes.iter().find(|volume| volume.name == mount.name)
+    }
+
+    /// Iterates over each container with each volume that it mounts.
+    pub fn mounted_volumes(&self) -> impl Iterator<Item = (&Container, &Volume)> {
+        self.all_containers().flat_map(move |container| {
+            let mounts = container.volume_mounts.iter();
+            mounts.filter_map(move |mount| Some((container, self.volume_of(mount)?)))
+        })
+    }
+
+    pub fn service_account(&self) -> &str {
+        let name = self.service_account_name.as_deref();
+        name.filter(|name| !name.is_empty()).unwrap_or("default")
+    }
+
     /// Finds a container or an init container by name.
     pub(super) fn find_container(&self, name: &str) -> Option<&Container> {
-        self.containers
-            .iter()
-            .chain(&self.init_containers)
+        self.all_containers()
             .find(|container| container.name == name)
     }
 
@@ -141,6 +170,10 @@ pub struct Container {
     pub name: String,
     pub image: String,
     pub command: Vec<String>,
+    pub args: Vec<String>,
+    pub env: Vec<EnvVar>,
+    pub env_from: Vec<ConfigSources>,
+    pub security_context: SecurityContext,
     pub restart_policy: Option<String>,
     pub resources: ResourceRequirements,
     pub ports: Vec<ContainerPort>,
@@ -148,6 +181,11 @@ pub struct Container {
 }
 
 impl Container {
+    /// Iterates over the words of the command and then over the arguments.
+    pub fn command_line(&self) -> impl Iterator<Item = &String> {
+        self.command.iter().chain(&self.args)
+    }
+
     /// Whether this init container keeps running alongside the pod's other containers.
     pub fn is_sidecar(&self) -> bool {
         self.restart_policy.as_deref() == Some("Always")
@@ -181,21 +219,24 @@ pub struct VolumeMount {
     pub name: String,
     pub mount_path: String,
     pub sub_path: String,
+    pub sub_path_expr: String,
+    pub read_only: bool,
 }
 
-/// An entry of a pod's `volumes`.
+/// The `securityContext` of a pod or a container. A container's fields override its pod's.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Volume {
-    pub name: String,
-    pub host_path: Option<HostPath>,
-    pub persistent_volume_claim: Option<IgnoredAny>,
-    pub ephemeral: Option<IgnoredAny>,
+pub struct SecurityContext {
+    pub run_as_user: Option<i64>,
+    pub run_as_non_root: Option<bool>,
+    pub sysctls: Vec<Named>,
 }
 
-/// The source of a volume that mounts a path of the node.
+/// An entry of a pod's `topologySpreadConstraints`.
 #[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default)]
-pub struct HostPath {
-    pub path: String,
+#[serde(default, rename_all = "camelCase")]
+pub struct SpreadConstraint {
+    pub topology_key: String,
+    pub max_skew: usize,
+    pub when_unsatisfiable: String,
 }

@@ -1,5 +1,6 @@
 //! Locates a chart, and finds out as much about it as is possible without running Helm.
 
+use std::fs;
 use std::path::{self, Path};
 
 use super::{describe_alternatives, validate_release_name};
@@ -144,4 +145,30 @@ fn version_if_operator(chart_name: &str, version: &str) -> OperatorVersion {
     } else {
         OperatorVersion::Unknown
     }
+}
+
+/// Returns the dependencies in a chart folder's `Chart.yaml` that its `charts` folder lacks. Helm
+/// refuses such a chart even if they are turned off.
+pub fn find_missing_subcharts(folder: &Path) -> Vec<String> {
+    let entries = fs::read_dir(folder.join("charts"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    let present: Vec<String> = entries
+        .map(|entry| guess_chart_name(&Chart::Local(entry.path())))
+        .collect();
+    let is_present = |name: &str| {
+        let is_archive = |file: &str| file.ends_with(".tgz") && file.starts_with(name);
+        present.iter().any(|own| own == name || is_archive(own))
+    };
+
+    let metadata = read_chart_metadata(folder);
+    let dependencies = metadata.as_ref().and_then(|own| own.get("dependencies"));
+    dependencies
+        .into_iter()
+        .flat_map(YamlNode::items)
+        .filter_map(|dependency| dependency.get_text("name"))
+        .filter(|name| !is_present(name))
+        .map(String::from)
+        .collect()
 }

@@ -3,7 +3,7 @@
 mod chart;
 mod values;
 
-pub use chart::{OperatorVersion, find_operator_version, resolve_chart};
+pub use chart::{OperatorVersion, find_missing_subcharts, find_operator_version, resolve_chart};
 pub use values::{read_generated_values, read_values_file};
 
 use std::collections::BTreeSet;
@@ -44,6 +44,11 @@ pub const HELM: MapFormat = MapFormat {
             "Files and inline maps. Later ones win.",
         ),
         Field::optional("set", Type::Any, "key=value, as for --set."),
+        Field::optional(
+            "serverSide",
+            Type::Flag,
+            "Applies on the server's side, as Helm 4 does by default.",
+        ),
         Field::optional("uninstall", Type::Flag, "Uninstalls the release."),
     ],
 };
@@ -76,6 +81,7 @@ pub fn read(reader: &mut Reader, fields: &YamlNode, folders: &Folders) -> Option
         namespace,
         values: layers.concat(),
         set: assignments.concat(),
+        is_server_side: reader.flag(fields, "serverSide").unwrap_or(false),
     })
 }
 

@@ -13,6 +13,17 @@ pub const DEPLOY_LABEL_PREFIX: &str = "nvidia.com/gpu.deploy.";
 /// The prefix of the labels of Node Feature Discovery (NFD).
 pub(super) const NFD_LABEL_PREFIX: &str = "feature.node.kubernetes.io/";
 
+/// The prefix of NFD's labels about a node's operating system.
+pub const OS_LABEL_PREFIX: &str = "feature.node.kubernetes.io/system-os_release.";
+/// The labels without which the operator makes no operands, each with the value that is assumed.
+pub const REQUIRED_OS_LABELS: [(&str, &str); 2] = [
+    ("feature.node.kubernetes.io/system-os_release.ID", "ubuntu"),
+    (
+        "feature.node.kubernetes.io/system-os_release.VERSION_ID",
+        "22.04",
+    ),
+];
+
 const GPU_PRESENT_LABEL: &str = "nvidia.com/gpu.present";
 const MIG_CONFIG_LABEL: &str = "nvidia.com/mig.config";
 

@@ -108,6 +108,9 @@ fn daemon_set_from_table(table: &Table, name: &str, operand: &Operand) -> Value 
         "ports": operand.port.map(|port| [json!({"containerPort": port})]),
     });
     merge(&mut main_container, &main_container_patch);
+    if let Some(path) = &operand.mount_path {
+        main_container["volumeMounts"][0]["mountPath"] = path.as_str().into();
+    }
 
     let mut containers = vec![main_container];
     for sidecar in &operand.sidecars {

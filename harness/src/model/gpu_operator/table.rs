@@ -73,6 +73,8 @@ pub struct Operand {
     pub runtime_class: bool,
     /// Whether this is the driver, which updates `OnDelete` and can be precompiled for each kernel.
     pub is_driver: bool,
+    /// Where the main container mounts the pod's volume, if not at `/host`.
+    pub mount_path: Option<String>,
     /// A merge patch on the shared pod spec.
     pub pod: Option<Value>,
 }

@@ -3,13 +3,15 @@
 //! An advertiser is a device plugin, a DRA driver or a service on the host. It is identified by the
 //! ID of its workload, by `dra/DRIVER` if only its ResourceSlices are known, or by `host`.
 
-use super::causes::describe_scheduler_refusal;
+use super::readiness::explain_first_unready_pod;
+use super::waiting::describe_scheduler_refusal;
 use super::workload_placement::WorkloadPlacement;
 use super::{CheckResult, Finding};
 use crate::k8s::objects::{Groups, Node};
 use crate::k8s::pod::Pod;
 use crate::model::observation::{
-    Advertisement, Allocation, KubeletView, NodePlugins, Observation, Workload,
+    Advertisement, Allocation, CATALOGUE, KubeletView, NodePlugins, Observation, Workload,
+    mounts_plugin_folder,
 };
 use crate::model::plan::{Advertiser, NodePlan, NodeSet, Reason, Request};
 use crate::util::text::joined;
@@ -172,7 +174,16 @@ impl<'a> ResourceChecker<'a> {
         let mut causes = vec![];
         for workload in &candidates {
             let placement = WorkloadPlacement::new(self.observation, workload, &self.pods_by_node);
-            for cause in placement.exclusion_causes(node) {
+            let own_causes = match placement.explain_useless_mount() {
+                Some(mount) => vec![mount],
+                None if placement.has_pod_on(node) => {
+                    let unready =
+                        explain_first_unready_pod(self.observation, placement.pods_on(node));
+                    unready.into_iter().collect()
+                }
+                None => placement.exclusion_causes(node),
+            };
+            for cause in own_causes {
                 causes.push(cause.for_workload(&workload.id));
             }
         }
@@ -216,11 +227,29 @@ impl<'a> ResourceChecker<'a> {
         let mut candidates = vec![];
         for workload in &observation.workloads {
             let effects = observation.pod_effects(&workload.template, Some(workload), plan);
-            if effects.offers.contains_key(self.resource) {
+            let is_disconnected = mounts_plugin_folder(&workload.template)
+                && effects.offers.is_empty()
+                && self.has_disconnected_plugin(workload, plan);
+            if effects.offers_resource(self.resource) || is_disconnected {
                 candidates.push(workload);
             }
         }
         candidates
+    }
+
+    /// Whether the catalogue knows one of the workload's containers as a plugin of the resource,
+    /// and that container can't reach the kubelet.
+    fn has_disconnected_plugin(&self, workload: &Workload, plan: &NodePlan) -> bool {
+        let pod = &workload.template;
+        pod.long_running_containers().any(|container| {
+            CATALOGUE
+                .find_plugin(&container.image)
+                .is_some_and(|plugin| {
+                    plugin.applies_to(plan)
+                        && plugin.resource.as_deref() == Some(self.resource)
+                        && !plugin.can_register(pod, container)
+                })
+        })
     }
 }
 
@@ -270,7 +299,11 @@ fn explain_wrong_advertiser(resource: &str, actual_id: &str, expected_ids: &[&st
 
 /// `plugin_count` is the number of advertisers that register this very resource with the kubelet.
 fn explain_multiple_advertisers(resource: &str, ids: &[&str], plugin_count: usize) -> Finding {
-    let advertisers = describe_advertisers(ids, " and by ");
+    let describe = |same: &[&str]| match same.len() {
+        1 => describe_advertiser(same[0]),
+        count => format!("{count} containers of {}", same[0]),
+    };
+    let advertisers = joined(ids.chunk_by(|a, b| a == b).map(describe), " and by ");
     let cause = format!("{resource} is advertised by {advertisers}");
     let fix = if plugin_count > 1 {
         "Keep all but one off the node: the kubelet can hand one plugin's device IDs to another."

@@ -3,26 +3,16 @@
 //! The findings name neither the workload nor the node. The checks that use them add both.
 
 use super::Finding;
+use super::fixes::{describes_machine, suggest_refusal_fix};
+use super::waiting::describe_shortage;
 use super::workload_placement::{WorkloadPlacement, blocker_reason};
-use crate::k8s::admission::is_admission_denial;
-use crate::k8s::capacity::{Shortage, find_shortage, unpreemptable};
-use crate::k8s::labels::CONTROL_PLANE;
+use crate::k8s::labels::{CONTROL_PLANE, OS_LABEL};
 use crate::k8s::objects::Node;
 use crate::k8s::placement::Blocker;
-use crate::k8s::pod::Pod;
-use crate::k8s::quantity::Quantity;
+use crate::k8s::pod::NodeSelectorTerm;
 use crate::k8s::taint::{Effect, Taint, Toleration, UNSCHEDULABLE};
 use crate::model::plan::Reason;
 use crate::util::text::{counted, joined, nearest};
-
-const OS_LABEL: &str = "kubernetes.io/os";
-
-/// The phrases with which the scheduler starts to explain why preemption would not help.
-const PREEMPTION_MARKERS: [&str; 3] = [
-    " no new claims to deallocate",
-    " still not schedulable",
-    " preemption: ",
-];
 
 impl WorkloadPlacement<'_> {
     /// Explains everything that keeps the workload off the node. The list is empty if its pods
@@ -37,10 +27,16 @@ impl WorkloadPlacement<'_> {
                 .collect();
         }
 
-        match obstacles.waiting_pod {
-            Some(pod) => vec![self.explain_waiting_pod(pod, node)],
-            None => self.explain_refusal().into_iter().collect(),
+        if let Some(pod) = obstacles.waiting_pod {
+            return vec![self.explain_waiting_pod(pod, node)];
         }
+        let explain_request = || {
+            let shortage = self.find_excess_request(node)?;
+            let cause = describe_shortage(&shortage, node);
+            Some(Finding::new(Reason::Unschedulable, cause))
+        };
+        let cause = self.explain_refusal().or_else(explain_request);
+        cause.into_iter().collect()
     }
 
     /// Explains why the API server refuses to create the workload's pods, if it does.
@@ -61,8 +57,8 @@ impl WorkloadPlacement<'_> {
                 .with_fix("Delete the pod, or use a NoExecute taint.");
         }
 
-        let template = &self.workload.template;
-        if template.node_name.is_some() {
+        let template = self.rules.spec();
+        if self.workload.template.node_name.is_some() {
             return Finding::new(reason, "its nodeName names the node");
         }
 
@@ -115,7 +111,7 @@ impl WorkloadPlacement<'_> {
         let fix = match blocker {
             Blocker::Taint(taint) => self.suggest_taint_fix(taint),
             Blocker::Selector { key, wanted, found } => {
-                let mut fix = format!("Label the node {key}={wanted}, or change the nodeSelector.");
+                let mut fix = self.suggest_selector_fix(key, wanted);
                 if found.is_none()
                     && let Some(similar) = self.find_similar_label(key, node)
                 {
@@ -124,7 +120,7 @@ impl WorkloadPlacement<'_> {
                 fix
             }
             Blocker::NodeName(_) => "Remove nodeName.".into(),
-            Blocker::Affinity(_) => "Change the node's labels, or the affinity.".into(),
+            Blocker::Affinity(_) => self.suggest_affinity_fix(node).into(),
         };
 
         let finding = Finding::new(blocker_reason(blocker), blocker.to_string()).with_fix(fix);
@@ -191,122 +187,34 @@ impl WorkloadPlacement<'_> {
             .count()
     }
 
-    /// Explains why a pod is not on the node although its selector, affinity and tolerations allow
-    /// it to be.
-    fn explain_waiting_pod(&self, pod: &Pod, node: &Node) -> Finding {
-        if let Some(refusal) = pod.binding_denial() {
-            let cause = format!("the API server refuses to bind its pod: {refusal}");
-            return Finding {
-                fix: suggest_webhook_fix(refusal),
-                ..Finding::new(Reason::AdmissionRefused, cause)
-            };
-        }
-        Finding::new(
-            Reason::Unschedulable,
-            self.describe_unschedulable(pod, node),
-        )
-    }
-
-    fn describe_unschedulable(&self, pod: &Pod, node: &Node) -> String {
-        if pod.has_ended() {
-            return format!(
-                "the kubelet turned it away: {}: {}",
-                pod.status.reason, pod.status.message
-            );
-        }
-        if !pod.spec.scheduling_gates.is_empty() {
-            let gates = pod.spec.scheduling_gates.iter().map(|gate| &gate.name);
-            return format!("it waits at the scheduling gate {}", joined(gates, ", "));
-        }
-        if let Some(scheduler) = pod.spec.custom_scheduler() {
-            return format!("it names the scheduler {scheduler}, which has not placed it");
-        }
-
-        let staying_pods = unpreemptable(&pod.spec, self.pods_by_node.get(&node.metadata.name));
-        if let Some(shortage) = find_shortage(&pod.spec, node, &staying_pods) {
-            let hint = describe_alternative_resources(&shortage, node).unwrap_or_default();
-            return format!("the scheduler refuses it: {shortage}{hint}");
-        }
-
-        let message = pod
-            .condition("PodScheduled")
-            .map_or("", |condition| &condition.message);
-        describe_scheduler_refusal(message)
-    }
-}
-
-/// Quotes the scheduler's message, without the part on why preemption would not help either.
-pub fn describe_scheduler_refusal(message: &str) -> String {
-    let end = PREEMPTION_MARKERS
-        .iter()
-        .filter_map(|marker| message.find(marker))
-        .min()
-        .unwrap_or(message.len());
-    format!("the scheduler refuses it: {}", &message[..end])
-}
-
-/// Suggests a fix for the message with which the API server refused to create a pod.
-fn suggest_refusal_fix(refusal: &str, namespace: &str) -> Option<String> {
-    if is_admission_denial(refusal) {
-        return suggest_webhook_fix(refusal);
-    }
-
-    let fix = if refusal.contains("quota to match these scopes") {
-        let critical_classes = "{scopeName: PriorityClass, operator: In, \
-                                values: [system-node-critical, system-cluster-critical]}";
-        format!(
-            "Give {namespace} a ResourceQuota with:\n    \
-             spec: {{hard: {{pods: 100}}, \
-             scopeSelector: {{matchExpressions: [{critical_classes}]}}}}"
-        )
-    } else if refusal.contains("quota") {
-        format!("Give {namespace} a ResourceQuota that covers these pods.")
-    } else if refusal.contains("serviceaccount") {
-        format!("Create that ServiceAccount in {namespace}.")
-    } else if refusal.contains("RuntimeClass") {
-        "Create that RuntimeClass, or drop runtimeClassName.".into()
-    } else if refusal.contains("PriorityClass") {
-        "Create that PriorityClass, or drop priorityClassName.".into()
-    } else if refusal.contains("violates PodSecurity") {
-        format!("Label the namespace {namespace} pod-security.kubernetes.io/enforce=privileged.")
-    } else {
-        return None;
-    };
-    Some(fix)
-}
-
-/// Suggests a fix if the API server could not call an admission webhook.
-fn suggest_webhook_fix(refusal: &str) -> Option<String> {
-    if !refusal.contains("failed calling webhook") {
-        return None;
-    }
-    let fix = "Give the webhook's Service a Ready pod, or leave these pods out of the webhook \
-               with a namespaceSelector, or set its failurePolicy to Ignore.";
-    Some(fix.into())
-}
-
-/// If the node has none of the missing resource, lists what it has from the same vendor. This helps
-/// because time-slicing and MIG advertise the GPUs under another name.
-fn describe_alternative_resources(shortage: &Shortage, node: &Node) -> Option<String> {
-    let Shortage::Resource { name: missing, .. } = shortage else {
-        return None;
-    };
-    let vendor = vendor_domain(missing)?;
-
-    let mut alternatives: Vec<&str> = vec![];
-    for (resource, amount) in &node.status.allocatable {
-        if *amount > Quantity::default() && vendor_domain(resource) == Some(vendor) {
-            alternatives.push(resource);
+    fn suggest_affinity_fix(&self, node: &Node) -> &'static str {
+        let can_be_met = |term: &NodeSelectorTerm| {
+            let mut requirements = term.match_expressions.iter();
+            term.match_fields.is_empty()
+                && requirements.all(|requirement| {
+                    requirement.matches(&node.metadata.labels)
+                        || !describes_machine(&requirement.key)
+                })
+        };
+        let terms = self.rules.spec().node_terms().unwrap_or_default();
+        if terms.iter().any(can_be_met) {
+            "Change the node's labels, or the affinity."
+        } else {
+            "Change the affinity, or add a node that it accepts."
         }
     }
-    if alternatives.is_empty() || alternatives.contains(&missing.as_str()) {
-        return None;
-    }
-    Some(format!("; it offers {}", alternatives.join(", ")))
-}
 
-/// The `nvidia.com` of `nvidia.com/gpu`. Built-in resources such as `cpu` have no domain.
-fn vendor_domain(resource: &str) -> Option<&str> {
-    let (domain, _) = resource.split_once('/')?;
-    Some(domain)
+    fn suggest_selector_fix(&self, key: &str, wanted: &str) -> String {
+        // Only admission can have added what the template lacks.
+        let source = if self.workload.template.node_selector.contains_key(key) {
+            "the nodeSelector"
+        } else {
+            "the nodeSelector that admission adds, as from its RuntimeClass"
+        };
+        if describes_machine(key) {
+            format!("Change {source}, or add a node that has {key}={wanted}.")
+        } else {
+            format!("Label the node {key}={wanted}, or change {source}.")
+        }
+    }
 }

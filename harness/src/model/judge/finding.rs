@@ -46,6 +46,12 @@ impl Failure {
         }
     }
 
+    /// Whether the check, or a part of it, has no verdict.
+    pub fn is_unmodelled(&self) -> bool {
+        let mut findings = self.findings.iter();
+        findings.any(|finding| finding.reason == Reason::Unmodelled)
+    }
+
     /// Whether the placement table would help a reader understand this failure.
     pub fn is_about_placement(&self) -> bool {
         self.findings

@@ -4,6 +4,7 @@
 //! check does not need never affects it.
 
 use super::concerns_workload;
+use super::dangling::find_dangling_reference;
 use crate::k8s::labels::{CONTROL_PLANE, Labels};
 use crate::k8s::objects::Kind;
 use crate::model::observation::{Observation, Workload, gpu_label_keys};
@@ -22,6 +23,7 @@ pub fn find_gap(observation: &Observation, rule: &Rule) -> Option<String> {
         .or_else(|| find_damaged_label(observation, rule))
         .or_else(|| find_missing_nodes(observation, rule))
         .or_else(|| find_missing_pods(observation, rule))
+        .or_else(|| find_dangling_reference(observation, rule))
 }
 
 fn find_missing_kind(observation: &Observation, rule: &Rule) -> Option<String> {

@@ -1,8 +1,10 @@
 //! The checks on how workloads change over time: `rolledOut` and `undisturbed`.
 
-use super::placement::explain_first_unready_pod;
+use std::collections::BTreeSet;
+
+use super::readiness::explain_first_unready_pod;
 use super::workload_placement::WorkloadPlacement;
-use super::{CheckResult, Finding};
+use super::{CheckResult, Finding, why_unplaced};
 use crate::k8s::controller::Controller;
 use crate::k8s::objects::Kind;
 use crate::k8s::placement::PlacementRules;
@@ -28,24 +30,33 @@ pub fn check_rolled_out(observation: &Observation, workloads: &WorkloadSet) -> C
 fn find_stalled_rollout(placement: &WorkloadPlacement) -> Option<Finding> {
     let observation = placement.observation;
     let workload = placement.workload;
-    // A bare pod has no controller.
-    let controller = observation.objects.controllers.get(&workload.meta.uid);
+    let controller = placement.controller();
+    // Neither kind rolls out, so only what is wrong with them counts.
+    if workload.kind == Kind::CronJob || controller.is_some_and(|job| job.job_failure().is_some()) {
+        let obstacle = placement.explain_unplaced().into_iter().next();
+        let obstacle = obstacle.or_else(|| placement.explain_unstartable_template())?;
+        return Some(Finding {
+            fix: obstacle.fix.clone(),
+            ..Finding::new(Reason::RolloutStalled, obstacle.message())
+        });
+    }
 
     let current = workload.current_pods().count();
     let ready = count_pods(workload, |pod| pod.is_ready() || pod.has_ended());
     let outdated = match controller {
-        Some(controller) => count_outdated_pods(observation, workload, controller),
+        Some(controller) => count_outdated_pods(placement, controller),
         None => 0,
     };
-    if outdated == 0 && ready == current && current >= workload.wanted_pods.max(1) {
+    if outdated == 0
+        && ready == current
+        && placement.count_wanted_pods() >= workload.wanted_pods.max(1)
+    {
         return None;
     }
 
-    let obstacle = placement
-        .explain_unplaced()
-        .into_iter()
-        .next()
-        .or_else(|| explain_first_unready_pod(workload.current_pods().map(|pod| &**pod)));
+    let obstacle = placement.explain_unplaced().into_iter().next().or_else(|| {
+        explain_first_unready_pod(observation, workload.current_pods().map(|pod| &**pod))
+    });
     let explanation = match &obstacle {
         Some(obstacle) => obstacle.message(),
         None => controller
@@ -80,71 +91,21 @@ fn describe_update_restriction(controller: &Controller) -> Option<&'static str> 
 }
 
 /// Counts the workload's pods that were created from an older template.
-fn count_outdated_pods(
-    observation: &Observation,
-    workload: &Workload,
-    controller: &Controller,
-) -> usize {
-    let status = &controller.status;
-    match workload.kind {
-        Kind::DaemonSet => {
-            let in_status = status
-                .current_number_scheduled
-                .saturating_sub(status.updated_number_scheduled);
-            in_status + count_outdated_misscheduled_pods(observation, workload)
-        }
-        // A ReplicaSet never replaces a pod, and its pods carry no mark of their template.
-        Kind::ReplicaSet => count_pods(workload, |pod| !has_template_containers(pod, workload)),
-        Kind::StatefulSet => count_pods(workload, |pod| {
-            pod.metadata.labels.get("controller-revision-hash") != Some(&status.update_revision)
-        }),
-        // A paused Deployment creates no ReplicaSet for its new template, so only its status shows
-        // that its pods are outdated.
-        Kind::Deployment if controller.spec.paused => {
-            status.replicas.saturating_sub(status.updated_replicas)
-        }
-        Kind::Deployment => count_pods(workload, |pod| {
-            !is_from_current_replica_set(observation, pod, workload)
-        }),
-        _ => 0,
+fn count_outdated_pods(placement: &WorkloadPlacement, controller: &Controller) -> usize {
+    let workload = placement.workload;
+    if workload.kind != Kind::DaemonSet {
+        return count_pods(workload, |pod| placement.is_outdated(pod));
     }
-}
 
-/// Counts a DaemonSet's outdated pods on nodes that it would no longer go to. Its status leaves
-/// those pods out.
-fn count_outdated_misscheduled_pods(observation: &Observation, daemon_set: &Workload) -> usize {
-    let rules = daemon_set.rules();
-    let nodes = &observation.objects.nodes;
-    let generation = daemon_set.meta.annotations.template_generation.as_ref();
-
-    count_pods(daemon_set, |pod| {
+    // A DaemonSet's status knows best, but leaves out the nodes that it would no longer go to.
+    let nodes = &placement.observation.objects.nodes;
+    let misscheduled = count_pods(workload, |pod| {
         let node = pod.node().and_then(|name| nodes.get(name));
-        let is_misscheduled = node.is_some_and(|node| !rules.allows(node));
-        is_misscheduled && pod.metadata.labels.get("pod-template-generation") != generation
-    })
-}
-
-/// Whether the pod has every container of the workload's template, by image and command.
-fn has_template_containers(pod: &Pod, workload: &Workload) -> bool {
-    workload.template.containers.iter().all(|wanted| {
-        let mut containers = pod.spec.containers.iter();
-        containers.any(|actual| actual.image == wanted.image && actual.command == wanted.command)
-    })
-}
-
-fn is_from_current_replica_set(
-    observation: &Observation,
-    pod: &Pod,
-    deployment: &Workload,
-) -> bool {
-    let Some(owner) = pod.metadata.controller() else {
-        return false;
-    };
-    let Some(replica_set) = observation.objects.controllers.get(&owner.uid) else {
-        return false;
-    };
-    replica_set.metadata.annotations.deployment_revision
-        == deployment.meta.annotations.deployment_revision
+        node.is_some_and(|node| !placement.rules.allows(node)) && placement.is_outdated(pod)
+    });
+    let status = &controller.status;
+    let scheduled = status.current_number_scheduled;
+    misscheduled + scheduled.saturating_sub(status.updated_number_scheduled)
 }
 
 fn count_pods(workload: &Workload, predicate: impl Fn(&Pod) -> bool) -> usize {
@@ -160,7 +121,7 @@ pub fn check_undisturbed(observation: &Observation, workloads: &WorkloadSet) -> 
     };
     let named = history.workloads_in(workloads)?;
 
-    let mut findings = vec![];
+    let mut findings = explain_never_had_pods(observation, &named, "so none could be disturbed");
     for disruption in &observation.disruptions {
         let id = &disruption.workload;
         let Some(workload) = named.iter().find(|workload| workload.id == *id) else {
@@ -176,14 +137,49 @@ pub fn check_undisturbed(observation: &Observation, workloads: &WorkloadSet) -> 
     Ok(findings)
 }
 
+/// Returns a finding for each workload if none of them has ever had a pod. `consequence` says what
+/// that makes pointless.
+pub fn explain_never_had_pods(
+    observation: &Observation,
+    workloads: &[&Workload],
+    consequence: &str,
+) -> Vec<Finding> {
+    if workloads
+        .iter()
+        .any(|workload| observation.has_ever_had_pod(workload))
+    {
+        return Vec::new();
+    }
+
+    let ids: BTreeSet<&String> = workloads.iter().map(|workload| &workload.id).collect();
+    let explain = |id: &String| {
+        let summary = format!("it has never had a pod, {consequence}");
+        let current = observation
+            .workloads
+            .iter()
+            .find(|workload| workload.id == *id);
+        let cause =
+            current.and_then(|workload| why_unplaced(observation, workload).into_iter().next());
+        match cause {
+            Some(finding) => Finding {
+                cause: format!("{}; {summary}", finding.cause),
+                ..finding
+            },
+            None => Finding::new(Reason::NoPodsWanted, summary).for_workload(id),
+        }
+    };
+    ids.into_iter().map(explain).collect()
+}
+
 /// A workload may have disappeared along with its pods. So a check can also name the workloads of
 /// the last `expect`, and the bare pods that were disrupted since.
 fn current_and_former_workloads(observation: &Observation) -> Vec<Workload> {
     let mut workloads = observation.workloads.clone();
     workloads.extend_from_slice(&observation.earlier_workloads);
     for disruption in &observation.disruptions {
-        if disruption.pod.metadata.controller().is_none() {
-            workloads.push(Workload::from_pod(&disruption.pod));
+        let alone = Workload::from_pod(&disruption.pod);
+        if alone.id == disruption.workload {
+            workloads.push(alone);
         }
     }
     workloads

@@ -6,12 +6,15 @@
 use std::collections::BTreeSet;
 
 use super::advertisers::check_single_advertiser;
+use super::essentials::{is_idle_by_design, vendor_of};
+use super::gpu_operator::explain_missing_os_label;
 use super::placement::{NO_POD_ON, require_applied_workloads};
 use super::workload_placement::WorkloadPlacement;
 use super::{CheckResult, Failure, Finding, all_nodes, is_applied_by_case, why_unplaced};
 use crate::k8s::labels::CONTROL_PLANE;
 use crate::k8s::objects::{Kind, Node};
 use crate::k8s::placement::Blocker;
+use crate::k8s::pod::Pod;
 use crate::model::observation::{Observation, Workload, is_gpu_resource};
 use crate::model::plan::{NodeItem, NodePlan, Reason, Set, Vendor};
 
@@ -27,7 +30,8 @@ const NVIDIA_PCI_ID: &str = "10de";
 const GPU_KEYWORDS: [&str; 5] = ["gpu", "nvidia", "dcgm", "cuda", "rocm"];
 
 /// Reports GPU workloads that a taint keeps off GPU nodes, pods that the API server refuses,
-/// operands and device plugins on the control plane, and resources with several advertisers.
+/// operands and device plugins on the control plane, resources with several advertisers, and
+/// plugins and operators that do not run.
 pub fn check_no_likely_mistake(observation: &Observation) -> CheckResult {
     let workloads = require_applied_workloads(observation, &[])?;
     let pods_by_node = observation.objects.pods_by_node();
@@ -38,11 +42,24 @@ pub fn check_no_likely_mistake(observation: &Observation) -> CheckResult {
         let mut mistakes = find_untolerated_gpu_taints(&placement);
         mistakes.extend(placement.explain_refusal());
         mistakes.extend(find_control_plane_pods(&placement));
+        for finding in placement.explain_idle_essential() {
+            let is_said = |earlier: &Finding| {
+                earlier.cause == finding.cause
+                    && (earlier.node.is_none() || earlier.node == finding.node)
+            };
+            if !mistakes.iter().any(is_said) {
+                mistakes.push(finding);
+            }
+        }
+        if mistakes.is_empty() {
+            mistakes.extend(find_broken_pods(&placement));
+        }
         for mistake in mistakes {
             findings.push(mistake.for_workload(&workload.id));
         }
     }
     findings.extend(find_multiple_advertisers(observation));
+    findings.extend(explain_missing_os_label(observation));
     Ok(findings)
 }
 
@@ -56,6 +73,7 @@ pub fn warnings(observation: &Observation, failures: &[Failure]) -> Vec<String> 
         // Operands are left out, because some of them have no pod on most clusters.
         let is_unexpectedly_idle = is_applied_by_case(observation, workload)
             && !workload.is_operand()
+            && !is_idle_by_design(observation, workload)
             && !has_finding(failures, workload)
             && workload.pods.iter().all(|pod| pod.node().is_none());
         if is_unexpectedly_idle {
@@ -102,6 +120,24 @@ fn is_on_gpu_node(observation: &Observation, finding: &Finding) -> bool {
     plan.is_some_and(|plan| plan.gpus > 0)
 }
 
+/// Finds the pods that a kubelet rejects or can't start, and those that are evicted in a loop.
+fn find_broken_pods(placement: &WorkloadPlacement) -> Vec<Finding> {
+    let observation = placement.observation;
+    let workload = placement.workload;
+    let is_rejected = placement
+        .find_unplaced_pod()
+        .is_some_and(|pod| pod.rejection().is_some());
+    if is_rejected || !workload.loops.is_empty() {
+        return placement.explain_unplaced();
+    }
+
+    let is_unstartable = |pod: &Pod| observation.start_failure(pod).is_some();
+    let nodes: Vec<&Node> = all_nodes(observation)
+        .filter(|node| placement.pods_on(node).any(is_unstartable))
+        .collect();
+    placement.find_unready_pods(&nodes)
+}
+
 fn find_multiple_advertisers(observation: &Observation) -> Vec<Finding> {
     let plugins_by_node = observation.plugins();
     let resources: BTreeSet<&str> = plugins_by_node
@@ -139,7 +175,8 @@ fn find_untolerated_gpu_taints(placement: &WorkloadPlacement) -> Vec<Finding> {
 /// Whether the workload is meant for this GPU node: it is a GPU workload, and would select the node
 /// once the node's GPUs were discovered.
 fn is_meant_for(placement: &WorkloadPlacement, node: &Node, plan: &NodePlan) -> bool {
-    if !is_gpu_workload(placement, plan) {
+    let is_for_other_gpus = vendor_of(placement.workload).is_some_and(|own| own != plan.vendor);
+    if is_for_other_gpus || !is_gpu_workload(placement, plan) {
         return false;
     }
 

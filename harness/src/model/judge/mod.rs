@@ -6,26 +6,40 @@
 //! wildcard arm, so that the compiler points out an omission.
 
 mod advertisers;
+mod assumptions;
 mod causes;
+mod cron_jobs;
+mod dangling;
+mod essentials;
 mod finding;
+mod fixes;
 mod gaps;
+mod gpu_operator;
 mod history;
+mod misplacement;
 mod mistakes;
 mod nodes;
 mod placement;
 mod placement_table;
+mod readiness;
+mod replicas;
 mod reproduces;
 mod root_cause;
 #[cfg(test)]
 mod tests;
 mod trees;
+mod unmodelled;
 mod values;
+mod waiting;
 mod workload_placement;
 
+pub use assumptions::{assumptions, config_assumption};
 pub use finding::{Failure, Finding};
+pub use history::explain_never_had_pods;
 pub use mistakes::warnings;
-pub use placement::{why_absent, why_unfinished, why_unplaced};
+pub use placement::{why_absent, why_unplaced};
 pub use placement_table::{Cell, PlacementTable};
+pub use readiness::why_unfinished;
 pub use reproduces::compare_with_expected;
 pub use trees::append_workload_cause;
 pub use workload_placement::blocker_reason;
@@ -40,9 +54,16 @@ type CheckResult = Result<Vec<Finding>, Vec<Unmatched>>;
 
 /// Evaluates the checks, and returns a [`Failure`] for each one that does not hold.
 pub fn failures(observation: &Observation, checks: &[Check]) -> Vec<Failure> {
-    let mut failures = vec![];
+    let mut failures: Vec<Failure> = vec![];
     for check in checks {
-        let findings = evaluate(observation, &check.rule).unwrap_or_else(Finding::from_unmatched);
+        let mut findings =
+            evaluate(observation, &check.rule).unwrap_or_else(Finding::from_unmatched);
+        gpu_operator::add_operator_cause(observation, &mut findings);
+        let mut findings = unmodelled::void_dependent_findings(observation, &check.rule, findings);
+        // One such finding is enough, however many checks it voids.
+        if failures.iter().any(Failure::is_unmodelled) {
+            findings.retain(|finding| finding.reason != Reason::Unmodelled);
+        }
         if findings.is_empty() {
             continue;
         }

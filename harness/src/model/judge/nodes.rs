@@ -1,5 +1,6 @@
 //! The checks on the nodes themselves: `nodeLabel` and `nodeCount`.
 
+use super::fixes::describes_machine;
 use super::{CheckResult, Finding};
 use crate::k8s::objects::Node;
 use crate::model::observation::Observation;
@@ -33,13 +34,18 @@ fn find_label_violation(node: &Node, rule: &LabelRule) -> Option<Finding> {
                 ),
                 None => Finding::new(Reason::LabelMissing, format!("there is no label {key}")),
             };
-            Some(finding.with_fix(format!("Label the node {rule}.")))
+            Some(Finding {
+                fix: (!describes_machine(key)).then(|| format!("Label the node {rule}.")),
+                ..finding
+            })
         }
         LabelRule::Absent { key } => {
             let found = labels.get(key)?;
             let cause = format!("there is a label {key}={found}");
-            let fix = format!("Remove the label {key}.");
-            Some(Finding::new(Reason::LabelPresent, cause).with_fix(fix))
+            Some(Finding {
+                fix: (!describes_machine(key)).then(|| format!("Remove the label {key}.")),
+                ..Finding::new(Reason::LabelPresent, cause)
+            })
         }
     }
 }

@@ -149,7 +149,37 @@ impl WorkloadPlacement<'_> {
             let cause = "its pod there never gets past its init containers";
             return Some(RootCause::new(cause));
         }
+        let mut pods = placement.pods_on(node);
+        if let Some(failure) = pods.find_map(|pod| self.observation.start_failure(pod)) {
+            return Some(RootCause {
+                cause: format!("its pod there can't start: {}", failure.describe()),
+                fix: Some(failure.fix),
+                involved: vec![],
+            });
+        }
+        if effects.needs_nfd_master && !self.observation.is_nfd_labelling() {
+            return Some(self.explain_idle_nfd_master());
+        }
         None
+    }
+
+    fn explain_idle_nfd_master(&self) -> RootCause {
+        let Some(master) = self.observation.nfd_master() else {
+            return RootCause::new("the scenario lacks NFD's master, which writes the labels");
+        };
+        let causes = self.for_dependency(master).explain_not_running();
+        let first = causes.first();
+        RootCause {
+            cause: format!(
+                "NFD's master ({}), which writes the labels, does not run: {}",
+                master.id,
+                first.map_or("it has no Ready pod", |finding| &finding.cause)
+            ),
+            fix: first
+                .and_then(|finding| finding.fix.as_ref())
+                .map(|fix| format!("The fix belongs in {}. {fix}", master.id)),
+            involved: vec![master.id.clone()],
+        }
     }
 }
 

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::{CheckResult, Finding, why_unfinished, why_unplaced};
+use super::readiness::why_unfinished;
+use super::{CheckResult, Finding, why_unplaced};
 use crate::k8s::manifest::object_id;
 use crate::k8s::objects::Kind;
 use crate::model::assertion::{Difference, Lookup, Scope, Tree, nearest_miss};

@@ -4,7 +4,7 @@
 use super::Finding;
 use crate::model::observation::{DroppedValue, Observation, PrunedField};
 use crate::model::plan::Reason;
-use crate::util::text::{abbreviated_list, matches_glob};
+use crate::util::text::{abbreviated_list, joined, matches_glob};
 
 /// Reports every dropped value and pruned field whose path is not covered by `except`.
 pub fn check_values_consumed(observation: &Observation, except: &[String]) -> Vec<Finding> {
@@ -56,18 +56,45 @@ fn explain_dropped_value(value: &DroppedValue, leaves: &[&str]) -> Finding {
         value.path.clone()
     };
 
-    let cause = match &value.switch {
-        Some(switch) => format!("unused only because its feature is off: {switch} is false"),
-        None => format!("the chart of release {} never reads it", value.release),
-    };
-    let fix = match (&value.switch, &value.similar) {
-        (Some(switch), _) => format!("Turn {switch} on, or remove the value."),
-        (None, Some(similar)) => format!("Did you mean {similar}?"),
-        (None, None) => "Remove it, or find the value that the chart has for this.".into(),
+    let release = &value.release;
+    let (cause, fix) = if !value.switches.is_empty() {
+        explain_switches(&value.switches)
+    } else if let Some(similar) = &value.similar {
+        (
+            format!("the chart of release {release} never reads it"),
+            format!("Did you mean {similar}?"),
+        )
+    } else if value.is_mentioned {
+        (
+            format!("a template names it, but no object of release {release} changes with it"),
+            "Find what that template needs in order to use it.".into(),
+        )
+    } else {
+        (
+            format!("the chart of release {release} never reads it"),
+            "Remove it, or find the value that the chart has for this.".into(),
+        )
     };
 
     let message = format!("{name}, given at {}: {cause}", value.location);
     Finding::new(Reason::DroppedValue, message).with_fix(fix)
+}
+
+/// Returns the cause and the fix for a value that would be read if the switches were flipped.
+fn explain_switches(switches: &[(String, bool)]) -> (String, String) {
+    let settings = switches
+        .iter()
+        .map(|(path, is_on)| format!("{path} is {is_on}"));
+    let changes = switches
+        .iter()
+        .map(|(path, is_on)| format!("{path} {}", if *is_on { "off" } else { "on" }));
+    (
+        format!(
+            "unused only because its feature is off: {}",
+            joined(settings, " and ")
+        ),
+        format!("Turn {} to use it.", joined(changes, " and ")),
+    )
 }
 
 fn explain_pruned_field(pruned: &PrunedField) -> Finding {

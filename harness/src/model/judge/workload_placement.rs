@@ -4,10 +4,12 @@
 
 use std::collections::BTreeSet;
 
+use crate::k8s::capacity::{Shortage, find_excess_request};
+use crate::k8s::controller::Controller;
 use crate::k8s::objects::{Groups, Kind, Node};
 use crate::k8s::placement::{Blocker, PlacementRules};
 use crate::k8s::pod::Pod;
-use crate::model::observation::{Observation, Workload};
+use crate::model::observation::{Observation, Workload, is_from_current_template};
 use crate::model::plan::Reason;
 
 /// One workload with its pods indexed by node, so that it is cheap to ask about every node.
@@ -61,6 +63,39 @@ impl<'a> WorkloadPlacement<'a> {
         }
     }
 
+    /// The workload's own object, unless that is a pod.
+    pub fn controller(&self) -> Option<&'a Controller> {
+        let controllers = &self.observation.objects.controllers;
+        Some(controllers.get(&self.workload.meta.uid)?)
+    }
+
+    /// Whether one of the workload's pods was made from an earlier template.
+    pub fn is_outdated(&self, pod: &Pod) -> bool {
+        let objects = &self.observation.objects;
+        self.controller()
+            .is_some_and(|controller| !is_from_current_template(objects, controller, pod))
+    }
+
+    /// Finds a resource of which each pod requests more than the node has, even when it is empty.
+    pub fn find_excess_request(&self, node: &Node) -> Option<Shortage> {
+        // The scheduler, which would refuse such a pod, does not see one that names its node.
+        if self.workload.template.node_name.is_some() || self.workload.kind == Kind::DaemonSet {
+            return None;
+        }
+        let shortage = find_excess_request(self.rules.spec(), node)?;
+        // A dump may leave out what its nodes have.
+        let is_certain = !node.status.allocatable.is_empty()
+            && !self.observation.objects.may_serve_from_dra(&shortage, node);
+        is_certain.then_some(shortage)
+    }
+
+    /// Finds the last pod that the workload has lost on the node, if it keeps losing them there.
+    pub fn find_looping_pod(&self, node: &Node) -> Option<&Pod> {
+        let mut loops = self.workload.loops.iter();
+        let pod_loop = loops.find(|pod_loop| pod_loop.nodes.contains(&node.metadata.name))?;
+        Some(&pod_loop.pod)
+    }
+
     /// The workload's pods that are bound to the node.
     pub fn pods_on(&self, node: &Node) -> impl Iterator<Item = &Pod> {
         let pods = self.bound_pods.get(&node.metadata.name);
@@ -80,6 +115,9 @@ impl<'a> WorkloadPlacement<'a> {
     /// Finds a pod that has no node, whose node does not exist, or whose kubelet rejected it.
     pub fn find_unplaced_pod(&self) -> Option<&Pod> {
         let workload = self.workload;
+        if let Some(pod_loop) = workload.loops.first() {
+            return Some(&pod_loop.pod);
+        }
         let nodes = &self.observation.objects.nodes;
         let without_node = workload
             .current_pods()
@@ -89,12 +127,16 @@ impl<'a> WorkloadPlacement<'a> {
         }
 
         // A rejected pod no longer matters once its controller has replaced it.
-        if workload.current_pods().count() >= workload.wanted_pods {
+        let has_failed = self
+            .controller()
+            .is_some_and(|job| job.job_failure().is_some());
+        if self.count_wanted_pods() >= workload.wanted_pods && !has_failed {
             return None;
         }
         let rejected = workload
             .pods
             .iter()
+            .filter(|pod| !self.is_outdated(pod))
             .find(|pod| pod.status.phase == "Failed" && !pod.status.reason.is_empty())?;
         Some(&**rejected)
     }
@@ -102,12 +144,17 @@ impl<'a> WorkloadPlacement<'a> {
     /// Collects what stands between the workload and the node.
     pub fn obstacles(&self, node: &Node) -> Obstacles<'_> {
         let waiting_pod = if self.workload.kind == Kind::DaemonSet {
-            self.find_pod_pinned_to(node)
+            self.find_looping_pod(node)
+                .or_else(|| self.find_pod_pinned_to(node))
         } else {
             self.find_unplaced_pod()
         };
         // A real pod is better evidence than the template, because admission may have added to it.
         let blockers = match waiting_pod {
+            // The node of a pod that was lost is only where the scheduler happened to send it.
+            Some(pod) if pod.node().is_some() && !pod.metadata.has_preset_node_name => {
+                self.rules.blockers(node)
+            }
             Some(pod) => PlacementRules::for_pod(&pod.spec).blockers(node),
             None => self.rules.blockers(node),
         };
@@ -127,8 +174,10 @@ impl<'a> WorkloadPlacement<'a> {
 
         let reason = match obstacles.waiting_pod {
             Some(pod) if pod.binding_denial().is_some() => Reason::AdmissionRefused,
+            Some(pod) if pod.is_evicted_by_taint() => Reason::Disrupted,
             Some(_) => Reason::Unschedulable,
             None if self.workload.refusal.is_some() => Reason::AdmissionRefused,
+            None if self.find_excess_request(node).is_some() => Reason::Unschedulable,
             None => return BTreeSet::new(),
         };
         BTreeSet::from([reason])

@@ -7,12 +7,18 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
+use super::sockets::can_register;
+use crate::k8s::PLUGIN_FOLDER;
 use crate::k8s::labels::Labels;
+use crate::k8s::objects::Kind;
 use crate::k8s::pod::{Container, PodSpec};
 use crate::model::plan::{NodePlan, Vendor};
 
 /// The pattern of device IDs that is used when the catalogue has none.
 const DEFAULT_DEVICE_ID_STYLE: &str = "device{index}";
+
+/// What `landfall capture` puts in the place of each image's registry.
+pub const CAPTURED_REGISTRY: &str = "registry.invalid/";
 
 /// The built-in catalogue, parsed on first use.
 pub static CATALOGUE: LazyLock<Catalogue> = LazyLock::new(|| {
@@ -27,6 +33,10 @@ pub struct Catalogue {
     plugins: Vec<CatalogueEntry>,
     pub labellers: Vec<CatalogueEntry>,
     dra_drivers: Vec<CatalogueEntry>,
+    pub nfd_master: CatalogueEntry,
+    pub gpu_operator: CatalogueEntry,
+    /// The node labels that ask for a feature which most clusters don't use.
+    pub optional_features: Vec<String>,
 }
 
 /// One well-known program: how to recognise its container, and what it does to a node.
@@ -36,6 +46,8 @@ pub struct CatalogueEntry {
     pub name: String,
     /// The last path segments of the program's images. Any registry and prefix may come first.
     images: Vec<String>,
+    /// The endings of other programs' images that would match `images` too.
+    not_images: Vec<String>,
     /// For an image that holds several programs: words of which one must be in the container's
     /// name or command, or in the workload's name.
     named: Vec<String>,
@@ -47,10 +59,14 @@ pub struct CatalogueEntry {
     pub resource: Option<String>,
     /// How many devices a plugin advertises on any node. `None` means one for each GPU.
     pub devices: Option<u32>,
+    /// Where in its container a plugin looks for the kubelet, if not where the host has it.
+    socket_folder: Option<String>,
     /// The pattern of a plugin's device IDs.
     device_ids: Option<String>,
     /// The labels that a labeller adds. Their values may hold placeholders.
     pub labels: Labels,
+    /// The labels that NFD adds if it has no configuration.
+    pub default_labels: Labels,
     /// A DRA driver's name, as it appears in ResourceSlices.
     driver: Option<String>,
 }
@@ -63,6 +79,26 @@ impl Catalogue {
             .filter_map(|plugin| Some((plugin.longest_match(image)?, plugin)))
             .max_by_key(|(length, _)| *length)
             .map(|(_, plugin)| plugin)
+    }
+
+    /// Whether a workload is the part of a known DRA driver that runs on the nodes. It need not
+    /// offer GPUs.
+    pub fn is_dra_node_plugin(&self, kind: Kind, pod: &PodSpec) -> bool {
+        let is_driver_image =
+            |container: &Container| self.find_driver_image(&container.image).is_some();
+        kind == Kind::DaemonSet && pod.long_running_containers().any(is_driver_image)
+    }
+
+    /// Returns whose GPUs the device plugin or DRA driver in an image is for.
+    pub fn vendor_of_image(&self, image: &str) -> Option<Vendor> {
+        self.find_plugin(image)
+            .or_else(|| self.find_driver_image(image))?
+            .vendor
+    }
+
+    fn find_driver_image(&self, image: &str) -> Option<&CatalogueEntry> {
+        let mut drivers = self.dra_drivers.iter();
+        drivers.find(|entry| entry.longest_match(image).is_some())
     }
 
     /// Returns the name of the DRA driver that a pod would run on `node`.
@@ -105,6 +141,27 @@ impl CatalogueEntry {
             && (node.gpus > 0 || self.devices.is_some())
     }
 
+    /// Returns where in `container` the plugin looks for the kubelet's socket.
+    pub fn socket_folder(&self, container: &Container) -> &str {
+        // A capture keeps neither a container's arguments nor the path of its mount.
+        let is_captured = container.image.starts_with(CAPTURED_REGISTRY);
+        match &self.socket_folder {
+            Some(folder) if !is_captured => folder,
+            _ => PLUGIN_FOLDER,
+        }
+    }
+
+    /// Whether the plugin, running in `container`, can register with the kubelet.
+    pub fn can_register(&self, pod: &PodSpec, container: &Container) -> bool {
+        can_register(pod, container, self.socket_folder(container))
+    }
+
+    /// Whether the container's name or command shows that it runs another program of the image.
+    pub fn excludes(&self, container: &Container) -> bool {
+        let mut words = self.not_named.iter();
+        words.any(|word| container_has_word(container, word))
+    }
+
     /// Returns whether one of the pod's long-running containers runs the program.
     ///
     /// The workload's name may identify a container whose name and command don't.
@@ -122,16 +179,16 @@ impl CatalogueEntry {
             .named
             .iter()
             .any(|word| container_has_word(container, word) || has_word(workload_name, word));
-        let has_excluded_word = self
-            .not_named
-            .iter()
-            .any(|word| container_has_word(container, word));
-        (self.named.is_empty() || has_required_word) && !has_excluded_word
+        (self.named.is_empty() || has_required_word) && !self.excludes(container)
     }
 
     /// Returns the length of the longest of `images` that the image's repository ends with.
     fn longest_match(&self, image: &str) -> Option<usize> {
         let repository = image_repository(image);
+        let mut others = self.not_images.iter();
+        if others.any(|suffix| ends_with_segments(repository, suffix)) {
+            return None;
+        }
         self.images
             .iter()
             .filter(|suffix| ends_with_segments(repository, suffix))

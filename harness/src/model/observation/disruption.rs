@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use super::Workload;
+use super::workload::built_in_controller;
 use crate::k8s::admission::PROBE_LABEL;
 use crate::k8s::objects::{Kind, Node, Objects, OwnerReference};
 use crate::k8s::pod::Pod;
@@ -50,9 +51,9 @@ impl PodDisruption {
 }
 
 /// Returns the ID of a pod's workload, even if the pod's owners have already been deleted.
-fn find_workload_id(objects: &Objects, pod: &Pod) -> String {
+pub fn find_workload_id(objects: &Objects, pod: &Pod) -> String {
     let namespace = &pod.metadata.namespace;
-    let Some(owner) = pod.metadata.controller() else {
+    let Some(owner) = built_in_controller(&pod.metadata) else {
         return Workload::format_id(namespace, Kind::Pod, &pod.metadata.name);
     };
     match find_deployment_name(objects, pod, owner) {
@@ -76,6 +77,6 @@ fn find_deployment_name<'a>(
         return None;
     }
 
-    let deployment = controller.metadata.controller()?;
+    let deployment = built_in_controller(&controller.metadata)?;
     Some(deployment.name.as_str())
 }

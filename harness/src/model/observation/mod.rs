@@ -4,6 +4,7 @@
 //! submodules derive facts from it: which workloads there are, what their pods would do, who
 //! advertises which resource, and whether Kubernetes has finished its work.
 
+mod add_ons;
 mod advertisers;
 #[cfg(test)]
 pub mod builder;
@@ -11,26 +12,36 @@ mod catalogue;
 mod disruption;
 mod gaps;
 mod inference;
+mod loops;
+mod operators;
 mod pod_effects;
 pub mod progress;
 mod select;
+mod simulated;
+mod sockets;
+mod startup;
 mod values;
 mod workload;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde_json::Value;
 
+pub use add_ons::{ADD_ONS, AddOnKind};
 pub use advertisers::{Advertisement, NodePlugins};
-pub use catalogue::{catalogue_resources, device_id_style};
-pub use disruption::PodDisruption;
+pub use catalogue::{CAPTURED_REGISTRY, CATALOGUE, catalogue_resources, device_id_style};
+pub use disruption::{PodDisruption, find_workload_id};
 pub use gaps::Gaps;
 pub use inference::{detect_gpus, gpu_label_keys, infer_inventory, is_gpu_resource};
-pub use pod_effects::{ActivePod, NFD_LABEL, PodEffects};
+pub use operators::{OperatorBlocker, lacks_os_labels};
+pub use pod_effects::{ActivePod, NFD_LABEL, PodEffects, has_nfd_config};
 pub use select::Unmatched;
+pub use simulated::{Permission, Simulated};
+pub use sockets::{mounts_plugin_folder, plugin_folder_mount};
+pub use startup::missing_configs;
 pub use values::{DroppedValue, PrunedField};
-pub use workload::Workload;
+pub use workload::{Workload, is_from_current_template};
 
 use crate::k8s::objects::{Kind, Objects};
 use crate::model::plan::{Inventory, Request};
@@ -48,6 +59,10 @@ pub struct Observation {
     pub disruptions: Vec<PodDisruption>,
     /// The workloads as they were at the last `expect` step.
     pub earlier_workloads: Vec<Workload>,
+    /// The IDs of the workloads that had a pod at some time before the last `expect` step.
+    pub workloads_with_pods: BTreeSet<String>,
+    /// What could have acted if it were not simulated. It is gathered only where that matters.
+    pub simulated: Simulated,
     /// The Helm values that no chart read. They are gathered only for a `valuesConsumed` check.
     pub dropped_values: Vec<DroppedValue>,
     /// The fields that the API server dropped. They too are gathered only for `valuesConsumed`.
@@ -104,11 +119,19 @@ impl Observation {
             .map_or(node, |plan| &plan.group)
     }
 
+    /// Whether a workload has a pod, or has had one at any time during the case.
+    pub fn has_ever_had_pod(&self, workload: &Workload) -> bool {
+        let mut disruptions = self.disruptions.iter();
+        !workload.pods.is_empty()
+            || self.workloads_with_pods.contains(&workload.id)
+            || disruptions.any(|disruption| disruption.workload == workload.id)
+    }
+
     fn is_status_lagging(&self, workload: &Workload) -> bool {
         let Some(controller) = self.objects.controllers.get(&workload.meta.uid) else {
             return false;
         };
-        if controller.kind == Kind::Job {
+        if matches!(controller.kind, Kind::Job | Kind::CronJob) || !workload.loops.is_empty() {
             return false;
         }
 

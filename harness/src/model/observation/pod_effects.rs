@@ -3,16 +3,15 @@
 //! The scenario's stand-ins come first. Whatever they leave unspecified comes from the catalogue
 //! of well-known images.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
-use std::path::{Path, PathBuf};
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::catalogue::{CATALOGUE, CatalogueEntry, image_repository};
+use super::sockets::plugin_folder_mount;
 use super::{Observation, Workload};
-use crate::k8s::PLUGIN_FOLDER;
 use crate::k8s::labels::Labels;
 use crate::k8s::objects::{Kind, is_condition_true};
-use crate::k8s::pod::{Container, Pod, PodSpec, VolumeMount};
+use crate::k8s::pod::{Container, Pod, PodSpec};
 use crate::model::plan::{Behaviour, NodePlan, StandIn, StandInTarget, TaintEdit};
 use crate::util::text::matches_glob;
 
@@ -23,8 +22,8 @@ pub const NFD_LABEL: &str = "feature.node.kubernetes.io/pci-10de.present";
 #[derive(Debug, Default)]
 pub struct PodEffects<'a> {
     pub behaviour: Behaviour,
-    /// How many devices of each resource the pod advertises. No count is zero.
-    pub offers: BTreeMap<&'a str, u32>,
+    /// The resource and the number of devices of each plugin in the pod. No number is zero.
+    pub offers: Vec<(&'a str, u32)>,
     /// Whether the pod looks like a device plugin that no stand-in or catalogue entry describes.
     pub is_unknown_plugin: bool,
     /// The name of the DRA driver that the pod runs.
@@ -36,6 +35,8 @@ pub struct PodEffects<'a> {
     /// The name of the catalogue entry that `labels` come from, or `None` if they come from
     /// stand-ins. Labels from the catalogue never replace those that a node already has.
     pub labeller: Option<&'a str>,
+    /// Whether `labels` reach the node only through NFD's master.
+    pub needs_nfd_master: bool,
     pub removes_labels: Vec<&'a str>,
     pub removes_taints: Vec<&'a TaintEdit>,
 }
@@ -74,7 +75,13 @@ impl Observation {
             effects.removes_taints.extend(&stand_in.removes_taints);
         }
         effects.set_devices(&stand_ins, pod, workload_name, node);
-        effects.set_labels(&stand_ins, pod, workload_name, node);
+        effects.set_labels(
+            &stand_ins,
+            pod,
+            workload_name,
+            node,
+            self.inventory.is_strict,
+        );
         effects
     }
 
@@ -89,7 +96,7 @@ impl Observation {
             .collect();
         let adds_nfd_label = |workload: &Workload| {
             let effects = self.pod_effects(&workload.template, Some(workload), node);
-            effects.labels.contains_key(NFD_LABEL)
+            effects.needs_nfd_master || effects.labels.contains_key(NFD_LABEL)
         };
         if nfd_entries.is_empty() || self.workloads.iter().any(adds_nfd_label) {
             return Labels::new();
@@ -115,13 +122,13 @@ impl Observation {
             .unwrap_or_default()
     }
 
-    /// Returns the UIDs of the pods and Jobs that a stand-in makes fail or hang.
+    /// Returns the UIDs of the pods and Jobs that a stand-in makes fail or hang, or that can't start.
     pub fn broken_uids(&self) -> HashSet<&str> {
         let mut uids = HashSet::new();
         for workload in &self.workloads {
             let is_broken = |pod: &PodSpec| self.behaviour(pod, Some(workload)).is_broken();
             for pod in &workload.pods {
-                if is_broken(&pod.spec) {
+                if is_broken(&pod.spec) || self.start_failure(pod).is_some() {
                     uids.insert(pod.metadata.uid.as_str());
                 }
             }
@@ -139,6 +146,7 @@ impl Observation {
     pub fn active_pods(&self) -> Vec<ActivePod<'_>> {
         let workloads_by_pod = self.workloads_by_pod();
         let undeclared_node = NodePlan::default();
+        let is_nfd_labelling = self.is_nfd_labelling();
 
         let mut active_pods = Vec::new();
         for pod in self.objects.pods.values() {
@@ -151,16 +159,21 @@ impl Observation {
 
             let workload = workloads_by_pod.get(pod.metadata.uid.as_str()).copied();
             let behaviour = self.behaviour(&pod.spec, workload);
-            if behaviour.is_broken() || !self.has_started(pod, behaviour) {
+            let is_doomed = workload.is_some_and(|workload| workload.is_doomed(pod));
+            if is_doomed || behaviour.is_broken() || !self.has_started(pod, behaviour) {
                 continue;
             }
 
             let plan = self.inventory.nodes.get(node).unwrap_or(&undeclared_node);
+            let mut effects = self.pod_effects(&pod.spec, workload, plan);
+            if effects.needs_nfd_master && !is_nfd_labelling {
+                effects.labels.clear();
+            }
             active_pods.push(ActivePod {
                 pod,
                 node,
                 workload,
-                effects: self.pod_effects(&pod.spec, workload, plan),
+                effects,
             });
         }
         active_pods
@@ -181,11 +194,16 @@ impl Observation {
     fn has_started(&self, pod: &Pod, behaviour: Behaviour) -> bool {
         let ends_soon = pod.spec.can_complete()
             && (behaviour == Behaviour::Succeeds || self.objects.is_helm_hook(pod));
-        pod.is_running() || (ends_soon && is_condition_true(&pod.status.conditions, "PodScheduled"))
+        let is_scheduled = is_condition_true(&pod.status.conditions, "PodScheduled");
+        (pod.is_running() || (ends_soon && is_scheduled)) && self.start_failure(pod).is_none()
     }
 }
 
 impl<'a> PodEffects<'a> {
+    pub fn offers_resource(&self, resource: &str) -> bool {
+        self.offers.iter().any(|(offered, _)| *offered == resource)
+    }
+
     /// Sets what the pod advertises, both as a device plugin and as a DRA driver.
     ///
     /// `stand_ins` are those that cover the pod. Where they disagree, the last one wins.
@@ -227,17 +245,17 @@ impl<'a> PodEffects<'a> {
             .rev()
             .find_map(|stand_in| stand_in.replicas)
             .unwrap_or(1);
-        for devices in self.offers.values_mut() {
+        for (_, devices) in &mut self.offers {
             *devices *= replicas;
         }
-        self.offers.retain(|_, devices| *devices > 0);
+        self.offers.retain(|(_, devices)| *devices > 0);
     }
 
     fn set_offers_from_stand_ins(&mut self, stand_ins: &[&'a StandIn], node: &NodePlan) {
         for &stand_in in stand_ins {
             for (resource, devices) in stand_in.advertises.iter().flatten() {
-                self.offers
-                    .insert(resource.as_str(), devices.unwrap_or(node.gpus));
+                self.offers.retain(|(earlier, _)| earlier != resource);
+                self.offers.push((resource, devices.unwrap_or(node.gpus)));
             }
         }
     }
@@ -245,20 +263,20 @@ impl<'a> PodEffects<'a> {
     fn set_offers_from_catalogue(&mut self, pod: &PodSpec, node: &NodePlan) {
         let known_plugins: Vec<&'static CatalogueEntry> = pod
             .long_running_containers()
-            .filter(|container| can_reach_kubelet(pod, container))
-            .filter_map(|container| CATALOGUE.find_plugin(&container.image))
+            .filter_map(|container| registered_plugin(pod, container))
             .collect();
         self.is_unknown_plugin = known_plugins.is_empty()
             && pod
                 .long_running_containers()
-                .any(|container| mounts_plugin_folder(pod, container));
+                .filter(|container| CATALOGUE.find_plugin(&container.image).is_none())
+                .any(|container| plugin_folder_mount(pod, container).is_some());
 
         for plugin in known_plugins {
             if plugin.applies_to(node)
                 && let Some(resource) = plugin.resource.as_deref()
             {
                 self.offers
-                    .insert(resource, plugin.devices.unwrap_or(node.gpus));
+                    .push((resource, plugin.devices.unwrap_or(node.gpus)));
             }
         }
     }
@@ -271,6 +289,7 @@ impl<'a> PodEffects<'a> {
         pod: &PodSpec,
         workload_name: &str,
         node: &NodePlan,
+        is_strict: bool,
     ) {
         if stand_ins.iter().any(|stand_in| stand_in.labels.is_some()) {
             self.labels = stand_ins
@@ -282,10 +301,18 @@ impl<'a> PodEffects<'a> {
 
         for labeller in &CATALOGUE.labellers {
             if labeller.applies_to(node) && labeller.runs_in(pod, workload_name) {
-                for (key, value) in &labeller.labels {
+                let is_nfd = !labeller.default_labels.is_empty();
+                let lacks_config = is_nfd && !has_nfd_config(pod);
+                let usual = labeller
+                    .labels
+                    .iter()
+                    .filter(|_| !(lacks_config && is_strict));
+                let defaults = labeller.default_labels.iter().filter(|_| lacks_config);
+                for (key, value) in usual.chain(defaults) {
                     self.labels
                         .insert(key.clone(), node.fill_placeholders(value));
                 }
+                self.needs_nfd_master = is_nfd;
                 self.labeller = Some(labeller.name.as_str());
             }
         }
@@ -298,9 +325,7 @@ impl StandIn {
         match &self.target {
             StandInTarget::Workloads(set) => workload.is_some_and(|workload| workload.is_in(set)),
             StandInTarget::Image(pattern) => pod
-                .containers
-                .iter()
-                .chain(&pod.init_containers)
+                .all_containers()
                 .any(|container| matches_image(pattern, container)),
         }
     }
@@ -318,7 +343,9 @@ impl StandIn {
         };
 
         let is_other_plugin = |container: &Container| {
-            can_reach_kubelet(pod, container) && !matches_image(pattern, container)
+            let is_plugin = plugin_folder_mount(pod, container).is_some()
+                || registered_plugin(pod, container).is_some();
+            is_plugin && !matches_image(pattern, container)
         };
         !advertises.is_empty() || !pod.long_running_containers().any(is_other_plugin)
     }
@@ -330,35 +357,24 @@ fn matches_image(pattern: &str, container: &Container) -> bool {
         || matches_glob(pattern, image_repository(&container.image))
 }
 
-/// Returns whether a container mounts exactly the kubelet's device plugin folder.
-fn mounts_plugin_folder(pod: &PodSpec, container: &Container) -> bool {
-    container
-        .volume_mounts
-        .iter()
-        .filter_map(|mount| host_path(pod, mount))
-        .any(|path| path == Path::new(PLUGIN_FOLDER))
+/// Returns the plugin that the catalogue knows a container to be, if it can reach the kubelet.
+fn registered_plugin(pod: &PodSpec, container: &Container) -> Option<&'static CatalogueEntry> {
+    let plugin = CATALOGUE.find_plugin(&container.image)?;
+    (plugin.can_register(pod, container) && !plugin.excludes(container)).then_some(plugin)
 }
 
-/// Returns whether a container could register with the kubelet as a device plugin.
-///
-/// A mount of a parent of the plugin folder is enough if it has the same path in the container as
-/// on the host, because the folder is then where a plugin looks for it.
-fn can_reach_kubelet(pod: &PodSpec, container: &Container) -> bool {
-    let is_parent_at_host_path = |mount: &VolumeMount| {
-        host_path(pod, mount).is_some_and(|path| {
-            path == Path::new(&mount.mount_path) && Path::new(PLUGIN_FOLDER).starts_with(path)
-        })
+/// Whether NFD's worker is given a configuration, in a ConfigMap or on its command line.
+pub fn has_nfd_config(pod: &PodSpec) -> bool {
+    let is_config_flag = |word: &String| {
+        ["options", "config"]
+            .iter()
+            .any(|flag| word.trim_start_matches('-').starts_with(flag))
     };
-    mounts_plugin_folder(pod, container)
-        || container.volume_mounts.iter().any(is_parent_at_host_path)
-}
-
-/// Returns the path on the host that a mount exposes, if its volume is a `hostPath`.
-fn host_path(pod: &PodSpec, mount: &VolumeMount) -> Option<PathBuf> {
-    let volume = pod
-        .volumes
-        .iter()
-        .find(|volume| volume.name == mount.name)?;
-    let host_path = volume.host_path.as_ref()?;
-    Some(Path::new(&host_path.path).join(&mount.sub_path))
+    pod.mounted_volumes()
+        .any(|(_, volume)| volume.is_config_map())
+        || pod
+            .containers
+            .iter()
+            .flat_map(Container::command_line)
+            .any(is_config_flag)
 }

@@ -14,9 +14,6 @@ use crate::k8s::placement::PlacementRules;
 use crate::model::plan::{NodeItem, NodeSet, Reason, WorkloadItem, WorkloadSet};
 use crate::util::text::{abbreviated_list, nearest};
 
-/// The names that stand for nodes in any cluster, without being declared.
-const NODE_KEYWORDS: [&str; 4] = ["all", "workers", "control-plane", "gpu"];
-
 /// An item of a set that matches nothing, or a set that ends up empty.
 #[derive(Debug, Clone)]
 pub struct Unmatched {
@@ -115,7 +112,8 @@ impl Observation {
     /// Returns whether `name` is a keyword, or a node or group that the case has had at any time.
     fn is_declared(&self, name: &str) -> bool {
         let mut plans = self.inventory.nodes.values();
-        NODE_KEYWORDS.contains(&name) || plans.any(|plan| plan.group == name || plan.name == name)
+        NodeItem::KEYWORDS.contains(&name)
+            || plans.any(|plan| plan.group == name || plan.name == name)
     }
 
     /// Returns the nodes in a set. `rules` are those of the workload that `selected` refers to.

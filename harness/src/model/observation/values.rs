@@ -14,8 +14,10 @@ pub struct DroppedValue {
     pub leaves: Vec<String>,
     /// Where the value was given, as `file:line`.
     pub location: String,
-    /// A switch that is off, if the feature that it turns on would read the value.
-    pub switch: Option<String>,
+    /// The switches that keep the chart from reading the value, each with its present setting.
+    pub switches: Vec<(String, bool)>,
+    /// Whether a template names the value, although no installed object changes with it.
+    pub is_mentioned: bool,
     /// One of the chart's values, if `path` may be a misspelling of it.
     pub similar: Option<String>,
 }

@@ -125,6 +125,31 @@ impl Rule {
         }
     }
 
+    /// The workloads that the check names, if it names any.
+    pub fn workloads(&self) -> Option<&WorkloadSet> {
+        match self {
+            Self::Scheduled { workloads, .. }
+            | Self::NotScheduled { workloads, .. }
+            | Self::RolledOut { workloads }
+            | Self::Undisturbed { workloads } => Some(workloads),
+            Self::SingleAdvertiser { by, .. } => match by {
+                Some(Advertiser::Workloads(workloads)) => Some(workloads),
+                Some(Advertiser::Host) | None => None,
+            },
+            Self::Each { subjects, .. } => match subjects {
+                Subjects::Workloads(workloads) => Some(workloads),
+                Subjects::Nodes(_) => None,
+            },
+            Self::EverythingScheduled { .. }
+            | Self::Allocates { .. }
+            | Self::NodeLabel { .. }
+            | Self::NodeCount { .. }
+            | Self::ValuesConsumed { .. }
+            | Self::NoLikelyMistake
+            | Self::Match { .. } => None,
+        }
+    }
+
     /// Whether judging it needs the cluster's workloads and pods, besides its nodes.
     pub fn needs_workloads(&self) -> bool {
         match self {

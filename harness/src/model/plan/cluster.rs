@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Profile, StandIn};
 use crate::k8s::labels::Labels;
-use crate::k8s::objects::Resources;
+use crate::k8s::objects::{ConfigId, Resources};
 use crate::k8s::quantity::Quantity;
 use crate::k8s::taint::Taint;
 
@@ -120,6 +120,15 @@ pub struct Inventory {
     pub preexisting_workloads: BTreeSet<String>,
     /// The images that really run, with no stand-in.
     pub real_images: Vec<String>,
+    /// Whether the scenario is the whole cluster, so that nothing outside it is assumed.
+    pub is_strict: bool,
+    /// The ConfigMaps and Secrets that pods may start without, even under `strict`. Each has what
+    /// would make it, if anything is known to.
+    pub expected_configs: BTreeMap<ConfigId, Option<String>>,
+    /// Whether a `helm` step is under way.
+    pub is_helm_running: bool,
+    /// Whether a step has started the model of the GPU Operator.
+    pub has_operator_model: bool,
 }
 
 impl Inventory {

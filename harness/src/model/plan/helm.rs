@@ -21,6 +21,8 @@ pub struct HelmPlan {
     pub values: Vec<ValuesSource>,
     /// Single assignments, which override all of `values`.
     pub set: Vec<Assignment>,
+    /// Whether Helm applies on the server's side, as Helm 4 does by default.
+    pub is_server_side: bool,
 }
 
 /// Where a chart comes from.

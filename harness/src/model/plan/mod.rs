@@ -52,6 +52,12 @@ pub struct Case {
     pub skip_reason: Option<String>,
     /// Whether the case is skipped once another case has not passed.
     pub fail_fast: bool,
+    /// Whether the scenario is the whole cluster, so that nothing outside it is assumed.
+    pub is_strict: bool,
+    /// Whether the CRDs of other add-ons are taken to exist, unless the case is strict.
+    pub assumes_crds: bool,
+    /// What loading found that is worth a warning in the case's result.
+    pub warnings: Vec<String>,
     /// The limit on each wait, not on the case as a whole.
     pub timeout: Duration,
     pub cluster: ClusterPlan,

@@ -94,6 +94,8 @@ reasons! {
     ScriptFailed,
     /// A scenario did not fail in the way that its `reproduces` says.
     NotReproduced,
+    /// The check has no verdict, because that lies with something that is only simulated.
+    Unmodelled,
 }
 
 impl Reason {

@@ -65,6 +65,19 @@ pub enum NodeItem {
     Selector(Selector),
 }
 
+impl NodeItem {
+    /// The names that stand for nodes in any cluster, without being declared.
+    pub const KEYWORDS: [&str; 4] = ["all", "workers", "control-plane", "gpu"];
+
+    /// Whether the item could match a node of which nothing but the name is known.
+    pub fn may_match_unknown_node(&self, node: &str) -> bool {
+        match self {
+            Self::Name(name) => name == node || Self::KEYWORDS.contains(&name.as_str()),
+            Self::Selected | Self::Selector(_) => true,
+        }
+    }
+}
+
 impl fmt::Display for NodeItem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -172,6 +185,8 @@ fn normalize_kind(text: &str) -> Result<String, String> {
         "deploy" => "deployment",
         "sts" => "statefulset",
         "rs" => "replicaset",
+        "rc" => "replicationcontroller",
+        "cj" => "cronjob",
         "po" => "pod",
         glob if glob.contains('*') => glob,
         other => other.strip_suffix('s').unwrap_or(other),

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::assumed_crds;
 use super::error::fail_if_any;
 use super::manifests::{self, Located};
 use super::prepare::{Tier, with_last_applied, without_server_fields};
@@ -87,6 +88,10 @@ pub async fn run(
         {
             error.collect_into(&mut findings)?;
         }
+        let is_cluster_role = |object: &Located| object.manifest.kind() == "ClusterRole";
+        if applied.iter().any(is_cluster_role) {
+            context.wait_for_role_aggregation().await?;
+        }
         if tier == Tier::Policies {
             let loading = context.cluster.wait_for_policies();
             context
@@ -103,7 +108,13 @@ async fn apply_object<'m>(
     manifest: &'m Manifest,
     default_namespace: Option<&'m str>,
 ) -> StepResult<Located<'m>> {
-    let Some(object) = manifests::locate(context, manifest, default_namespace).await? else {
+    let mut located = manifests::locate(context, manifest, default_namespace).await?;
+    if located.is_none()
+        && assumed_crds::assume(context, manifest.api_version(), manifest.kind()).await?
+    {
+        located = manifests::locate(context, manifest, default_namespace).await?;
+    }
+    let Some(object) = located else {
         let cause = format!(
             "the cluster has no kind {} in {}; is its CustomResourceDefinition applied?",
             manifest.kind(),
@@ -250,6 +261,17 @@ async fn wait_until_in_force(context: &StepContext<'_>, object: &Located<'_>) ->
             context
                 .poll(&awaited, async || {
                     Ok(is_counted(api.get(&object.path()).await?))
+                })
+                .await
+        }
+        // An eviction is refused for five seconds if the budget has no status yet.
+        ("policy/v1", "PodDisruptionBudget") => {
+            let is_observed = |budget: Value| {
+                budget["status"]["observedGeneration"] == budget["metadata"]["generation"]
+            };
+            context
+                .poll(&awaited, async || {
+                    Ok(is_observed(api.get(&object.path()).await?))
                 })
                 .await
         }

@@ -7,13 +7,16 @@ use std::time::Duration;
 use humantime::format_duration;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::config_makers;
 use super::controller::Controllers;
 use super::crds;
 use super::operator::RunningOperator;
 use crate::cluster::Cluster;
 use crate::cluster::client::api::Api;
 use crate::cluster::client::discovery::Discovery;
+use crate::cluster::client::roles::are_aggregated;
 use crate::cluster::watch::{Actors, scheduler_node_count};
+use crate::k8s::manifest::Manifest;
 use crate::model::judge;
 use crate::model::observation::{Observation, Workload};
 use crate::model::plan::Case;
@@ -33,6 +36,8 @@ pub struct StepContext<'a> {
     pub operator: Option<RunningOperator>,
     /// The real controllers that steps have started. Settling waits for them too.
     pub controllers: Controllers,
+    /// The objects of the releases that have run a hook, each with its namespace.
+    pub release_objects: Vec<Manifest>,
     on_wait: &'a dyn Fn(&str),
     /// Whether the cluster has been changed since it last settled.
     needs_settle: bool,
@@ -54,6 +59,7 @@ impl<'a> StepContext<'a> {
             discovery: Discovery::default(),
             operator: None,
             controllers: Controllers::default(),
+            release_objects: Vec::new(),
             on_wait,
             needs_settle: false,
             may_have_new_crds: false,
@@ -73,6 +79,16 @@ impl<'a> StepContext<'a> {
     /// Makes the next settling wait until the API server serves every CRD.
     pub fn mark_possible_new_crds(&mut self) {
         self.may_have_new_crds = true;
+    }
+
+    /// Names the ConfigMaps and Secrets that pods have started without so far.
+    pub fn record_assumed_configs(&mut self) {
+        let cache = &self.cluster.cache;
+        let inventory = cache.inventory();
+        for (config, workload) in cache.assumed_configs() {
+            let assumption = judge::config_assumption(&inventory, &config, &workload);
+            self.record.assume(assumption);
+        }
     }
 
     /// Tells the user what is being waited for.
@@ -152,6 +168,17 @@ impl<'a> StepContext<'a> {
             .await?;
         }
         Ok(())
+    }
+
+    /// Waits until each aggregated ClusterRole has the rules of its parts. On an existing cluster,
+    /// the account may not be allowed to see that.
+    pub async fn wait_for_role_aggregation(&self) -> Result<()> {
+        if !self.cluster.capabilities().allows_barriers {
+            return Ok(());
+        }
+        let awaited = "the controller manager to aggregate the ClusterRoles";
+        self.poll(awaited, async || are_aggregated(self.api()).await)
+            .await
     }
 
     /// Names an object that is written between the time of `observation` and `duration` from now.
@@ -239,9 +266,14 @@ impl Actors for StepContext<'_> {
 
     async fn confirm(&self, observation: &mut Observation) -> Result<Option<String>> {
         if let Some(operator) = &self.operator
-            && operator.reconcile(self.api(), &observation.objects).await?
+            && operator.reconcile(self.api(), observation).await?
         {
             return Ok(Some("the operator model to finish".into()));
+        }
+        if config_makers::expect_made_configs(self, observation).await? {
+            return Ok(Some(
+                "the pods that need what an add-on or a hook would make".into(),
+            ));
         }
         if let Some(awaited) = self.cluster.backend().confirm(observation).await? {
             return Ok(Some(awaited));

@@ -9,7 +9,7 @@ use crate::cluster::client::discovery::resources;
 use crate::k8s::objects::{Condition, Meta};
 use crate::util::error::Result;
 
-const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+pub const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 
 #[derive(Deserialize)]
 struct Definition {

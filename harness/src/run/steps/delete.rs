@@ -5,19 +5,35 @@ use std::cmp::Reverse;
 use serde_json::json;
 
 use super::error::fail_if_any;
+use super::expect::History;
 use super::prepare::Tier;
 use super::{StepContext, StepResult, manifests};
 use crate::cluster::client::api::if_found;
 use crate::k8s::manifest::Manifest;
 use crate::k8s::objects::{Kind, Meta, Object};
-use crate::model::judge::Finding;
+use crate::model::judge::{Finding, explain_never_had_pods};
 use crate::model::observation::{Observation, Unmatched};
 use crate::model::plan::{Deletion, Reason};
 use crate::util::error::Result;
 
-pub async fn run(context: &mut StepContext<'_>, deletion: &Deletion) -> StepResult {
+pub async fn run(
+    context: &mut StepContext<'_>,
+    history: &mut History<'_>,
+    deletion: &Deletion,
+) -> StepResult {
     let api = context.api();
-    let mut paths = workload_and_pod_paths(&context.cluster.cache.list_fresh().await?, deletion)?;
+    let mut observation = context.cluster.cache.list_fresh().await?;
+    let mut paths = workload_and_pod_paths(&observation, deletion)?;
+    if let Some(set) = &deletion.pods_of {
+        history.add_to(&mut observation, &context.cluster.cache);
+        let workloads = observation.workloads_in(set)?;
+        let consequence = "so there is none to delete";
+        fail_if_any(explain_never_had_pods(
+            &observation,
+            &workloads,
+            consequence,
+        ))?;
+    }
     let mut findings = Vec::new();
 
     let mut objects = manifests::gather(context, &deletion.manifests).await?;

@@ -4,7 +4,9 @@
 //! the [`State`] it needs, so its signature shows everything that it can change.
 
 mod apply;
+mod assumed_crds;
 mod chainsaw;
+mod config_makers;
 mod context;
 mod controller;
 mod crds;
@@ -63,6 +65,7 @@ pub async fn run(
         outcome = run_steps(&mut context, &mut state) => outcome,
         error = controllers.wait_for_exit() => Err(error),
     };
+    context.record_assumed_configs();
     context.record.assumptions.extend(cluster.assumptions());
     match controllers.find_exit().await {
         Some(error) => Err(error),
@@ -170,7 +173,7 @@ async fn dispatch(
         Action::Controller(plan) => Ok(controller::run(context, scratch, plan).await?),
         Action::AddNodes(plans) => Ok(nodes::add(context, plans).await?),
         Action::EditNodes(edit) => nodes::edit(context, edit).await,
-        Action::Delete(deletion) => delete::run(context, deletion).await,
+        Action::Delete(deletion) => delete::run(context, history, deletion).await,
         Action::RefreshDevices(workloads) => devices::run(context, workloads).await,
         Action::Run { script, folder } => script::run(context, scratch, script, folder).await,
         Action::Chainsaw(tests) => {

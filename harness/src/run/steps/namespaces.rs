@@ -1,6 +1,6 @@
 //! Creates the namespaces that steps install into, and waits until pods can be made in them.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{StepContext, StepError, StepResult};
 use crate::cluster::client::api::if_found;
@@ -9,10 +9,21 @@ use crate::util::error::Result;
 
 /// Creates a namespace unless it exists.
 pub async fn ensure(context: &StepContext<'_>, name: &str) -> StepResult {
+    ensure_with(context, name, json!({})).await.map(drop)
+}
+
+/// Like [`ensure`], but gives a new namespace `metadata`. Returns whether the namespace is new.
+pub async fn ensure_with(
+    context: &StepContext<'_>,
+    name: &str,
+    mut metadata: Value,
+) -> StepResult<bool> {
     let api = context.api();
+    metadata["name"] = name.into();
     let created = api
-        .create("/api/v1/namespaces", &json!({"metadata": {"name": name}}))
+        .create("/api/v1/namespaces", &json!({"metadata": metadata}))
         .await;
+    let is_new = created.is_ok();
     // An account that may not create namespaces may still use one that exists.
     if let Err(error) = created
         && !error.is_conflict()
@@ -26,7 +37,8 @@ pub async fn ensure(context: &StepContext<'_>, name: &str) -> StepResult {
             None => error.into(),
         });
     }
-    Ok(wait_until_usable(context, name).await?)
+    wait_until_usable(context, name).await?;
+    Ok(is_new)
 }
 
 /// Waits for the namespace's default ServiceAccount, without which its pods are refused.

@@ -10,10 +10,10 @@ use super::error::fail_if_any;
 use super::helm::Releases;
 use super::{StepContext, StepResult, namespaces};
 use crate::cluster::client::api::{Api, if_found};
-use crate::k8s::objects::{Kind, Objects};
+use crate::k8s::objects::Kind;
 use crate::model::gpu_operator::{Release, find_unknown_fields};
 use crate::model::judge::Finding;
-use crate::model::observation::{PrunedField, Workload};
+use crate::model::observation::{Observation, PrunedField, Workload};
 use crate::model::plan::{OperatorPlan, Reason};
 use crate::run::gpu_operator::Operator;
 use crate::util::error::{Error, Result};
@@ -30,10 +30,11 @@ pub struct RunningOperator {
 impl RunningOperator {
     /// Reconciles once, and returns whether that changed anything. It fails if the cluster is one
     /// that the model does not cover.
-    pub async fn reconcile(&self, api: &Api, objects: &Objects) -> Result<bool> {
+    pub async fn reconcile(&self, api: &Api, observation: &Observation) -> Result<bool> {
         let ((), has_changed) = tokio::try_join!(
-            self.model.ensure_cluster_is_modelled(api, objects),
-            self.model.reconcile(api, objects)
+            self.model
+                .ensure_cluster_is_modelled(api, &observation.objects),
+            self.model.reconcile(api, observation)
         )?;
         Ok(has_changed)
     }
@@ -76,7 +77,9 @@ pub async fn run(
         if !has_cluster_policy(context.api()).await? {
             return Ok(());
         }
-        add_nfd_labels(context).await?;
+        if !context.case.is_strict {
+            add_nfd_labels(context).await?;
+        }
     }
     namespaces::ensure(context, &plan.namespace).await?;
 
@@ -98,7 +101,13 @@ pub async fn run(
     }
     pruned.set(STEP_POLICY.into(), fields);
 
-    Ok(start(context, plan.clone(), choose_release(plan, releases)?).await?)
+    let release = choose_release(plan, releases)?;
+    if plan.version.is_none() && releases.operator_version().is_none() {
+        context.record.assume(format!(
+            "the ClusterPolicy is for {release}, the newest that is modelled; nothing names a version"
+        ));
+    }
+    Ok(start(context, plan.clone(), release).await?)
 }
 
 /// Upgrades the model along with the operator's chart, unless the scenario fixed its version.
@@ -142,6 +151,9 @@ async fn add_nfd_labels(context: &mut StepContext<'_>) -> Result<()> {
                 .patch(&Kind::Node.path(&node.metadata), &patch)
                 .await?;
             context.record.add_simulated("NFD's labels".into());
+            context
+                .record
+                .assume("NFD runs in the cluster, and has labelled the GPU nodes".into());
         }
     }
     Ok(())
@@ -165,9 +177,16 @@ async fn start(context: &mut StepContext<'_>, plan: OperatorPlan, release: Relea
 
     let model = Arc::new(Operator::new(plan, release));
     let cache = context.cluster.cache.clone();
-    model
-        .reconcile(&cache.api, &cache.list_fresh().await?.objects)
-        .await?;
+    cache.edit_inventory(|inventory| inventory.has_operator_model = true);
+    // The first pass may only label the nodes, and the second then deploys the operands.
+    if model
+        .reconcile(&cache.api, &cache.list_fresh().await?)
+        .await?
+    {
+        model
+            .reconcile(&cache.api, &cache.list_fresh().await?)
+            .await?;
+    }
     let task = tokio::spawn({
         let model = model.clone();
         async move { model.reconcile_loop(&cache).await }

@@ -8,6 +8,7 @@ pub mod agent;
 mod create;
 mod docker;
 mod doctor;
+mod held_pods;
 mod limits;
 mod node_container;
 mod pending;
@@ -92,7 +93,7 @@ impl KindCluster {
         let containers =
             set_up_workers(&creation, &launcher, &credentials.kubeconfig, workers).await?;
 
-        let cache = ClusterCache::start(api.clone(), api.exempt());
+        let cache = ClusterCache::start_with_pod_inputs(&api);
         create::remove_kind_defaults(&cache).await?;
         let stand_ins = tokio::spawn(reconcile_loop(cache.clone(), pending::pending_writes));
         let backend = Box::new(Self {

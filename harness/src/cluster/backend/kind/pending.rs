@@ -1,8 +1,9 @@
 //! Works out from an observation what is still to happen on kind's nodes. It sends no request.
 
-use super::limits;
+use super::{held_pods, limits};
 use crate::cluster::backend::pending_writes::PendingWrite;
 use crate::cluster::backend::stand_ins;
+use crate::k8s::kubelet::startup::CONTAINER_CREATING;
 use crate::k8s::objects::{Kind, Node, is_condition_true};
 use crate::k8s::pod::Pod;
 use crate::k8s::taint::{Taint, UNSCHEDULABLE};
@@ -27,7 +28,9 @@ pub fn pending_work(observation: &Observation) -> Option<String> {
         }
     }
 
-    if let Some(write) = stand_ins::pending_writes(observation).first() {
+    let mut writes = held_pods::pending_writes(observation);
+    writes.extend(stand_ins::pending_writes(observation));
+    if let Some(write) = writes.first() {
         let (name, _revision) = &write.subject;
         return Some(format!("a stand-in to update {name}"));
     }
@@ -43,7 +46,7 @@ pub fn pending_work(observation: &Observation) -> Option<String> {
     ))
 }
 
-/// The stand-ins' writes, and the deletion of pods whose node was removed. Kubernetes itself would
+/// The writes for held pods and stand-ins, and the deletion of pods whose node was removed. Kubernetes itself would
 /// delete those only after a minute.
 pub fn pending_writes(observation: &Observation) -> Vec<PendingWrite> {
     let is_stranded = |pod: &Pod| {
@@ -58,6 +61,7 @@ pub fn pending_writes(observation: &Observation) -> Vec<PendingWrite> {
         .values()
         .filter(|pod| is_stranded(pod))
         .map(|pod| PendingWrite::delete(Kind::Pod, &pod.metadata))
+        .chain(held_pods::pending_writes(observation))
         .chain(stand_ins::pending_writes(observation))
         .collect()
 }
@@ -70,17 +74,25 @@ fn is_starting(observation: &Observation, pod: &Pod, workload: Option<&Workload>
     let is_bound = pod
         .node()
         .is_some_and(|node| observation.objects.nodes.contains_key(node));
-    let has_stuck_real_image = pod
-        .stuck_container()
-        .is_some_and(|(container, _)| observation.inventory.is_real_image(&container.image));
-    if !pod.is_active() || !is_bound || has_stuck_real_image {
+    let has_stuck_real_image = pod.stuck_container().is_some_and(|(container, _)| {
+        held_pods::is_left_as_is(&container.image, &observation.inventory)
+    });
+    let is_doomed = workload.is_some_and(|workload| workload.is_doomed(pod));
+    if !pod.is_active() || !is_bound || has_stuck_real_image || is_doomed {
         return false;
+    }
+    // A kubelet puts every start failure into the status, except that of a volume or a sandbox.
+    if let Some(failure) = observation.start_failure(pod) {
+        return pod.start_error().is_none()
+            && (failure.reason != CONTAINER_CREATING || pod.status.container_statuses.is_empty());
     }
 
     let has_arrived = match observation.behaviour(&pod.spec, workload) {
         Behaviour::HangsInInit => pod.condition("Initialized").is_some(),
         Behaviour::Fails => {
-            pod.stuck_container().is_some() && pod.spec.restart_policy.as_deref() != Some("Never")
+            pod.stuck_container().is_some()
+                && pod.start_error().is_none()
+                && pod.spec.restart_policy.as_deref() != Some("Never")
         }
         Behaviour::Succeeds if pod.spec.can_complete() => false,
         Behaviour::Succeeds | Behaviour::Runs => {

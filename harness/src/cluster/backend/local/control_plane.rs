@@ -20,10 +20,13 @@ use crate::cluster::backend::api_server::{
 };
 use crate::cluster::backend::etcd::Etcd;
 use crate::cluster::client::api::Api;
+use crate::cluster::client::roles::are_aggregated;
 use crate::cluster::tools::Tools;
+use crate::k8s::pod::ROOT_CERTIFICATE;
 use crate::model::plan::ApiServerPlan;
 use crate::util::error::{Context, Error, Result};
 use crate::util::files::tail;
+use crate::util::json::items;
 use crate::util::process::workspace::{Workspace, unique_temp_path};
 
 /// How long each component may take to become ready.
@@ -79,13 +82,13 @@ const CLIENT_FLAGS: &str = "
     --kube-api-qps=5000
     --kube-api-burst=5000";
 
-/// The node lifecycle controller is left out, because it would expect heartbeats from the simulated
-/// kubelets.
+/// Two controllers can't work here. That of the node lifecycle would expect heartbeats from the
+/// simulated kubelets, and the pod autoscaler has no metrics. Those for a cloud turn themselves off.
 const CONTROLLER_MANAGER_FLAGS: &str = "
     --use-service-account-credentials
-    --controllers=daemonset,deployment,replicaset,statefulset,job,serviceaccount,garbagecollector,\
-        namespace,taint-eviction-controller,resourcequota,ttl,persistentvolume-binder,\
-        pv-protection,pvc-protection,resourceclaim-controller";
+    --service-account-private-key-file=accounts.key
+    --root-ca-file=serving.crt
+    --controllers=*,-nodelifecycle,-horizontalpodautoscaling";
 
 /// One process of the control plane.
 struct Component {
@@ -301,14 +304,25 @@ fn reserve_port() -> io::Result<(TcpSocket, u16)> {
     Ok((socket, port))
 }
 
-/// Whether every built-in namespace has its default ServiceAccount. The controller manager creates
-/// these after the ServiceAccounts of its controllers.
+/// Whether the controller manager has made all that it makes in an empty cluster, which a reset
+/// must not undo. It creates these objects after the ServiceAccounts of its controllers.
 async fn has_bootstrapped(api: &Api) -> bool {
-    let list: Value = api
-        .get("/api/v1/serviceaccounts?fieldSelector=metadata.name%3Ddefault")
+    for (resource, name) in [
+        ("serviceaccounts", "default"),
+        ("configmaps", ROOT_CERTIFICATE),
+    ] {
+        let path = format!("/api/v1/{resource}?fieldSelector=metadata.name%3D{name}");
+        let list: Value = api.get(&path).await.unwrap_or_default();
+        if items(&list["items"]).count() < BUILT_IN_NAMESPACE_COUNT {
+            return false;
+        }
+    }
+
+    // Only newer versions have this kind. Its controller adds a finalizer to each object.
+    let ranges: Value = api
+        .get("/apis/networking.k8s.io/v1/servicecidrs")
         .await
         .unwrap_or_default();
-    list["items"]
-        .as_array()
-        .is_some_and(|accounts| accounts.len() >= BUILT_IN_NAMESPACE_COUNT)
+    items(&ranges["items"]).all(|range| range["metadata"]["finalizers"].is_array())
+        && are_aggregated(api).await.unwrap_or(false)
 }

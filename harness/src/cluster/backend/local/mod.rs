@@ -5,7 +5,7 @@
 mod control_plane;
 mod credentials;
 mod kubelets;
-mod pod_status;
+mod pods;
 
 use std::path::PathBuf;
 
@@ -35,7 +35,7 @@ pub struct LocalCluster {
 impl LocalCluster {
     pub async fn start(tools: &Tools, plan: &ApiServerPlan) -> Result<StartedCluster> {
         let (control_plane, credentials, api) = ControlPlane::start(tools, plan).await?;
-        let cache = ClusterCache::start(api.clone(), api.exempt());
+        let cache = ClusterCache::start_with_pod_inputs(&api);
         let kubelets = tokio::spawn(reconcile_loop(cache.clone(), kubelets::pending_writes));
         let backend = Box::new(Self {
             _kubelets: AbortOnDropHandle::new(kubelets),

@@ -79,6 +79,7 @@ impl<'a, A: Actors> Settler<'a, A> {
         &self,
         rounds: impl Future<Output = Result<Observation>>,
     ) -> Result<Observation> {
+        self.cache.reset_loss_counts();
         let Ok(result) = tokio::time::timeout(self.timeout, rounds).await else {
             let limit = humantime::format_duration(self.timeout);
             let awaited = self.awaited().clone();

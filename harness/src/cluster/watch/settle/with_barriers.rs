@@ -7,9 +7,10 @@
 //!    list agrees with the cache on that.
 //! 3. The [`Actors`] confirm that they have finished.
 //! 4. The API server refuses a dry run of each missing pod, and of each binding that it denied.
-//! 5. There are no [`Obstacles`], or the same ones have been found twice.
+//! 5. The scheduler has failed again on each pod that it had failed on.
+//! 6. There are no [`Obstacles`], or the same ones have been found twice.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -30,6 +31,7 @@ use crate::cluster::watch::dry_run;
 use crate::k8s::admission::SCHEDULER;
 use crate::k8s::controller::Controller;
 use crate::k8s::objects::{Kind, Node, Objects};
+use crate::k8s::pod::Pod;
 use crate::model::observation::Observation;
 use crate::model::observation::progress::{Progress, ProgressTracker};
 use crate::util::error::Result;
@@ -52,6 +54,8 @@ struct RoundHistory {
     /// Whether a round has had to wait for a pod to be created. The first such round is followed
     /// by the next without a pause.
     has_waited_for_creation: bool,
+    /// The UIDs of the pods whose scheduler error has been cleared once.
+    retried_pods: HashSet<String>,
 }
 
 /// What looked final in one round. It is believed only when the next round finds the same.
@@ -130,6 +134,18 @@ impl<A: Actors> Settler<'_, A> {
             self.report_waiting(&awaited);
             history.obstacles = Obstacles::default();
             sleep(ROUND_INTERVAL).await;
+            return Ok(None);
+        }
+
+        let mut failed_pods = progress.scheduler_errors.clone();
+        failed_pods.retain(|pod| history.retried_pods.insert(pod.metadata.uid.clone()));
+        if !failed_pods.is_empty() {
+            try_join_all(
+                failed_pods
+                    .iter()
+                    .map(|pod| self.clear_scheduler_error(pod)),
+            )
+            .await?;
             return Ok(None);
         }
 
@@ -225,6 +241,21 @@ impl<A: Actors> Settler<'_, A> {
                 is_gone_or_newer.then_some(())
             })
             .await
+    }
+
+    /// Takes the scheduler's error off a pod. The pod then counts as unfinished work until the
+    /// scheduler's next attempt has placed it, or has put the error back.
+    async fn clear_scheduler_error(&self, pod: &Pod) -> Result<()> {
+        let path = format!("{}/status", Kind::Pod.path(&pod.metadata));
+        let patch = json!({
+            "metadata": {"resourceVersion": pod.metadata.resource_version},
+            "status": {"conditions": [{"type": "PodScheduled", "reason": "", "message": ""}]},
+        });
+        match if_found(self.cache.exempt_api.patch(&path, &patch).await) {
+            // The scheduler has been at the pod again in the meantime.
+            Err(error) if error.is_conflict() => Ok(()),
+            reply => Ok(reply.map(drop)?),
+        }
     }
 
     async fn wait_for_controller_manager(&self) -> Result<SeenNodes> {

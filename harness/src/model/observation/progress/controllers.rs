@@ -4,6 +4,7 @@
 //! A rollout that is stuck behind pods that are not Ready counts as settled.
 
 use std::cmp::Ordering;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::{ProgressTracker, SettleState};
@@ -30,8 +31,11 @@ impl ProgressTracker<'_> {
         if controller.failed_to_create_replica_set() {
             return SettleState::MissingPod;
         }
-        if !has_been_observed(controller) {
-            return SettleState::Waiting("the controller manager to look at");
+        if controller.kind == Kind::CronJob || controller.foreign_manager().is_some() {
+            return SettleState::Settled;
+        }
+        if controller.has_finished() && controller.spec.ttl_seconds_after_finished == Some(0) {
+            return SettleState::Waiting("the deletion of");
         }
 
         let active_pods: Vec<&Arc<Pod>> = self
@@ -41,8 +45,20 @@ impl ProgressTracker<'_> {
             .copied()
             .filter(|pod| pod.is_active())
             .collect();
+        if !has_been_observed(controller) {
+            // A StatefulSet's controller writes no status as long as it can't create a pod.
+            let lacks_pod = controller.kind == Kind::StatefulSet
+                && stateful_set_state(controller, &active_pods) == SettleState::MissingPod;
+            return if lacks_pod {
+                SettleState::MissingPod
+            } else {
+                SettleState::Waiting("the controller manager to look at")
+            };
+        }
+
         match controller.kind {
             Kind::DaemonSet => self.daemon_set_state(controller, &active_pods),
+            _ if self.loops_of(&meta.uid).next().is_some() => SettleState::Settled,
             Kind::Deployment => self.deployment_state(controller),
             Kind::StatefulSet => stateful_set_state(controller, &active_pods),
             Kind::Job if self.has_failed_as_expected(controller) => SettleState::Settled,
@@ -69,28 +85,38 @@ impl ProgressTracker<'_> {
             return SettleState::Waiting("the controller manager to remove a pod of");
         }
 
-        let pods_by_target = Groups::new(active_pods.iter().copied(), Pod::target_node);
-        let pods_per_eligible_node: Vec<&[&Arc<Pod>]> = self
-            .objects
-            .nodes
-            .values()
-            .filter(|node| rules.allows(node))
-            .map(|node| pods_by_target.get(&node.metadata.name))
+        let looping_nodes: BTreeSet<&String> = self
+            .loops_of(&daemon_set.metadata.uid)
+            .flat_map(|pod_loop| &pod_loop.nodes)
             .collect();
-        let eligible_nodes = pods_per_eligible_node.len();
-        let empty_nodes = pods_per_eligible_node
-            .iter()
-            .filter(|pods| pods.is_empty())
-            .count();
+        let pods_by_target = Groups::new(active_pods.iter().copied(), Pod::target_node);
+        let mut pods_per_eligible_node: Vec<&[&Arc<Pod>]> = Vec::new();
+        let mut stranded_pods: Vec<&Arc<Pod>> = Vec::new();
+        let mut empty_nodes = 0;
+        for (name, node) in &self.objects.nodes {
+            let pods = pods_by_target.get(name);
+            if !rules.allows(node) {
+                stranded_pods.extend(pods.iter().filter(|pod| daemon_set.is_outdated(pod)));
+            } else if looping_nodes.contains(name) {
+                pods_per_eligible_node.push(&[]);
+            } else {
+                pods_per_eligible_node.push(pods);
+                empty_nodes += usize::from(pods.is_empty());
+            }
+        }
 
         let status = &daemon_set.status;
+        let eligible_nodes = pods_per_eligible_node.len();
+        let has_counted_pods = status.current_number_scheduled == eligible_nodes - empty_nodes;
         if status.desired_number_scheduled != eligible_nodes
-            || status.current_number_scheduled != eligible_nodes - empty_nodes
+            || (!has_counted_pods && looping_nodes.is_empty())
         {
             return SettleState::Waiting("the controller manager to count the nodes of");
         }
 
-        if let Some(state) = rolling_update_state(daemon_set, &pods_per_eligible_node) {
+        if let Some(state) =
+            rolling_update_state(daemon_set, &pods_per_eligible_node, &stranded_pods)
+        {
             return state;
         }
         if empty_nodes > 0 {
@@ -174,18 +200,21 @@ fn has_been_observed(controller: &Controller) -> bool {
 
 /// Returns the state of a DaemonSet whose rolling update can take another step. Returns `None` if
 /// there is no such update, or if it is stalled.
+///
+/// `stranded_pods` are old pods on nodes that the new template excludes. The update deletes them
+/// too, although the DaemonSet's status does not count them.
 fn rolling_update_state(
     daemon_set: &Controller,
     pods_per_eligible_node: &[&[&Arc<Pod>]],
+    stranded_pods: &[&Arc<Pod>],
 ) -> Option<SettleState> {
     let strategy = &daemon_set.spec.update_strategy;
     let status = &daemon_set.status;
     let has_old_pods = status.updated_number_scheduled < status.current_number_scheduled;
-    if strategy.name != "RollingUpdate" || !has_old_pods {
+    if strategy.name != "RollingUpdate" || (!has_old_pods && stranded_pods.is_empty()) {
         return None;
     }
 
-    let generation = daemon_set.metadata.annotations.template_generation.as_ref();
     let mut unavailable = 0;
     let mut has_unready_old_pod = false;
     for pods in pods_per_eligible_node {
@@ -193,10 +222,10 @@ fn rolling_update_state(
             unavailable += 1;
         }
         for pod in pods.iter().filter(|pod| !pod.is_ready()) {
-            if pod.metadata.labels.get("pod-template-generation") == generation {
-                unavailable += 1;
-            } else {
+            if daemon_set.is_outdated(pod) {
                 has_unready_old_pod = true;
+            } else {
+                unavailable += 1;
             }
         }
     }
@@ -209,7 +238,21 @@ fn rolling_update_state(
 
     // The controller replaces an old pod that is not Ready whatever the budget.
     let can_proceed = has_unready_old_pod || unavailable < budget;
-    if !can_proceed {
+    let can_delete_stranded_pod = if max_surge > 0 {
+        // With a surge, such a pod goes only while more nodes have a Ready pod than should have one.
+        let has_ready_pod = |pods: &&&[&Arc<Pod>]| pods.iter().any(|pod| pod.is_ready());
+        let ready_nodes = pods_per_eligible_node.iter().filter(has_ready_pod).count();
+        ready_nodes + stranded_pods.len() > eligible_nodes
+    } else {
+        unavailable < budget
+    };
+
+    if stranded_pods
+        .iter()
+        .any(|pod| can_delete_stranded_pod || !pod.is_ready())
+    {
+        Some(SettleState::Waiting("the rolling update of"))
+    } else if !can_proceed || !has_old_pods {
         None
     } else if max_surge > 0 {
         // With a surge, the next step is to create a pod, which the API server may refuse.

@@ -12,9 +12,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Workload;
+use super::loops::{PodLoop, find_loops};
 use crate::k8s::admission::PROBE_LABEL;
 use crate::k8s::controller::Controller;
-use crate::k8s::objects::{Groups, Kind, Meta, Objects, OwnerReference};
+use crate::k8s::objects::{Groups, Kind, Meta, Objects};
 use crate::k8s::pod::Pod;
 
 /// How far Kubernetes has got with one controller or pod.
@@ -31,6 +32,8 @@ pub enum SettleState {
     /// The scheduler refused the pod, for a reason that the placement model can't confirm still
     /// holds.
     UnconfirmedUnschedulable,
+    /// The scheduler's last attempt ended in an error. That is final only if the next one does too.
+    SchedulerError,
 }
 
 /// The objects in a cluster that are not clearly settled.
@@ -44,6 +47,8 @@ pub struct Progress {
     pub unbound: Vec<Arc<Pod>>,
     /// The UIDs of the unschedulable pods for which the placement model finds a node.
     pub unconfirmed_unschedulable: Vec<String>,
+    /// The pods whose last attempt at scheduling ended in an error.
+    pub scheduler_errors: Vec<Arc<Pod>>,
 }
 
 impl Progress {
@@ -62,6 +67,7 @@ pub struct ProgressTracker<'a> {
     pods_by_owner: Groups<'a, Pod>,
     pods_by_node: Groups<'a, Pod>,
     controllers_by_owner: Groups<'a, Controller>,
+    loops: Vec<PodLoop>,
     /// An eviction is waited for only if it will happen within this many seconds.
     timeout_seconds: i64,
     /// Tells from its UID that a pod need not start, or that a Job need not replace failed pods.
@@ -76,6 +82,7 @@ impl<'a> ProgressTracker<'a> {
             pods_by_owner: objects.pods_by_owner(),
             pods_by_node: objects.pods_by_node(),
             controllers_by_owner: objects.controllers_by_owner(),
+            loops: find_loops(objects),
             timeout_seconds: timeout.as_secs().try_into().unwrap_or(i64::MAX),
             is_given_up: &|_| false,
         }
@@ -111,6 +118,7 @@ impl<'a> ProgressTracker<'a> {
                 SettleState::MissingPod => progress.missing_pods.push(controller.clone()),
                 SettleState::Settled
                 | SettleState::Unbound
+                | SettleState::SchedulerError
                 | SettleState::UnconfirmedUnschedulable => {}
             }
         }
@@ -125,6 +133,7 @@ impl<'a> ProgressTracker<'a> {
                     return Progress::waiting_for(action, Kind::Pod, meta);
                 }
                 SettleState::Unbound => progress.unbound.push(pod.clone()),
+                SettleState::SchedulerError => progress.scheduler_errors.push(pod.clone()),
                 SettleState::UnconfirmedUnschedulable => {
                     progress.unconfirmed_unschedulable.push(meta.uid.clone());
                 }
@@ -138,13 +147,12 @@ impl<'a> ProgressTracker<'a> {
     /// Returns whether all of an object's owners are gone, so that it will be garbage collected.
     fn is_orphan(&self, meta: &Meta) -> bool {
         let owners = &meta.owner_references;
-        !owners.is_empty() && owners.iter().all(|owner| self.is_owner_gone(owner))
+        !owners.is_empty() && owners.iter().all(|owner| self.objects.lacks_owner(owner))
     }
 
-    /// Only an owner that is a workload controller can be known to be gone.
-    fn is_owner_gone(&self, owner: &OwnerReference) -> bool {
-        let kind = Kind::parse_workload(&owner.api_version, &owner.kind);
-        let is_controller = kind.is_some_and(|kind| kind != Kind::Pod);
-        is_controller && !self.objects.controllers.contains_key(&owner.uid)
+    /// Iterates over the loops of the controller with this UID.
+    fn loops_of(&self, uid: &str) -> impl Iterator<Item = &PodLoop> {
+        let loops = self.loops.iter();
+        loops.filter(move |pod_loop| pod_loop.owner_uid() == uid)
     }
 }

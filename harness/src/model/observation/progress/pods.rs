@@ -6,7 +6,9 @@
 use std::sync::Arc;
 
 use super::{ProgressTracker, SettleState};
-use crate::k8s::capacity::{find_shortage, unpreemptable};
+use crate::k8s::capacity::{
+    effective_requests, find_shortage, is_extended_resource, unpreemptable,
+};
 use crate::k8s::objects::Node;
 use crate::k8s::placement::PlacementRules;
 use crate::k8s::pod::Pod;
@@ -14,6 +16,9 @@ use crate::k8s::pod::Pod;
 impl ProgressTracker<'_> {
     /// Returns how far Kubernetes has got with one pod.
     pub fn pod_state(&self, pod: &Pod) -> SettleState {
+        if self.is_part_of_loop(pod) {
+            return SettleState::Settled;
+        }
         if pod.metadata.is_being_deleted() {
             // Kubernetes stops the pod, but it will never remove a third party's finalizer.
             if pod.metadata.foreign_finalizer().is_some() && !pod.is_running() {
@@ -32,6 +37,19 @@ impl ProgressTracker<'_> {
             Some(node_name) => self.bound_pod_state(pod, node_name),
             None => self.unbound_pod_state(pod),
         }
+    }
+
+    /// Whether the pod is doomed, or is a new replacement that the scheduler has yet to send there.
+    fn is_part_of_loop(&self, pod: &Pod) -> bool {
+        let Some(owner) = pod.metadata.controller() else {
+            return false;
+        };
+        self.loops_of(&owner.uid).any(|pod_loop| {
+            let target = pod.target_node();
+            let is_on_its_way =
+                pod.node().is_none() && target.is_none_or(|node| pod_loop.nodes.contains(node));
+            is_on_its_way || pod_loop.dooms(pod)
+        })
     }
 
     fn bound_pod_state(&self, pod: &Pod, node_name: &str) -> SettleState {
@@ -63,11 +81,14 @@ impl ProgressTracker<'_> {
         if pod.binding_denial().is_some() {
             return SettleState::Unbound;
         }
-
-        let is_unschedulable = pod
-            .condition("PodScheduled")
-            .is_some_and(|condition| condition.reason == "Unschedulable");
-        if !is_unschedulable {
+        // The scheduler waits ten minutes for a provisioner, and says nothing meanwhile.
+        if self.objects.claim_being_provisioned(pod).is_some() {
+            return SettleState::Settled;
+        }
+        if pod.scheduler_error().is_some() {
+            return SettleState::SchedulerError;
+        }
+        if !pod.is_unschedulable() {
             return SettleState::Waiting("the scheduler to look at");
         }
         if !self.could_fit_any_node(pod) {
@@ -94,7 +115,10 @@ impl ProgressTracker<'_> {
     fn has_capacity(&self, node: &Node, pod: &Pod) -> bool {
         let pods_on_node = self.pods_by_node.get(&node.metadata.name);
         let remaining_pods = unpreemptable(&pod.spec, pods_on_node);
-        find_shortage(&pod.spec, node, &remaining_pods).is_none()
+        match find_shortage(&pod.spec, node, &remaining_pods) {
+            Some(shortage) => self.objects.may_serve_from_dra(&shortage, node),
+            None => true,
+        }
     }
 
     /// Returns whether the scheduler may have a reason to refuse the pod that the placement model
@@ -105,7 +129,16 @@ impl ProgressTracker<'_> {
             .volumes
             .iter()
             .any(|volume| volume.persistent_volume_claim.is_some() || volume.ephemeral.is_some());
+        let may_need_dra = self
+            .objects
+            .slices
+            .as_ref()
+            .is_some_and(|all| !all.is_empty())
+            && effective_requests(spec)
+                .keys()
+                .any(|name| is_extended_resource(name));
         if has_volume_claim
+            || may_need_dra
             || spec.affinity.pod_affinity.is_some()
             || !spec.topology_spread_constraints.is_empty()
             || !spec.resource_claims.is_empty()
@@ -113,10 +146,11 @@ impl ProgressTracker<'_> {
             return true;
         }
 
-        // The anti-affinity of any pod in the cluster can keep this one off a node.
-        self.objects
-            .pods
-            .values()
-            .any(|other| other.spec.affinity.pod_anti_affinity.is_some())
+        // Another pod can keep this one off a node with its anti-affinity, or with the room that
+        // the scheduler holds for it while its volume is provisioned.
+        self.objects.pods.values().any(|other| {
+            other.spec.affinity.pod_anti_affinity.is_some()
+                || self.objects.claim_being_provisioned(other).is_some()
+        })
     }
 }

@@ -1,5 +1,7 @@
 //! What checks need to know about the time before their `expect` step, which no list would show.
 
+use std::collections::BTreeSet;
+
 use crate::cluster::watch::ClusterCache;
 use crate::model::judge::{self, Failure};
 use crate::model::observation::{Observation, PodDisruption, Workload};
@@ -10,6 +12,8 @@ pub struct History<'a> {
     earlier_workloads: Vec<Workload>,
     /// The pods that were deleted, evicted or preempted since then.
     disruptions: Vec<PodDisruption>,
+    /// The IDs of the workloads that had a pod before then.
+    workloads_with_pods: BTreeSet<String>,
     /// The stand-ins that have covered no workload so far.
     unused_stand_ins: Vec<&'a StandIn>,
 }
@@ -19,6 +23,7 @@ impl<'a> History<'a> {
         Self {
             earlier_workloads: Vec::new(),
             disruptions: Vec::new(),
+            workloads_with_pods: BTreeSet::new(),
             unused_stand_ins: case.stand_ins.iter().collect(),
         }
     }
@@ -28,12 +33,20 @@ impl<'a> History<'a> {
         self.disruptions.extend(cache.take_disruptions());
         observation.disruptions.clone_from(&self.disruptions);
         observation
+            .workloads_with_pods
+            .clone_from(&self.workloads_with_pods);
+        observation
             .earlier_workloads
             .clone_from(&self.earlier_workloads);
     }
 
     /// Makes `observation` the one that the next `expect` compares with.
     pub fn start_from(&mut self, observation: &Observation) {
+        for workload in &observation.workloads {
+            if observation.has_ever_had_pod(workload) {
+                self.workloads_with_pods.insert(workload.id.clone());
+            }
+        }
         self.earlier_workloads.clone_from(&observation.workloads);
         self.disruptions.clear();
     }

@@ -5,6 +5,7 @@
 
 mod history;
 mod real_pods;
+mod simulated;
 
 use std::time::Duration;
 
@@ -13,10 +14,12 @@ use tokio::time::Instant;
 pub use history::History;
 
 use super::apply::PrunedFields;
+use super::config_makers;
 use super::helm::{self, Releases};
 use super::{StepContext, StepResult};
 use crate::cluster::watch::{self, PLACEHOLDER_IMAGE};
-use crate::model::observation::Observation;
+use crate::model::judge;
+use crate::model::observation::{Observation, Workload};
 use crate::model::plan::{Check, CheckKind, Rule};
 use crate::util::error::Result;
 
@@ -109,6 +112,10 @@ impl Expect<'_, '_> {
         self.history
             .add_to(&mut observation, &context.cluster.cache);
 
+        self.admit_templates(context, &mut observation).await?;
+        observation.simulated = simulated::gather(context, self.checks, &observation).await?;
+        context.record_assumed_configs();
+
         let lookups = self
             .checks
             .iter()
@@ -144,6 +151,28 @@ impl Expect<'_, '_> {
             record
                 .failures
                 .extend(self.history.unused_stand_ins(&record.observation));
+        }
+        Ok(())
+    }
+
+    /// Finds out what pods the workloads would have that the checks are about, and that have none.
+    async fn admit_templates(
+        &self,
+        context: &StepContext<'_>,
+        observation: &mut Observation,
+    ) -> Result<()> {
+        let is_checked = |observation: &Observation, workload: &Workload| {
+            let mut checks = self.checks.iter();
+            checks.any(|check| judge::concerns_workload(observation, &check.rule, workload))
+        };
+        let may_impersonate = context.cluster.capabilities().allows_barriers;
+        watch::admit_templates(context.api(), may_impersonate, observation, is_checked).await?;
+        if observation
+            .workloads
+            .iter()
+            .any(|own| own.template_pod().is_some())
+        {
+            config_makers::expect_made_configs(context, observation).await?;
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! Runs Helm against the case's cluster, and no other.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 use std::process::Command;
@@ -97,4 +98,15 @@ pub fn values_flag(cluster: &Cluster, values: &Value) -> Result<String> {
 
 fn read_text(path: &Path) -> String {
     String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
+}
+
+/// Returns each `apiVersion` and kind of which an error of Helm's says that the cluster lacks it.
+pub fn missing_kinds(message: &str) -> BTreeSet<(&str, &str)> {
+    let mentions = message.split("no matches for kind \"").skip(1);
+    mentions
+        .filter_map(|mention| {
+            let (kind, rest) = mention.split_once("\" in version \"")?;
+            Some((rest.split('"').next()?, kind))
+        })
+        .collect()
 }

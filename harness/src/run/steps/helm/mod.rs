@@ -7,22 +7,25 @@ mod chart;
 mod command;
 mod consumption;
 mod hooks;
+mod namespace;
 mod releases;
 mod render;
 
 use std::path::Path;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 pub use releases::Releases;
 pub use render::{dropped_values, pruned_fields};
 
 use super::expect::History;
-use super::{StepContext, StepError, StepResult, crds, namespaces};
+use super::{StepContext, StepError, StepResult, assumed_crds, crds};
+use crate::k8s::manifest::Manifest;
 use crate::k8s::objects::Object;
 use crate::load;
 use crate::model::plan::{HelmPlan, Values, ValuesSource};
 use crate::util::error::{Context, Result};
+use crate::util::json::merge;
 use command::HelmOutput;
 use releases::{InstalledRelease, objects_of_release};
 
@@ -52,23 +55,66 @@ pub async fn run(
 
     context.record.secrets.add(chart::credentials(chart));
     let chart = chart::fetch(context, chart).await?;
-    namespaces::ensure(context, &plan.namespace).await?;
+    let is_new_namespace = namespace::ensure(context, plan).await?;
     let arguments = install_arguments(context, plan, &layers, &chart).await?;
     if !releases.contains(plan) {
         install_crds(context, plan, &chart, &arguments).await?;
     }
-    let output = run_watching_hooks(context, plan, &arguments).await?;
+    let output = install(context, plan, &arguments, releases.contains(plan)).await?;
 
     let record = serde_json::from_str(&output.stdout).context("reading what Helm printed")?;
     let release = InstalledRelease::new(plan, chart, layers, record);
     for object in &release.objects {
         context.record.secrets.record_object(&object.body);
     }
+    if is_new_namespace {
+        namespace::disown_if_not_in(context, &release).await?;
+    }
+    if release
+        .objects
+        .iter()
+        .any(|object| object.hook_pod_spec().is_some())
+    {
+        context
+            .release_objects
+            .extend(in_namespace(release.objects.clone(), &plan.namespace));
+    }
     // A hook may be gone before any check looks, and a stand-in for it was still used.
     history.mark_stand_ins_used_in(&release.rendered_workloads());
     releases.remove(plan);
     releases.add(release);
     Ok(())
+}
+
+/// Installs or upgrades a release. If Helm misses CRDs that the case may assume, it tries again.
+async fn install(
+    context: &mut StepContext<'_>,
+    plan: &HelmPlan,
+    arguments: &[String],
+    is_upgrade: bool,
+) -> StepResult<HelmOutput> {
+    loop {
+        let findings = match run_watching_hooks(context, plan, arguments).await {
+            Err(StepError::Failed(findings)) => findings,
+            outcome => return outcome,
+        };
+        let mut has_assumed = false;
+        for (api_version, kind) in command::missing_kinds(&findings[0].cause) {
+            has_assumed |= assumed_crds::assume(context, api_version, kind).await?;
+        }
+        if !has_assumed {
+            return Err(StepError::Failed(findings));
+        }
+
+        // Helm finds a hook's kind missing only after it has recorded the release.
+        if !is_upgrade {
+            let flags = ["uninstall", "--no-hooks", "--ignore-not-found"].map(String::from);
+            let arguments = [flags.into(), release_arguments(context, plan)].concat();
+            context
+                .within("Helm to end", command::run(context.cluster, &arguments))
+                .await?;
+        }
+    }
 }
 
 /// Returns the layers of values, reading the files that earlier steps generated.
@@ -100,10 +146,14 @@ async fn install_arguments(
 ) -> Result<Vec<String>> {
     let mut arguments =
         Vec::from(["upgrade", "--install", "--reset-values", "--output=json"].map(String::from));
-    // Without these two flags an unknown field is an error, where kubectl and Helm 3 only warn.
-    arguments.push("--disable-openapi-validation".into());
-    if command::upgrade_has_flag(context.cluster, "--server-side").await? {
-        arguments.push("--server-side=false".into());
+    if plan.is_server_side {
+        arguments.push("--server-side=true".into());
+    } else {
+        // Without these two flags an unknown field is an error, where kubectl and Helm 3 only warn.
+        arguments.push("--disable-openapi-validation".into());
+        if command::upgrade_has_flag(context.cluster, "--server-side").await? {
+            arguments.push("--server-side=false".into());
+        }
     }
     for layer in layers {
         arguments.push(command::values_flag(context.cluster, &layer.tree)?);
@@ -125,9 +175,22 @@ async fn run_watching_hooks(
     arguments: &[String],
 ) -> StepResult<HelmOutput> {
     let before = context.cluster.cache.list_fresh().await?;
-    let output = tokio::select! {
-        output = context.within("Helm to end", command::run(context.cluster, arguments)) => output?,
-        stuck = hooks::wait_until_stuck(context, &before) => {
+    let cache = &context.cluster.cache;
+    cache.edit_inventory(|inventory| {
+        inventory.is_helm_running = true;
+        // What an earlier release's hook was let start without, this release may make too late.
+        inventory
+            .expected_configs
+            .retain(|_, maker| maker.is_some());
+    });
+    let outcome = tokio::select! {
+        output = context.within("Helm to end", command::run(context.cluster, arguments)) => Ok(output),
+        stuck = hooks::wait_until_stuck(context, plan, &before) => Err(stuck),
+    };
+    cache.edit_inventory(|inventory| inventory.is_helm_running = false);
+    let output = match outcome {
+        Ok(output) => output?,
+        Err(stuck) => {
             let (observation, findings) = stuck?;
             context.record.observation = observation;
             return Err(StepError::Failed(findings));
@@ -188,6 +251,14 @@ async fn learn_secrets_of_failed_release(
     context: &mut StepContext<'_>,
     plan: &HelmPlan,
 ) -> Result<()> {
+    for object in read_release_objects(context, plan).await? {
+        context.record.secrets.record_object(&object.body);
+    }
+    Ok(())
+}
+
+/// Returns the objects in Helm's record of a release, also while Helm is still installing it.
+async fn read_release_objects(context: &StepContext<'_>, plan: &HelmPlan) -> Result<Vec<Manifest>> {
     let arguments = [
         "status",
         "--output=json",
@@ -200,10 +271,21 @@ async fn learn_secrets_of_failed_release(
         .within("Helm to answer", command::run(context.cluster, &arguments))
         .await?;
     let record: Value = serde_json::from_str(&output.stdout).unwrap_or_default();
-    for object in objects_of_release(&record, &plan.release) {
-        context.record.secrets.record_object(&object.body);
+    let objects = objects_of_release(&record, &plan.release);
+    Ok(in_namespace(objects, &plan.namespace))
+}
+
+/// Gives `namespace` to the objects that name none.
+fn in_namespace(mut objects: Vec<Manifest>, namespace: &str) -> Vec<Manifest> {
+    for object in &mut objects {
+        if object.namespace().is_none() {
+            merge(
+                &mut object.body,
+                &json!({"metadata": {"namespace": namespace}}),
+            );
+        }
     }
-    Ok(())
+    objects
 }
 
 /// Whether somebody else installed a release of this name. The write guard would refuse to change

@@ -9,7 +9,7 @@ use crate::k8s::objects::Objects;
 use crate::model::gpu_operator::is_release;
 use crate::model::observation::Observation;
 use crate::model::plan::{Assignment, HelmPlan, Values};
-use crate::util::json::{Key, helm_path};
+use crate::util::json::{Key, helm_path, remove_nulls};
 use crate::util::yaml::json_documents;
 
 /// The installed releases, in the order of their last install or upgrade.
@@ -78,6 +78,7 @@ impl InstalledRelease {
                 continue;
             };
             let mut body = object.body.clone();
+            remove_nulls(&mut body);
             body["metadata"]["namespace"] = object.namespace().unwrap_or(&self.namespace).into();
             // The API server accepted the object, so one that can't be read here is only skipped.
             let _ = workloads.insert(kind, &body.to_string());

@@ -9,15 +9,17 @@ use serde_json::Value;
 use tokio::sync::Semaphore;
 
 use super::command::{self, HelmOutput};
-use super::consumption::{self, Chart, Render};
+use super::consumption::{self, Chart, Render, SOURCE_MARKER};
 use super::releases::{InstalledRelease, Releases};
 use crate::cluster::client::api::Api;
 use crate::cluster::client::discovery::resources;
+use crate::k8s::manifest::Manifest;
 use crate::model::observation::{DroppedValue, PrunedField};
 use crate::run::steps::StepContext;
 use crate::util::error::{Error, Result};
-use crate::util::json::helm_path;
+use crate::util::json::{helm_path, items};
 use crate::util::text::joined;
+use crate::util::yaml::json_documents;
 
 /// The values that the user gave and no template reads.
 pub async fn dropped_values(
@@ -40,13 +42,20 @@ pub async fn dropped_values(
                 message: format!("release {}: {error}", release.name),
                 ..error
             })?;
-        dropped.extend(unread.into_iter().map(|value| DroppedValue {
-            release: release.name.clone(),
-            location: release.location_of(&value.path),
-            path: helm_path(&value.path),
-            leaves: value.leaves.iter().map(|leaf| helm_path(leaf)).collect(),
-            switch: value.switch.as_deref().map(helm_path),
-            similar: value.similar.as_deref().map(helm_path),
+        dropped.extend(unread.into_iter().map(|value| {
+            DroppedValue {
+                release: release.name.clone(),
+                location: release.location_of(&value.path),
+                path: helm_path(&value.path),
+                leaves: value.leaves.iter().map(|leaf| helm_path(leaf)).collect(),
+                switches: value
+                    .switches
+                    .iter()
+                    .map(|own| (helm_path(&own.path), own.is_on))
+                    .collect(),
+                is_mentioned: value.is_mentioned,
+                similar: value.similar.as_deref().map(helm_path),
+            }
         }));
     }
     Ok(dropped)
@@ -114,8 +123,23 @@ async fn capability_flags(api: &Api) -> Result<Vec<String>> {
     ])
 }
 
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
+/// Reduces the output of `helm template` to what an install would keep. Comments, keys that a later
+/// one replaces, and the chart's tests all go.
+fn installed_objects(render: &str) -> String {
+    let mut kept = String::new();
+    for document in render.split(SOURCE_MARKER).skip(1) {
+        let (template, yaml) = document.split_once('\n').unwrap_or_default();
+        for body in json_documents(yaml) {
+            let object = Manifest {
+                body,
+                origin: template.into(),
+            };
+            if object.body.is_object() && !object.is_helm_test() {
+                kept += &format!("{SOURCE_MARKER}{template}\n{}\n", object.body);
+            }
+        }
+    }
+    kept
 }
 
 /// Renders one installed release with `helm template`.
@@ -155,7 +179,7 @@ impl Chart for Renderer<'_> {
         let output = self.helm("Helm to render the chart", &arguments).await?;
         Ok(match output.error_message() {
             Some(message) => Render::Refused(message.into()),
-            None => Render::Manifests(output.stdout),
+            None => Render::Manifests(installed_objects(&output.stdout)),
         })
     }
 

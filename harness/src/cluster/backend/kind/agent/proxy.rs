@@ -1,7 +1,7 @@
 //! The proxy between a kubelet and the API server.
 //!
-//! It puts stand-ins into the pods that the kubelet lists and watches, and forwards everything else
-//! unchanged. Like the simulated kubelets, the kubelet is exempt from the scenario's webhooks and
+//! It puts stand-ins into the pods that the kubelet lists and watches, leaves out those that are
+//! held, and forwards everything else unchanged. Like the simulated kubelets, the kubelet is exempt from the scenario's webhooks and
 //! policies.
 
 use std::collections::HashMap;
@@ -18,14 +18,17 @@ use hyper::body::{Frame, Incoming};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
+use serde::Deserialize;
 use serde_json::Value;
 use tokio::net::TcpListener;
 
 use super::plugin::FakePlugin;
 use super::stand_in::{self, StandInPlan};
 use super::{AgentConfig, HOME, PROXY_ADDRESS};
+use crate::cluster::backend::kind::held_pods;
 use crate::cluster::client::api::{Api, if_found};
 use crate::k8s::objects::{Kind, Meta, Objects};
+use crate::k8s::pod::Pod;
 use crate::model::observation::{Observation, device_id_style};
 use crate::model::plan::Behaviour;
 use crate::util::error::{Context, Error, Result};
@@ -101,6 +104,7 @@ impl Proxy {
     async fn list_pods(&self, uri: &str) -> Result<Response<Body>> {
         let mut list: Value = self.api.get(uri).await?;
         if let Some(pods) = list.get_mut("items").and_then(Value::as_array_mut) {
+            pods.retain(|pod| !self.is_held(pod));
             for pod in pods {
                 self.rewrite_pod(pod).await?;
             }
@@ -129,10 +133,24 @@ impl Proxy {
             event["type"].as_str(),
             Some("ADDED" | "MODIFIED" | "DELETED")
         );
+        if has_pod && self.is_held(&event["object"]) {
+            let uid = event["object"]["metadata"]["uid"]
+                .as_str()
+                .unwrap_or_default();
+            if !self.lock_plans().contains_key(uid) {
+                return Ok(Bytes::new());
+            }
+            // The pod was approved before, so the kubelet has to stop it.
+            event["type"] = "DELETED".into();
+        }
         if has_pod {
             self.rewrite_pod(&mut event["object"]).await?;
         }
         Ok(format!("{event}\n").into())
+    }
+
+    fn is_held(&self, pod: &Value) -> bool {
+        Pod::deserialize(pod).is_ok_and(|pod| held_pods::is_held(&pod, &self.config.inventory()))
     }
 
     /// Replaces the pod's containers with stand-ins.

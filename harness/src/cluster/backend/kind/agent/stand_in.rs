@@ -7,8 +7,11 @@ use serde_json::{Map, Value, json};
 
 use super::plugin::FakePlugin;
 use super::{AgentConfig, HOME};
+use crate::cluster::backend::kind::held_pods::is_left_as_is;
 use crate::k8s::PLUGIN_FOLDER;
+use crate::k8s::kubelet::admission::is_safe_sysctl;
 use crate::model::plan::{Behaviour, Inventory};
+use crate::util::json::items;
 
 /// The container fields that a stand-in keeps. The kubelet needs them for admission and status.
 const KEPT_CONTAINER_FIELDS: [&str; 5] = [
@@ -66,10 +69,19 @@ pub fn substitute(pod: &mut Value, config: &AgentConfig, plan: &StandInPlan) {
     // No node has the handlers that RuntimeClasses name.
     spec.remove("runtimeClassName");
     if !has_real_container {
-        spec.insert("securityContext".into(), json!({}));
+        keep_only_unsafe_sysctls(spec);
         spec.retain(|field, _| !REAL_ONLY_POD_FIELDS.contains(&field.as_str()));
     }
     add_agent_volumes(spec);
+}
+
+/// Reduces the pod's security context to what makes the kubelet reject the pod.
+fn keep_only_unsafe_sysctls(spec: &mut JsonObject) {
+    let context = spec.remove("securityContext").unwrap_or_default();
+    let sysctls: Vec<&Value> = items(&context["sysctls"])
+        .filter(|sysctl| !sysctl["name"].as_str().is_some_and(is_safe_sysctl))
+        .collect();
+    spec.insert("securityContext".into(), json!({"sysctls": sysctls}));
 }
 
 fn replace_containers(
@@ -191,7 +203,7 @@ fn containers_mut<'a>(spec: &'a mut JsonObject, field: &str) -> &'a mut [Value] 
 }
 
 fn is_real(container: &Value, inventory: &Inventory) -> bool {
-    inventory.is_real_image(container["image"].as_str().unwrap_or_default())
+    is_left_as_is(container["image"].as_str().unwrap_or_default(), inventory)
 }
 
 fn always_restarts(container: &Value) -> bool {

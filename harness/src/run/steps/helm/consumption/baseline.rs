@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::SOURCE_MARKER;
 use super::leaf::plain_text;
 use crate::util::json::{helm_path, leaves};
 use crate::util::yaml::json_documents;
@@ -24,7 +25,7 @@ impl RenderedFields {
     pub fn parse(render: &str) -> Self {
         let mut lines_by_field = BTreeMap::new();
         let mut document_counts: BTreeMap<&str, usize> = BTreeMap::new();
-        for document in render.split("---\n# Source: ").skip(1) {
+        for document in render.split(SOURCE_MARKER).skip(1) {
             let (template, yaml) = document.split_once('\n').unwrap_or_default();
             let count = document_counts.entry(template).or_default();
             let number = *count;

@@ -3,21 +3,17 @@
 //! It groups them under the shortest paths that name them, and finds the switch that would make the
 //! chart read them or the name that the user may have meant.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use futures::future::try_join_all;
 use serde_json::Value;
 
 use super::Chart;
+use super::guards::{Switch, find_guarding_switches, switches_near};
 use super::leaf::{Leaf, Override};
 use super::tracer::Tracer;
 use crate::util::error::Result;
 use crate::util::json::{self, Key};
 use crate::util::text::nearest;
-
-/// The greatest number of disabled switches that are turned on one at a time, nearest first.
-const MAX_SWITCHES_TO_TRY: usize = 24;
 
 /// A value, or a whole tree of values, that the chart does not read.
 #[derive(Debug, PartialEq)]
@@ -27,8 +23,10 @@ pub struct Unread {
     pub path: Vec<Key>,
     /// The full path of each unread value.
     pub leaves: Vec<Vec<Key>>,
-    /// The switch that is off, and whose feature would read the values.
-    pub switch: Option<Vec<Key>>,
+    /// The switches that keep the chart from reading the values.
+    pub switches: Vec<Switch>,
+    /// Whether a template names the values.
+    pub is_mentioned: bool,
     /// A value of the chart that `path` may be a misspelling of.
     pub similar: Option<Vec<Key>>,
 }
@@ -44,21 +42,27 @@ pub async fn explain(
     }
     let computed = tracer.chart.computed_values().await?;
     let defaults = defaults_with_subcharts(tracer, &computed);
-    let switches = find_enabling_switches(tracer, &computed, &defaults, unread).await?;
+    let templates = tracer.chart.templates();
+    let all_switches = find_switches(tracer, &computed, &defaults, &templates, unread).await?;
 
     let mut groups: BTreeMap<_, Vec<Vec<Key>>> = BTreeMap::new();
-    for (leaf, switch) in unread.iter().zip(switches) {
+    for (leaf, switches) in unread.iter().zip(all_switches) {
         let path = shortest_unread_path(&leaf.path, &defaults, given, unread);
-        let leaves = groups.entry((path, switch)).or_default();
+        let leaves = groups
+            .entry((path, switches, leaf.is_mentioned_in(&templates)))
+            .or_default();
         leaves.push(leaf.path.clone());
     }
 
-    let explained = groups.into_iter().map(|((path, switch), leaves)| Unread {
-        similar: find_similar_path(&defaults, &path),
-        path,
-        leaves,
-        switch,
-    });
+    let explained = groups
+        .into_iter()
+        .map(|((path, switches, is_mentioned), leaves)| Unread {
+            similar: find_similar_path(&defaults, &path),
+            path,
+            leaves,
+            switches,
+            is_mentioned,
+        });
     Ok(explained.collect())
 }
 
@@ -97,94 +101,61 @@ fn shortest_unread_path(
     path.to_vec()
 }
 
-/// Returns, for each unread leaf, the disabled switch that would make the chart read it, if any.
-async fn find_enabling_switches(
+/// Returns, for each unread leaf, the switches that keep the chart from reading it.
+async fn find_switches(
     tracer: &Tracer<'_, impl Chart>,
     computed: &Value,
     defaults: &Value,
+    templates: &str,
     unread: &[Leaf<'_>],
-) -> Result<Vec<Option<Vec<Key>>>> {
-    let disabled = disabled_switches(computed, unread);
-    let renders = render_with_each_switch(tracer, &disabled, unread).await?;
-
-    let mut switches = Vec::new();
-    for leaf in unread {
-        let revealing_render = renders.iter().position(|render| {
-            render
-                .as_deref()
-                .is_some_and(|render| leaf.marker_appears_in(render))
-        });
-        let switch = match revealing_render {
-            Some(index) => disabled.get(index),
-            None => find_feature_switch(&leaf.path, &disabled, defaults),
-        };
-        switches.push(switch.cloned());
-    }
-    Ok(switches)
-}
-
-/// Returns the paths of the switches that are off and not in a list, nearest to an unread leaf
-/// first.
-fn disabled_switches(computed: &Value, unread: &[Leaf<'_>]) -> Vec<Vec<Key>> {
-    let mut disabled = Vec::new();
-    for (path, value) in json::leaves(computed) {
-        let is_in_list = path.iter().any(|key| matches!(key, Key::Index(_)));
-        if value.as_bool() == Some(false) && !is_in_list {
-            disabled.push(path);
-        }
-    }
-
-    disabled.sort_by_cached_key(|path| {
-        let shared_length = unread
+) -> Result<Vec<Vec<Switch>>> {
+    let printed = render_with_everything_on(tracer, computed, unread).await?;
+    let mut found: Vec<Vec<Switch>> = Vec::new();
+    for (index, leaf) in unread.iter().enumerate() {
+        // A search takes many renders, so a value that shows no sign of being known gets none.
+        let may_be_read = leaf.is_mentioned_in(templates)
+            || json::get(defaults, &leaf.path).is_some()
+            || printed
+                .as_ref()
+                .is_none_or(|render| leaf.marker_appears_in(render));
+        // The items of one list share their switches.
+        let sibling = unread[..index]
             .iter()
-            .map(|leaf| common_prefix_length(path, &leaf.path))
-            .max();
-        (Reverse(shared_length), path.len())
-    });
-    disabled
-}
+            .zip(&found)
+            .rfind(|(other, _)| are_in_same_list(leaf, other));
 
-fn common_prefix_length(left: &[Key], right: &[Key]) -> usize {
-    left.iter()
-        .zip(right)
-        .take_while(|(left, right)| left == right)
-        .count()
-}
-
-/// Turns on the first of the `disabled` switches one at a time, and returns their renders in the
-/// same order. Returns none at all if no marker appears even with every switch on.
-async fn render_with_each_switch(
-    tracer: &Tracer<'_, impl Chart>,
-    disabled: &[Vec<Key>],
-    unread: &[Leaf<'_>],
-) -> Result<Vec<Option<String>>> {
-    if let Some(render) = render_with_switches(tracer, disabled, unread).await?
-        && !unread.iter().any(|leaf| leaf.marker_appears_in(&render))
-    {
-        return Ok(Vec::new());
+        let switches = switches_near(computed, &leaf.path);
+        let mut guarding = match sibling {
+            Some((_, known)) => known.clone(),
+            None if may_be_read => find_guarding_switches(tracer, &switches, leaf).await?,
+            None => Vec::new(),
+        };
+        if guarding.is_empty() {
+            guarding.extend(find_feature_switch(&leaf.path, &switches, defaults).cloned());
+        }
+        found.push(guarding);
     }
-
-    let renders = disabled
-        .iter()
-        .take(MAX_SWITCHES_TO_TRY)
-        .map(|switch| render_with_switches(tracer, std::slice::from_ref(switch), unread));
-    try_join_all(renders).await
+    Ok(found)
 }
 
-/// Renders the chart with `switches` turned on, and with markers in place of the `unread` values.
-async fn render_with_switches(
+fn are_in_same_list(a: &Leaf<'_>, b: &Leaf<'_>) -> bool {
+    let list_end = a.path.iter().position(|key| matches!(key, Key::Index(_)));
+    list_end.is_some_and(|end| b.path.starts_with(&a.path[..end]))
+}
+
+/// Renders the chart with every switch on, and with markers in place of the `unread` values.
+async fn render_with_everything_on(
     tracer: &Tracer<'_, impl Chart>,
-    switches: &[Vec<Key>],
+    computed: &Value,
     unread: &[Leaf<'_>],
 ) -> Result<Option<String>> {
-    let mut overrides: Vec<Override> = unread.iter().map(Leaf::set_to_marker).collect();
-    for path in switches {
-        overrides.push(Override {
-            path,
-            value: Value::Bool(true),
-        });
-    }
-    tracer.render_with(overrides).await
+    let switches = switches_near(computed, &[]);
+    let turn_on = switches.iter().map(|switch| Override {
+        path: &switch.path,
+        value: Value::Bool(true),
+    });
+    let overrides = turn_on.chain(unread.iter().map(Leaf::set_to_marker));
+    tracer.render_with(overrides.collect()).await
 }
 
 /// Finds a disabled switch named `enabled` in one of the maps that hold the value at `path`.
@@ -193,15 +164,18 @@ async fn render_with_switches(
 /// default for it, though, its place in the defaults says which feature it belongs to.
 fn find_feature_switch<'a>(
     path: &[Key],
-    disabled: &'a [Vec<Key>],
+    switches: &'a [Switch],
     defaults: &Value,
-) -> Option<&'a Vec<Key>> {
-    let switch = disabled.iter().find(|switch| {
-        let Some((Key::Field(name), feature)) = switch.split_last() else {
-            return false;
-        };
-        name == "enabled" && path.starts_with(feature) && switch.as_slice() != path
-    })?;
+) -> Option<&'a Switch> {
+    let switch = switches
+        .iter()
+        .filter(|switch| !switch.is_on)
+        .find(|switch| {
+            let Some((Key::Field(name), feature)) = switch.path.split_last() else {
+                return false;
+            };
+            name == "enabled" && path.starts_with(feature)
+        })?;
     let has_default = json::get(defaults, path).is_some();
     has_default.then_some(switch)
 }

@@ -98,6 +98,30 @@ impl Leaf<'_> {
         }
     }
 
+    /// Returns values to try in the place of this one: any template that prints or tests it treats
+    /// one of them differently.
+    pub fn other_values(&self) -> Vec<Value> {
+        match self.value.as_bool() {
+            Some(is_on) => vec![Value::Bool(!is_on)],
+            None => [self.marker.clone()]
+                .into_iter()
+                .chain(self.falsy_value())
+                .collect(),
+        }
+    }
+
+    /// Whether `templates` refer to the value by its last two keys, or by its only one.
+    pub fn is_mentioned_in(&self, templates: &str) -> bool {
+        let fields = self.path.iter().map_while(|key| match key {
+            Key::Field(name) => Some(name.as_str()),
+            Key::Index(_) => None,
+        });
+        let fields: Vec<&str> = ["Values"].into_iter().chain(fields).collect();
+        let reference = fields[fields.len().saturating_sub(2)..].join(".");
+        let mut following = templates.split(&reference).skip(1);
+        following.any(|rest| !rest.starts_with(char::is_alphanumeric))
+    }
+
     /// Returns the strings that `templates` may compare the value with. These are the other string
     /// literals in the `{{ … }}` actions that mention the value's name.
     pub fn compared_literals(&self, templates: &str) -> Vec<String> {

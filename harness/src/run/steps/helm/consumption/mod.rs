@@ -12,6 +12,7 @@
 
 mod baseline;
 mod explain;
+mod guards;
 mod leaf;
 mod switches;
 #[cfg(test)]
@@ -30,9 +31,12 @@ use tracer::Tracer;
 /// How often the values are traced before the chart counts as too random to trace.
 const MAX_ATTEMPTS: usize = 4;
 
+/// What comes before the name of each document's template in the output of `helm template`.
+pub const SOURCE_MARKER: &str = "---\n# Source: ";
+
 /// What Helm made of a chart with some values.
 pub enum Render {
-    /// The output of `helm template`.
+    /// The objects, in the form of the output of `helm template`.
     Manifests(String),
     /// The chart refused the values, with this message.
     Refused(String),

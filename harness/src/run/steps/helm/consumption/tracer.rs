@@ -57,15 +57,24 @@ impl<'a, C: Chart> Tracer<'a, C> {
         }
     }
 
+    /// Like [`Self::render_with`], but also sets a value that no chart knows.
+    pub async fn render_with_unknown_value(
+        &self,
+        overrides: Vec<Override<'_>>,
+    ) -> Result<Option<String>> {
+        let path = [Key::Field("landfallUnknownValue".into())];
+        let mut all = vec![Override {
+            path: &path,
+            value: json!("x"),
+        }];
+        all.extend(overrides);
+        self.render_with(all).await
+    }
+
     /// Removes from the baseline whatever changes with a value that no chart knows. That can only
     /// be a hash of all the values, or noise.
     pub async fn ignore_hashes_of_values(&mut self) -> Result<()> {
-        let path = [Key::Field("landfallUnknownValue".into())];
-        let unknown_value = Override {
-            path: &path,
-            value: json!("x"),
-        };
-        let render = self.render_with(vec![unknown_value]).await?;
+        let render = self.render_with_unknown_value(Vec::new()).await?;
         if let Some(render) = render {
             self.baseline.add_sample(&RenderedFields::parse(&render));
         }

@@ -1,10 +1,15 @@
 //! Builds the pod status that a real kubelet would report.
 
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use serde_json::{Value, json};
 
-use crate::k8s::pod::{Container, Pod};
+use super::pending_writes::PendingWrite;
+use crate::k8s::kubelet::admission::Rejection;
+use crate::k8s::kubelet::startup::{CONTAINER_CREATING, StartFailure};
+use crate::k8s::objects::Kind;
+use crate::k8s::pod::{Container, Pod, REJECTION_PREFIX};
 use crate::model::plan::Behaviour;
 use crate::util::text::joined;
 
@@ -107,6 +112,65 @@ pub fn started(pod: &Pod, behaviour: Behaviour) -> Value {
         "containerStatuses": container_statuses,
         "initContainerStatuses": init_container_statuses,
     })
+}
+
+/// Returns the write that shows a start failure in a pod's status, unless that shows it already.
+pub fn write_failure(pod: &Arc<Pod>, failure: StartFailure) -> Option<PendingWrite> {
+    if pod
+        .start_error()
+        .is_some_and(|error| error.message == failure.message)
+    {
+        return None;
+    }
+    Some(write(pod, move |pod| unstarted(pod, &failure)))
+}
+
+/// Returns a patch of the pod's status. `build_status` runs only if the patch is sent.
+pub fn write(
+    pod: &Arc<Pod>,
+    build_status: impl FnOnce(&Pod) -> Value + Send + Sync + 'static,
+) -> PendingWrite {
+    let shared_pod = Arc::clone(pod);
+    let build_patch = move || json!({"status": build_status(&shared_pod)});
+    PendingWrite::patch(Kind::Pod, &pod.metadata, "/status", build_patch)
+}
+
+fn unstarted(pod: &Pod, failure: &StartFailure) -> Value {
+    let statuses = |containers: &[Container]| -> Value {
+        let status = |container: &Container| {
+            let waiting = if container.name == failure.container {
+                json!({"reason": failure.reason, "message": failure.message})
+            } else {
+                json!({"reason": CONTAINER_CREATING})
+            };
+            container_status(container, &json!({"waiting": waiting}), false)
+        };
+        containers.iter().map(status).collect()
+    };
+    let unmet = |name: &str| json!({"type": name, "status": "False"});
+    json!({
+        "phase": "Pending",
+        "conditions": [unmet("ContainersReady"), unmet("Ready")],
+        "containerStatuses": statuses(&pod.spec.containers),
+        "initContainerStatuses": statuses(&pod.spec.init_containers),
+    })
+}
+
+/// Returns the status of a pod that its kubelet has not admitted.
+pub fn rejected(rejection: &Rejection) -> Value {
+    let message = format!("{REJECTION_PREFIX}{}", rejection.message);
+    ended("Failed", &rejection.reason, &message)
+}
+
+/// Returns the status of a pod that its kubelet has stopped in favour of a critical pod.
+pub fn preempted() -> Value {
+    let message = "Preempted in order to admit critical pod";
+    let mut status = ended("Failed", "Preempting", message);
+    status["conditions"] = json!([
+        {"type": "Ready", "status": "False"},
+        {"type": "DisruptionTarget", "status": "True", "reason": "TerminationByKubelet"},
+    ]);
+    status
 }
 
 /// Returns the status of a pod in a terminal phase, `Succeeded` or `Failed`.

@@ -1,0 +1,181 @@
+//! Explains why a pod is not on a node although its selector, affinity and tolerations allow it.
+
+use std::collections::BTreeMap;
+
+use super::fixes::{suggest_rejection_fix, suggest_webhook_fix};
+use super::workload_placement::WorkloadPlacement;
+use super::{Finding, all_nodes};
+use crate::k8s::capacity::{Shortage, find_shortage, unpreemptable};
+use crate::k8s::objects::Node;
+use crate::k8s::placement::PlacementRules;
+use crate::k8s::pod::{Pod, SpreadConstraint};
+use crate::k8s::quantity::Quantity;
+use crate::k8s::taint::Effect;
+use crate::model::plan::Reason;
+use crate::util::text::{counted, joined};
+
+/// The phrases with which the scheduler starts to explain why preemption would not help.
+const PREEMPTION_MARKERS: [&str; 3] = [
+    " no new claims to deallocate",
+    " still not schedulable",
+    " preemption: ",
+];
+
+impl WorkloadPlacement<'_> {
+    pub fn explain_waiting_pod(&self, pod: &Pod, node: &Node) -> Finding {
+        if let Some(refusal) = pod.binding_denial() {
+            let cause = format!("the API server refuses to bind its pod: {refusal}");
+            return Finding {
+                fix: suggest_webhook_fix(refusal),
+                ..Finding::new(Reason::AdmissionRefused, cause)
+            };
+        }
+        if pod.is_evicted_by_taint() {
+            return explain_eviction_loop(pod, node);
+        }
+        if pod.has_ended() {
+            let message = pod.rejection().unwrap_or(&pod.status.message);
+            let cause = format!(
+                "the kubelet turned it away: {}: {message}",
+                pod.status.reason
+            );
+            return Finding {
+                fix: suggest_rejection_fix(pod),
+                ..Finding::new(Reason::Unschedulable, cause)
+            };
+        }
+        Finding::new(
+            Reason::Unschedulable,
+            self.describe_unschedulable(pod, node),
+        )
+    }
+
+    fn describe_unschedulable(&self, pod: &Pod, node: &Node) -> String {
+        let objects = &self.observation.objects;
+        if !pod.spec.scheduling_gates.is_empty() {
+            let gates = pod.spec.scheduling_gates.iter().map(|gate| &gate.name);
+            return format!("it waits at the scheduling gate {}", joined(gates, ", "));
+        }
+        if let Some(scheduler) = pod.spec.custom_scheduler() {
+            return format!("it names the scheduler {scheduler}, which has not placed it");
+        }
+        if let Some(claim) = objects.claim_being_provisioned(pod) {
+            return format!(
+                "its claim {} waits for a volume, and nothing provisions the StorageClass {}",
+                claim.metadata.name,
+                claim.storage_class()
+            );
+        }
+        if let Some(error) = pod.scheduler_error() {
+            return format!("the scheduler fails on it: {error}");
+        }
+
+        let staying_pods = unpreemptable(&pod.spec, self.pods_by_node.get(&node.metadata.name));
+        if let Some(shortage) = find_shortage(&pod.spec, node, &staying_pods)
+            && !objects.may_serve_from_dra(&shortage, node)
+        {
+            return format!(
+                "the scheduler refuses it: {}",
+                describe_shortage(&shortage, node)
+            );
+        }
+
+        let message = pod.scheduler_message();
+        if message.contains("topology spread constraints") {
+            let mut constraints = pod.spec.topology_spread_constraints.iter();
+            if let Some(cause) = constraints.find_map(|spread| self.describe_skew(spread, node)) {
+                return format!("the scheduler refuses it: {cause}");
+            }
+        }
+        describe_scheduler_refusal(message)
+    }
+
+    /// Names the domains that make a spread constraint rule out `node`. It counts the workload's
+    /// own pods, so it finds nothing if the constraint is about other pods.
+    fn describe_skew(&self, spread: &SpreadConstraint, node: &Node) -> Option<String> {
+        if spread.when_unsatisfiable != "DoNotSchedule" {
+            return None;
+        }
+        let key = &spread.topology_key;
+        let Some(own_domain) = node.metadata.labels.get(key) else {
+            return Some(format!(
+                "it spreads over {key}, and the node has no such label"
+            ));
+        };
+
+        // By default a domain counts even if taints keep the pods out of it.
+        let mut pods_by_domain: BTreeMap<&String, usize> = BTreeMap::new();
+        for other in all_nodes(self.observation).filter(|other| self.rules.selects(other)) {
+            if let Some(domain) = other.metadata.labels.get(key) {
+                *pods_by_domain.entry(domain).or_default() += self.pods_on(other).count();
+            }
+        }
+        let own_count = *pods_by_domain.get(own_domain)?;
+        let (emptiest, fewest) = pods_by_domain.into_iter().min_by_key(|(_, count)| *count)?;
+        (own_count - fewest >= spread.max_skew).then(|| {
+            format!(
+                "it spreads over {key} with a maxSkew of {}; {own_domain} has {}, and {emptiest} has \
+                 {fewest} and takes no more",
+                spread.max_skew,
+                counted(own_count, "pod")
+            )
+        })
+    }
+}
+
+fn explain_eviction_loop(pod: &Pod, node: &Node) -> Finding {
+    let rules = PlacementRules::for_pod(&pod.spec);
+    let expiring = node
+        .spec
+        .taints
+        .iter()
+        .filter(|taint| taint.effect == Effect::NoExecute)
+        .find_map(|taint| Some((taint, rules.find_toleration(taint)?.toleration_seconds?)));
+    let Some((taint, seconds)) = expiring else {
+        return Finding::new(Reason::Disrupted, "a taint evicts each of its pods");
+    };
+    let cause = format!("each of its pods is evicted, as it tolerates {taint} for only {seconds}s");
+    Finding::new(Reason::Disrupted, cause)
+        .with_fix("Remove tolerationSeconds from that toleration.")
+}
+
+/// Quotes the scheduler's message, without the part on why preemption would not help either.
+pub fn describe_scheduler_refusal(message: &str) -> String {
+    let end = PREEMPTION_MARKERS
+        .iter()
+        .filter_map(|marker| message.find(marker))
+        .min()
+        .unwrap_or(message.len());
+    format!("the scheduler refuses it: {}", &message[..end])
+}
+
+pub fn describe_shortage(shortage: &Shortage, node: &Node) -> String {
+    let hint = describe_alternative_resources(shortage, node).unwrap_or_default();
+    format!("{shortage}{hint}")
+}
+
+/// If the node has none of the missing resource, lists what it has from the same vendor. This helps
+/// because time-slicing and MIG advertise the GPUs under another name.
+fn describe_alternative_resources(shortage: &Shortage, node: &Node) -> Option<String> {
+    let Shortage::Resource { name: missing, .. } = shortage else {
+        return None;
+    };
+    let vendor = vendor_domain(missing)?;
+
+    let mut alternatives: Vec<&str> = vec![];
+    for (resource, amount) in &node.status.allocatable {
+        if *amount > Quantity::default() && vendor_domain(resource) == Some(vendor) {
+            alternatives.push(resource);
+        }
+    }
+    if alternatives.is_empty() || alternatives.contains(&missing.as_str()) {
+        return None;
+    }
+    Some(format!("; it offers {}", alternatives.join(", ")))
+}
+
+/// The `nvidia.com` of `nvidia.com/gpu`. Built-in resources such as `cpu` have no domain.
+fn vendor_domain(resource: &str) -> Option<&str> {
+    let (domain, _) = resource.split_once('/')?;
+    Some(domain)
+}

@@ -1,0 +1,58 @@
+//! Tells from a container's mounts whether it can reach the kubelet's device plugin folder.
+
+use std::path::{Path, PathBuf};
+
+use crate::k8s::PLUGIN_FOLDER;
+use crate::k8s::pod::{Container, PodSpec, VolumeMount};
+
+/// Returns the container's mount of exactly the kubelet's device plugin folder, if it has one.
+pub fn plugin_folder_mount<'a>(pod: &PodSpec, container: &'a Container) -> Option<&'a VolumeMount> {
+    let mut mounts = container.volume_mounts.iter();
+    mounts.find(|mount| host_path(pod, mount).is_some_and(|path| path == Path::new(PLUGIN_FOLDER)))
+}
+
+/// Whether one of the pod's long-running containers mounts the kubelet's device plugin folder.
+pub fn mounts_plugin_folder(pod: &PodSpec) -> bool {
+    pod.long_running_containers()
+        .any(|container| plugin_folder_mount(pod, container).is_some())
+}
+
+/// Whether a plugin that looks in `default_folder` can put its socket beside the kubelet's. A
+/// folder that its command line names counts as well.
+pub fn can_register(pod: &PodSpec, container: &Container, default_folder: &str) -> bool {
+    let named_folder = plugin_folder_mount(pod, container)
+        .map(|mount| mount.mount_path.trim_end_matches('/'))
+        .filter(|folder| names_folder(container, folder));
+    named_folder
+        .into_iter()
+        .chain([default_folder])
+        .any(|folder| is_writable_plugin_folder(pod, container, Path::new(folder)))
+}
+
+fn names_folder(container: &Container, folder: &str) -> bool {
+    container
+        .command_line()
+        .flat_map(|part| part.split([' ', '=']))
+        .any(|word| Path::new(word) == Path::new(folder))
+}
+
+/// Whether `folder`, inside the container, is the kubelet's folder and can be written to.
+fn is_writable_plugin_folder(pod: &PodSpec, container: &Container, folder: &Path) -> bool {
+    // Of several mounts above the folder, the deepest one hides the others.
+    let deepest = container
+        .volume_mounts
+        .iter()
+        .filter_map(|mount| Some((mount, folder.strip_prefix(&mount.mount_path).ok()?)))
+        .min_by_key(|(_, below)| below.components().count());
+    deepest.is_some_and(|(mount, below)| {
+        !mount.read_only
+            && host_path(pod, mount)
+                .is_some_and(|path| path.join(below) == Path::new(PLUGIN_FOLDER))
+    })
+}
+
+/// Returns the path on the host that a mount exposes, if its volume is a `hostPath`.
+fn host_path(pod: &PodSpec, mount: &VolumeMount) -> Option<PathBuf> {
+    let host_path = pod.volume_of(mount)?.host_path.as_ref()?;
+    Some(Path::new(&host_path.path).join(&mount.sub_path))
+}

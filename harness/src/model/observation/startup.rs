@@ -1,0 +1,74 @@
+//! Decides which pods can't start, and which start only on an assumption.
+//!
+//! A pod that starts without a ConfigMap or Secret has that in an annotation. If the object appears
+//! later, its keys are checked after all.
+
+use std::collections::BTreeSet;
+
+use super::Observation;
+use crate::k8s::kubelet::startup::{StartFailure, find_missing_key, find_start_failure};
+use crate::k8s::objects::{ConfigId, Objects};
+use crate::k8s::pod::Pod;
+use crate::util::text::joined;
+
+impl Observation {
+    /// Returns what keeps a kubelet from starting `pod`. On a cluster that Landfall did not create,
+    /// only the pod's status can tell, so the result is `None`.
+    pub fn start_failure(&self, pod: &Pod) -> Option<StartFailure> {
+        if self.inventory.is_inferred || pod.has_ended() {
+            return None;
+        }
+        if !pod.is_running() {
+            return find_start_failure(pod, &self.objects, |config| self.may_assume(pod, config));
+        }
+
+        // A pod that runs does not notice what happens to the objects that it started with.
+        pod.metadata.annotations.assumed.as_ref()?;
+        pod.config_uses()
+            .iter()
+            .filter(|used| pod.is_assumed(&used.config))
+            .find_map(|used| find_missing_key(used, &self.objects))
+    }
+
+    /// Returns the value of the annotation that lists what `pod` starts without.
+    pub fn assumed_annotation(&self, pod: &Pod) -> String {
+        if self.is_modelled_operand(pod) {
+            return String::new();
+        }
+        joined(missing_configs(pod, &self.objects), ", ")
+    }
+
+    /// Whether none of the pod's containers is replaced by a stand-in.
+    pub fn runs_only_real_images(&self, pod: &Pod) -> bool {
+        let mut containers = pod.spec.all_containers();
+        containers.all(|container| self.inventory.is_real_image(&container.image))
+    }
+
+    fn may_assume(&self, pod: &Pod, config: &ConfigId) -> bool {
+        let inventory = &self.inventory;
+        if self.runs_only_real_images(pod) {
+            return false;
+        }
+        // The `helm` step decides for its hooks, because only it knows what their release makes.
+        let awaits_helm_step = inventory.is_helm_running && self.objects.is_helm_hook(pod);
+        self.is_modelled_operand(pod)
+            || inventory.expected_configs.contains_key(config)
+            || !(inventory.is_strict || awaits_helm_step)
+    }
+
+    /// The real operator makes the ConfigMaps of its operands, and the model leaves them out.
+    pub fn is_modelled_operand(&self, pod: &Pod) -> bool {
+        let owner = pod.metadata.controller();
+        let controller = owner.and_then(|owner| self.objects.controllers.get(&owner.uid));
+        self.inventory.has_operator_model
+            && controller.is_some_and(|set| set.metadata.annotations.last_applied_hash.is_some())
+    }
+}
+
+/// Returns the ConfigMaps and Secrets that `pod` needs, and that are not among `objects`.
+pub fn missing_configs(pod: &Pod, objects: &Objects) -> BTreeSet<ConfigId> {
+    let uses = pod.config_uses().into_iter();
+    uses.map(|used| used.config)
+        .filter(|config| !objects.configs.contains_key(config))
+        .collect()
+}

@@ -1,0 +1,72 @@
+//! Stands in for the CRDs of other add-ons, in a scenario that has `assumeCrds`.
+
+use serde_json::json;
+
+use super::context::StepContext;
+use super::crds;
+use crate::cluster::client::discovery::resources;
+use crate::model::observation::ADD_ONS;
+use crate::util::error::Result;
+
+/// Creates a CRD that accepts any object of a kind that the cluster lacks, if the case allows that
+/// and the kind is a known add-on's. Returns whether it did.
+pub async fn assume(context: &mut StepContext<'_>, api_version: &str, kind: &str) -> Result<bool> {
+    let case = context.case;
+    let (group, version) = api_version.split_once('/').unwrap_or_default();
+    let scope = ADD_ONS.scope_of(group, kind);
+    let Some(scope) = scope.filter(|_| case.assumes_crds && !case.is_strict) else {
+        return Ok(false);
+    };
+    // An add-on that the scenario does install really lacks the kinds that it does not define.
+    let served = resources(context.api(), api_version).await?;
+    if served.iter().any(|resource| !is_stand_in(&resource.plural)) {
+        return Ok(false);
+    }
+
+    let plural = format!("{}{PLURAL_SUFFIX}", kind.to_lowercase());
+    let name = format!("{plural}.{group}");
+    let definition = json!({
+        "metadata": {
+            "name": name,
+            // A group under k8s.io is refused without this.
+            "annotations": {"api-approved.kubernetes.io": "unapproved, assumed by Landfall"},
+        },
+        "spec": {
+            "group": group,
+            "scope": scope,
+            "names": {"kind": kind, "plural": plural},
+            "versions": [{
+                "name": version,
+                "served": true,
+                "storage": true,
+                "schema": {"openAPIV3Schema": {
+                    "type": "object",
+                    "x-kubernetes-preserve-unknown-fields": true,
+                }},
+            }],
+        },
+    });
+    let api = &context.cluster.cache.exempt_api;
+    match api.create(crds::DEFINITIONS, &definition).await {
+        // The kind is already assumed, in another version.
+        Err(error) if error.is_conflict() => return Ok(false),
+        reply => reply?,
+    };
+
+    let path = format!("{}/{name}", crds::DEFINITIONS);
+    let awaited = format!("the API server to serve {kind}");
+    context
+        .poll(&awaited, async || crds::is_served(api, &path).await)
+        .await?;
+    context.record.assume(format!(
+        "the cluster has the CRD of {kind} ({api_version}), from another add-on"
+    ));
+    Ok(true)
+}
+
+/// A kind's real plural is not known, so a stand-in has one that no real CRD has.
+const PLURAL_SUFFIX: &str = "-assumed";
+
+fn is_stand_in(plural: &str) -> bool {
+    plural.ends_with(PLURAL_SUFFIX)
+}
