@@ -43,12 +43,9 @@ impl fmt::Display for Shortage {
 /// Returns the first thing that `node` lacks for `pod`, assuming that the pods in `neighbours` stay
 /// on the node.
 pub fn find_shortage(pod: &PodSpec, node: &Node, neighbours: &[&Arc<Pod>]) -> Option<Shortage> {
-    find_resource_shortage(pod, node, neighbours).or_else(|| find_port_conflict(pod, neighbours))
-}
-
-/// Returns a resource of which `pod` requests more than `node` has in all.
-pub fn find_excess_request(pod: &PodSpec, node: &Node) -> Option<Shortage> {
-    find_resource_shortage(pod, node, &[])
+    resource_shortages(pod, node, neighbours)
+        .next()
+        .or_else(|| find_port_conflict(pod, neighbours))
 }
 
 /// Whether a resource is not one of Kubernetes' own, such as `nvidia.com/gpu`.
@@ -68,24 +65,24 @@ pub fn unpreemptable<'a>(pod: &PodSpec, neighbours: &[&'a Arc<Pod>]) -> Vec<&'a 
         .collect()
 }
 
-fn find_resource_shortage(
+/// Iterates over the resources of which `node` has too little left for `pod`.
+pub fn resource_shortages<'a>(
     pod: &PodSpec,
-    node: &Node,
+    node: &'a Node,
     neighbours: &[&Arc<Pod>],
-) -> Option<Shortage> {
+) -> impl Iterator<Item = Shortage> + use<'a> {
     let mut used = Resources::new();
     for neighbour in neighbours {
         add_resources(&mut used, &effective_requests(&neighbour.spec));
     }
 
-    for (name, needed) in effective_requests(pod) {
-        let allocatable = amount_or_zero(&node.status.allocatable, &name);
-        let free = allocatable.saturating_sub(amount_or_zero(&used, &name));
-        if needed > free {
-            return Some(Shortage::Resource { name, needed, free });
-        }
-    }
-    None
+    effective_requests(pod)
+        .into_iter()
+        .filter_map(move |(name, needed)| {
+            let allocatable = amount_or_zero(&node.status.allocatable, &name);
+            let free = allocatable.saturating_sub(amount_or_zero(&used, &name));
+            (needed > free).then_some(Shortage::Resource { name, needed, free })
+        })
 }
 
 /// Returns what the scheduler reserves for a pod, which is the most that it needs at any one time.

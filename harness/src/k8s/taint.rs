@@ -210,4 +210,21 @@ mod tests {
         ));
         assert!(!tolerates("{key: cpu, operator: Exists}"));
     }
+
+    #[test]
+    fn gt_and_lt_compare_the_taints_value_with_their_own() {
+        let tolerates = |operator: &str, value: &str, taint: &str| {
+            let toleration = Toleration {
+                operator: operator.into(),
+                value: value.into(),
+                ..Toleration::default()
+            };
+            toleration.tolerates(&format!("level={taint}:NoSchedule").parse().unwrap())
+        };
+        assert!(tolerates("Gt", "9", "10"));
+        assert!(tolerates("Lt", "10", "9"));
+        assert!(!tolerates("Gt", "10", "10"));
+        assert!(!tolerates("Gt", "9", "010"));
+        assert!(!tolerates("Lt", "10", "high"));
+    }
 }

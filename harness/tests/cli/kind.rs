@@ -203,7 +203,45 @@ fn both_backends_give_the_same_verdicts_on_values_policies_and_steps() {
         "scenarios/library/startup-taint-never-lifts.yaml",
         "harness/tests/scenarios/policies.yaml",
         "harness/tests/scenarios/steps.yaml",
+        "harness/tests/scenarios/strict.yaml",
     ]);
+}
+
+/// Makes an image that holds one of the host's programs.
+fn import_image(program: &str, name: &str) {
+    run_shell(&format!(
+        "tar -ch {program} $(ldd {program} | grep -o '/[^ ]*') | docker import - {name}"
+    ));
+}
+
+/// Each pod in the file must meet the same fate from a simulated kubelet, from a real one with
+/// stand-ins, and from a real one with its real container.
+#[test]
+#[ignore = "needs Docker and a node image"]
+fn real_kubelets_admit_and_start_what_the_simulated_ones_do() {
+    let image = "landfall-test/sleep";
+    import_image("/usr/bin/sleep", image);
+    let run = |flags: &str| -> Vec<BTreeSet<String>> {
+        let project = Project::new();
+        let mut command = project.command(&format!("run --var image={image} {flags}"));
+        command.arg(format!(
+            "{REPOSITORY_ROOT}/harness/tests/scenarios/kubelet.yaml"
+        ));
+        Run::from_command(command).assert_exit(0, &[]);
+        let results = project.results();
+        results
+            .iter()
+            .map(|result| Verdict::from_result(result).findings)
+            .collect()
+    };
+
+    let simulated = run("--backend local");
+    assert_eq!(run("--backend kind"), simulated);
+    assert_eq!(
+        run(&format!("--backend kind --var real={image}")),
+        simulated
+    );
+    run_shell(&format!("docker image rm {image}"));
 }
 
 /// Returns the host's values of the kernel settings that a privileged node container could change.
@@ -219,10 +257,7 @@ fn read_kernel_settings() -> String {
 fn real_kubelets_behave_as_the_scenarios_say_and_the_host_stays_as_it_was() {
     let project = Project::new();
     let settings_before = read_kernel_settings();
-    run_shell(
-        "tar -ch /usr/bin/bash $(ldd /usr/bin/bash | grep -o '/[^ ]*') | \
-         docker import - landfall-test/shell",
-    );
+    import_image("/usr/bin/bash", "landfall-test/shell");
     project.write("own-kubeconfig", "untouched");
 
     // The run also has to cope with a temporary folder whose path is long and contains a comma.

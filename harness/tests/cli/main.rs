@@ -23,6 +23,7 @@ mod providers;
 mod reports;
 mod secrets;
 mod signals;
+mod verdicts;
 mod watch;
 mod webhooks;
 mod welcome;

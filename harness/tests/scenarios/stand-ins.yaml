@@ -39,7 +39,7 @@ standIns: "${{ standIns }}"
 steps:
   - include:
       file: files/daemon-set.yaml
-      vars: {name: plugin, image: "${{ plugin }}", mounts: [{name: sockets, mountPath: /sockets}]}
+      vars: {name: plugin, image: "${{ plugin }}", mounts: [{name: sockets, mountPath: /var/lib/kubelet/device-plugins}]}
   - apply:
       objects:
         apiVersion: v1
@@ -81,7 +81,7 @@ steps:
   - include: {file: files/daemon-set.yaml, vars: {name: driver, image: nvidia/k8s-dra-driver-gpu:v1}}
   - include:
       file: files/daemon-set.yaml
-      vars: {name: plugin, container: main, image: nvidia/k8s-device-plugin, mounts: [{name: sockets, mountPath: /sockets}]}
+      vars: {name: plugin, container: main, image: nvidia/k8s-device-plugin, mounts: [{name: sockets, mountPath: /var/lib/kubelet/device-plugins}]}
     when: "${{ plugin }}"
   - {delete: {workloads: ds/driver}, when: "${{ removed }}"}
   - expect: [{singleAdvertiser: {}}, {allocates: {deviceClass: gpus}}, {allocates: {deviceClass: gpus}}]

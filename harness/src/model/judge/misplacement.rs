@@ -163,7 +163,7 @@ impl WorkloadPlacement<'_> {
 
         let is_excluded = match because {
             Some(_) => has_expected_cause,
-            None => !self.rules.allows(node) || self.find_excess_request(node).is_some(),
+            None => !self.rules.allows(node) || self.lacks_devices(node),
         };
         if is_excluded {
             return None;

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::k8s::capacity::{Shortage, find_excess_request};
+use crate::k8s::capacity::{Shortage, is_extended_resource, resource_shortages};
 use crate::k8s::controller::Controller;
 use crate::k8s::objects::{Groups, Kind, Node};
 use crate::k8s::placement::{Blocker, PlacementRules};
@@ -78,15 +78,26 @@ impl<'a> WorkloadPlacement<'a> {
 
     /// Finds a resource of which each pod requests more than the node has, even when it is empty.
     pub fn find_excess_request(&self, node: &Node) -> Option<Shortage> {
+        self.excess_requests(node).next()
+    }
+
+    /// Whether each pod requests devices, such as GPUs, that the node does not have.
+    pub fn lacks_devices(&self, node: &Node) -> bool {
+        self.excess_requests(node).any(|shortage| {
+            matches!(&shortage, Shortage::Resource { name, .. } if is_extended_resource(name))
+        })
+    }
+
+    fn excess_requests(&self, node: &Node) -> impl Iterator<Item = Shortage> {
         // The scheduler, which would refuse such a pod, does not see one that names its node.
-        if self.workload.template.node_name.is_some() || self.workload.kind == Kind::DaemonSet {
-            return None;
-        }
-        let shortage = find_excess_request(self.rules.spec(), node)?;
+        let is_scheduled =
+            self.workload.template.node_name.is_none() && self.workload.kind != Kind::DaemonSet;
         // A dump may leave out what its nodes have.
-        let is_certain = !node.status.allocatable.is_empty()
-            && !self.observation.objects.may_serve_from_dra(&shortage, node);
-        is_certain.then_some(shortage)
+        let is_known = !node.status.allocatable.is_empty();
+        let objects = &self.observation.objects;
+        resource_shortages(self.rules.spec(), node, &[]).filter(move |shortage| {
+            is_scheduled && is_known && !objects.may_serve_from_dra(shortage, node)
+        })
     }
 
     /// Finds the last pod that the workload has lost on the node, if it keeps losing them there.

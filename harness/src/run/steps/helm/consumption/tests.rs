@@ -54,7 +54,7 @@ impl Chart for FakeChart {
 }
 
 struct Trace {
-    /// The path of each unread value, followed by `<switch` if its feature is off.
+    /// The path of each unread value, followed by `<switch` for each switch that keeps it unread.
     unread: Vec<String>,
     render_count: usize,
 }
@@ -75,10 +75,10 @@ async fn trace(defaults: &str, given: Value, template: Template) -> Trace {
 
 fn describe(unread: &Unread) -> String {
     let path = helm_path(&unread.path);
-    match &unread.switch {
-        Some(switch) => format!("{path}<{}", helm_path(switch)),
-        None => path,
-    }
+    let switches = unread.switches.iter();
+    switches.fold(path, |text, switch| {
+        format!("{text}<{}", helm_path(&switch.path))
+    })
 }
 
 fn print_all_values(values: &Value, _earlier_renders: usize) -> Option<Value> {
@@ -103,6 +103,29 @@ async fn many_values_that_are_all_read_take_a_few_renders() {
     let traced = trace("{}", switches, print_all_values).await;
     assert_eq!(traced.unread, Vec::<String>::new());
     assert_eq!(traced.render_count, 11);
+}
+
+#[tokio::test]
+async fn the_switches_that_keep_a_value_unread_are_named() {
+    let defaults = "{waiver: false, size: 1, legacy: 1, gpus: {used: true}, a: false, b: false, c: false, new: true}";
+    let template: Template = |values, _| {
+        if values["gpus"]["used"] == true && values["waiver"] != true {
+            return None;
+        }
+        let is_on = |name: &str| values[name] == true;
+        Some(json!({
+            "gpus": values["gpus"],
+            "size": (is_on("a") && is_on("c")).then_some(&values["size"]),
+            "legacy": (!is_on("new")).then_some(&values["legacy"]),
+        }))
+    };
+    let given = json!({"waiver": true, "size": 2, "legacy": 2, "gpus": {"used": false}});
+
+    let traced = trace(defaults, given, template).await;
+    assert_eq!(
+        traced.unread,
+        ["legacy<new", "size<a<c", "waiver<gpus.used"]
+    );
 }
 
 #[tokio::test]

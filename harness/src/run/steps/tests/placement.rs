@@ -173,14 +173,9 @@ fn assert_model_agrees(observation: &Observation, seed: u64, counts: &mut CellCo
     }
 }
 
-/// Set `LANDFALL_SEEDS=200` to try more clusters.
 #[tokio::test]
 #[ignore = "starts a control plane"]
 async fn the_model_agrees_with_the_controller_in_every_cell() {
-    let seed_count = match std::env::var("LANDFALL_SEEDS") {
-        Ok(count) => count.parse().unwrap(),
-        Err(_) => DEFAULT_SEED_COUNT,
-    };
     let tools = ToolSource::from_env()
         .provide(BackendType::Local.programs(), DEFAULT_KUBERNETES, &drop)
         .await
@@ -191,14 +186,14 @@ async fn the_model_agrees_with_the_controller_in_every_cell() {
         .unwrap();
 
     let mut counts = CellCounts::default();
-    for seed in 0..seed_count {
+    for seed in super::seeds(DEFAULT_SEED_COUNT) {
         let case = random_case(seed);
         cluster.reset().await.unwrap();
         cluster.prepare(&case).await.unwrap();
 
         // If the model disagrees about a number of pods, the cluster never counts as settled.
         let mut record = Record::default();
-        super::run(&case, &cluster, &mut record, &|_| {})
+        crate::run::steps::run(&case, &cluster, &mut record, &|_| {})
             .await
             .unwrap_or_else(|error| panic!("seed {seed}: {error}"));
 

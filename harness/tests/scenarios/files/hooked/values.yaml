@@ -1,0 +1,3 @@
+# What makes the Secret that the hook `use` and the DaemonSet need: nothing, release, early-hook or late-hook.
+secretFrom: nothing
+ownsNamespace: false
