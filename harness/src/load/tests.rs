@@ -471,7 +471,7 @@ fn matrix_includes_shared_steps_and_leaves_out_disabled_ones() {
             "no variable `mots`",
         ),
         (
-            "steps: [{expect: {allocates: {when: a == b}}}]".into(),
+            "steps: [{expect: {allocates: {when: false}}}]".into(),
             "no check",
         ),
         (

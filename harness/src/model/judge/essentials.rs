@@ -94,8 +94,11 @@ impl WorkloadPlacement<'_> {
     /// Finds a known plugin that mounts the kubelet's folder in a way that it can't use.
     pub fn explain_useless_mount(&self) -> Option<Finding> {
         let pod = &self.workload.template;
-        let mut stand_ins = self.observation.inventory.stand_ins.iter();
-        if stand_ins.any(|own| own.advertises.is_some() && own.covers(pod, Some(self.workload))) {
+        let inventory = &self.observation.inventory;
+        let mut stand_ins = inventory.stand_ins.iter();
+        if inventory.is_inferred
+            || stand_ins.any(|own| own.advertises.is_some() && own.covers(pod, Some(self.workload)))
+        {
             return None;
         }
 

@@ -1,6 +1,7 @@
 //! Explains a workload's number of pods where no node is to blame for it.
 
 use super::Finding;
+use super::readiness::explain_first_unready_pod;
 use super::workload_placement::WorkloadPlacement;
 use crate::k8s::objects::Kind;
 use crate::model::plan::Reason;
@@ -49,12 +50,20 @@ impl WorkloadPlacement<'_> {
             return None;
         }
 
-        let cause = if workload.pods.iter().any(|pod| pod.status.phase == "Failed") {
-            "its pod has failed".into()
-        } else {
-            format!("it has {current} of {}", counted(required, "pod"))
-        };
-        Some(Finding::new(Reason::NotReady, cause))
+        if workload.pods.iter().any(|pod| pod.status.phase == "Failed") {
+            return Some(Finding::new(Reason::NotReady, "its pod has failed"));
+        }
+
+        let count = format!("it has {current} of {}", counted(required, "pod"));
+        // A StatefulSet makes its next pod only once the last one is Ready.
+        let pods = workload.current_pods().map(AsRef::as_ref);
+        Some(match explain_first_unready_pod(self.observation, pods) {
+            Some(mut unready) => {
+                unready.cause = format!("{count}, and one is not Ready: {}", unready.cause);
+                unready
+            }
+            None => Finding::new(Reason::NotReady, count),
+        })
     }
 
     /// Counts the pods that make up the number that the workload wants. A Job that still wants pods

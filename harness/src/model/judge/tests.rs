@@ -104,8 +104,13 @@ fn reasons(observation: &Observation, check: &str) -> Vec<String> {
 
 /// A pod template with one container, which mounts a path of the host.
 fn template_with_mount(image: &str, host_path: &str) -> String {
+    let mount_path = if image.contains("nvidia-gpu-device-plugin") {
+        "/device-plugin"
+    } else {
+        PLUGIN_FOLDER
+    };
     format!(
-        "{{containers: [{{image: '{image}', volumeMounts: [{{name: v, mountPath: /x}}]}}], \
+        "{{containers: [{{image: '{image}', volumeMounts: [{{name: v, mountPath: {mount_path}}}]}}], \
          volumes: [{{name: v, hostPath: {{path: {host_path}}}}}]}}"
     )
 }

@@ -74,7 +74,13 @@ impl Observation {
             effects.removes_labels.extend(removed_labels);
             effects.removes_taints.extend(&stand_in.removes_taints);
         }
-        effects.set_devices(&stand_ins, pod, workload_name, node);
+        effects.set_devices(
+            &stand_ins,
+            pod,
+            workload_name,
+            node,
+            self.inventory.is_inferred,
+        );
         effects.set_labels(
             &stand_ins,
             pod,
@@ -213,6 +219,7 @@ impl<'a> PodEffects<'a> {
         pod: &PodSpec,
         workload_name: &str,
         node: &NodePlan,
+        is_inferred: bool,
     ) {
         let overrides_catalogue = stand_ins
             .iter()
@@ -237,7 +244,7 @@ impl<'a> PodEffects<'a> {
         if overrides_catalogue {
             self.set_offers_from_stand_ins(stand_ins, node);
         } else {
-            self.set_offers_from_catalogue(pod, node);
+            self.set_offers_from_catalogue(pod, node, is_inferred);
         }
 
         let replicas = stand_ins
@@ -260,10 +267,19 @@ impl<'a> PodEffects<'a> {
         }
     }
 
-    fn set_offers_from_catalogue(&mut self, pod: &PodSpec, node: &NodePlan) {
+    fn set_offers_from_catalogue(&mut self, pod: &PodSpec, node: &NodePlan, is_inferred: bool) {
+        // A real plugin may be configured to look elsewhere, so on a real cluster any mount counts.
+        let mounting_plugin = |container: &Container| {
+            CATALOGUE
+                .find_plugin(&container.image)
+                .filter(|plugin| is_inferred && !plugin.excludes(container))
+                .filter(|_| plugin_folder_mount(pod, container).is_some())
+        };
         let known_plugins: Vec<&'static CatalogueEntry> = pod
             .long_running_containers()
-            .filter_map(|container| registered_plugin(pod, container))
+            .filter_map(|container| {
+                registered_plugin(pod, container).or_else(|| mounting_plugin(container))
+            })
             .collect();
         self.is_unknown_plugin = known_plugins.is_empty()
             && pod

@@ -202,6 +202,9 @@ fn stands_alone(objects: &Objects, pod: &Pod) -> bool {
     let Some(owner) = pod.metadata.controller() else {
         return !pod.metadata.labels.contains_key(PROBE_LABEL);
     };
+    if objects.controllers.contains_key(&owner.uid) {
+        return false;
+    }
     match owner.controller_kind() {
         Some(kind) => objects.hidden_kinds.contains(&kind),
         None => owner.kind != Kind::Node.name(),

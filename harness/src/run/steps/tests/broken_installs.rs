@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
+use crate::cluster::tools::ToolSource;
 use crate::load::case_from;
 use crate::model::judge::Finding;
 use crate::report::describe;
@@ -215,7 +216,10 @@ fn there_are_many_breaks_and_each_fix_has_a_cure() {
 #[tokio::test]
 #[ignore = "starts a control plane"]
 async fn every_break_fails_by_name_and_its_fix_cures_it() {
-    let mut worker = Worker::new(Settings::default());
+    let mut worker = Worker::new(Settings {
+        tools: ToolSource::from_env(),
+        ..Settings::default()
+    });
     let mut faults = Vec::new();
     let mut expect = |is_right: bool, what: String, result: &CaseResult| {
         if !is_right {
