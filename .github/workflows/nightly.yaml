@@ -39,7 +39,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        part: [tests, install, advisories]
+        part: [tests, seeds, install, advisories]
     env: {RUSTUP_TOOLCHAIN: 1.95.0, PART: "${{ matrix.part }}"}
     steps:
       - uses: actions/checkout@v4

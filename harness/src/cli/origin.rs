@@ -31,7 +31,7 @@ impl Origin {
         let reading = self.source().read(extent, &BTreeSet::new()).await?;
         let observation = reading.observe(&hints, &[]);
         if let Some(gap) = find_gap(&reading, &observation, needed) {
-            let command = "kubectl get nodes,ds,deploy,rs,sts,jobs,pods -A -o json";
+            let command = "kubectl get nodes,ds,deploy,rs,rc,sts,jobs,cronjobs,pods -A -o json";
             return Err(Problem::new(format!("{gap}; use `{command}`")).into());
         }
         Ok((reading, observation))

@@ -213,9 +213,17 @@ fn there_are_many_breaks_and_each_fix_has_a_cure() {
     }
 }
 
-#[tokio::test]
+#[test]
 #[ignore = "starts a control plane"]
-async fn every_break_fails_by_name_and_its_fix_cures_it() {
+fn every_break_fails_by_name_and_its_fix_cures_it() {
+    // A worker is meant for the main thread, whose stack is four times that of a test's.
+    let thread = std::thread::Builder::new().stack_size(8 << 20);
+    let test = thread.spawn(try_every_break).unwrap();
+    assert!(test.join().is_ok());
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn try_every_break() {
     let mut worker = Worker::new(Settings {
         tools: ToolSource::from_env(),
         ..Settings::default()
