@@ -172,6 +172,9 @@ fn try_fails_where_nothing_would_work_and_names_what_it_assumes() {
     let monitor = json!({"apiVersion": "monitoring.coreos.com/v1", "kind": "ServiceMonitor", "metadata": {"name": "m"}});
     let mut healthy = privileged_deployment("manager", "create", "apps", "daemonsets");
     healthy.extend([monitor, workload("Deployment", "w", needs_secret)]);
+    let nfd_image = "registry.k8s.io/nfd/node-feature-discovery:v0.18.0";
+    let shares_role = json!({"serviceAccountName": "manager", "containers": [{"name": "c", "image": nfd_image}]});
+    healthy.push(workload("Deployment", "nfd-gc", shares_role));
     let write_list = |name: &str, items: &[Value]| {
         project.write(
             name,
@@ -192,6 +195,7 @@ fn try_fails_where_nothing_would_work_and_names_what_it_assumes() {
         assert_contains(&assumptions, phrase);
         assert_contains(&project.read("reports/latest/junit.xml"), phrase);
     }
+    assert!(!assumptions.contains("nfd-gc"), "{assumptions}");
     project
         .run("run saved --strict")
         .assert_exit(1, &["ApplyRejected", "ServiceMonitor"]);

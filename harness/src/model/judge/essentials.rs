@@ -157,7 +157,12 @@ pub fn is_operator(observation: &Observation, workload: &Workload) -> bool {
         name.split([':', '@']).next().is_some_and(is_operator_name)
     };
     let mut containers = workload.template.containers.iter();
+    // A chart may give its operator's role to the whole namespace, and so to NFD.
+    let is_nfd = containers
+        .clone()
+        .all(|own| CATALOGUE.is_nfd_image(&own.image));
     matches!(workload.kind, Kind::Deployment | Kind::StatefulSet)
+        && !is_nfd
         && (observation
             .simulated
             .workload_makers

@@ -96,6 +96,11 @@ impl Catalogue {
             .vendor
     }
 
+    /// Whether `image` is that of NFD, whose master, worker and garbage collector all share one.
+    pub fn is_nfd_image(&self, image: &str) -> bool {
+        self.nfd_master.longest_match(image).is_some()
+    }
+
     fn find_driver_image(&self, image: &str) -> Option<&CatalogueEntry> {
         let mut drivers = self.dra_drivers.iter();
         drivers.find(|entry| entry.longest_match(image).is_some())

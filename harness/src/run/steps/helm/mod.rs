@@ -213,10 +213,11 @@ async fn run_watching_hooks(
 
 fn record_warnings(context: &mut StepContext<'_>, plan: &HelmPlan, output: &HelmOutput) {
     for warning in output.warnings() {
-        context
-            .record
-            .warnings
-            .push(format!("release {}: {warning}", plan.release));
+        // The API server's warnings name no object, so several objects may earn the same one.
+        let warning = format!("release {}: {warning}", plan.release);
+        if !context.record.warnings.contains(&warning) {
+            context.record.warnings.push(warning);
+        }
     }
 }
 
