@@ -173,7 +173,7 @@ fn try_fails_where_nothing_would_work_and_names_what_it_assumes() {
     let mut healthy = privileged_deployment("manager", "create", "apps", "daemonsets");
     healthy.extend([monitor, workload("Deployment", "w", needs_secret)]);
     let nfd_image = "registry.k8s.io/nfd/node-feature-discovery:v0.18.0";
-    let shares_role = json!({"serviceAccountName": "manager", "containers": [{"name": "c", "image": nfd_image}]});
+    let shares_role = json!({"serviceAccountName": "manager", "containers": [{"name": "gc", "image": nfd_image}]});
     healthy.push(workload("Deployment", "nfd-gc", shares_role));
     let write_list = |name: &str, items: &[Value]| {
         project.write(
@@ -211,7 +211,7 @@ fn try_fails_where_nothing_would_work_and_names_what_it_assumes() {
         workload(
             "DaemonSet",
             "mps",
-            json!({"nodeSelector": {"nvidia.com/mps.capable": "true"}}),
+            json!({"nodeSelector": {"nvidia.com/mps.capable": "true"}, "tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists"}]}),
         ),
     ];
     write_list("broken.yaml", &broken);

@@ -8,6 +8,12 @@ steps:
 apiVersion: landfall/v1
 kind: Scenario
 name: mistakes
+steps:
+  - expect: {noLikelyMistake: {}}
+---
+apiVersion: landfall/v1
+kind: Scenario
+name: misspelt-stand-in
 standIns: {workloads: ds/absent, advertises: [nvidia.com/gpu]}
 steps:
   - expect: {noLikelyMistake: {}}
