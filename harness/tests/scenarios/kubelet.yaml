@@ -73,8 +73,10 @@ steps:
   - expect:
       - scheduled: {workloads: [pod/critical, pod/guaranteed, pod/small], nodes: a, ready: true}
       - undisturbed: {workloads: [pod/guaranteed, pod/small, pod/burstable]}
+      - scheduled: {workloads: pod/burstable, nodes: a}
 variants:
-  - {name: each, reproduces: {reason: Disrupted, workload: pod/burstable}}
+  - name: each
+    reproduces: [{reason: Disrupted, workload: pod/burstable}, {reason: Unschedulable, workload: pod/burstable}]
 ---
 apiVersion: landfall/v1
 kind: Scenario

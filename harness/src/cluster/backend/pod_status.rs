@@ -168,7 +168,8 @@ pub fn preempted() -> Value {
     let mut status = ended("Failed", "Preempting", message);
     status["conditions"] = json!([
         {"type": "Ready", "status": "False"},
-        {"type": "DisruptionTarget", "status": "True", "reason": "TerminationByKubelet"},
+        {"type": "DisruptionTarget", "status": "True", "reason": "TerminationByKubelet",
+         "message": "Pod was preempted by Kubelet to accommodate a critical pod."},
     ]);
     status
 }

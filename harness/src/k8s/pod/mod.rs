@@ -54,6 +54,24 @@ impl Pod {
         matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
     }
 
+    /// Whether the pod has ended without doing its work. A pod that its kubelet stops has the phase
+    /// `Succeeded` if its containers exit with 0 when they are told to.
+    pub fn has_failed(&self) -> bool {
+        self.status.phase == "Failed" || self.termination_by_kubelet().is_some()
+    }
+
+    /// Returns why the pod's kubelet has evicted or preempted it, if it has.
+    pub fn termination_by_kubelet(&self) -> Option<&str> {
+        let condition = self.disruption().filter(|_| self.has_ended())?;
+        (condition.reason == "TerminationByKubelet").then_some(&condition.message)
+    }
+
+    /// Whether the pod has failed for a cause other than its own containers.
+    pub fn is_ended_by_kubelet(&self) -> bool {
+        (self.has_failed() && !self.status.reason.is_empty())
+            || self.termination_by_kubelet().is_some()
+    }
+
     /// Whether the pod's controller counts it as one of its replicas.
     pub fn is_active(&self) -> bool {
         !self.has_ended() && !self.metadata.is_being_deleted()
@@ -275,6 +293,19 @@ mod tests {
         });
         let pod: Pod = serde_json::from_value(pod).unwrap();
         pod.stuck_container().map(|(_, description)| description)
+    }
+
+    #[test]
+    fn a_pod_that_its_kubelet_stopped_has_failed_even_if_it_exited_cleanly() {
+        let stopped = json!([{"type": "DisruptionTarget", "status": "True", "reason": "TerminationByKubelet"}]);
+        let has_failed = |phase: &str, conditions: &Value| {
+            let pod = json!({"status": {"phase": phase, "conditions": conditions}});
+            serde_json::from_value::<Pod>(pod).unwrap().has_failed()
+        };
+
+        assert!(has_failed("Succeeded", &stopped));
+        assert!(!has_failed("Succeeded", &json!([])));
+        assert!(!has_failed("Running", &stopped));
     }
 
     #[test]

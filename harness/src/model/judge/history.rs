@@ -193,6 +193,9 @@ fn describe_disruption(disruption: &PodDisruption, workload: &Workload) -> Strin
         None => String::new(),
     };
 
+    if let Some(cause) = pod.termination_by_kubelet() {
+        return format!("its kubelet stopped it: {cause}");
+    }
     match pod.disruption().map(|condition| condition.reason.as_str()) {
         Some("PreemptionByScheduler") => {
             "it was preempted, to make room for a pod of higher priority".into()

@@ -50,7 +50,7 @@ impl WorkloadPlacement<'_> {
             return None;
         }
 
-        if workload.pods.iter().any(|pod| pod.status.phase == "Failed") {
+        if workload.pods.iter().any(|pod| pod.has_failed()) {
             return Some(Finding::new(Reason::NotReady, "its pod has failed"));
         }
 

@@ -33,6 +33,10 @@ impl WorkloadPlacement<'_> {
         if pod.is_evicted_by_taint() {
             return explain_eviction_loop(pod, node);
         }
+        if let Some(cause) = pod.termination_by_kubelet() {
+            let cause = format!("the kubelet stopped it: {cause}");
+            return Finding::new(Reason::Unschedulable, cause);
+        }
         if pod.has_ended() {
             let message = pod.rejection().unwrap_or(&pod.status.message);
             let cause = format!(

@@ -148,7 +148,7 @@ impl<'a> WorkloadPlacement<'a> {
             .pods
             .iter()
             .filter(|pod| !self.is_outdated(pod))
-            .find(|pod| pod.status.phase == "Failed" && !pod.status.reason.is_empty())?;
+            .find(|pod| pod.is_ended_by_kubelet())?;
         Some(&**rejected)
     }
 

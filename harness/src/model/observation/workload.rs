@@ -90,7 +90,7 @@ impl Workload {
     pub fn current_pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
         self.pods
             .iter()
-            .filter(|pod| !pod.metadata.is_being_deleted() && pod.status.phase != "Failed")
+            .filter(|pod| !pod.metadata.is_being_deleted() && !pod.has_failed())
             .filter(|pod| !self.is_doomed(pod))
     }
 

@@ -70,7 +70,7 @@ impl ProgressTracker<'_> {
     fn has_failed_as_expected(&self, job: &Controller) -> bool {
         let uid = job.metadata.uid.as_str();
         let pods = self.pods_by_owner.get(uid);
-        (self.is_given_up)(uid) && pods.iter().any(|pod| pod.status.phase == "Failed")
+        (self.is_given_up)(uid) && pods.iter().any(|pod| pod.has_failed())
     }
 
     fn daemon_set_state(&self, daemon_set: &Controller, active_pods: &[&Arc<Pod>]) -> SettleState {
