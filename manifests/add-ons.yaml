@@ -26,6 +26,22 @@ groups:
   security.istio.io: {namespaced: [AuthorizationPolicy, PeerAuthentication]}
   traefik.io: {namespaced: [IngressRoute, Middleware]}
   cilium.io: {namespaced: [CiliumNetworkPolicy], cluster: [CiliumClusterwideNetworkPolicy]}
+  crd.projectcalico.org: {namespaced: [NetworkPolicy], cluster: [GlobalNetworkPolicy]}
+  elbv2.k8s.aws: {namespaced: [TargetGroupBinding], cluster: [IngressClassParams]}
+  cloud.google.com: {namespaced: [BackendConfig], cluster: [ComputeClass]}
+  networking.gke.io: {namespaced: [FrontendConfig, ManagedCertificate]}
+  route.openshift.io: {namespaced: [Route]}
+  security.openshift.io: {cluster: [SecurityContextConstraints]}
+  kyverno.io: {namespaced: [Policy, PolicyException], cluster: [ClusterPolicy]}
+  kueue.x-k8s.io:
+    namespaced: [LocalQueue]
+    cluster: [AdmissionCheck, ClusterQueue, Cohort, ResourceFlavor, Topology, WorkloadPriorityClass]
+  scheduling.volcano.sh: {namespaced: [PodGroup], cluster: [Queue]}
+  scheduling.x-k8s.io: {namespaced: [ElasticQuota, PodGroup]}
+  scheduling.run.ai: {namespaced: [PodGroup], cluster: [Queue]}
+  karpenter.sh: {cluster: [NodePool]}
+  karpenter.k8s.aws: {cluster: [EC2NodeClass]}
+  karpenter.azure.com: {cluster: [AKSNodeClass]}
   k8s.cni.cncf.io: {namespaced: [NetworkAttachmentDefinition]}
   snapshot.storage.k8s.io: {namespaced: [VolumeSnapshot], cluster: [VolumeSnapshotClass]}
 

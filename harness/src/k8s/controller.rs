@@ -38,10 +38,12 @@ impl Controller {
 
     /// Returns the spec that the object's pods are made from.
     pub fn template(&self) -> &PodSpec {
-        match &self.spec.job_template {
-            Some(job) => &job.spec.template.spec,
-            None => &self.spec.template.spec,
-        }
+        &self.job_spec().unwrap_or(&self.spec).template.spec
+    }
+
+    /// Returns the spec of a CronJob's Jobs.
+    pub fn job_spec(&self) -> Option<&ControllerSpec> {
+        Some(&self.spec.job_template.as_ref()?.spec)
     }
 
     /// Whether one of this object's own pods is marked as made from an earlier template. Only

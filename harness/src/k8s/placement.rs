@@ -108,7 +108,7 @@ impl<'a> PlacementRules<'a> {
 
     /// Takes the selector, affinity and tolerations from `pod`, which is what admission has made of
     /// the same template.
-    pub fn as_admitted(self, pod: &'a PodSpec) -> Self {
+    pub fn with_admitted_spec(self, pod: &'a PodSpec) -> Self {
         Self { spec: pod, ..self }
     }
 

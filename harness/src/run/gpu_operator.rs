@@ -53,6 +53,8 @@ pub struct Operator {
 #[derive(Default)]
 struct OperatorState {
     has_seen_policy: bool,
+    /// Whether the cluster has had the operator's own Deployment. The model stops if that goes.
+    has_seen_deployment: bool,
     /// The API server's reason for each DaemonSet that it refused in the last pass, by name.
     refusals: BTreeMap<String, String>,
 }
@@ -146,7 +148,10 @@ impl Operator {
             return Err(Error::new(reason));
         }
         let blocker = observation.operator_blocker();
-        if matches!(blocker, Some(OperatorBlocker::NotRunning(_))) {
+        let has_deployment = observation.gpu_operator().is_some();
+        state.has_seen_deployment |= has_deployment;
+        let is_deleted = state.has_seen_deployment && !has_deployment;
+        if is_deleted || matches!(blocker, Some(OperatorBlocker::NotRunning(_))) {
             return Ok(false);
         }
         let policy = Policy {

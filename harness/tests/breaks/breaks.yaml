@@ -208,6 +208,21 @@
   change: {pod: {schedulingGates: [{name: example.com/quota}]}}
   reason: Unschedulable
   words: [example.com/quota]
+- name: names a missing ResourceClaimTemplate
+  targets: [exporter, server, store, train, report]
+  change: {pod: {resourceClaims: [{name: gpu, resourceClaimTemplateName: one-gpu}]}}
+  reason: Unschedulable
+  words: [ResourceClaimTemplate one-gpu does not exist]
+- name: names a missing ResourceClaim
+  targets: [exporter, server, store, train, report]
+  change: {pod: {resourceClaims: [{name: gpu, resourceClaimName: shared}]}}
+  reason: Unschedulable
+  words: [ResourceClaim shared does not exist]
+- name: names a missing PersistentVolumeClaim
+  targets: [server, train, report]
+  change: {pod: {volumes: [{name: data, persistentVolumeClaim: {claimName: models}}]}}
+  reason: Unschedulable
+  words: [models]
 - name: waits for a volume that nothing provisions
   targets: [server, store, legacy, train]
   change:
@@ -301,6 +316,13 @@
   words: [has no key blob]
   fix: use a key that it has
   cure: {container: {env: [{name: BLOB, valueFrom: {configMapKeyRef: {name: settings, key: mode}}}]}}
+- name: gives a CSI driver a missing Secret
+  targets: *all
+  change:
+    container: {volumeMounts: [{name: store, mountPath: /store}]}
+    pod: {volumes: [{name: store, csi: {driver: store.example.com, nodePublishSecretRef: {name: login}}}]}
+  reason: NotReady
+  words: [FailedMount, login does not exist]
 - name: must not be root, and is
   targets: *all
   change: {pod: {securityContext: {runAsNonRoot: true}}, container: {securityContext: {runAsUser: 0}}}
@@ -374,6 +396,13 @@
   words: [at /sockets]
   fix: Mount it at /var/lib/kubelet/device-plugins
   cure: {container: {volumeMounts: [{name: sockets, mountPath: /var/lib/kubelet/device-plugins}]}}
+- name: misspells the kubelet's folder
+  targets: [plugin]
+  change: {pod: {volumes: [{name: sockets, hostPath: {path: /var/lib/kubelet/device-plugin}}]}}
+  reason: NoAdvertiser
+  words: [no writable mount]
+  fix: Mount it at /var/lib/kubelet/device-plugins
+  cure: {pod: {volumes: [{name: sockets, hostPath: {path: /var/lib/kubelet/device-plugins}}]}}
 - name: is a second plugin
   targets: [exporter]
   change:

@@ -129,6 +129,21 @@ fn what_only_a_simulated_pod_could_decide_has_no_verdict() {
     let autoscaled = apply_step(&json!([crd("karpenter.sh", "NodePool"), pool, elsewhere]));
     project.add_scenario("autoscaled", "", &[&autoscaled, all_scheduled]);
 
+    let claims = privileged_deployment(
+        "domains",
+        "create",
+        "resource.k8s.io",
+        "resourceclaimtemplates",
+    );
+    let claimant =
+        json!({"resourceClaims": [{"name": "c", "resourceClaimTemplateName": "channel"}]});
+    let steps = [
+        &apply_step(&json!(claims)),
+        &apply_step(&workload("Deployment", "train", claimant)),
+        all_scheduled,
+    ];
+    project.add_scenario("claimed", "", &steps);
+
     let phrases = [
         "default/deployment/gang may bind pods",
         "`controller`",
@@ -143,6 +158,7 @@ fn what_only_a_simulated_pod_could_decide_has_no_verdict() {
         ("passed", vec![]),
         ("error", vec!["Unmodelled"]),
         ("failed", vec!["Unmodelled", "UntoleratedTaint"]),
+        ("error", vec!["Unmodelled"]),
         ("error", vec!["Unmodelled"]),
         ("error", vec!["Unmodelled"]),
     ];
@@ -225,6 +241,45 @@ fn try_fails_where_nothing_would_work_and_names_what_it_assumes() {
     );
     assert!(!run.output.contains("daemonset/mps"), "{}", run.output);
 
+    let registry = "/var/lib/kubelet/plugins_registry";
+    let dra_driver = json!({
+        "nodeSelector": {"pool": "misspelt"},
+        "containers": [{"name": "c", "image": "d", "volumeMounts": [{"name": "r", "mountPath": registry}]}],
+        "volumes": [{"name": "r", "hostPath": {"path": registry}}],
+    });
+    let mps_only = json!({"nvidia.com/mps.capable": "true"});
+    let idle = [
+        workload("Deployment", "runs", json!({})),
+        workload("DaemonSet", "dra", dra_driver),
+        plugin("nvidia/k8s-device-plugin", mps_only),
+        workload(
+            "Deployment",
+            "x-controller-manager",
+            json!({"nodeSelector": nowhere}),
+        ),
+    ];
+    write_list("idle.yaml", &idle);
+    let phrases = [
+        "SelectorMismatch: default/daemonset/dra",
+        "SelectorMismatch: default/daemonset/plugin",
+        "SelectorMismatch: default/deployment/x-controller-manager",
+    ];
+    project
+        .run("try idle.yaml --profile kind")
+        .assert_exit(1, &phrases);
+
+    write_list(
+        "nothing.yaml",
+        &[workload(
+            "Deployment",
+            "w",
+            json!({"nodeSelector": nowhere}),
+        )],
+    );
+    project
+        .run("try nothing.yaml --profile kind")
+        .assert_exit(1, &["SelectorMismatch: default/deployment/w"]);
+
     write_list("amd.yaml", &[plugin("rocm/k8s-device-plugin", json!({}))]);
     project
         .run("try amd.yaml --profile kind")
@@ -263,6 +318,63 @@ fn try_assumes_a_charts_foreign_crds_but_not_its_subcharts() {
     project
         .run("try chart --profile kind")
         .assert_exit(0, &phrases);
+}
+
+#[test]
+fn a_value_is_not_consumed_if_a_string_guards_it_or_the_cluster_drops_its_field() {
+    let project = Project::new();
+    project.write(
+        "chart/Chart.yaml",
+        "{apiVersion: v2, name: c, version: 1.0.0}",
+    );
+    project.write("chart/values.yaml", "mode: whole");
+    let class = r#"
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: gpu
+  {{- if eq .Values.mode "mig" }}
+  labels: {profile: {{ .Values.profile }}}
+  {{- end }}
+spec: {extendedResourceName: {{ .Values.resource }}}"#;
+    project.write("chart/templates/class.yaml", class);
+    let helm = "{helm: {chart: ../chart, values: {profile: small, resource: example.com/gpu}}}";
+    project.add_scenario("one", "", &[helm, "{expect: {valuesConsumed: {}}}"]);
+
+    let phrases = [
+        "while mode is not mig",
+        "set mode to mig",
+        "no field spec.extendedResourceName",
+    ];
+    project.run("run").assert_exit(1, &phrases);
+}
+
+#[test]
+fn a_timeout_quotes_the_warning_about_what_it_waited_for() {
+    let project = Project::new();
+    let group = "admissionregistration.k8s.io/v1";
+    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["DELETE"], "resources": ["pods"]});
+    let policy = apply_step(&json!([
+        {"apiVersion": group, "kind": "ValidatingAdmissionPolicy", "metadata": {"name": "keep"},
+         "spec": {"matchConstraints": {"resourceRules": [rule]},
+                  "validations": [{"expression": "false", "message": "pods are for ever"}]}},
+        {"apiVersion": group, "kind": "ValidatingAdmissionPolicyBinding", "metadata": {"name": "keep"},
+         "spec": {"policyName": "keep", "validationActions": ["Deny"]}},
+    ]));
+    let version = |tag: &str| {
+        let pod = json!({"containers": [{"name": "c", "image": format!("w:{tag}")}]});
+        apply_step(&workload("DaemonSet", "w", pod))
+    };
+    let steps = [
+        &version("1"),
+        &policy,
+        &version("2"),
+        "{expect: {everythingScheduled: {}}}",
+    ];
+    project.add_scenario("one", "timeout: 6s", &steps);
+    project
+        .run("run")
+        .assert_exit(3, &["did not settle", "pods are for ever"]);
 }
 
 #[test]
@@ -325,6 +437,14 @@ fn a_dump_fails_the_checks_that_need_a_node_or_an_owner_that_it_lacks() {
     check(&lacks_node, "{scheduled: {workloads: pod/bare, nodes: a}}").assert_exit(0, &[]);
     check(&lacks_node, "{scheduled: {workloads: pod/far, nodes: a}}")
         .assert_exit(1, &["UnreadableSnapshot"]);
+
+    let slice = json!({"apiVersion": "resource.k8s.io/v1", "kind": "ResourceSlice", "metadata": {"name": "s"},
+                       "spec": {"driver": "gpu.nvidia.com", "nodeName": "b"}});
+    check(
+        &[&node, &bare, &slice],
+        "{nodeLabel: {nodes: all, rule: x=1}}",
+    )
+    .assert_exit(1, &["UnreadableSnapshot", "node b"]);
 
     let lacks_owner = [&node, &bare, &pod("owned", "a", owner)];
     check(&lacks_owner, "{everythingScheduled: {}}")

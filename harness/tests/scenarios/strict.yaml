@@ -52,6 +52,7 @@ name: secret-of-a-hook
 vars: {strict: true, owns: false, serverSide: false}
 strict: "${{ strict }}"
 cluster: {nodes: [{name: a}]}
+assumeCrds: true
 standIns: {workloads: job/use, labels: {used: "true"}}
 steps:
   - helm: {chart: files/hooked, namespace: own, serverSide: "${{ serverSide }}", values: {secretFrom: "${{ from }}", ownsNamespace: "${{ owns }}"}}
@@ -63,6 +64,7 @@ variants:
   - {name: assumed, vars: {strict: false, from: nothing, owns: true}}
   - {name: strict, vars: {from: nothing}, reproduces: {reason: NotReady, workload: job/use}}
   - {name: made-too-late-by-the-release, vars: {strict: false, from: release}, reproduces: {reason: NotReady, workload: job/use}}
+  - {name: made-too-late-by-an-add-on, vars: {strict: false, from: certificate}, reproduces: {reason: NotReady, workload: job/use}}
   - {name: made-by-an-earlier-hook, vars: {from: early-hook, serverSide: true}}
   - {name: made-by-a-later-hook, vars: {from: late-hook}, reproduces: {reason: NotReady, workload: job/use}}
 ---
@@ -97,3 +99,16 @@ variants:
   - {name: some, vars: {strict: false, labels: feature.node.kubernetes.io/system-os_release.ID=rhel}, reproduces: [NoAdvertiser, NoSuchWorkload]}
   - name: both
     vars: {labels: [feature.node.kubernetes.io/system-os_release.ID=rhel, feature.node.kubernetes.io/system-os_release.VERSION_ID=9.4]}
+---
+apiVersion: landfall/v1
+kind: Scenario
+name: deleted-secret-is-not-assumed
+cluster: {nodes: [{name: a}]}
+steps:
+  - {run: kubectl create secret generic tls && kubectl delete secret tls, when: "${{ deleted }}"}
+  - apply:
+      objects: {apiVersion: v1, kind: Pod, metadata: {name: p}, spec: {containers: [{name: c, image: example.com/p, envFrom: [{secretRef: {name: tls}}]}]}}
+  - expect: {scheduled: {workloads: pod/p, nodes: a, ready: true}}
+variants:
+  - {name: deleted, vars: {deleted: true}, reproduces: NotReady}
+  - {name: never-made, vars: {deleted: false}}

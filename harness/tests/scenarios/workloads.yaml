@@ -164,3 +164,80 @@ steps:
       kubectl get clusterrole admin -o yaml | grep -q widgets
       kubectl drain a-1 --timeout 4s
   - expect: {scheduled: {workloads: deploy/w, nodes: a-2}}
+---
+apiVersion: landfall/v1
+kind: Scenario
+name: template-that-replaces-no-pod
+description: The old pods stay, but none that is lost could be replaced.
+vars:
+  pod: {metadata: {labels: {app: w}}, spec: {containers: [{name: c, image: example.com/w}]}}
+cluster: {nodes: [{name: a}]}
+steps:
+  - apply:
+      objects:
+        - {apiVersion: apps/v1, kind: DaemonSet, metadata: {name: w}, spec: {updateStrategy: {type: OnDelete}, selector: {matchLabels: {app: w}}, template: "${{ pod }}"}}
+        - {apiVersion: v1, kind: ReplicationController, metadata: {name: w}, spec: {template: "${{ pod }}"}}
+        - {apiVersion: v1, kind: ServiceAccount, metadata: {name: there}}
+  - run: |
+      kubectl patch ds/w rc/w -p '{"spec": {"template": {"spec": {"serviceAccountName": "${{ account }}"}}}}'
+  - expect: {everythingScheduled: {}}
+variants:
+  - {name: admitted, vars: {account: there}}
+  - name: refused
+    vars: {account: absent}
+    reproduces: [{reason: AdmissionRefused, workload: ds/w}, {reason: AdmissionRefused, workload: rc/w}]
+---
+apiVersion: landfall/v1
+kind: Scenario
+name: cron-job-that-never-runs
+vars: {parallelism: 1, suspend: false, jobs: 1, limits: {}}
+cluster: {nodes: [{name: a, gpus: 1}]}
+steps:
+  - include: {file: files/daemon-set.yaml, vars: {name: driver, image: k8s-dra-driver-gpu}}
+  - apply:
+      objects:
+        - {apiVersion: v1, kind: ResourceQuota, metadata: {name: q}, spec: {hard: {count/jobs.batch: "${{ jobs }}"}}}
+        - apiVersion: batch/v1
+          kind: CronJob
+          metadata: {name: c}
+          spec:
+            schedule: 0 0 29 2 *
+            jobTemplate:
+              spec:
+                parallelism: "${{ parallelism }}"
+                suspend: "${{ suspend }}"
+                template: {spec: {restartPolicy: Never, containers: [{name: c, image: example.com/c, resources: {limits: "${{ limits }}"}}]}}
+  - expect: {everythingScheduled: {}}
+variants:
+  - {name: runs}
+  - {name: no-pods, vars: {parallelism: 0}, reproduces: NoPodsWanted}
+  - {name: suspended-jobs, vars: {suspend: true}, reproduces: NoPodsWanted}
+  - {name: no-jobs, vars: {jobs: 0}, reproduces: AdmissionRefused}
+  - {name: gpu-that-no-class-serves, vars: {limits: {nvidia.com/gpu: 1}}, reproduces: Unschedulable}
+---
+apiVersion: landfall/v1
+kind: Scenario
+name: slow-rollout-voids-no-check
+matrix: {kind: [DaemonSet, Deployment, StatefulSet]}
+cluster: {nodes: [{name: a, count: 2}]}
+steps:
+  - include: {file: files/daemon-set.yaml, vars: {name: other, image: other}}
+  - include: {file: files/workload.yaml, vars: {version: 1}}
+  - run: |
+      kubectl patch ${{ kind }} w -p '{"spec": {"minReadySeconds": 3600, "template": {"metadata": {"labels": {"version": "2"}}}}}'
+  - expect: {scheduled: {workloads: ds/other, nodes: a, ready: true}}
+---
+apiVersion: landfall/v1
+kind: Scenario
+name: operator-that-is-deleted
+cluster: {nodes: [{name: a, gpus: 1}]}
+steps:
+  - apply:
+      objects: {apiVersion: apps/v1, kind: Deployment, metadata: {name: o}, spec: {selector: {matchLabels: {app: o}}, template: {metadata: {labels: {app: o}}, spec: {containers: [{name: c, image: nvcr.io/nvidia/gpu-operator}]}}}}
+  - gpuOperator: {version: v26.7.0, clusterPolicy: {}}
+  - {run: kubectl delete deploy o, when: "${{ deleted }}"}
+  - node: {nodes: a, label: feature.node.kubernetes.io/pci-10de.present=true}
+  - expect: {nodeLabel: {nodes: a, rule: nvidia.com/gpu.present=true}}
+variants:
+  - {name: kept, vars: {deleted: false}}
+  - {name: deleted, vars: {deleted: true}, reproduces: LabelMissing}

@@ -33,7 +33,7 @@ pub async fn read(
         ) {
             (Ok(()), _) => {}
             (Err(ApiError::Status { code: 403, .. }), Some(kind)) => reading.objects.hide(kind),
-            (Err(error), _) => return Err(list_error(&context, kind, &error).into()),
+            (Err(error), _) => return Err(list_error(&context, kind, &error)),
         }
         reading.kinds.insert(kind.into());
     }

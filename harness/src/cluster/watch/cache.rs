@@ -98,6 +98,7 @@ impl ClusterCache {
             state.disruptions.clear();
             state.assumed = AssumedConfigs::default();
             state.objects.lost_pods = LostPods::default();
+            state.objects.written_configs.clear();
         });
     }
 
@@ -165,6 +166,7 @@ impl ClusterCache {
                 .await?;
         }
         objects.lost_pods = self.state.borrow().objects.lost_pods.clone();
+        objects.written_configs = self.state.borrow().objects.written_configs.clone();
         Ok(Observation::new(objects, self.inventory()))
     }
 
@@ -205,7 +207,7 @@ impl State {
                 if kind == Kind::Pod {
                     self.record_missed_disruptions(&listed);
                 }
-                self.objects.replace(kind, listed);
+                self.objects.replace(kind, *listed);
             }
         }
     }
@@ -222,6 +224,7 @@ impl State {
             Object::Config(_) => {
                 let config = ConfigId::new(kind, &meta.namespace, &meta.name);
                 self.assumed.record_config(&config);
+                self.objects.written_configs.insert(config);
             }
             _ => {}
         }

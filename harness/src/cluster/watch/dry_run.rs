@@ -12,6 +12,7 @@ use crate::k8s::admission::is_admission_denial;
 use crate::k8s::capacity::{find_shortage, unpreemptable};
 use crate::k8s::controller::Controller;
 use crate::k8s::objects::{Kind, Objects};
+use crate::k8s::paths::collection_path;
 use crate::k8s::placement::PlacementRules;
 use crate::k8s::pod::Pod;
 use crate::model::observation::{Observation, Workload};
@@ -24,6 +25,7 @@ const TRANSIENT_REFUSAL_PHRASES: [&str; 2] = [
     "status unknown for quota",
 ];
 
+const CRON_JOB_CONTROLLER: &str = "system:serviceaccount:kube-system:cronjob-controller";
 const REPLICA_SET_CONTROLLER: &str = "system:serviceaccount:kube-system:replicaset-controller";
 
 /// Returns the user that creates the pods or ReplicaSets of `controller`. A webhook or a policy may
@@ -104,10 +106,10 @@ pub async fn admit_templates(
 ) -> Result<()> {
     for index in 0..observation.workloads.len() {
         let workload = &observation.workloads[index];
-        // The DaemonSet controller chooses nodes from the template itself.
+        // A DaemonSet with no pod has no node, and its controller chooses those from the template.
         let is_known = workload.admitted_pod.is_some()
             || workload.refusal.is_some()
-            || workload.kind == Kind::DaemonSet;
+            || (workload.kind == Kind::DaemonSet && (workload.pods.is_empty() || !may_impersonate));
         let controller = observation.objects.controllers.get(&workload.meta.uid);
         let Some(controller) = controller.filter(|_| !is_known && is_wanted(observation, workload))
         else {
@@ -119,23 +121,93 @@ pub async fn admit_templates(
             continue;
         };
 
-        let api = match controller.kind {
-            _ if !may_impersonate => api.clone(),
-            Kind::Deployment => api.impersonating(REPLICA_SET_CONTROLLER),
-            _ => api.impersonating(controller_user(controller)),
-        };
-        let collection = Kind::Pod.collection_path(&meta.namespace);
-        let outcome =
-            dry_run_create(&api, &collection, &build_pod(controller, &full_object)).await?;
+        let outcome = dry_run_template(api, may_impersonate, controller, &full_object).await?;
+        let serves_claims = observation.objects.slices.is_some() && may_impersonate;
         let workload = &mut observation.workloads[index];
         match outcome {
-            DryRun::Created(reply) => workload.admitted_pod = Some(Arc::new(reply.json()?)),
-            // A workload that has pods may be what fills the quota.
-            DryRun::Refused(cause) if workload.pods.is_empty() => workload.refusal = Some(cause),
-            DryRun::Refused(_) | DryRun::Undecided => {}
+            DryRun::Created(reply) => {
+                let pod: Pod = reply.json()?;
+                if serves_claims && workload.kind == Kind::CronJob {
+                    workload.missing_claim = find_missing_claim(api, &pod).await?;
+                }
+                workload.admitted_pod = Some(Arc::new(pod));
+            }
+            DryRun::Refused(cause) => {
+                // A workload that has pods may be what fills the quota.
+                let is_certain = may_impersonate && !cause.contains("exceeded quota");
+                workload.refusal = (workload.pods.is_empty() || is_certain).then_some(cause);
+            }
+            DryRun::Undecided => {}
         }
     }
     Ok(())
+}
+
+async fn dry_run_template(
+    api: &Api,
+    may_impersonate: bool,
+    controller: &Controller,
+    full_object: &Value,
+) -> Result<DryRun> {
+    let meta = &controller.metadata;
+    if controller.kind == Kind::CronJob && may_impersonate {
+        let mut job = full_object["spec"]["jobTemplate"].clone();
+        job["metadata"]["generateName"] = format!("{}-", meta.name).into();
+        let collection = Kind::Job.collection_path(&meta.namespace);
+        let api = api.impersonating(CRON_JOB_CONTROLLER);
+        if let Some(cause) = dry_run_create(&api, &collection, &job).await?.refusal() {
+            return Ok(DryRun::Refused(format!(
+                "their Job can't be created: {cause}"
+            )));
+        }
+    }
+
+    let api = match controller.kind {
+        _ if !may_impersonate => api.clone(),
+        Kind::Deployment => api.impersonating(REPLICA_SET_CONTROLLER),
+        _ => api.impersonating(controller_user(controller)),
+    };
+    let collection = Kind::Pod.collection_path(&meta.namespace);
+    dry_run_create(&api, &collection, &build_pod(controller, full_object)).await
+}
+
+/// Says which of a pod's ResourceClaims does not exist and is not about to. The scheduler does not
+/// look at such a pod, and so says nothing about it.
+pub async fn find_missing_claim(api: &Api, pod: &Pod) -> Result<Option<String>> {
+    let path_of = |plural| collection_path("resource.k8s.io/v1", plural, &pod.metadata.namespace);
+    let claims = path_of("resourceclaims");
+    for claim in &pod.spec.resource_claims {
+        if let Some(name) = &claim.resource_claim_name
+            && if_found(api.read(&format!("{claims}/{name}")).await)?.is_none()
+        {
+            return Ok(Some(format!("its ResourceClaim {name} does not exist")));
+        }
+
+        let mut made = pod.status.resource_claim_statuses.iter();
+        let is_made = made.any(|status| status.name == claim.name);
+        let Some(name) = claim
+            .resource_claim_template_name
+            .as_ref()
+            .filter(|_| !is_made)
+        else {
+            continue;
+        };
+        let path = format!("{}/{name}", path_of("resourceclaimtemplates"));
+        let Some(template) = if_found(api.get::<Value>(&path).await)? else {
+            return Ok(Some(format!(
+                "its ResourceClaimTemplate {name} does not exist"
+            )));
+        };
+        let mut new_claim = template["spec"].clone();
+        new_claim["metadata"]["generateName"] = format!("{name}-").into();
+        if let Some(cause) = dry_run_create(api, &claims, &new_claim).await?.refusal() {
+            return Ok(Some(format!(
+                "its ResourceClaim {} can't be created: {cause}",
+                claim.name
+            )));
+        }
+    }
+    Ok(None)
 }
 
 /// Builds a ReplicaSet like the one that `deployment` would create.

@@ -42,7 +42,7 @@ pub enum Change {
     Stored(Object),
     Deleted(Object),
     /// These are now all the objects of the kind.
-    Listed(Objects),
+    Listed(Box<Objects>),
 }
 
 /// An object of one of the watched kinds.
@@ -225,7 +225,9 @@ async fn watch_until_failure<T: SlimType>(
                 .object
                 .with_kind(kind)
                 .insert_into(kind, listed.get_or_insert_default()),
-            Event::InitDone => on_change(Change::Listed(listed.take().unwrap_or_default())),
+            Event::InitDone => {
+                on_change(Change::Listed(Box::new(listed.take().unwrap_or_default())))
+            }
             Event::Apply(watched) => on_change(Change::Stored(watched.object.with_kind(kind))),
             Event::Delete(watched) => on_change(Change::Deleted(watched.object)),
         }

@@ -117,12 +117,14 @@ fn explain_failed_mount(container: &str, volume: &str, cause: &str, fix: String)
 
 /// The scheduler waits for a pod's claims to be bound, so this finds only pods that bypass it.
 fn find_unusable_claim(pod: &Pod, objects: &Objects) -> Option<StartFailure> {
+    pod.node()?;
     pod.spec.mounted_volumes().find_map(|(container, volume)| {
-        let name = &volume.persistent_volume_claim.as_ref()?.claim_name;
-        let state = match objects.claim(&pod.metadata.namespace, name) {
+        let name = volume.claim_name(&pod.metadata.name)?;
+        let state = match objects.claim(&pod.metadata.namespace, &name) {
             Some(claim) if claim.is_bound() => return None,
-            Some(_) => "is not bound",
-            None => "does not exist",
+            // The controller manager makes an ephemeral volume's claim just after the pod.
+            None if volume.ephemeral.is_none() => "does not exist",
+            _ => "is not bound",
         };
         let cause = format!("{} {name} {state}", Kind::PersistentVolumeClaim.name());
         let fix = format!("Create the claim {name}, and a PersistentVolume for it.");

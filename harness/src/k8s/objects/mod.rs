@@ -39,6 +39,8 @@ pub struct Objects {
     pub claims: BTreeMap<(String, String), Arc<Claim>>,
     /// What a watch has seen of pods that their nodes would not keep.
     pub lost_pods: LostPods,
+    /// The ConfigMaps and Secrets that a watch has seen written, even if they are gone by now.
+    pub written_configs: BTreeSet<ConfigId>,
     /// The kinds of workload that the account may not list.
     pub hidden_kinds: BTreeSet<Kind>,
 }

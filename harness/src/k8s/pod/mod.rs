@@ -227,6 +227,8 @@ pub struct PodStatus {
     pub message: String,
     pub conditions: Vec<Condition>,
     pub nominated_node_name: Option<String>,
+    /// The entries of `resourceClaims` whose claims have been made from their templates.
+    pub resource_claim_statuses: Vec<Named>,
     pub container_statuses: Vec<ContainerStatus>,
     pub init_container_statuses: Vec<ContainerStatus>,
 }

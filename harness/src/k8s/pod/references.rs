@@ -70,6 +70,7 @@ pub struct Volume {
     config_map: Option<Box<ConfigReference>>,
     secret: Option<Box<ConfigReference>>,
     projected: Projected,
+    csi: Option<Box<CsiVolume>>,
 }
 
 impl Volume {
@@ -88,8 +89,15 @@ impl Volume {
 
     fn references(&self) -> impl Iterator<Item = (Kind, &ConfigReference)> {
         let projected = self.projected.sources.iter();
-        with_kinds(self.config_map.as_deref(), self.secret.as_deref())
-            .chain(projected.flat_map(ConfigSources::references))
+        let csi_secret = self
+            .csi
+            .as_ref()
+            .and_then(|csi| csi.node_publish_secret_ref.as_ref());
+        with_kinds(
+            self.config_map.as_deref(),
+            self.secret.as_deref().or(csi_secret),
+        )
+        .chain(projected.flat_map(ConfigSources::references))
     }
 }
 
@@ -105,6 +113,12 @@ pub struct HostPath {
 #[serde(default, rename_all = "camelCase")]
 pub struct ClaimReference {
     pub claim_name: String,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct CsiVolume {
+    node_publish_secret_ref: Option<ConfigReference>,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]

@@ -34,7 +34,7 @@ pub struct PodSpec {
     pub overhead: Resources,
     pub volumes: Vec<Volume>,
     pub topology_spread_constraints: Vec<SpreadConstraint>,
-    pub resource_claims: Vec<IgnoredAny>,
+    pub resource_claims: Vec<PodResourceClaim>,
     pub os: Option<Named>,
     pub security_context: SecurityContext,
     pub service_account_name: Option<String>,
@@ -154,6 +154,15 @@ impl NodeSelectorTerm {
 #[serde(default)]
 pub struct Named {
     pub name: String,
+}
+
+/// An entry of a pod's `resourceClaims`. It names either a claim or a template for one.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodResourceClaim {
+    pub name: String,
+    pub resource_claim_name: Option<String>,
+    pub resource_claim_template_name: Option<String>,
 }
 
 /// A pod condition that must be true before the pod is Ready.

@@ -65,9 +65,39 @@ fn cron_job_assumptions(observation: &Observation, workload: &Workload) -> Vec<S
     if observation.start_failure(pod).is_some() {
         return Vec::new();
     }
+    let spec = &pod.spec;
+    let mut volumes = spec.volumes.iter();
+    let untested: Vec<&str> = [
+        (spec.affinity.pod_affinity.is_some(), "pod affinity"),
+        (
+            spec.affinity.pod_anti_affinity.is_some(),
+            "pod anti-affinity",
+        ),
+        (
+            !spec.topology_spread_constraints.is_empty(),
+            "topology spread",
+        ),
+        (!spec.resource_claims.is_empty(), "ResourceClaims"),
+        (
+            volumes.any(|volume| volume.claim_name("").is_some()),
+            "volumes",
+        ),
+    ]
+    .into_iter()
+    .filter_map(|(is_used, name)| is_used.then_some(name))
+    .collect();
+    let scheduling = (!untested.is_empty()).then(|| {
+        format!(
+            "the scheduler can satisfy the {} of {}; it has no pod until its time comes",
+            untested.join(" and "),
+            workload.id
+        )
+    });
+
     missing_configs(pod, &observation.objects)
         .iter()
         .map(|config| config_assumption(&observation.inventory, config, &workload.id))
+        .chain(scheduling)
         .collect()
 }
 

@@ -4,6 +4,7 @@ use super::Finding;
 use super::fixes::suggest_rejection_fix;
 use super::placement::NO_POD_ON;
 use super::workload_placement::WorkloadPlacement;
+use crate::k8s::controller::Controller;
 use crate::k8s::kubelet::admission::find_unsupported;
 use crate::k8s::objects::Node;
 use crate::model::plan::Reason;
@@ -11,11 +12,8 @@ use crate::model::plan::Reason;
 impl WorkloadPlacement<'_> {
     /// Explains why none of `nodes` would take the CronJob's pod. The list is empty if one would.
     pub fn explain_unplaceable_template(&self, nodes: &[&Node]) -> Vec<Finding> {
-        if self
-            .controller()
-            .is_some_and(|cron_job| cron_job.spec.suspend)
-        {
-            return vec![Finding::new(Reason::NoPodsWanted, "it is suspended")];
+        if let Some(cause) = self.controller().and_then(describe_idle_cron_job) {
+            return vec![Finding::new(Reason::NoPodsWanted, cause)];
         }
         if let Some(refusal) = self.explain_refusal() {
             return vec![refusal];
@@ -55,6 +53,10 @@ impl WorkloadPlacement<'_> {
         }
 
         let mut pod = (**self.workload.admitted_pod.as_ref()?).clone();
+        if let Some(name) = self.observation.find_missing_volume_claim(&pod) {
+            let cause = format!("its PersistentVolumeClaim {name} does not exist");
+            return Some(Finding::new(Reason::Unschedulable, cause));
+        }
         let rejection = find_unsupported(&pod, node)?;
         let cause = format!(
             "the kubelet would turn it away: {}: {}",
@@ -65,5 +67,18 @@ impl WorkloadPlacement<'_> {
             fix: suggest_rejection_fix(&pod),
             ..Finding::new(Reason::Unschedulable, cause)
         })
+    }
+}
+
+fn describe_idle_cron_job(cron_job: &Controller) -> Option<&'static str> {
+    let job = cron_job.job_spec()?;
+    if cron_job.spec.suspend {
+        Some("it is suspended")
+    } else if job.suspend {
+        Some("its Jobs start suspended")
+    } else if job.parallelism == Some(0) || job.completions == Some(0) {
+        Some("its Jobs ask for no pods")
+    } else {
+        None
     }
 }

@@ -3,6 +3,7 @@
 
 use super::concerns_workload;
 use crate::k8s::objects::{Kind, Meta};
+use crate::k8s::pod::Pod;
 use crate::model::observation::{Observation, Workload, find_workload_id};
 use crate::model::plan::{NodeItem, Rule, WorkloadItem, WorkloadSet};
 
@@ -11,7 +12,22 @@ pub fn find_dangling_reference(observation: &Observation, rule: &Rule) -> Option
     if !observation.gaps.may_lack_pods {
         return None;
     }
-    find_missing_node(observation, rule).or_else(|| find_missing_owner(observation, rule))
+    find_missing_node(observation, rule)
+        .or_else(|| find_missing_slice_node(observation, rule))
+        .or_else(|| find_missing_owner(observation, rule))
+}
+
+fn find_missing_slice_node(observation: &Observation, rule: &Rule) -> Option<String> {
+    let objects = &observation.objects;
+    let mut slices = objects.slices.as_ref()?.values();
+    let slice = slices.find(|slice| {
+        let node = &slice.spec.node_name;
+        !node.is_empty() && !objects.nodes.contains_key(node) && may_cover_node(rule, node)
+    })?;
+    Some(format!(
+        "the ResourceSlice {} is for the node {}, which the dump lacks",
+        slice.metadata.name, slice.spec.node_name
+    ))
 }
 
 fn find_missing_node(observation: &Observation, rule: &Rule) -> Option<String> {
@@ -21,7 +37,8 @@ fn find_missing_node(observation: &Observation, rule: &Rule) -> Option<String> {
     let mut pods = objects.pods.values().filter(|pod| pod.is_active());
     pods.find_map(|pod| {
         let node = pod
-            .node()
+            .target_node()
+            .filter(|_| pod.node().is_some() || is_daemon_pod(pod))
             .filter(|node| !objects.nodes.contains_key(*node))?;
         let workload = workloads.get(pod.metadata.uid.as_str());
         let is_needed = may_cover_node(rule, node)
@@ -29,11 +46,16 @@ fn find_missing_node(observation: &Observation, rule: &Rule) -> Option<String> {
         let meta = &pod.metadata;
         is_needed.then(|| {
             format!(
-                "the pod {}/{} is on the node {node}, which the dump lacks",
+                "the pod {}/{} is for the node {node}, which the dump lacks",
                 meta.namespace, meta.name
             )
         })
     })
+}
+
+fn is_daemon_pod(pod: &Pod) -> bool {
+    let owner = pod.metadata.controller();
+    owner.is_some_and(|owner| owner.controller_kind() == Some(Kind::DaemonSet))
 }
 
 /// Whether the check could be about a node of which only the name is known.

@@ -5,11 +5,13 @@ use super::placement::NO_POD_ON;
 use super::readiness::explain_first_unready_pod;
 use super::workload_placement::WorkloadPlacement;
 use super::{Finding, all_nodes};
+use crate::k8s::PLUGIN_FOLDER;
 use crate::k8s::objects::{Kind, Node};
 use crate::k8s::pod::Container;
 use crate::model::gpu_operator::labels::DEPLOY_LABEL_PREFIX;
 use crate::model::observation::{
     CATALOGUE, Observation, Workload, mounts_plugin_folder, plugin_folder_mount,
+    registers_dra_driver,
 };
 use crate::model::plan::{Reason, Vendor};
 
@@ -91,7 +93,7 @@ impl WorkloadPlacement<'_> {
         findings
     }
 
-    /// Finds a known plugin that mounts the kubelet's folder in a way that it can't use.
+    /// Finds a known plugin that does not mount the kubelet's folder in a way that it can use.
     pub fn explain_useless_mount(&self) -> Option<Finding> {
         let pod = &self.workload.template;
         let inventory = &self.observation.inventory;
@@ -102,22 +104,30 @@ impl WorkloadPlacement<'_> {
             return None;
         }
 
-        let (container, plugin, mount) = pod.long_running_containers().find_map(|container| {
-            let plugin = CATALOGUE.find_plugin(&container.image)?;
-            let mount = plugin_folder_mount(pod, container)?;
-            let is_useless = !plugin.excludes(container) && !plugin.can_register(pod, container);
-            is_useless.then_some((container, plugin, mount))
+        let plugins: Vec<_> = CATALOGUE
+            .plugin_containers(pod, &self.workload.meta.name)
+            .collect();
+        // Beside a plugin that works, a container with no such mount is a helper from the same image.
+        let has_working_plugin = plugins
+            .iter()
+            .any(|(container, plugin)| plugin.can_register(pod, container));
+        let (container, plugin) = plugins.into_iter().find(|(container, plugin)| {
+            !plugin.can_register(pod, container)
+                && (!has_working_plugin || plugin_folder_mount(pod, container).is_some())
         })?;
+
         let folder = plugin.socket_folder(container);
-        let how = if mount.read_only {
-            "read-only, so it can't make its socket there".into()
-        } else {
-            format!("at {}, but looks for it at {folder}", mount.mount_path)
+        let how = match plugin_folder_mount(pod, container) {
+            None => format!("has no writable mount of the host's {PLUGIN_FOLDER}"),
+            Some(mount) if mount.read_only => {
+                "mounts the kubelet's device-plugins folder read-only, so it can't make its socket there".into()
+            }
+            Some(mount) => format!(
+                "mounts the kubelet's device-plugins folder at {}, but looks for it at {folder}",
+                mount.mount_path
+            ),
         };
-        let cause = format!(
-            "container {} mounts the kubelet's device-plugins folder {how}",
-            container.name
-        );
+        let cause = format!("container {} {how}", container.name);
         let fix = format!("Mount it at {folder}, without readOnly.");
         Some(Finding::new(Reason::NoAdvertiser, cause).with_fix(fix))
     }
@@ -140,8 +150,13 @@ fn explain_other_vendor(observation: &Observation, vendor: Vendor) -> Option<Fin
 /// Whether a workload is a device plugin or a DRA driver.
 fn offers_devices(workload: &Workload) -> bool {
     let pod = &workload.template;
+    let mut known_plugins = CATALOGUE.plugin_containers(pod, &workload.meta.name);
+    let is_node_plugin = workload.kind == Kind::DaemonSet
+        && (known_plugins.next().is_some() || registers_dra_driver(pod));
     !pod.can_complete()
-        && (mounts_plugin_folder(pod) || CATALOGUE.is_dra_node_plugin(workload.kind, pod))
+        && (is_node_plugin
+            || mounts_plugin_folder(pod)
+            || CATALOGUE.is_dra_node_plugin(workload.kind, pod))
 }
 
 /// Returns whose GPUs a workload is for, if the catalogue knows.
@@ -174,8 +189,9 @@ pub fn is_operator(observation: &Observation, workload: &Workload) -> bool {
 }
 
 /// A release's name begins the names of all its workloads, so only the end of a name counts.
+/// Kubebuilder calls every operator `controller-manager`.
 fn is_operator_name(name: &str) -> bool {
-    name == "operator" || name.ends_with("-operator")
+    name == "operator" || name.ends_with("-operator") || name.ends_with("controller-manager")
 }
 
 /// Whether a DaemonSet has no pod only because it is for a feature that no node uses.
@@ -189,7 +205,11 @@ pub fn is_idle_by_design(observation: &Observation, workload: &Workload) -> bool
         wanted.is_some_and(|value| value == "true")
             && all_nodes(observation).all(|node| node.metadata.labels.get(key) != wanted)
     };
-    CATALOGUE.optional_features.iter().any(is_unused)
+    // A plugin for such a feature is idle by design only beside one that works.
+    let mut others = observation.workloads.iter();
+    let is_only_plugin = offers_devices(workload)
+        && !others.any(|other| offers_devices(other) && other.has_ready_pod());
+    (CATALOGUE.optional_features.iter().any(is_unused) && !is_only_plugin)
         || is_for_other_workloads(observation, workload)
 }
 

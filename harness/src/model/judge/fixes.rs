@@ -40,7 +40,7 @@ pub fn suggest_refusal_fix(refusal: &str, namespace: &str) -> Option<String> {
              scopeSelector: {{matchExpressions: [{critical_classes}]}}}}"
         )
     } else if let Some(quota) = name_after(refusal, "exceeded quota: ") {
-        format!("Raise the limit in the ResourceQuota {namespace}/{quota}, or request less.")
+        format!("Raise the limit in the ResourceQuota {namespace}/{quota}.")
     } else if let Some(quota) = name_after(refusal, "failed quota: ") {
         format!(
             "Give each container the requests and limits that the ResourceQuota \

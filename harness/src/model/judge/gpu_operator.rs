@@ -2,6 +2,7 @@
 
 use super::Finding;
 use super::workload_placement::WorkloadPlacement;
+use crate::model::gpu_operator::labels::DEPLOY_LABEL_PREFIX;
 use crate::model::observation::{Observation, OperatorBlocker};
 use crate::model::plan::Reason;
 
@@ -18,7 +19,10 @@ pub fn add_operator_cause(observation: &Observation, findings: &mut [Finding]) {
     let is_unexplained = |finding: &Finding| {
         let blames_workload = finding.workload.is_some()
             || (finding.reason != Reason::NoSuchWorkload && !finding.involved.is_empty());
-        CONSEQUENCES.contains(&finding.reason) && !blames_workload
+        let lacks_operator_label = finding.reason == Reason::SelectorMismatch
+            && finding.cause.contains(DEPLOY_LABEL_PREFIX)
+            && finding.involved.is_empty();
+        lacks_operator_label || (CONSEQUENCES.contains(&finding.reason) && !blames_workload)
     };
     if !findings.iter().any(is_unexplained) {
         return;

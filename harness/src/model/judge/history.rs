@@ -60,7 +60,7 @@ fn find_stalled_rollout(placement: &WorkloadPlacement) -> Option<Finding> {
     let explanation = match &obstacle {
         Some(obstacle) => obstacle.message(),
         None => controller
-            .and_then(|controller| describe_update_restriction(controller))
+            .and_then(describe_update_restriction)
             .unwrap_or("its controller has not replaced them")
             .to_owned(),
     };
@@ -85,6 +85,8 @@ fn describe_update_restriction(controller: &Controller) -> Option<&'static str> 
         Some("its updateStrategy is OnDelete")
     } else if spec.update_strategy.rolling_update.partition > 0 {
         Some("its partition holds pods back")
+    } else if spec.min_ready_seconds > 0 {
+        Some("its minReadySeconds is longer than the scenario's timeout")
     } else {
         None
     }

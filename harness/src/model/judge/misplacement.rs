@@ -80,11 +80,15 @@ impl WorkloadPlacement<'_> {
             .filter(|node| !self.has_pod_on(node))
             .flat_map(|node| self.explain_missing_pod(node))
             .collect();
-        if !findings.is_empty() || !self.is_rolling_on(nodes) {
+        let mut pods = nodes.iter().flat_map(|node| self.pods_on(node));
+        if !findings.is_empty() || !pods.any(|pod| self.is_outdated(pod)) {
             return findings;
         }
         if let Some(refusal) = self.explain_refusal() {
             return vec![refusal];
+        }
+        if !self.is_rolling_on(nodes) {
+            return findings;
         }
 
         // The update may have stopped at any node, whether or not the check is about that one.
@@ -233,14 +237,15 @@ impl WorkloadPlacement<'_> {
             .iter()
             .flat_map(|node| self.explain_missing_pod(node))
             .collect();
-        if has_unplaced_pod && let Some(count) = self.describe_partial_placement() {
+        // Old pods may make up the number while the API server refuses the new ones.
+        let refusal = self.explain_refusal();
+        let lacks_pod = has_unplaced_pod || refusal.is_some();
+        findings.extend(refusal);
+        if lacks_pod && let Some(count) = self.describe_partial_placement() {
             for finding in &mut findings {
                 finding.cause = format!("{count}, and {}", finding.cause);
             }
         }
-
-        // Old pods may make up the number while the API server refuses the new ones.
-        findings.extend(self.explain_refusal());
 
         if findings.is_empty() {
             findings.extend(self.explain_low_pod_count());

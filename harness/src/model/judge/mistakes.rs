@@ -30,14 +30,14 @@ const NVIDIA_PCI_ID: &str = "10de";
 const GPU_KEYWORDS: [&str; 5] = ["gpu", "nvidia", "dcgm", "cuda", "rocm"];
 
 /// Reports GPU workloads that a taint keeps off GPU nodes, pods that the API server refuses,
-/// operands and device plugins on the control plane, resources with several advertisers, and
-/// plugins and operators that do not run.
+/// operands and device plugins on the control plane, resources with several advertisers,
+/// plugins and operators that do not run, and an install of which nothing runs.
 pub fn check_no_likely_mistake(observation: &Observation) -> CheckResult {
     let workloads = require_applied_workloads(observation, &[])?;
     let pods_by_node = observation.objects.pods_by_node();
 
     let mut findings = vec![];
-    for workload in workloads {
+    for &workload in &workloads {
         let placement = WorkloadPlacement::new(observation, workload, &pods_by_node);
         let mut mistakes = find_untolerated_gpu_taints(&placement);
         mistakes.extend(placement.explain_refusal());
@@ -60,7 +60,26 @@ pub fn check_no_likely_mistake(observation: &Observation) -> CheckResult {
     }
     findings.extend(find_multiple_advertisers(observation));
     findings.extend(explain_missing_os_label(observation));
+    if findings.is_empty() {
+        findings = explain_idle_install(observation, &workloads);
+    }
     Ok(findings)
+}
+
+/// One workload with no pod may be meant for other nodes, but an install with none does nothing.
+fn explain_idle_install(observation: &Observation, workloads: &[&Workload]) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for workload in workloads {
+        if is_idle_by_design(observation, workload) {
+            continue;
+        }
+        let causes = why_unplaced(observation, workload);
+        if causes.is_empty() || workload.current_pods().any(|pod| pod.node().is_some()) {
+            return Vec::new();
+        }
+        findings.extend(causes);
+    }
+    findings
 }
 
 /// Warns of workloads that have no pod, which is no mistake in itself, and of device plugins that

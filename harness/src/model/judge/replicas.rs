@@ -62,6 +62,16 @@ impl WorkloadPlacement<'_> {
                 unready.cause = format!("{count}, and one is not Ready: {}", unready.cause);
                 unready
             }
+            None if self.controller().is_some_and(|own| {
+                own.kind == Kind::StatefulSet && own.spec.min_ready_seconds > 0
+            }) =>
+            {
+                Finding::new(
+                    Reason::NotReady,
+                    format!("{count}, and waits for its minReadySeconds"),
+                )
+                .with_fix("Give the scenario a timeout that is long enough for every pod.")
+            }
             None => Finding::new(Reason::NotReady, count),
         })
     }

@@ -2,9 +2,9 @@
 //! fields that the API server pruned.
 
 use super::Finding;
-use crate::model::observation::{DroppedValue, Observation, PrunedField};
+use crate::model::observation::{DroppedValue, Flip, Observation, PrunedField};
 use crate::model::plan::Reason;
-use crate::util::text::{abbreviated_list, joined, matches_glob};
+use crate::util::text::{abbreviated_list, matches_glob};
 
 /// Reports every dropped value and pruned field whose path is not covered by `except`.
 pub fn check_values_consumed(observation: &Observation, except: &[String]) -> Vec<Finding> {
@@ -81,20 +81,28 @@ fn explain_dropped_value(value: &DroppedValue, leaves: &[&str]) -> Finding {
 }
 
 /// Returns the cause and the fix for a value that would be read if the switches were flipped.
-fn explain_switches(switches: &[(String, bool)]) -> (String, String) {
-    let settings = switches
+fn explain_switches(switches: &[(String, Flip)]) -> (String, String) {
+    let (settings, changes): (Vec<String>, Vec<String>) = switches
         .iter()
-        .map(|(path, is_on)| format!("{path} is {is_on}"));
-    let changes = switches
-        .iter()
-        .map(|(path, is_on)| format!("{path} {}", if *is_on { "off" } else { "on" }));
-    (
-        format!(
-            "unused only because its feature is off: {}",
-            joined(settings, " and ")
-        ),
-        format!("Turn {} to use it.", joined(changes, " and ")),
-    )
+        .map(|(path, flip)| match flip {
+            Flip::TurnOn => (format!("{path} is false"), format!("turn {path} on")),
+            Flip::TurnOff => (format!("{path} is true"), format!("turn {path} off")),
+            Flip::Clear => (format!("{path} is set"), format!("clear {path}")),
+            Flip::Fill => (format!("{path} is empty"), format!("set {path}")),
+            Flip::SetTo(text) => (
+                format!("{path} is not {text}"),
+                format!("set {path} to {text}"),
+            ),
+        })
+        .unzip();
+
+    let settings = settings.join(" and ");
+    let cause = if switches.iter().all(|(_, flip)| *flip == Flip::TurnOn) {
+        format!("unused only because its feature is off: {settings}")
+    } else {
+        format!("it makes no difference while {settings}")
+    };
+    (cause, format!("To use it, {}.", changes.join(" and ")))
 }
 
 fn explain_pruned_field(pruned: &PrunedField) -> Finding {

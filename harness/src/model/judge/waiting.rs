@@ -39,10 +39,11 @@ impl WorkloadPlacement<'_> {
         }
         if pod.has_ended() {
             let message = pod.rejection().unwrap_or(&pod.status.message);
-            let cause = format!(
-                "the kubelet turned it away: {}: {message}",
-                pod.status.reason
-            );
+            let kubelet = match pod.node().filter(|name| *name != node.metadata.name) {
+                Some(other) => format!("it was sent to {other}, whose kubelet"),
+                None => "the kubelet".into(),
+            };
+            let cause = format!("{kubelet} turned it away: {}: {message}", pod.status.reason);
             return Finding {
                 fix: suggest_rejection_fix(pod),
                 ..Finding::new(Reason::Unschedulable, cause)
@@ -63,6 +64,9 @@ impl WorkloadPlacement<'_> {
         if let Some(scheduler) = pod.spec.custom_scheduler() {
             return format!("it names the scheduler {scheduler}, which has not placed it");
         }
+        if let Some(missing) = &self.workload.missing_claim {
+            return missing.clone();
+        }
         if let Some(claim) = objects.claim_being_provisioned(pod) {
             return format!(
                 "its claim {} waits for a volume, and nothing provisions the StorageClass {}",
@@ -76,7 +80,7 @@ impl WorkloadPlacement<'_> {
 
         let staying_pods = unpreemptable(&pod.spec, self.pods_by_node.get(&node.metadata.name));
         if let Some(shortage) = find_shortage(&pod.spec, node, &staying_pods)
-            && !objects.may_serve_from_dra(&shortage, node)
+            && !self.observation.may_serve_from_dra(&shortage, node)
         {
             return format!(
                 "the scheduler refuses it: {}",

@@ -94,9 +94,9 @@ impl<'a> WorkloadPlacement<'a> {
             self.workload.template.node_name.is_none() && self.workload.kind != Kind::DaemonSet;
         // A dump may leave out what its nodes have.
         let is_known = !node.status.allocatable.is_empty();
-        let objects = &self.observation.objects;
+        let observation = self.observation;
         resource_shortages(self.rules.spec(), node, &[]).filter(move |shortage| {
-            is_scheduled && is_known && !objects.may_serve_from_dra(shortage, node)
+            is_scheduled && is_known && !observation.may_serve_from_dra(shortage, node)
         })
     }
 

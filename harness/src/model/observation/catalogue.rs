@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use super::sockets::can_register;
+use super::sockets::{can_register, plugin_folder_mount};
 use crate::k8s::PLUGIN_FOLDER;
 use crate::k8s::labels::Labels;
 use crate::k8s::objects::Kind;
@@ -79,6 +79,28 @@ impl Catalogue {
             .filter_map(|plugin| Some((plugin.longest_match(image)?, plugin)))
             .max_by_key(|(length, _)| *length)
             .map(|(_, plugin)| plugin)
+    }
+
+    /// Iterates over the containers of a workload that run a known device plugin, each with its entry.
+    pub fn plugin_containers<'a>(
+        &'a self,
+        pod: &'a PodSpec,
+        workload_name: &'a str,
+    ) -> impl Iterator<Item = (&'a Container, &'a CatalogueEntry)> {
+        pod.long_running_containers().filter_map(move |container| {
+            let plugin = self.find_plugin(&container.image)?;
+            // Only the workload's name may tell which of an image's programs runs.
+            let mut labellers = self.labellers.iter();
+            let is_named_otherwise = labellers
+                .any(|own| own.matches_container(container, workload_name))
+                || plugin
+                    .not_named
+                    .iter()
+                    .any(|word| has_word(workload_name, word));
+            let is_plugin = !plugin.excludes(container)
+                && (!is_named_otherwise || plugin_folder_mount(pod, container).is_some());
+            is_plugin.then_some((container, plugin))
+        })
     }
 
     /// Whether a workload is the part of a known DRA driver that runs on the nodes. It need not

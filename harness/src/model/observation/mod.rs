@@ -38,12 +38,14 @@ pub use operators::{OperatorBlocker, lacks_os_labels};
 pub use pod_effects::{ActivePod, NFD_LABEL, PodEffects, has_nfd_config};
 pub use select::Unmatched;
 pub use simulated::{Permission, Simulated};
-pub use sockets::{mounts_plugin_folder, plugin_folder_mount};
+pub use sockets::{mounts_plugin_folder, plugin_folder_mount, registers_dra_driver};
 pub use startup::missing_configs;
-pub use values::{DroppedValue, PrunedField};
+pub use values::{DroppedValue, Flip, PrunedField};
 pub use workload::{Workload, is_from_current_template};
 
-use crate::k8s::objects::{Kind, Objects};
+use crate::k8s::capacity::Shortage;
+use crate::k8s::objects::{Kind, Node, Objects};
+use crate::k8s::pod::Pod;
 use crate::model::plan::{Inventory, Request};
 
 /// A cluster's objects, and everything else that the checks need to know about the cluster.
@@ -63,6 +65,8 @@ pub struct Observation {
     pub workloads_with_pods: BTreeSet<String>,
     /// What could have acted if it were not simulated. It is gathered only where that matters.
     pub simulated: Simulated,
+    /// The extended resources that DeviceClasses serve. `None` means that they were not read.
+    pub dra_resources: Option<BTreeSet<String>>,
     /// The Helm values that no chart read. They are gathered only for a `valuesConsumed` check.
     pub dropped_values: Vec<DroppedValue>,
     /// The fields that the API server dropped. They too are gathered only for `valuesConsumed`.
@@ -125,6 +129,27 @@ impl Observation {
         !workload.pods.is_empty()
             || self.workloads_with_pods.contains(&workload.id)
             || disruptions.any(|disruption| disruption.workload == workload.id)
+    }
+
+    /// Returns the name of a PersistentVolumeClaim that `pod` names, and that does not exist.
+    pub fn find_missing_volume_claim<'a>(&self, pod: &'a Pod) -> Option<&'a str> {
+        // Only a cluster that Landfall created has its claims read.
+        if self.inventory.is_inferred {
+            return None;
+        }
+        let volumes = pod.spec.volumes.iter();
+        volumes
+            .filter_map(|volume| Some(volume.persistent_volume_claim.as_ref()?.claim_name.as_str()))
+            .find(|name| self.objects.claim(&pod.metadata.namespace, name).is_none())
+    }
+
+    /// Whether a DeviceClass could make up for a shortage on a node.
+    pub fn may_serve_from_dra(&self, shortage: &Shortage, node: &Node) -> bool {
+        let is_served = match (shortage, &self.dra_resources) {
+            (Shortage::Resource { name, .. }, Some(served)) => served.contains(name),
+            _ => true,
+        };
+        is_served && self.objects.may_serve_from_dra(shortage, node)
     }
 
     fn is_status_lagging(&self, workload: &Workload) -> bool {

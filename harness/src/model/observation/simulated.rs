@@ -4,9 +4,11 @@
 //! of what it is.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::{Observation, Workload};
-use crate::k8s::objects::Kind;
+use crate::k8s::capacity::find_shortage;
+use crate::k8s::objects::{Kind, Node};
 
 /// A right that shows what a simulated pod could be.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -16,6 +18,7 @@ pub enum Permission {
     UpdateJobs,
     UpdateCronJobs,
     CreateVolumes,
+    CreateResourceClaims,
     CreateWorkloads,
 }
 
@@ -36,6 +39,11 @@ impl Permission {
             Self::UpdateJobs => (UPDATE, "batch", &["jobs", "jobs/status"]),
             Self::UpdateCronJobs => (UPDATE, "batch", &["cronjobs"]),
             Self::CreateVolumes => (CREATE, "", &["persistentvolumes"]),
+            Self::CreateResourceClaims => (
+                CREATE,
+                "resource.k8s.io",
+                &["resourceclaims", "resourceclaimtemplates"],
+            ),
             Self::CreateWorkloads => (
                 CREATE,
                 "apps",
@@ -52,6 +60,7 @@ impl Permission {
             Self::UpdateJobs => "update Jobs",
             Self::UpdateCronJobs => "update CronJobs",
             Self::CreateVolumes => "create PersistentVolumes",
+            Self::CreateResourceClaims => "create ResourceClaims or their templates",
             Self::CreateWorkloads => "create workloads",
         }
     }
@@ -102,6 +111,9 @@ impl Observation {
                 };
                 return wait("it is suspended".into(), permission);
             }
+            if controller.job_spec().is_some_and(|job| job.suspend) {
+                return wait("its Jobs start suspended".into(), Permission::UpdateJobs);
+            }
         }
 
         let unbound_pod = workload.current_pods().find(|pod| pod.node().is_none());
@@ -113,6 +125,9 @@ impl Observation {
         if let Some(scheduler) = pod.spec.custom_scheduler() {
             let description = format!("it names the scheduler {scheduler}");
             return wait(description, Permission::BindPods);
+        }
+        if let Some(missing) = &workload.missing_claim {
+            return wait(missing.clone(), Permission::CreateResourceClaims);
         }
         let meta = &pod.metadata;
         let claim = pod.spec.volumes.iter().find_map(|volume| {
@@ -130,10 +145,19 @@ impl Observation {
 
     /// Whether a new node could help: the workload has a pod that fits none of those there are.
     pub fn needs_another_node(&self, workload: &Workload) -> bool {
+        if let Some(pod) = workload.template_pod() {
+            let rules = workload.rules();
+            let fits = |node: &Arc<Node>| {
+                rules.allows(node) && find_shortage(&pod.spec, node, &[]).is_none()
+            };
+            return !self.objects.nodes.values().any(fits);
+        }
         workload.kind != Kind::DaemonSet
-            && workload
-                .current_pods()
-                .any(|pod| pod.node().is_none() && pod.is_unschedulable())
+            && workload.current_pods().any(|pod| {
+                pod.node().is_none()
+                    && pod.is_unschedulable()
+                    && self.find_missing_volume_claim(pod).is_none()
+            })
     }
 
     /// Whether a workload has a running pod whose doings no stand-in or real image decides.

@@ -1,9 +1,11 @@
-//! Tells from a container's mounts whether it can reach the kubelet's device plugin folder.
+//! Tells from a container's mounts whether it can reach the kubelet's folders for plugins.
 
 use std::path::{Path, PathBuf};
 
 use crate::k8s::PLUGIN_FOLDER;
 use crate::k8s::pod::{Container, PodSpec, VolumeMount};
+
+const REGISTRY_FOLDER: &str = "/var/lib/kubelet/plugins_registry";
 
 /// Returns the container's mount of exactly the kubelet's device plugin folder, if it has one.
 pub fn plugin_folder_mount<'a>(pod: &PodSpec, container: &'a Container) -> Option<&'a VolumeMount> {
@@ -15,6 +17,21 @@ pub fn plugin_folder_mount<'a>(pod: &PodSpec, container: &'a Container) -> Optio
 pub fn mounts_plugin_folder(pod: &PodSpec) -> bool {
     pod.long_running_containers()
         .any(|container| plugin_folder_mount(pod, container).is_some())
+}
+
+/// Whether the pod mounts the folder in which DRA drivers register, and is no CSI driver. Those
+/// register there too.
+pub fn registers_dra_driver(pod: &PodSpec) -> bool {
+    let mounts_registry = |container: &Container| {
+        let mut mounts = container.volume_mounts.iter();
+        mounts.any(|mount| {
+            host_path(pod, mount).is_some_and(|path| path == Path::new(REGISTRY_FOLDER))
+        })
+    };
+    pod.long_running_containers().any(mounts_registry)
+        && !pod
+            .all_containers()
+            .any(|container| container.image.contains("csi"))
 }
 
 /// Whether a plugin that looks in `default_folder` can put its socket beside the kubelet's. A

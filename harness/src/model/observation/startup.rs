@@ -51,9 +51,11 @@ impl Observation {
         }
         // The `helm` step decides for its hooks, because only it knows what their release makes.
         let awaits_helm_step = inventory.is_helm_running && self.objects.is_helm_hook(pod);
+        // What the scenario has made and then deleted can't exist outside it.
+        let is_deleted = self.objects.written_configs.contains(config);
         self.is_modelled_operand(pod)
             || inventory.expected_configs.contains_key(config)
-            || !(inventory.is_strict || awaits_helm_step)
+            || !(inventory.is_strict || awaits_helm_step || is_deleted)
     }
 
     /// The real operator makes the ConfigMaps of its operands, and the model leaves them out.

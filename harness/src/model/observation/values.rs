@@ -1,8 +1,13 @@
 //! Input that had no effect: Helm values that no chart read, and fields that the API server
 //! dropped. The `valuesConsumed` check reports both.
 
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
 use super::Workload;
 use crate::k8s::manifest::Manifest;
+use crate::util::json::{self, Key};
 
 /// A Helm value that was given for a release, and that the release's chart never read.
 #[derive(Debug, Clone, Default)]
@@ -14,15 +19,29 @@ pub struct DroppedValue {
     pub leaves: Vec<String>,
     /// Where the value was given, as `file:line`.
     pub location: String,
-    /// The switches that keep the chart from reading the value, each with its present setting.
-    pub switches: Vec<(String, bool)>,
+    /// The switches that keep the chart from reading the value, each with the change that it needs.
+    pub switches: Vec<(String, Flip)>,
     /// Whether a template names the value, although no installed object changes with it.
     pub is_mentioned: bool,
     /// One of the chart's values, if `path` may be a misspelling of it.
     pub similar: Option<String>,
 }
 
-/// A field that the API server dropped from an object, because the object's schema lacks it.
+/// A change to one Helm value that makes a chart read another.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Flip {
+    TurnOn,
+    TurnOff,
+    /// A string has to be empty.
+    Clear,
+    /// An empty string has to hold something.
+    Fill,
+    /// A string has to equal this one, with which a template compares it.
+    SetTo(String),
+}
+
+/// A field that the API server dropped from an object, because the object's schema lacks it or its
+/// feature gate is off.
 #[derive(Debug, Clone)]
 pub struct PrunedField {
     /// The object, as reports name it.
@@ -40,16 +59,44 @@ impl PrunedField {
     /// is about an unknown field.
     pub fn from_warning(object: &Manifest, default_namespace: &str, warning: &str) -> Option<Self> {
         let field = warning.strip_prefix("unknown field ")?.trim_matches('"');
+        Some(Self::new(object, default_namespace, field.into()))
+    }
+
+    /// Finds the fields in the `spec` of `object` that the cluster's copy of it lacks. The API server
+    /// gives no warning for a field whose feature gate is off.
+    pub fn from_stored(object: &Manifest, default_namespace: &str, stored: &Value) -> Vec<Self> {
+        // A later version may lack a field because somebody removed it.
+        if stored["metadata"]["generation"] != 1 {
+            return Vec::new();
+        }
+        let fields: BTreeSet<String> = json::leaves(&object.body)
+            .into_iter()
+            .filter(|(path, _)| matches!(path.first(), Some(Key::Field(name)) if name == "spec"))
+            // The API server leaves out what is empty, zero or false.
+            .filter(|(_, value)| json::is_truthy(value))
+            .filter_map(|(path, _)| {
+                let mut prefixes = (1..=path.len()).map(|length| &path[..length]);
+                let missing = prefixes.find(|prefix| json::get(stored, prefix).is_none());
+                missing.map(json::helm_path)
+            })
+            .collect();
+        let fields = fields.into_iter();
+        fields
+            .map(|field| Self::new(object, default_namespace, field))
+            .collect()
+    }
+
+    fn new(object: &Manifest, default_namespace: &str, field: String) -> Self {
         let namespace = object.namespace().unwrap_or(default_namespace);
         let workload = object
             .workload_kind()
             .map(|kind| Workload::format_id(namespace, kind, object.name()));
 
-        Some(Self {
+        Self {
             object: object.title(),
             workload,
             origin: object.origin.clone(),
-            field: field.into(),
-        })
+            field,
+        }
     }
 }

@@ -12,7 +12,7 @@ use crate::k8s::admission::PROBE_LABEL;
 use crate::k8s::controller::Controller;
 use crate::k8s::objects::{Groups, Kind, Meta, Objects, OwnerReference};
 use crate::k8s::placement::PlacementRules;
-use crate::k8s::pod::{Pod, PodSpec};
+use crate::k8s::pod::{Container, Pod, PodSpec};
 use crate::k8s::selector::Operator;
 use crate::model::gpu_operator::labels::DEPLOY_LABEL_PREFIX;
 
@@ -30,6 +30,8 @@ pub struct Workload {
     pub pods: Vec<Arc<Pod>>,
     /// Why the API server refuses to create the workload's pods, if it does.
     pub refusal: Option<String>,
+    /// Says which ResourceClaim keeps the workload's pods from the scheduler, if one does.
+    pub missing_claim: Option<String>,
     /// What the API server has made of the current template: a real pod, or the result of a dry run.
     pub admitted_pod: Option<Arc<Pod>>,
     /// The ways in which the workload's pods are lost as fast as they are made.
@@ -52,6 +54,7 @@ impl Workload {
             wanted_pods,
             pods,
             refusal: None,
+            missing_claim: None,
             admitted_pod: None,
             loops: Vec::new(),
         }
@@ -118,7 +121,7 @@ impl Workload {
             return rules;
         }
         match &self.admitted_pod {
-            Some(pod) => rules.as_admitted(&pod.spec),
+            Some(pod) => rules.with_admitted_spec(&pod.spec),
             None => rules,
         }
     }
@@ -227,10 +230,16 @@ pub fn is_from_current_template(objects: &Objects, controller: &Controller, pod:
         }
         // These never replace a pod, and their pods carry no mark of their template.
         Kind::ReplicaSet | Kind::ReplicationController => {
-            controller.template().containers.iter().all(|wanted| {
+            let template = controller.template();
+            let has_container = |wanted: &Container| {
                 let mut containers = pod.spec.containers.iter();
                 containers.any(|own| own.image == wanted.image && own.command == wanted.command)
-            })
+            };
+            // Admission may have added to the pod's selector.
+            let mut selector = template.node_selector.iter();
+            template.containers.iter().all(has_container)
+                && template.service_account() == pod.spec.service_account()
+                && selector.all(|(key, value)| pod.spec.node_selector.get(key) == Some(value))
         }
         _ => !controller.is_outdated(pod),
     }

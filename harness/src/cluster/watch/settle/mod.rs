@@ -20,6 +20,9 @@ use super::ClusterCache;
 use crate::model::observation::{Observation, Workload};
 use crate::util::error::{Error, Result};
 
+/// How long to look for the cause of a timeout. The API server itself may be what hangs.
+const WARNING_TIMEOUT: Duration = Duration::from_secs(1);
+
 /// Whatever acts on a cluster besides its control plane, such as kubelets and operators.
 ///
 /// Unfinished work is described by a phrase that fits after "waiting for".
@@ -82,7 +85,12 @@ impl<'a, A: Actors> Settler<'a, A> {
         self.cache.reset_loss_counts();
         let Ok(result) = tokio::time::timeout(self.timeout, rounds).await else {
             let limit = humantime::format_duration(self.timeout);
-            let awaited = self.awaited().clone();
+            let mut awaited = self.awaited().clone();
+            if let Ok(Some(warning)) =
+                tokio::time::timeout(WARNING_TIMEOUT, self.find_warning(&awaited)).await
+            {
+                awaited += &format!("; its last warning was: {warning}");
+            }
             return Err(Error::new(format!(
                 "the cluster did not settle within {limit}: still waiting for {awaited}"
             )));
@@ -91,6 +99,11 @@ impl<'a, A: Actors> Settler<'a, A> {
             tracing::debug!("settled");
         }
         result
+    }
+
+    async fn find_warning(&self, awaited: &str) -> Option<String> {
+        let observation = self.cache.wait_for_observation(Some).await.ok()?;
+        refusals::fetch_warning_about(&self.cache.api, &observation.objects, awaited).await
     }
 
     /// Records what settling is waiting for, tells the actors, and logs it if it has changed.

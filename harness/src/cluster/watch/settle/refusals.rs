@@ -12,7 +12,7 @@ use crate::cluster::watch::dry_run;
 use crate::k8s::controller::Controller;
 use crate::k8s::objects::{Kind, Meta, Objects};
 use crate::k8s::pod::Pod;
-use crate::model::observation::Observation;
+use crate::model::observation::{Observation, Workload, find_workload_id};
 use crate::util::error::Result;
 
 /// A pod that its controller has yet to create, with the result of a dry run of its creation.
@@ -74,6 +74,19 @@ async fn fetch_last_warning(api: &Api, meta: &Meta) -> Option<String> {
     last_event["message"].as_str().map(String::from)
 }
 
+/// Returns the last warning event about the workload or pod that `awaited` ends with.
+pub async fn fetch_warning_about(api: &Api, objects: &Objects, awaited: &str) -> Option<String> {
+    let controllers = objects.controllers.values();
+    let pods = objects.pods.values().map(|pod| (Kind::Pod, &pod.metadata));
+    let (_, meta) = controllers
+        .map(|controller| (controller.kind, &controller.metadata))
+        .chain(pods)
+        .find(|(kind, meta)| {
+            awaited.ends_with(&Workload::format_id(&meta.namespace, *kind, &meta.name))
+        })?;
+    fetch_last_warning(api, meta).await
+}
+
 /// Describes the wait for the first pod whose binding was refused and no longer is, if there is
 /// one. The scheduler will try that pod again.
 pub async fn describe_pending_binding(
@@ -91,6 +104,28 @@ pub async fn describe_pending_binding(
         return Ok(Some(format!(
             "the scheduler to bind {namespace}/pod/{name}; it last said: {denial}"
         )));
+    }
+    Ok(None)
+}
+
+/// Stores in its workload why each of `pods` lacks a ResourceClaim. If one lacks none, this
+/// describes the wait for the scheduler instead.
+pub async fn record_missing_claims(
+    api: &Api,
+    pods: &[Arc<Pod>],
+    observation: &mut Observation,
+) -> Result<Option<String>> {
+    for pod in pods {
+        let meta = &pod.metadata;
+        let Some(missing) = dry_run::find_missing_claim(api, pod).await? else {
+            let id = Workload::format_id(&meta.namespace, Kind::Pod, &meta.name);
+            return Ok(Some(format!("the scheduler to look at {id}")));
+        };
+        let id = find_workload_id(&observation.objects, pod);
+        let mut workloads = observation.workloads.iter_mut();
+        if let Some(workload) = workloads.find(|workload| workload.id == id) {
+            workload.missing_claim = Some(missing);
+        }
     }
     Ok(None)
 }

@@ -7,6 +7,7 @@
 //!    list agrees with the cache on that.
 //! 3. The [`Actors`] confirm that they have finished.
 //! 4. The API server refuses a dry run of each missing pod, and of each binding that it denied.
+//!    Each pod that the scheduler has not looked at lacks a ResourceClaim.
 //! 5. The scheduler has failed again on each pod that it had failed on.
 //! 6. There are no [`Obstacles`], or the same ones have been found twice.
 
@@ -20,7 +21,8 @@ use serde_json::json;
 use tokio::time::{sleep, timeout};
 
 use super::refusals::{
-    MissingPod, describe_pending_binding, describe_pending_creation, record_refusals,
+    MissingPod, describe_pending_binding, describe_pending_creation, record_missing_claims,
+    record_refusals,
 };
 use super::{Actors, Settler};
 use crate::cluster::client::api::{Api, if_found};
@@ -61,7 +63,8 @@ struct RoundHistory {
 /// What looked final in one round. It is believed only when the next round finds the same.
 #[derive(Default, PartialEq)]
 struct Obstacles {
-    /// The UIDs of the controllers whose pods are refused, and of the pods whose binding is.
+    /// The UIDs of the controllers whose pods are refused, and of the pods whose binding or
+    /// claim is.
     refused: Vec<String>,
     /// The UIDs of the pods that the scheduler refused for a reason that the model can't confirm.
     unschedulable: Vec<String>,
@@ -73,7 +76,7 @@ impl Obstacles {
         for controller in &progress.missing_pods {
             refused.push(controller.metadata.uid.clone());
         }
-        for pod in &progress.unbound {
+        for pod in progress.unbound.iter().chain(&progress.may_lack_claims) {
             refused.push(pod.metadata.uid.clone());
         }
         Self {
@@ -127,10 +130,12 @@ impl<A: Actors> Settler<'_, A> {
         }
 
         let scheduler_api = api.impersonating(SCHEDULER);
-        if let Some(awaited) =
+        let pending_binding =
             describe_pending_binding(&scheduler_api, &progress.unbound, &observation.objects)
-                .await?
-        {
+                .await?;
+        let pending_claim =
+            record_missing_claims(api, &progress.may_lack_claims, &mut observation).await?;
+        if let Some(awaited) = pending_binding.or(pending_claim) {
             self.report_waiting(&awaited);
             history.obstacles = Obstacles::default();
             sleep(ROUND_INTERVAL).await;

@@ -10,7 +10,8 @@ use futures::future::try_join_all;
 use tokio::time::sleep;
 
 use super::refusals::{
-    MissingPod, describe_pending_binding, describe_pending_creation, record_refusals,
+    MissingPod, describe_pending_binding, describe_pending_creation, record_missing_claims,
+    record_refusals,
 };
 use super::{Actors, Settler};
 use crate::model::observation::progress::{Progress, ProgressTracker};
@@ -103,6 +104,9 @@ impl<A: Actors> Settler<'_, A> {
 
         let mut other_work =
             describe_pending_binding(api, &progress.unbound, &observation.objects).await?;
+        if other_work.is_none() {
+            other_work = record_missing_claims(api, &progress.may_lack_claims, observation).await?;
+        }
         if other_work.is_none() {
             other_work = self.actors.confirm(observation).await?;
         }

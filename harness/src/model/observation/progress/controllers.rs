@@ -48,7 +48,7 @@ impl ProgressTracker<'_> {
         if !has_been_observed(controller) {
             // A StatefulSet's controller writes no status as long as it can't create a pod.
             let lacks_pod = controller.kind == Kind::StatefulSet
-                && stateful_set_state(controller, &active_pods) == SettleState::MissingPod;
+                && self.stateful_set_state(controller, &active_pods) == SettleState::MissingPod;
             return if lacks_pod {
                 SettleState::MissingPod
             } else {
@@ -60,10 +60,17 @@ impl ProgressTracker<'_> {
             Kind::DaemonSet => self.daemon_set_state(controller, &active_pods),
             _ if self.loops_of(&meta.uid).next().is_some() => SettleState::Settled,
             Kind::Deployment => self.deployment_state(controller),
-            Kind::StatefulSet => stateful_set_state(controller, &active_pods),
+            Kind::StatefulSet => self.stateful_set_state(controller, &active_pods),
             Kind::Job if self.has_failed_as_expected(controller) => SettleState::Settled,
             _ => replica_count_state(controller, &active_pods),
         }
+    }
+
+    /// Whether the controller will count `pod` as available before the timeout. A rollout that waits
+    /// longer than that for its `minReadySeconds` is as good as stalled.
+    fn becomes_available(&self, controller: &Controller, pod: &Pod) -> bool {
+        let delay = controller.spec.min_ready_seconds;
+        pod.is_ready() && (delay == 0 || delay < self.timeout_seconds.unsigned_abs())
     }
 
     /// Returns whether a Job that has been given up on has a failed pod.
@@ -115,7 +122,9 @@ impl ProgressTracker<'_> {
         }
 
         if let Some(state) =
-            rolling_update_state(daemon_set, &pods_per_eligible_node, &stranded_pods)
+            rolling_update_state(daemon_set, &pods_per_eligible_node, &stranded_pods, |pod| {
+                self.becomes_available(daemon_set, pod)
+            })
         {
             return state;
         }
@@ -124,6 +133,32 @@ impl ProgressTracker<'_> {
         } else {
             SettleState::Settled
         }
+    }
+
+    fn stateful_set_state(
+        &self,
+        stateful_set: &Controller,
+        active_pods: &[&Arc<Pod>],
+    ) -> SettleState {
+        // Unless its policy is `Parallel`, a StatefulSet does nothing until all its pods are Ready.
+        let are_all_ready = active_pods
+            .iter()
+            .all(|pod| self.becomes_available(stateful_set, pod));
+        if !are_all_ready && stateful_set.spec.pod_management_policy != "Parallel" {
+            return SettleState::Settled;
+        }
+
+        let state = replica_count_state(stateful_set, active_pods);
+        let strategy = &stateful_set.spec.update_strategy;
+        let pods_to_update = stateful_set
+            .wanted_pods()
+            .saturating_sub(strategy.rolling_update.partition);
+        let is_updating = strategy.name == "RollingUpdate"
+            && stateful_set.status.updated_replicas < pods_to_update;
+        if state == SettleState::Settled && are_all_ready && is_updating {
+            return SettleState::Waiting("the rolling update of");
+        }
+        state
     }
 
     /// A Deployment's ReplicaSets have their own states, so this only asks whether the Deployment
@@ -167,7 +202,7 @@ impl ProgressTracker<'_> {
             .pods_by_owner
             .get(&newest.metadata.uid)
             .iter()
-            .filter(|pod| pod.is_active() && pod.is_ready())
+            .filter(|pod| pod.is_active() && self.becomes_available(deployment, pod))
             .count();
         let updated_unready = updated.saturating_sub(updated_ready);
         let can_scale_up = updated < desired && total < desired + max_surge;
@@ -207,6 +242,7 @@ fn rolling_update_state(
     daemon_set: &Controller,
     pods_per_eligible_node: &[&[&Arc<Pod>]],
     stranded_pods: &[&Arc<Pod>],
+    is_available: impl Fn(&Pod) -> bool,
 ) -> Option<SettleState> {
     let strategy = &daemon_set.spec.update_strategy;
     let status = &daemon_set.status;
@@ -221,7 +257,7 @@ fn rolling_update_state(
         if pods.is_empty() {
             unavailable += 1;
         }
-        for pod in pods.iter().filter(|pod| !pod.is_ready()) {
+        for pod in pods.iter().filter(|pod| !is_available(pod)) {
             if daemon_set.is_outdated(pod) {
                 has_unready_old_pod = true;
             } else {
@@ -249,7 +285,7 @@ fn rolling_update_state(
 
     if stranded_pods
         .iter()
-        .any(|pod| can_delete_stranded_pod || !pod.is_ready())
+        .any(|pod| can_delete_stranded_pod || !is_available(pod))
     {
         Some(SettleState::Waiting("the rolling update of"))
     } else if !can_proceed || !has_old_pods {
@@ -260,26 +296,6 @@ fn rolling_update_state(
     } else {
         Some(SettleState::Waiting("the rolling update of"))
     }
-}
-
-fn stateful_set_state(stateful_set: &Controller, active_pods: &[&Arc<Pod>]) -> SettleState {
-    // Unless its policy is `Parallel`, a StatefulSet does nothing until all its pods are Ready.
-    let are_all_ready = active_pods.iter().all(|pod| pod.is_ready());
-    if !are_all_ready && stateful_set.spec.pod_management_policy != "Parallel" {
-        return SettleState::Settled;
-    }
-
-    let state = replica_count_state(stateful_set, active_pods);
-    let strategy = &stateful_set.spec.update_strategy;
-    let pods_to_update = stateful_set
-        .wanted_pods()
-        .saturating_sub(strategy.rolling_update.partition);
-    let is_updating =
-        strategy.name == "RollingUpdate" && stateful_set.status.updated_replicas < pods_to_update;
-    if state == SettleState::Settled && are_all_ready && is_updating {
-        return SettleState::Waiting("the rolling update of");
-    }
-    state
 }
 
 /// Compares the number of active pods with the number that the controller wants.

@@ -34,6 +34,8 @@ pub enum SettleState {
     UnconfirmedUnschedulable,
     /// The scheduler's last attempt ended in an error. That is final only if the next one does too.
     SchedulerError,
+    /// The scheduler has not looked at the pod. That is final only if a ResourceClaim is missing.
+    MayLackClaim,
 }
 
 /// The objects in a cluster that are not clearly settled.
@@ -49,6 +51,8 @@ pub struct Progress {
     pub unconfirmed_unschedulable: Vec<String>,
     /// The pods whose last attempt at scheduling ended in an error.
     pub scheduler_errors: Vec<Arc<Pod>>,
+    /// The pods with ResourceClaims that the scheduler has not looked at.
+    pub may_lack_claims: Vec<Arc<Pod>>,
 }
 
 impl Progress {
@@ -119,6 +123,7 @@ impl<'a> ProgressTracker<'a> {
                 SettleState::Settled
                 | SettleState::Unbound
                 | SettleState::SchedulerError
+                | SettleState::MayLackClaim
                 | SettleState::UnconfirmedUnschedulable => {}
             }
         }
@@ -134,6 +139,7 @@ impl<'a> ProgressTracker<'a> {
                 }
                 SettleState::Unbound => progress.unbound.push(pod.clone()),
                 SettleState::SchedulerError => progress.scheduler_errors.push(pod.clone()),
+                SettleState::MayLackClaim => progress.may_lack_claims.push(pod.clone()),
                 SettleState::UnconfirmedUnschedulable => {
                     progress.unconfirmed_unschedulable.push(meta.uid.clone());
                 }

@@ -89,6 +89,9 @@ impl ProgressTracker<'_> {
             return SettleState::SchedulerError;
         }
         if !pod.is_unschedulable() {
+            if !pod.spec.resource_claims.is_empty() && self.objects.slices.is_some() {
+                return SettleState::MayLackClaim;
+            }
             return SettleState::Waiting("the scheduler to look at");
         }
         if !self.could_fit_any_node(pod) {

@@ -7,8 +7,10 @@ mod history;
 mod real_pods;
 mod simulated;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
+use serde_json::Value;
 use tokio::time::Instant;
 
 pub use history::History;
@@ -22,11 +24,16 @@ use crate::model::judge;
 use crate::model::observation::{Observation, Workload};
 use crate::model::plan::{Check, CheckKind, Rule};
 use crate::util::error::Result;
+use crate::util::json::items;
 
 /// The quiet period after a failed `match`. That check may read any kind, and settling follows only
 /// the controllers of workloads.
 const OTHER_CONTROLLERS_QUIET_PERIOD: Duration = Duration::from_millis(500);
 const DEFAULT_PROBE_IMAGE: &str = "registry.k8s.io/pause:3.10";
+
+const DEVICE_CLASSES: &str = "/apis/resource.k8s.io/v1/deviceclasses";
+/// Every DeviceClass also serves the extended resource that has its name after this.
+const IMPLICIT_RESOURCE_PREFIX: &str = "deviceclass.resource.kubernetes.io/";
 
 /// One `expect` step, with what earlier steps left for it.
 struct Expect<'s, 'a> {
@@ -113,6 +120,7 @@ impl Expect<'_, '_> {
             .add_to(&mut observation, &context.cluster.cache);
 
         self.admit_templates(context, &mut observation).await?;
+        observation.dra_resources = find_dra_resources(context, &observation).await?;
         observation.simulated = simulated::gather(context, self.checks, &observation).await?;
         context.record_assumed_configs();
 
@@ -176,6 +184,29 @@ impl Expect<'_, '_> {
         }
         Ok(())
     }
+}
+
+/// Lists the extended resources that DeviceClasses serve, if any DRA driver has devices.
+async fn find_dra_resources(
+    context: &StepContext<'_>,
+    observation: &Observation,
+) -> Result<Option<BTreeSet<String>>> {
+    let slices = observation.objects.slices.as_ref();
+    if observation.inventory.is_inferred || slices.is_none_or(|slices| slices.is_empty()) {
+        return Ok(None);
+    }
+    let classes: Value = context.api().get(DEVICE_CLASSES).await?;
+    let mut resources = BTreeSet::new();
+    for class in items(&classes["items"]) {
+        resources.extend(
+            class["spec"]["extendedResourceName"]
+                .as_str()
+                .map(String::from),
+        );
+        let name = class["metadata"]["name"].as_str().unwrap_or_default();
+        resources.insert(format!("{IMPLICIT_RESOURCE_PREFIX}{name}"));
+    }
+    Ok(Some(resources))
 }
 
 /// Runs the probe pods of `allocates`. They come after the observation, so that no check sees them.

@@ -5,10 +5,10 @@ use crate::k8s::manifest::Manifest;
 use crate::k8s::objects::{ConfigId, Kind};
 use crate::k8s::pod::Pod;
 use crate::model::judge::{self, Finding};
-use crate::model::observation::{Observation, Workload};
+use crate::model::observation::{ADD_ONS, Observation, Workload};
 use crate::model::plan::HelmPlan;
 use crate::run::steps::StepContext;
-use crate::run::steps::config_makers::{expect_config, find_making_hook};
+use crate::run::steps::config_makers::{expect_config, expect_made_configs, find_making_hook};
 use crate::util::error::Result;
 
 /// Returns only if a hook that is not in `before` is stuck, with the cluster and the causes.
@@ -33,8 +33,10 @@ pub async fn wait_until_stuck(
         }
         match decide_missing_config(context, plan, &observation, before).await? {
             MissingConfig::Assumed => continue,
-            MissingConfig::MadeTooLate(config) => blame_order(&mut findings, &config),
-            MissingConfig::Final => {}
+            MissingConfig::MadeTooLate { config, source } => {
+                blame_order(&mut findings, &config.to_string(), &source)
+            }
+            MissingConfig::Final => blame_late_accounts(context, plan, &mut findings).await?,
         }
         return Ok((observation, findings));
     }
@@ -44,8 +46,9 @@ pub async fn wait_until_stuck(
 enum MissingConfig {
     /// The hook may start without it.
     Assumed,
-    /// The hook's own release has it, but Helm does not get that far.
-    MadeTooLate(ConfigId),
+    /// The hook's own release has it, or the `source` that an add-on would make it from, but Helm
+    /// does not get that far.
+    MadeTooLate { config: ConfigId, source: String },
     /// The hook stays stuck, for that or another cause.
     Final,
 }
@@ -78,7 +81,19 @@ async fn decide_missing_config(
             && object.namespace() == Some(&config.namespace)
     };
     if objects.iter().any(is_config) {
-        return Ok(MissingConfig::MadeTooLate(config));
+        let source = config.to_string();
+        return Ok(MissingConfig::MadeTooLate { config, source });
+    }
+    let makes_config = |object: &&Manifest| {
+        let mut makers = ADD_ONS.config_makers.iter();
+        makers.any(|maker| maker.makes(&object.body, &config))
+    };
+    if let Some(source) = objects.iter().find(makes_config).map(Manifest::title) {
+        // An earlier hook may be that source.
+        if !expect_made_configs(context, &mut observation.clone()).await? {
+            return Ok(MissingConfig::MadeTooLate { config, source });
+        }
+        return Ok(MissingConfig::Assumed);
     }
 
     let waiting = objects.iter().find(|object| {
@@ -102,12 +117,33 @@ fn turn_of(hook: &Manifest) -> (bool, i64, String) {
     (is_after_objects, weight, hook.name().into())
 }
 
-fn blame_order(findings: &mut [Finding], config: &ConfigId) {
+async fn blame_late_accounts(
+    context: &StepContext<'_>,
+    plan: &HelmPlan,
+    findings: &mut [Finding],
+) -> Result<()> {
+    if !findings
+        .iter()
+        .any(|finding| finding.cause.contains("serviceaccount"))
+    {
+        return Ok(());
+    }
+    for object in read_release_objects(context, plan).await? {
+        if object.kind() == "ServiceAccount" {
+            let missing = format!("serviceaccount \"{}\" not found", object.name());
+            blame_order(findings, &missing, &object.title());
+        }
+    }
+    Ok(())
+}
+
+/// Tells the findings that contain `missing` that `source` has to come earlier.
+fn blame_order(findings: &mut [Finding], missing: &str, source: &str) {
     for finding in findings {
-        if finding.cause.contains(&config.to_string()) {
+        if finding.cause.contains(missing) {
             finding.cause += "; the release has it, but not by the time of this hook";
             finding.fix = Some(format!(
-                "Make {config} a hook of the same event, with a lower helm.sh/hook-weight."
+                "Make {source} a hook of the same event, with a lower helm.sh/hook-weight."
             ));
         }
     }
@@ -122,7 +158,9 @@ fn find_causes(observation: &Observation, before: &Observation) -> Vec<Finding> 
     {
         if let Some(finding) = judge::why_unfinished(observation, hook) {
             findings.push(finding);
-        } else if has_no_admitted_pod(hook) {
+        } else if has_no_admitted_pod(hook)
+            || (hook.pods.is_empty() && observation.wait_of(hook).is_some())
+        {
             findings.extend(judge::why_unplaced(observation, hook));
         }
     }

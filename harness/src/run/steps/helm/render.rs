@@ -11,7 +11,7 @@ use tokio::sync::Semaphore;
 use super::command::{self, HelmOutput};
 use super::consumption::{self, Chart, Render, SOURCE_MARKER};
 use super::releases::{InstalledRelease, Releases};
-use crate::cluster::client::api::Api;
+use crate::cluster::client::api::{Api, if_found};
 use crate::cluster::client::discovery::resources;
 use crate::k8s::manifest::Manifest;
 use crate::model::observation::{DroppedValue, PrunedField};
@@ -51,7 +51,7 @@ pub async fn dropped_values(
                 switches: value
                     .switches
                     .iter()
-                    .map(|own| (helm_path(&own.path), own.is_on))
+                    .map(|own| (helm_path(&own.path), own.flip.clone()))
                     .collect(),
                 is_mentioned: value.is_mentioned,
                 similar: value.similar.as_deref().map(helm_path),
@@ -80,13 +80,21 @@ pub async fn pruned_fields(
             };
             let collection =
                 resource.collection_path(object.namespace().unwrap_or(&release.namespace));
-            for warning in api.dry_run_warnings(&collection, &object.body).await? {
-                pruned.extend(PrunedField::from_warning(
-                    object,
-                    &release.namespace,
-                    &warning,
-                ));
+            let warnings = api.dry_run_warnings(&collection, &object.body).await?;
+            let mut fields: Vec<PrunedField> = warnings
+                .iter()
+                .filter_map(|text| PrunedField::from_warning(object, &release.namespace, text))
+                .collect();
+            // A CRD is large, and the API server rewrites its schema.
+            if fields.is_empty()
+                && object.body["spec"].is_object()
+                && object.kind() != "CustomResourceDefinition"
+                && let Some(stored) =
+                    if_found(api.get(&format!("{collection}/{}", object.name())).await)?
+            {
+                fields = PrunedField::from_stored(object, &release.namespace, &stored);
             }
+            pruned.extend(fields);
         }
     }
     Ok(pruned)
@@ -124,16 +132,19 @@ async fn capability_flags(api: &Api) -> Result<Vec<String>> {
 }
 
 /// Reduces the output of `helm template` to what an install would keep. Comments, keys that a later
-/// one replaces, and the chart's tests all go.
+/// one replaces, a workload's `status` and the chart's tests all go.
 fn installed_objects(render: &str) -> String {
     let mut kept = String::new();
     for document in render.split(SOURCE_MARKER).skip(1) {
         let (template, yaml) = document.split_once('\n').unwrap_or_default();
         for body in json_documents(yaml) {
-            let object = Manifest {
+            let mut object = Manifest {
                 body,
                 origin: template.into(),
             };
+            if object.workload_kind().is_some() {
+                object.body["status"] = Value::Null;
+            }
             if object.body.is_object() && !object.is_helm_test() {
                 kept += &format!("{SOURCE_MARKER}{template}\n{}\n", object.body);
             }

@@ -1,3 +1,4 @@
-# What makes the Secret that the hook `use` and the DaemonSet need: nothing, release, early-hook or late-hook.
+# What makes the Secret that the hook `use` and the DaemonSet need: nothing, release, certificate, early-hook or
+# late-hook.
 secretFrom: nothing
 ownsNamespace: false

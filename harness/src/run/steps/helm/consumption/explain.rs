@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::Chart;
-use super::guards::{Switch, find_guarding_switches, switches_near};
+use super::guards::{Switch, find_guarding_switches, string_switches_near, switches_near};
 use super::leaf::{Leaf, Override};
 use super::tracer::Tracer;
 use crate::util::error::Result;
@@ -133,6 +133,10 @@ async fn find_switches(
         if guarding.is_empty() {
             guarding.extend(find_feature_switch(&leaf.path, &switches, defaults).cloned());
         }
+        if guarding.is_empty() && sibling.is_none() && may_be_read {
+            let strings = string_switches_near(computed, &leaf.path, templates);
+            guarding = find_guarding_switches(tracer, &strings, leaf).await?;
+        }
         found.push(guarding);
     }
     Ok(found)
@@ -169,7 +173,7 @@ fn find_feature_switch<'a>(
 ) -> Option<&'a Switch> {
     let switch = switches
         .iter()
-        .filter(|switch| !switch.is_on)
+        .filter(|switch| switch.is_off())
         .find(|switch| {
             let Some((Key::Field(name), feature)) = switch.path.split_last() else {
                 return false;

@@ -12,40 +12,108 @@ use super::Chart;
 use super::baseline::{Baseline, RenderedFields};
 use super::leaf::{Leaf, Override};
 use super::tracer::Tracer;
+use crate::model::observation::Flip;
 use crate::util::error::Result;
 use crate::util::json::{self, Key};
 
 /// The greatest number of switches that are flipped one at a time, nearest first.
 const MAX_SWITCHES_TO_TRY: usize = 24;
 
-/// A boolean among a release's values, with its present setting.
+/// The same for strings, which are tried only if no boolean is to blame.
+const MAX_STRINGS_TO_TRY: usize = 8;
+
+/// The words of a template action that makes a choice.
+const CHOICE_WORDS: [&str; 5] = ["if", "with", "default", "coalesce", "ternary"];
+
+/// One of a release's values that may decide whether another is read, with a way to change it.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Switch {
     pub path: Vec<Key>,
-    pub is_on: bool,
+    pub flip: Flip,
 }
 
 impl Switch {
+    pub fn is_off(&self) -> bool {
+        self.flip == Flip::TurnOn
+    }
+
     fn flip(&self) -> Override<'_> {
+        let value = match &self.flip {
+            Flip::TurnOn => true.into(),
+            Flip::TurnOff => false.into(),
+            Flip::Clear => "".into(),
+            Flip::Fill => "landfall".into(),
+            Flip::SetTo(text) => text.as_str().into(),
+        };
         Override {
             path: &self.path,
-            value: Value::Bool(!self.is_on),
+            value,
         }
     }
 }
 
-/// Returns the switches that are not in a list, nearest to `path` first, and those that are off
+/// Returns the booleans that are not in a list, nearest to `path` first, and those that are off
 /// before those that are on.
 pub fn switches_near(computed: &Value, path: &[Key]) -> Vec<Switch> {
+    find_near(computed, path, |leaf| match leaf.value.as_bool() {
+        Some(true) => vec![Flip::TurnOff],
+        Some(false) => vec![Flip::TurnOn],
+        None => Vec::new(),
+    })
+}
+
+/// Returns the strings nearest to `path` on which `templates` base a choice.
+pub fn string_switches_near(computed: &Value, path: &[Key], templates: &str) -> Vec<Switch> {
+    let actions = templates
+        .split("{{")
+        .filter_map(|rest| rest.split("}}").next());
+    let choices: String = actions
+        .filter(|action| {
+            action
+                .split([' ', '('])
+                .any(|word| CHOICE_WORDS.contains(&word))
+        })
+        .map(|action| format!("{{{{{action}}}}}"))
+        .collect();
+
+    let mut switches = find_near(computed, path, |leaf| {
+        let Some(text) = leaf
+            .value
+            .as_str()
+            .filter(|_| leaf.is_mentioned_in(&choices))
+        else {
+            return Vec::new();
+        };
+        let first = if text.is_empty() {
+            Flip::Fill
+        } else {
+            Flip::Clear
+        };
+        let literals = leaf
+            .compared_literals(&choices)
+            .into_iter()
+            .map(Flip::SetTo);
+        [first].into_iter().chain(literals).collect()
+    });
+    switches.truncate(MAX_STRINGS_TO_TRY);
+    switches
+}
+
+fn find_near(computed: &Value, path: &[Key], flips_of: impl Fn(&Leaf) -> Vec<Flip>) -> Vec<Switch> {
     let mut switches = Vec::new();
     for (own_path, value) in json::leaves(computed) {
-        let is_in_list = own_path.iter().any(|key| matches!(key, Key::Index(_)));
-        if let Some(is_on) = value.as_bool().filter(|_| !is_in_list && own_path != path) {
-            switches.push(Switch {
-                path: own_path,
-                is_on,
-            });
+        if own_path == path || own_path.iter().any(|key| matches!(key, Key::Index(_))) {
+            continue;
         }
+        let leaf = Leaf {
+            path: own_path,
+            value,
+            marker: Value::Null,
+        };
+        switches.extend(flips_of(&leaf).into_iter().map(|flip| Switch {
+            path: leaf.path.clone(),
+            flip,
+        }));
     }
     switches.sort_by_key(|switch| {
         let shared = switch
@@ -54,7 +122,7 @@ pub fn switches_near(computed: &Value, path: &[Key]) -> Vec<Switch> {
             .zip(path)
             .take_while(|(a, b)| a == b)
             .count();
-        (Reverse(shared), switch.is_on, switch.path.len())
+        (Reverse(shared), !switch.is_off(), switch.path.len())
     });
     switches
 }
@@ -81,7 +149,7 @@ pub async fn find_guarding_switches(
         }
     }
 
-    let mut needed: Vec<Switch> = nearest.iter().filter(|own| !own.is_on).cloned().collect();
+    let mut needed: Vec<Switch> = nearest.iter().filter(|own| own.is_off()).cloned().collect();
     if needed.len() < 2 || !is_read_with(tracer, &needed, leaf).await? {
         return Ok(Vec::new());
     }

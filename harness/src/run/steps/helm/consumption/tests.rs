@@ -1,13 +1,17 @@
 //! Traces the values of charts whose templates are Rust functions.
 
 use std::cell::Cell;
+use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
+use super::guards::string_switches_near;
 use super::leaf::plain_text;
 use super::{Chart, Render, Unread, unread_values};
+use crate::model::observation::Flip;
 use crate::model::observation::builder::yaml;
 use crate::util::error::Result;
+use crate::util::json::Key;
 use crate::util::json::{helm_path, is_truthy, merge};
 
 /// Makes an object from the values and the number of earlier renders. `None` refuses the values.
@@ -126,6 +130,24 @@ async fn the_switches_that_keep_a_value_unread_are_named() {
         traced.unread,
         ["legacy<new", "size<a<c", "waiver<gpus.used"]
     );
+}
+
+#[test]
+fn a_string_on_which_a_template_bases_a_choice_is_a_switch() {
+    let values = json!({"size": 1, "mode": "whole", "existing": "", "printed": "x"});
+    let templates = r#"{{ if eq .Values.mode "mig" }}{{ .Values.printed }}{{ end }}
+                       {{- with .Values.existing }}{{ end }}"#;
+    let switches = string_switches_near(&values, &[Key::Field("size".into())], templates);
+    let found: BTreeSet<_> = switches
+        .into_iter()
+        .map(|switch| (helm_path(&switch.path), switch.flip))
+        .collect();
+    let expected = [
+        ("existing".to_owned(), Flip::Fill),
+        ("mode".to_owned(), Flip::Clear),
+        ("mode".to_owned(), Flip::SetTo("mig".into())),
+    ];
+    assert_eq!(found, expected.into());
 }
 
 #[tokio::test]

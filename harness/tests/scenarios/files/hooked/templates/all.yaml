@@ -4,6 +4,8 @@
 ---
 {{- if eq .Values.secretFrom "release" }}
 {apiVersion: v1, kind: Secret, metadata: {name: tls}}
+{{- else if eq .Values.secretFrom "certificate" }}
+{apiVersion: cert-manager.io/v1, kind: Certificate, metadata: {name: c}, spec: {secretName: tls}}
 {{- else if hasSuffix "-hook" .Values.secretFrom }}
 apiVersion: batch/v1
 kind: Job
