@@ -19,7 +19,8 @@ fn daemon_set(name: &str, image: &str, pod_fields: &str) -> String {
 /// Returns a DaemonSet that looks like NVIDIA's device plugin and tolerates every taint.
 fn device_plugin() -> String {
     // The container is a YAML flow mapping, so more of its fields can follow the image.
-    let image_and_mounts = "nvidia/k8s-device-plugin, volumeMounts: [{name: s, mountPath: /s}]";
+    let image_and_mounts = "nvidia/k8s-device-plugin, \
+        volumeMounts: [{name: s, mountPath: /var/lib/kubelet/device-plugins}]";
     let pod_fields = "tolerations: [{operator: Exists}]\n\
         volumes: [{name: s, hostPath: {path: /var/lib/kubelet/device-plugins}}]";
     daemon_set("plugin", image_and_mounts, pod_fields)

@@ -224,8 +224,22 @@ steps:
   - include: {file: files/daemon-set.yaml, vars: {name: other, image: other}}
   - include: {file: files/workload.yaml, vars: {version: 1}}
   - run: |
-      kubectl patch ${{ kind }} w -p '{"spec": {"minReadySeconds": 3600, "template": {"metadata": {"labels": {"version": "2"}}}}}'
+      kubectl patch ${{ kind }} w -p '{"spec": {"minReadySeconds": 500, "template": {"metadata": {"labels": {"version": "2"}}}}}'
   - expect: {scheduled: {workloads: ds/other, nodes: a, ready: true}}
+---
+apiVersion: landfall/v1
+kind: Scenario
+name: autoscaler-keeps-its-bounds
+cluster: {nodes: [{name: a}]}
+steps:
+  - include: {file: files/workload.yaml, vars: {kind: Deployment, version: 1}}
+  - apply:
+      objects:
+        apiVersion: autoscaling/v2
+        kind: HorizontalPodAutoscaler
+        metadata: {name: w}
+        spec: {scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: w}, minReplicas: 3, maxReplicas: 4}
+  - expect: {match: {apiVersion: apps/v1, kind: Deployment, metadata: {name: w}, status: {readyReplicas: 3}}}
 ---
 apiVersion: landfall/v1
 kind: Scenario

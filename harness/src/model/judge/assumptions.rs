@@ -62,7 +62,9 @@ fn cron_job_assumptions(observation: &Observation, workload: &Workload) -> Vec<S
     let Some(pod) = workload.template_pod() else {
         return Vec::new();
     };
-    if observation.start_failure(pod).is_some() {
+    let lacks_claim =
+        workload.missing_claim.is_some() || observation.find_missing_volume_claim(pod).is_some();
+    if lacks_claim || observation.start_failure(pod).is_some() {
         return Vec::new();
     }
     let spec = &pod.spec;

@@ -42,7 +42,9 @@ fn find_stalled_rollout(placement: &WorkloadPlacement) -> Option<Finding> {
     }
 
     let current = workload.current_pods().count();
-    let ready = count_pods(workload, |pod| pod.is_ready() || pod.has_ended());
+    let ready = count_pods(workload, |pod| {
+        pod.has_ended() || (pod.is_ready() && observation.start_failure(pod).is_none())
+    });
     let outdated = match controller {
         Some(controller) => count_outdated_pods(placement, controller),
         None => 0,

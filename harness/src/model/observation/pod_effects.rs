@@ -169,6 +169,10 @@ impl Observation {
             if is_doomed || behaviour.is_broken() || !self.has_started(pod, behaviour) {
                 continue;
             }
+            // On kind, a pod runs on even if what was assumed turns out to lack a key.
+            if pod.is_running() && self.start_failure(pod).is_some() {
+                continue;
+            }
 
             let plan = self.inventory.nodes.get(node).unwrap_or(&undeclared_node);
             let mut effects = self.pod_effects(&pod.spec, workload, plan);

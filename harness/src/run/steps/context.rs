@@ -13,6 +13,7 @@ use super::crds;
 use super::operator::RunningOperator;
 use crate::cluster::Cluster;
 use crate::cluster::client::api::Api;
+use crate::cluster::client::autoscalers::describe_pending_scaling;
 use crate::cluster::client::discovery::Discovery;
 use crate::cluster::client::roles::are_aggregated;
 use crate::cluster::watch::{Actors, scheduler_node_count};
@@ -274,6 +275,12 @@ impl Actors for StepContext<'_> {
             return Ok(Some(
                 "the pods that need what an add-on or a hook would make".into(),
             ));
+        }
+        if self.cluster.capabilities().allows_barriers
+            && let Some(awaited) =
+                describe_pending_scaling(self.api(), &observation.objects).await?
+        {
+            return Ok(Some(awaited));
         }
         if let Some(awaited) = self.cluster.backend().confirm(observation).await? {
             return Ok(Some(awaited));

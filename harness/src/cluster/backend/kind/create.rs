@@ -366,9 +366,12 @@ fn kubeadm_patches(plan: &ApiServerPlan) -> [String; 2] {
         "kind": "InitConfiguration",
         "skipPhases": ["preflight", "addon"],
     });
+    let mut controller_manager_flags = client_flags.clone();
+    // A new pod autoscaler does nothing for one sync period.
+    controller_manager_flags["horizontal-pod-autoscaler-sync-period"] = "1s".into();
     let cluster_patch = json!({
         "kind": "ClusterConfiguration",
-        "controllerManager": {"extraArgs": client_flags},
+        "controllerManager": {"extraArgs": controller_manager_flags},
         "scheduler": {"extraArgs": client_flags},
         "apiServer": {"extraArgs": api_server_flags, "extraVolumes": api_server_volumes},
         "etcd": {"local": {"extraArgs": {"unsafe-no-fsync": "true"}}},

@@ -37,22 +37,14 @@ pub fn is_held(pod: &Pod, inventory: &Inventory) -> bool {
 pub fn pending_writes(observation: &Observation) -> Vec<PendingWrite> {
     let mut writes = Vec::new();
     for pod in observation.objects.pods.values() {
-        if pod.node().is_none() || !pod.is_active() || !needs_approval(pod, &observation.inventory)
-        {
+        if pod.node().is_none() || !is_held(pod, &observation.inventory) {
             continue;
         }
-
-        let is_approved = pod.metadata.annotations.assumed.is_some();
-        let annotation = match observation.start_failure(pod) {
-            Some(failure) if !is_approved => {
-                writes.extend(pod_status::write_failure(pod, failure));
-                continue;
-            }
-            None if !is_approved => Some(observation.assumed_annotation(pod)),
-            // An object that was assumed has appeared, and lacks a key.
-            Some(failure) if failure.missing.is_none() => None,
-            _ => continue,
-        };
+        if let Some(failure) = observation.start_failure(pod) {
+            writes.extend(pod_status::write_failure(pod, failure));
+            continue;
+        }
+        let annotation = observation.assumed_annotation(pod);
         let patch = json!({"metadata": {"annotations": {ASSUMED_ANNOTATION: annotation}}});
         writes.push(PendingWrite::patch(Kind::Pod, &pod.metadata, "", || patch));
     }

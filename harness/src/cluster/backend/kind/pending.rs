@@ -82,7 +82,10 @@ fn is_starting(observation: &Observation, pod: &Pod, workload: Option<&Workload>
         return false;
     }
     // A kubelet puts every start failure into the status, except that of a volume or a sandbox.
-    if let Some(failure) = observation.start_failure(pod) {
+    // An approved pod starts even if what was assumed turns out to lack a key.
+    if pod.metadata.annotations.assumed.is_none()
+        && let Some(failure) = observation.start_failure(pod)
+    {
         return pod.start_error().is_none()
             && (failure.reason != CONTAINER_CREATING || pod.status.container_statuses.is_empty());
     }

@@ -82,13 +82,14 @@ const CLIENT_FLAGS: &str = "
     --kube-api-qps=5000
     --kube-api-burst=5000";
 
-/// Two controllers can't work here. That of the node lifecycle would expect heartbeats from the
-/// simulated kubelets, and the pod autoscaler has no metrics. Those for a cloud turn themselves off.
+/// The node lifecycle controller would expect heartbeats from the simulated kubelets. The controllers
+/// for a cloud turn themselves off. A new pod autoscaler does nothing for one sync period.
 const CONTROLLER_MANAGER_FLAGS: &str = "
     --use-service-account-credentials
     --service-account-private-key-file=accounts.key
     --root-ca-file=serving.crt
-    --controllers=*,-nodelifecycle,-horizontalpodautoscaling";
+    --horizontal-pod-autoscaler-sync-period=1s
+    --controllers=*,-nodelifecycle";
 
 /// One process of the control plane.
 struct Component {

@@ -117,7 +117,12 @@ impl<'a> ProgressTracker<'a> {
             }
             match self.controller_state(controller) {
                 SettleState::Waiting(action) => {
-                    return Progress::waiting_for(action, controller.kind, meta);
+                    let mut progress = Progress::waiting_for(action, controller.kind, meta);
+                    let delay = controller.spec.min_ready_seconds;
+                    if let Some(awaited) = progress.waiting.as_mut().filter(|_| delay > 0) {
+                        *awaited += &format!(", whose minReadySeconds is {delay}");
+                    }
+                    return progress;
                 }
                 SettleState::MissingPod => progress.missing_pods.push(controller.clone()),
                 SettleState::Settled

@@ -134,14 +134,7 @@ impl Proxy {
             Some("ADDED" | "MODIFIED" | "DELETED")
         );
         if has_pod && self.is_held(&event["object"]) {
-            let uid = event["object"]["metadata"]["uid"]
-                .as_str()
-                .unwrap_or_default();
-            if !self.lock_plans().contains_key(uid) {
-                return Ok(Bytes::new());
-            }
-            // The pod was approved before, so the kubelet has to stop it.
-            event["type"] = "DELETED".into();
+            return Ok(Bytes::new());
         }
         if has_pod {
             self.rewrite_pod(&mut event["object"]).await?;
