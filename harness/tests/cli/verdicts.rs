@@ -336,9 +336,14 @@ metadata:
   {{- if eq .Values.mode "mig" }}
   labels: {profile: {{ .Values.profile }}}
   {{- end }}
-spec: {extendedResourceName: {{ .Values.resource }}}"#;
+spec: {extendedResourceName: {{ .Values.extendedResourceName }}}
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata: {name: charts-own}
+spec: {extendedResourceName: example.com/other}"#;
     project.write("chart/templates/class.yaml", class);
-    let helm = "{helm: {chart: ../chart, values: {profile: small, resource: example.com/gpu}}}";
+    let helm = "{helm: {chart: ../chart, values: {profile: small, extendedResourceName: example.com/gpu}}}";
     project.add_scenario("one", "", &[helm, "{expect: {valuesConsumed: {}}}"]);
 
     let phrases = [
@@ -346,7 +351,8 @@ spec: {extendedResourceName: {{ .Values.resource }}}"#;
         "set mode to mig",
         "no field spec.extendedResourceName",
     ];
-    project.run("run").assert_exit(1, &phrases);
+    let run = project.run("run").assert_exit(1, &phrases);
+    assert!(!run.output.contains("charts-own"), "{}", run.output);
 }
 
 #[test]

@@ -11,7 +11,6 @@ use crate::k8s::objects::{Groups, Node};
 use crate::k8s::pod::Pod;
 use crate::model::observation::{
     Advertisement, Allocation, CATALOGUE, KubeletView, NodePlugins, Observation, Workload,
-    mounts_plugin_folder,
 };
 use crate::model::plan::{Advertiser, NodePlan, NodeSet, Reason, Request};
 use crate::util::text::joined;
@@ -227,9 +226,8 @@ impl<'a> ResourceChecker<'a> {
         let mut candidates = vec![];
         for workload in &observation.workloads {
             let effects = observation.pod_effects(&workload.template, Some(workload), plan);
-            let is_disconnected = mounts_plugin_folder(&workload.template)
-                && effects.offers.is_empty()
-                && self.has_disconnected_plugin(workload, plan);
+            let is_disconnected =
+                effects.offers.is_empty() && self.has_disconnected_plugin(workload, plan);
             if effects.offers_resource(self.resource) || is_disconnected {
                 candidates.push(workload);
             }
@@ -241,14 +239,11 @@ impl<'a> ResourceChecker<'a> {
     /// and that container can't reach the kubelet.
     fn has_disconnected_plugin(&self, workload: &Workload, plan: &NodePlan) -> bool {
         let pod = &workload.template;
-        pod.long_running_containers().any(|container| {
-            CATALOGUE
-                .find_plugin(&container.image)
-                .is_some_and(|plugin| {
-                    plugin.applies_to(plan)
-                        && plugin.resource.as_deref() == Some(self.resource)
-                        && !plugin.can_register(pod, container)
-                })
+        let mut plugins = CATALOGUE.plugin_containers(pod, &workload.meta.name);
+        plugins.any(|(container, plugin)| {
+            plugin.applies_to(plan)
+                && plugin.resource.as_deref() == Some(self.resource)
+                && !plugin.can_register(pod, container)
         })
     }
 }

@@ -64,16 +64,30 @@ impl PrunedField {
 
     /// Finds the fields in the `spec` of `object` that the cluster's copy of it lacks. The API server
     /// gives no warning for a field whose feature gate is off.
-    pub fn from_stored(object: &Manifest, default_namespace: &str, stored: &Value) -> Vec<Self> {
+    ///
+    /// A chart may set such a field for newer clusters, so one counts only if the `given` values
+    /// have the same key with the same value.
+    pub fn from_stored(
+        object: &Manifest,
+        default_namespace: &str,
+        stored: &Value,
+        given: &Value,
+    ) -> Vec<Self> {
         // A later version may lack a field because somebody removed it.
         if stored["metadata"]["generation"] != 1 {
             return Vec::new();
         }
+        let given = json::leaves(given);
+        let is_given = |path: &[Key], value: &Value| {
+            let mut leaves = given.iter();
+            leaves
+                .any(|(own_path, own_value)| own_path.last() == path.last() && *own_value == value)
+        };
         let fields: BTreeSet<String> = json::leaves(&object.body)
             .into_iter()
             .filter(|(path, _)| matches!(path.first(), Some(Key::Field(name)) if name == "spec"))
             // The API server leaves out what is empty, zero or false.
-            .filter(|(_, value)| json::is_truthy(value))
+            .filter(|(path, value)| json::is_truthy(value) && is_given(path, value))
             .filter_map(|(path, _)| {
                 let mut prefixes = (1..=path.len()).map(|length| &path[..length]);
                 let missing = prefixes.find(|prefix| json::get(stored, prefix).is_none());

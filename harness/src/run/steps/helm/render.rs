@@ -92,7 +92,12 @@ pub async fn pruned_fields(
                 && let Some(stored) =
                     if_found(api.get(&format!("{collection}/{}", object.name())).await)?
             {
-                fields = PrunedField::from_stored(object, &release.namespace, &stored);
+                fields = PrunedField::from_stored(
+                    object,
+                    &release.namespace,
+                    &stored,
+                    &release.record["config"],
+                );
             }
             pruned.extend(fields);
         }
