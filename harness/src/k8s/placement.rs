@@ -298,3 +298,21 @@ fn describe_unmet_term(term: &NodeSelectorTerm, node: &Node) -> String {
         description
     }
 }
+
+/// Names what a pod asks of the scheduler besides its [`PlacementRules`] and its resources.
+pub fn unmodelled_constraints(spec: &PodSpec) -> Vec<&'static str> {
+    let affinity = &spec.affinity;
+    let is_spread = !spec.topology_spread_constraints.is_empty();
+    let mut volumes = spec.volumes.iter();
+    let has_volume_claim = volumes.any(|volume| volume.claim_name("").is_some());
+    [
+        (affinity.pod_affinity.is_some(), "pod affinity"),
+        (affinity.pod_anti_affinity.is_some(), "pod anti-affinity"),
+        (is_spread, "topology spread"),
+        (!spec.resource_claims.is_empty(), "ResourceClaims"),
+        (has_volume_claim, "volumes"),
+    ]
+    .into_iter()
+    .filter_map(|(is_used, name)| is_used.then_some(name))
+    .collect()
+}

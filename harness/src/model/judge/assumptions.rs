@@ -2,6 +2,7 @@
 
 use super::essentials::is_operator;
 use crate::k8s::objects::ConfigId;
+use crate::k8s::placement::unmodelled_constraints;
 use crate::model::observation::{
     NFD_LABEL, Observation, Workload, has_nfd_config, lacks_os_labels, missing_configs,
 };
@@ -67,27 +68,7 @@ fn cron_job_assumptions(observation: &Observation, workload: &Workload) -> Vec<S
     if lacks_claim || observation.start_failure(pod).is_some() {
         return Vec::new();
     }
-    let spec = &pod.spec;
-    let mut volumes = spec.volumes.iter();
-    let untested: Vec<&str> = [
-        (spec.affinity.pod_affinity.is_some(), "pod affinity"),
-        (
-            spec.affinity.pod_anti_affinity.is_some(),
-            "pod anti-affinity",
-        ),
-        (
-            !spec.topology_spread_constraints.is_empty(),
-            "topology spread",
-        ),
-        (!spec.resource_claims.is_empty(), "ResourceClaims"),
-        (
-            volumes.any(|volume| volume.claim_name("").is_some()),
-            "volumes",
-        ),
-    ]
-    .into_iter()
-    .filter_map(|(is_used, name)| is_used.then_some(name))
-    .collect();
+    let untested = unmodelled_constraints(&pod.spec);
     let scheduling = (!untested.is_empty()).then(|| {
         format!(
             "the scheduler can satisfy the {} of {}; it has no pod until its time comes",

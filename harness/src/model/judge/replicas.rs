@@ -55,6 +55,9 @@ impl WorkloadPlacement<'_> {
         }
 
         let count = format!("it has {current} of {}", counted(required, "pod"));
+        let has_delay = self
+            .controller()
+            .is_some_and(|own| own.spec.min_ready_seconds > 0);
         // A StatefulSet makes its next pod only once the last one is Ready.
         let pods = workload.current_pods().map(AsRef::as_ref);
         Some(match explain_first_unready_pod(self.observation, pods) {
@@ -62,15 +65,10 @@ impl WorkloadPlacement<'_> {
                 unready.cause = format!("{count}, and one is not Ready: {}", unready.cause);
                 unready
             }
-            None if self.controller().is_some_and(|own| {
-                own.kind == Kind::StatefulSet && own.spec.min_ready_seconds > 0
-            }) =>
-            {
-                Finding::new(
-                    Reason::NotReady,
-                    format!("{count}, and waits for its minReadySeconds"),
-                )
-                .with_fix("Give the scenario a timeout that is long enough for every pod.")
+            None if workload.kind == Kind::StatefulSet && has_delay => {
+                let cause = format!("{count}, and waits for its minReadySeconds");
+                Finding::new(Reason::NotReady, cause)
+                    .with_fix("Give the scenario a timeout that is long enough for every pod.")
             }
             None => Finding::new(Reason::NotReady, count),
         })

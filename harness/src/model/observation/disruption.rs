@@ -35,7 +35,7 @@ impl PodDisruption {
 
         // A pod whose containers merely failed has neither a reason nor a disruption condition.
         let is_evicted =
-            pod.is_ended_by_kubelet() || (pod.has_failed() && pod.disruption().is_some());
+            pod.has_failed() && (!pod.status.reason.is_empty() || pod.disruption().is_some());
         let is_disrupted = is_gone || pod.metadata.is_being_deleted() || is_evicted;
         if !is_disrupted {
             return None;

@@ -9,8 +9,16 @@ const REGISTRY_FOLDER: &str = "/var/lib/kubelet/plugins_registry";
 
 /// Returns the container's mount of exactly the kubelet's device plugin folder, if it has one.
 pub fn plugin_folder_mount<'a>(pod: &PodSpec, container: &'a Container) -> Option<&'a VolumeMount> {
+    find_host_mount(pod, container, PLUGIN_FOLDER)
+}
+
+fn find_host_mount<'a>(
+    pod: &PodSpec,
+    container: &'a Container,
+    folder: &str,
+) -> Option<&'a VolumeMount> {
     let mut mounts = container.volume_mounts.iter();
-    mounts.find(|mount| host_path(pod, mount).is_some_and(|path| path == Path::new(PLUGIN_FOLDER)))
+    mounts.find(|mount| host_path(pod, mount).is_some_and(|path| path == Path::new(folder)))
 }
 
 /// Whether one of the pod's long-running containers mounts the kubelet's device plugin folder.
@@ -22,13 +30,8 @@ pub fn mounts_plugin_folder(pod: &PodSpec) -> bool {
 /// Whether the pod mounts the folder in which DRA drivers register, and is no CSI driver. Those
 /// register there too.
 pub fn registers_dra_driver(pod: &PodSpec) -> bool {
-    let mounts_registry = |container: &Container| {
-        let mut mounts = container.volume_mounts.iter();
-        mounts.any(|mount| {
-            host_path(pod, mount).is_some_and(|path| path == Path::new(REGISTRY_FOLDER))
-        })
-    };
-    pod.long_running_containers().any(mounts_registry)
+    pod.long_running_containers()
+        .any(|container| find_host_mount(pod, container, REGISTRY_FOLDER).is_some())
         && !pod
             .all_containers()
             .any(|container| container.image.contains("csi"))

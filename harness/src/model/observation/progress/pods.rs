@@ -10,7 +10,7 @@ use crate::k8s::capacity::{
     effective_requests, find_shortage, is_extended_resource, unpreemptable,
 };
 use crate::k8s::objects::Node;
-use crate::k8s::placement::PlacementRules;
+use crate::k8s::placement::{PlacementRules, unmodelled_constraints};
 use crate::k8s::pod::Pod;
 
 impl ProgressTracker<'_> {
@@ -128,10 +128,6 @@ impl ProgressTracker<'_> {
     /// does not cover.
     fn has_unmodelled_constraints(&self, pod: &Pod) -> bool {
         let spec = &pod.spec;
-        let has_volume_claim = spec
-            .volumes
-            .iter()
-            .any(|volume| volume.persistent_volume_claim.is_some() || volume.ephemeral.is_some());
         let may_need_dra = self
             .objects
             .slices
@@ -140,12 +136,7 @@ impl ProgressTracker<'_> {
             && effective_requests(spec)
                 .keys()
                 .any(|name| is_extended_resource(name));
-        if has_volume_claim
-            || may_need_dra
-            || spec.affinity.pod_affinity.is_some()
-            || !spec.topology_spread_constraints.is_empty()
-            || !spec.resource_claims.is_empty()
-        {
+        if may_need_dra || !unmodelled_constraints(spec).is_empty() {
             return true;
         }
 

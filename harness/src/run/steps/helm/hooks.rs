@@ -8,7 +8,7 @@ use crate::model::judge::{self, Finding};
 use crate::model::observation::{ADD_ONS, Observation, Workload};
 use crate::model::plan::HelmPlan;
 use crate::run::steps::StepContext;
-use crate::run::steps::config_makers::{expect_config, expect_made_configs, find_making_hook};
+use crate::run::steps::config_makers::{expect_config, find_making_hook};
 use crate::util::error::Result;
 
 /// Returns only if a hook that is not in `before` is stuck, with the cluster and the causes.
@@ -88,12 +88,9 @@ async fn decide_missing_config(
         let mut makers = ADD_ONS.config_makers.iter();
         makers.any(|maker| maker.makes(&object.body, &config))
     };
+    // Had an earlier hook applied the source, settling would have let the pod start.
     if let Some(source) = objects.iter().find(makes_config).map(Manifest::title) {
-        // An earlier hook may be that source.
-        if !expect_made_configs(context, &mut observation.clone()).await? {
-            return Ok(MissingConfig::MadeTooLate { config, source });
-        }
-        return Ok(MissingConfig::Assumed);
+        return Ok(MissingConfig::MadeTooLate { config, source });
     }
 
     let waiting = objects.iter().find(|object| {

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::Chart;
 use super::baseline::{Baseline, RenderedFields};
-use super::leaf::{Leaf, Override};
+use super::leaf::{Leaf, Override, template_actions};
 use super::tracer::Tracer;
 use crate::model::observation::Flip;
 use crate::util::error::Result;
@@ -64,10 +64,7 @@ pub fn switches_near(computed: &Value, path: &[Key]) -> Vec<Switch> {
 
 /// Returns the strings nearest to `path` on which `templates` base a choice.
 pub fn string_switches_near(computed: &Value, path: &[Key], templates: &str) -> Vec<Switch> {
-    let actions = templates
-        .split("{{")
-        .filter_map(|rest| rest.split("}}").next());
-    let choices: String = actions
+    let choices: String = template_actions(templates)
         .filter(|action| {
             action
                 .split([' ', '('])

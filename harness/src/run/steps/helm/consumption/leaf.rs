@@ -133,10 +133,7 @@ impl Leaf<'_> {
         };
 
         let field_access = format!(".{name}");
-        let actions = templates
-            .split("{{")
-            .filter_map(|rest| rest.split("}}").next())
-            .filter(|action| action.contains(&field_access));
+        let actions = template_actions(templates).filter(|action| action.contains(&field_access));
         // Every second piece between double quotes is the inside of a literal.
         let literals: BTreeSet<&str> = actions
             .flat_map(|action| action.split('"').skip(1).step_by(2))
@@ -148,6 +145,13 @@ impl Leaf<'_> {
             .map(String::from)
             .collect()
     }
+}
+
+/// Iterates over what is inside each `{{ … }}` of `templates`.
+pub fn template_actions(templates: &str) -> impl Iterator<Item = &str> {
+    templates
+        .split("{{")
+        .filter_map(|rest| rest.split("}}").next())
 }
 
 /// Returns a string without its quotes, and any other value as JSON.

@@ -11,8 +11,7 @@ use super::{Chart, Render, Unread, unread_values};
 use crate::model::observation::Flip;
 use crate::model::observation::builder::yaml;
 use crate::util::error::Result;
-use crate::util::json::Key;
-use crate::util::json::{helm_path, is_truthy, merge};
+use crate::util::json::{Key, helm_path, is_truthy, merge};
 
 /// Makes an object from the values and the number of earlier renders. `None` refuses the values.
 type Template = fn(&Value, usize) -> Option<Value>;
