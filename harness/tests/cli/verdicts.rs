@@ -369,7 +369,9 @@ fn a_timeout_quotes_the_warning_about_what_it_waited_for() {
     ]));
     let version = |tag: &str| {
         let pod = json!({"containers": [{"name": "c", "image": format!("w:{tag}")}]});
-        apply_step(&workload("DaemonSet", "w", pod))
+        let mut set = workload("DaemonSet", "w", pod);
+        set["spec"]["minReadySeconds"] = 1.into();
+        apply_step(&set)
     };
     let steps = [
         &version("1"),
@@ -378,9 +380,14 @@ fn a_timeout_quotes_the_warning_about_what_it_waited_for() {
         "{expect: {everythingScheduled: {}}}",
     ];
     project.add_scenario("one", "timeout: 6s", &steps);
-    project
-        .run("run")
-        .assert_exit(3, &["did not settle", "pods are for ever"]);
+    project.run("run").assert_exit(
+        3,
+        &[
+            "did not settle",
+            "minReadySeconds is 1",
+            "pods are for ever",
+        ],
+    );
 }
 
 #[test]
@@ -448,6 +455,17 @@ fn a_dump_fails_the_checks_that_need_a_node_or_an_owner_that_it_lacks() {
                        "spec": {"driver": "gpu.nvidia.com", "nodeName": "b"}});
     check(
         &[&node, &bare, &slice],
+        "{nodeLabel: {nodes: all, rule: x=1}}",
+    )
+    .assert_exit(1, &["UnreadableSnapshot", "node b"]);
+
+    let set = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "gone", "namespace": "default", "uid": "1"}});
+    let mut aimed = pod("aimed", "", owner.clone());
+    let term =
+        json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["b"]}]});
+    aimed["spec"] = json!({"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}}});
+    check(
+        &[&node, &set, &aimed],
         "{nodeLabel: {nodes: all, rule: x=1}}",
     )
     .assert_exit(1, &["UnreadableSnapshot", "node b"]);

@@ -49,13 +49,13 @@ variants:
 apiVersion: landfall/v1
 kind: Scenario
 name: secret-of-a-hook
-vars: {strict: true, owns: false, serverSide: false}
+vars: {strict: true, owns: false, serverSide: false, suspend: false}
 strict: "${{ strict }}"
 cluster: {nodes: [{name: a}]}
 assumeCrds: true
 standIns: {workloads: job/use, labels: {used: "true"}}
 steps:
-  - helm: {chart: files/hooked, namespace: own, serverSide: "${{ serverSide }}", values: {secretFrom: "${{ from }}", ownsNamespace: "${{ owns }}"}}
+  - helm: {chart: files/hooked, namespace: own, serverSide: "${{ serverSide }}", values: {secretFrom: "${{ from }}", ownsNamespace: "${{ owns }}", suspend: "${{ suspend }}"}}
   - expect:
       - scheduled: {workloads: ds/w, nodes: a, ready: true}
       - nodeLabel: {nodes: a, rule: used=true}
@@ -65,6 +65,8 @@ variants:
   - {name: strict, vars: {from: nothing}, reproduces: {reason: NotReady, workload: job/use}}
   - {name: made-too-late-by-the-release, vars: {strict: false, from: release}, reproduces: {reason: NotReady, workload: job/use}}
   - {name: made-too-late-by-an-add-on, vars: {strict: false, from: certificate}, reproduces: {reason: NotReady, workload: job/use}}
+  - {name: made-in-time-by-an-add-on, vars: {strict: false, from: early-certificate}}
+  - {name: suspended, vars: {from: early-hook, suspend: true}, reproduces: {reason: NoPodsWanted, workload: job/use}}
   - {name: made-by-an-earlier-hook, vars: {from: early-hook, serverSide: true}}
   - {name: made-by-a-later-hook, vars: {from: late-hook}, reproduces: {reason: NotReady, workload: job/use}}
 ---

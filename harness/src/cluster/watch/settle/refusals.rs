@@ -74,7 +74,7 @@ async fn fetch_last_warning(api: &Api, meta: &Meta) -> Option<String> {
     last_event["message"].as_str().map(String::from)
 }
 
-/// Returns the last warning event about the workload or pod that `awaited` ends with.
+/// Returns the last warning event about the workload or pod that `awaited` names.
 pub async fn fetch_warning_about(api: &Api, objects: &Objects, awaited: &str) -> Option<String> {
     let controllers = objects.controllers.values();
     let pods = objects.pods.values().map(|pod| (Kind::Pod, &pod.metadata));
@@ -82,7 +82,8 @@ pub async fn fetch_warning_about(api: &Api, objects: &Objects, awaited: &str) ->
         .map(|controller| (controller.kind, &controller.metadata))
         .chain(pods)
         .find(|(kind, meta)| {
-            awaited.ends_with(&Workload::format_id(&meta.namespace, *kind, &meta.name))
+            let id = Workload::format_id(&meta.namespace, *kind, &meta.name);
+            awaited.split([' ', ',']).any(|word| word == id)
         })?;
     fetch_last_warning(api, meta).await
 }

@@ -6,6 +6,11 @@
 {apiVersion: v1, kind: Secret, metadata: {name: tls}}
 {{- else if eq .Values.secretFrom "certificate" }}
 {apiVersion: cert-manager.io/v1, kind: Certificate, metadata: {name: c}, spec: {secretName: tls}}
+{{- else if eq .Values.secretFrom "early-certificate" }}
+apiVersion: cert-manager.io/v1
+kind: Certificate
+metadata: {name: c, annotations: {helm.sh/hook: pre-install, helm.sh/hook-weight: "-1"}}
+spec: {secretName: tls}
 {{- else if hasSuffix "-hook" .Values.secretFrom }}
 apiVersion: batch/v1
 kind: Job
@@ -24,6 +29,7 @@ metadata:
   name: use
   annotations: {helm.sh/hook: pre-install, helm.sh/hook-delete-policy: hook-succeeded}
 spec:
+  suspend: {{ .Values.suspend }}
   template:
     spec:
       restartPolicy: Never
