@@ -9,9 +9,11 @@
 # computeCapability  NVIDIA only, as are architecture and brand, which are spelled as the DRA driver publishes them
 # source             what the entry rests on. "lgip" is published `nvidia-smi mig -lgip` output, converted to MiB
 # mig.balanced       the slices that all-balanced makes on one GPU, as in the GPU Operator v26.7.0
-# mig.profiles       count: how many fit on one GPU. size: memory slices that one takes. starts: where NVML may place
-#                    it, from published `nvidia-smi mig -lgipp`. memory (MiB), multiprocessors and engines describe one
-#                    slice, and are absent where no source was found. A slice's memory varies by driver version.
+# mig.profiles       id: NVML's number for the profile. count: how many fit on one GPU. size: memory slices that one
+#                    takes. starts: where NVML may place it, from published `nvidia-smi mig -lgipp`. memory (MiB),
+#                    multiprocessors and engines describe one slice, and are absent where no source was found. A
+#                    slice's memory varies by driver version.
+# isTypical          whether `try --vendor` uses it
 
 - product: Tesla-T4
   name: Tesla T4
@@ -38,6 +40,7 @@
   source: Published nvidia-smi and lspci output. Older drivers report 16160 MiB.
 
 - product: NVIDIA-L4
+  isTypical: true
   name: NVIDIA L4
   aliases: [l4, nvidia-l4]
   vendor: nvidia
@@ -103,15 +106,15 @@
   mig:
     balanced: {1g.6gb: 2, 2g.12gb: 1}
     profiles:
-      - {name: 1g.6gb, count: 4, memory: 5952, multiprocessors: 14, size: 1, starts: [0, 1, 2, 3],
+      - {name: 1g.6gb, id: 14, count: 4, memory: 5952, multiprocessors: 14, size: 1, starts: [0, 1, 2, 3],
          engines: {copy: 1, decoder: 1, encoder: 0, jpeg: 0, ofa: 0}}
-      - {name: 1g.6gb+me, count: 1, memory: 5952, multiprocessors: 14, size: 1, starts: [0, 1, 2, 3],
+      - {name: 1g.6gb+me, id: 21, count: 1, memory: 5952, multiprocessors: 14, size: 1, starts: [0, 1, 2, 3],
          engines: {copy: 1, decoder: 1, encoder: 0, jpeg: 1, ofa: 1}}
-      - {name: 2g.12gb, count: 2, memory: 11968, multiprocessors: 28, size: 2, starts: [0, 2],
+      - {name: 2g.12gb, id: 5, count: 2, memory: 11968, multiprocessors: 28, size: 2, starts: [0, 2],
          engines: {copy: 2, decoder: 2, encoder: 0, jpeg: 0, ofa: 0}}
-      - {name: 2g.12gb+me, count: 1, memory: 11968, multiprocessors: 28, size: 2, starts: [0, 2],
+      - {name: 2g.12gb+me, id: 6, count: 1, memory: 11968, multiprocessors: 28, size: 2, starts: [0, 2],
          engines: {copy: 2, decoder: 2, encoder: 0, jpeg: 1, ofa: 1}}
-      - {name: 4g.24gb, count: 1, memory: 24000, multiprocessors: 56, size: 4, starts: [0],
+      - {name: 4g.24gb, id: 0, count: 1, memory: 24000, multiprocessors: 56, size: 4, starts: [0],
          engines: {copy: 4, decoder: 4, encoder: 0, jpeg: 1, ofa: 1}}
 
 - product: NVIDIA-A100-SXM4-40GB
@@ -128,19 +131,19 @@
   mig: &a100-40gb
     balanced: {1g.5gb: 2, 2g.10gb: 1, 3g.20gb: 1}
     profiles:
-      - {name: 1g.5gb, count: 7, memory: 4864, multiprocessors: 14, size: 1, starts: [0, 1, 2, 3, 4, 5, 6],
+      - {name: 1g.5gb, id: 19, count: 7, memory: 4864, multiprocessors: 14, size: 1, starts: [0, 1, 2, 3, 4, 5, 6],
          engines: {copy: 1, decoder: 0, encoder: 0, jpeg: 0, ofa: 0}}
-      - {name: 1g.5gb+me, count: 1, memory: 4864, multiprocessors: 14, size: 1, starts: [0, 1, 2, 3, 4, 5, 6],
+      - {name: 1g.5gb+me, id: 20, count: 1, memory: 4864, multiprocessors: 14, size: 1, starts: [0, 1, 2, 3, 4, 5, 6],
          engines: {copy: 1, decoder: 1, encoder: 0, jpeg: 1, ofa: 1}}
-      - {name: 1g.10gb, count: 4, memory: 9856, multiprocessors: 14, size: 2, starts: [0, 2, 4, 6],
+      - {name: 1g.10gb, id: 15, count: 4, memory: 9856, multiprocessors: 14, size: 2, starts: [0, 2, 4, 6],
          engines: {copy: 1, decoder: 1, encoder: 0, jpeg: 0, ofa: 0}}
-      - {name: 2g.10gb, count: 3, memory: 9856, multiprocessors: 28, size: 2, starts: [0, 2, 4],
+      - {name: 2g.10gb, id: 14, count: 3, memory: 9856, multiprocessors: 28, size: 2, starts: [0, 2, 4],
          engines: {copy: 2, decoder: 1, encoder: 0, jpeg: 0, ofa: 0}}
-      - {name: 3g.20gb, count: 2, memory: 19968, multiprocessors: 42, size: 4, starts: [0, 4],
+      - {name: 3g.20gb, id: 9, count: 2, memory: 19968, multiprocessors: 42, size: 4, starts: [0, 4],
          engines: {copy: 3, decoder: 2, encoder: 0, jpeg: 0, ofa: 0}}
-      - {name: 4g.20gb, count: 1, memory: 19968, multiprocessors: 56, size: 4, starts: [0],
+      - {name: 4g.20gb, id: 5, count: 1, memory: 19968, multiprocessors: 56, size: 4, starts: [0],
          engines: {copy: 4, decoder: 2, encoder: 0, jpeg: 0, ofa: 0}}
-      - {name: 7g.40gb, count: 1, memory: 40192, multiprocessors: 98, size: 8, starts: [0],
+      - {name: 7g.40gb, id: 0, count: 1, memory: 40192, multiprocessors: 98, size: 8, starts: [0],
          engines: {copy: 7, decoder: 5, encoder: 0, jpeg: 1, ofa: 1}}
 
 - product: NVIDIA-A100-PCIE-40GB
@@ -171,19 +174,19 @@
   mig: &a100-80gb
     balanced: {1g.10gb: 2, 2g.20gb: 1, 3g.40gb: 1}
     profiles:
-      - {name: 1g.10gb, count: 7, memory: 9728, multiprocessors: 14, size: 1, starts: [0, 1, 2, 3, 4, 5, 6],
+      - {name: 1g.10gb, id: 19, count: 7, memory: 9728, multiprocessors: 14, size: 1, starts: [0, 1, 2, 3, 4, 5, 6],
          engines: {copy: 1, decoder: 0, encoder: 0, jpeg: 0, ofa: 0}}
-      - {name: 1g.10gb+me, count: 1, memory: 9728, multiprocessors: 14, size: 1, starts: [0, 1, 2, 3, 4, 5, 6],
+      - {name: 1g.10gb+me, id: 20, count: 1, memory: 9728, multiprocessors: 14, size: 1, starts: [0, 1, 2, 3, 4, 5, 6],
          engines: {copy: 1, decoder: 1, encoder: 0, jpeg: 1, ofa: 1}}
-      - {name: 1g.20gb, count: 4, memory: 19968, multiprocessors: 14, size: 2, starts: [0, 2, 4, 6],
+      - {name: 1g.20gb, id: 15, count: 4, memory: 19968, multiprocessors: 14, size: 2, starts: [0, 2, 4, 6],
          engines: {copy: 1, decoder: 1, encoder: 0, jpeg: 0, ofa: 0}}
-      - {name: 2g.20gb, count: 3, memory: 19968, multiprocessors: 28, size: 2, starts: [0, 2, 4],
+      - {name: 2g.20gb, id: 14, count: 3, memory: 19968, multiprocessors: 28, size: 2, starts: [0, 2, 4],
          engines: {copy: 2, decoder: 1, encoder: 0, jpeg: 0, ofa: 0}}
-      - {name: 3g.40gb, count: 2, memory: 40192, multiprocessors: 42, size: 4, starts: [0, 4],
+      - {name: 3g.40gb, id: 9, count: 2, memory: 40192, multiprocessors: 42, size: 4, starts: [0, 4],
          engines: {copy: 3, decoder: 2, encoder: 0, jpeg: 0, ofa: 0}}
-      - {name: 4g.40gb, count: 1, memory: 40192, multiprocessors: 56, size: 4, starts: [0],
+      - {name: 4g.40gb, id: 5, count: 1, memory: 40192, multiprocessors: 56, size: 4, starts: [0],
          engines: {copy: 4, decoder: 2, encoder: 0, jpeg: 0, ofa: 0}}
-      - {name: 7g.80gb, count: 1, memory: 80640, multiprocessors: 98, size: 8, starts: [0],
+      - {name: 7g.80gb, id: 0, count: 1, memory: 80640, multiprocessors: 98, size: 8, starts: [0],
          engines: {copy: 7, decoder: 5, encoder: 0, jpeg: 1, ofa: 1}}
 
 - product: NVIDIA-A100-80GB-PCIe
@@ -214,19 +217,19 @@
   mig:
     balanced: {1g.10gb: 2, 2g.20gb: 1, 3g.40gb: 1}
     profiles:
-      - {name: 1g.10gb, count: 7, memory: 9984, multiprocessors: 16, size: 1, starts: [0, 1, 2, 3, 4, 5, 6],
+      - {name: 1g.10gb, id: 19, count: 7, memory: 9984, multiprocessors: 16, size: 1, starts: [0, 1, 2, 3, 4, 5, 6],
          engines: {copy: 1, decoder: 1, encoder: 0, jpeg: 1, ofa: 0}}
-      - {name: 1g.10gb+me, count: 1, memory: 9984, multiprocessors: 16, size: 1, starts: [0, 1, 2, 3, 4, 5, 6],
+      - {name: 1g.10gb+me, id: 20, count: 1, memory: 9984, multiprocessors: 16, size: 1, starts: [0, 1, 2, 3, 4, 5, 6],
          engines: {copy: 1, decoder: 1, encoder: 0, jpeg: 1, ofa: 1}}
-      - {name: 1g.20gb, count: 4, memory: 20096, multiprocessors: 26, size: 2, starts: [0, 2, 4, 6],
+      - {name: 1g.20gb, id: 15, count: 4, memory: 20096, multiprocessors: 26, size: 2, starts: [0, 2, 4, 6],
          engines: {copy: 1, decoder: 1, encoder: 0, jpeg: 1, ofa: 0}}
-      - {name: 2g.20gb, count: 3, memory: 20096, multiprocessors: 32, size: 2, starts: [0, 2, 4],
+      - {name: 2g.20gb, id: 14, count: 3, memory: 20096, multiprocessors: 32, size: 2, starts: [0, 2, 4],
          engines: {copy: 2, decoder: 2, encoder: 0, jpeg: 2, ofa: 0}}
-      - {name: 3g.40gb, count: 2, memory: 40448, multiprocessors: 60, size: 4, starts: [0, 4],
+      - {name: 3g.40gb, id: 9, count: 2, memory: 40448, multiprocessors: 60, size: 4, starts: [0, 4],
          engines: {copy: 3, decoder: 3, encoder: 0, jpeg: 3, ofa: 0}}
-      - {name: 4g.40gb, count: 1, memory: 40448, multiprocessors: 64, size: 4, starts: [0],
+      - {name: 4g.40gb, id: 5, count: 1, memory: 40448, multiprocessors: 64, size: 4, starts: [0],
          engines: {copy: 4, decoder: 4, encoder: 0, jpeg: 4, ofa: 0}}
-      - {name: 7g.80gb, count: 1, memory: 81152, multiprocessors: 132, size: 8, starts: [0],
+      - {name: 7g.80gb, id: 0, count: 1, memory: 81152, multiprocessors: 132, size: 8, starts: [0],
          engines: {copy: 8, decoder: 7, encoder: 0, jpeg: 7, ofa: 1}}
 
 - product: NVIDIA-H100-PCIe
@@ -244,19 +247,19 @@
   mig:
     balanced: {1g.10gb: 2, 2g.20gb: 1, 3g.40gb: 1}
     profiles:
-      - {name: 1g.10gb, count: 7, memory: 9984, multiprocessors: 14, size: 1, starts: [0, 1, 2, 3, 4, 5, 6],
+      - {name: 1g.10gb, id: 19, count: 7, memory: 9984, multiprocessors: 14, size: 1, starts: [0, 1, 2, 3, 4, 5, 6],
          engines: {copy: 1, decoder: 1, encoder: 0, jpeg: 1, ofa: 0}}
-      - {name: 1g.10gb+me, count: 1, memory: 9984, multiprocessors: 14, size: 1, starts: [0, 1, 2, 3, 4, 5, 6],
+      - {name: 1g.10gb+me, id: 20, count: 1, memory: 9984, multiprocessors: 14, size: 1, starts: [0, 1, 2, 3, 4, 5, 6],
          engines: {copy: 1, decoder: 1, encoder: 0, jpeg: 1, ofa: 1}}
-      - {name: 1g.20gb, count: 4, memory: 20096, multiprocessors: 14, size: 2, starts: [0, 2, 4, 6],
+      - {name: 1g.20gb, id: 15, count: 4, memory: 20096, multiprocessors: 14, size: 2, starts: [0, 2, 4, 6],
          engines: {copy: 1, decoder: 1, encoder: 0, jpeg: 1, ofa: 0}}
-      - {name: 2g.20gb, count: 3, memory: 20096, multiprocessors: 30, size: 2, starts: [0, 2, 4],
+      - {name: 2g.20gb, id: 14, count: 3, memory: 20096, multiprocessors: 30, size: 2, starts: [0, 2, 4],
          engines: {copy: 2, decoder: 2, encoder: 0, jpeg: 2, ofa: 0}}
-      - {name: 3g.40gb, count: 2, memory: 40448, multiprocessors: 46, size: 4, starts: [0, 4],
+      - {name: 3g.40gb, id: 9, count: 2, memory: 40448, multiprocessors: 46, size: 4, starts: [0, 4],
          engines: {copy: 3, decoder: 3, encoder: 0, jpeg: 3, ofa: 0}}
-      - {name: 4g.40gb, count: 1, memory: 40448, multiprocessors: 62, size: 4, starts: [0],
+      - {name: 4g.40gb, id: 5, count: 1, memory: 40448, multiprocessors: 62, size: 4, starts: [0],
          engines: {copy: 4, decoder: 4, encoder: 0, jpeg: 4, ofa: 0}}
-      - {name: 7g.80gb, count: 1, memory: 81152, multiprocessors: 114, size: 8, starts: [0],
+      - {name: 7g.80gb, id: 0, count: 1, memory: 81152, multiprocessors: 114, size: 8, starts: [0],
          engines: {copy: 8, decoder: 7, encoder: 0, jpeg: 7, ofa: 1}}
 
 - product: NVIDIA-H100-NVL
@@ -274,19 +277,19 @@
   mig:
     balanced: {1g.12gb: 2, 2g.24gb: 1, 3g.47gb: 1}
     profiles:
-      - {name: 1g.12gb, count: 7, memory: 11008, multiprocessors: 16, size: 1, starts: [0, 1, 2, 3, 4, 5, 6],
+      - {name: 1g.12gb, id: 19, count: 7, memory: 11008, multiprocessors: 16, size: 1, starts: [0, 1, 2, 3, 4, 5, 6],
          engines: {copy: 1, decoder: 1, encoder: 0, jpeg: 1, ofa: 0}}
-      - {name: 1g.12gb+me, count: 1, memory: 11008, multiprocessors: 16, size: 1, starts: [0, 1, 2, 3, 4, 5, 6],
+      - {name: 1g.12gb+me, id: 20, count: 1, memory: 11008, multiprocessors: 16, size: 1, starts: [0, 1, 2, 3, 4, 5, 6],
          engines: {copy: 1, decoder: 1, encoder: 0, jpeg: 1, ofa: 1}}
-      - {name: 1g.24gb, count: 4, memory: 22144, multiprocessors: 26, size: 2, starts: [0, 2, 4, 6],
+      - {name: 1g.24gb, id: 15, count: 4, memory: 22144, multiprocessors: 26, size: 2, starts: [0, 2, 4, 6],
          engines: {copy: 1, decoder: 1, encoder: 0, jpeg: 1, ofa: 0}}
-      - {name: 2g.24gb, count: 3, memory: 22144, multiprocessors: 32, size: 2, starts: [0, 2, 4],
+      - {name: 2g.24gb, id: 14, count: 3, memory: 22144, multiprocessors: 32, size: 2, starts: [0, 2, 4],
          engines: {copy: 2, decoder: 2, encoder: 0, jpeg: 2, ofa: 0}}
-      - {name: 3g.47gb, count: 2, memory: 47488, multiprocessors: 60, size: 4, starts: [0, 4],
+      - {name: 3g.47gb, id: 9, count: 2, memory: 47488, multiprocessors: 60, size: 4, starts: [0, 4],
          engines: {copy: 3, decoder: 3, encoder: 0, jpeg: 3, ofa: 0}}
-      - {name: 4g.47gb, count: 1, memory: 47488, multiprocessors: 64, size: 4, starts: [0],
+      - {name: 4g.47gb, id: 5, count: 1, memory: 47488, multiprocessors: 64, size: 4, starts: [0],
          engines: {copy: 4, decoder: 4, encoder: 0, jpeg: 4, ofa: 0}}
-      - {name: 7g.94gb, count: 1, memory: 95360, multiprocessors: 132, size: 8, starts: [0],
+      - {name: 7g.94gb, id: 0, count: 1, memory: 95360, multiprocessors: 132, size: 8, starts: [0],
          engines: {copy: 8, decoder: 7, encoder: 0, jpeg: 7, ofa: 1}}
 
 - product: NVIDIA-H200
@@ -305,19 +308,19 @@
   mig:
     balanced: {1g.18gb: 2, 2g.35gb: 1, 3g.71gb: 1}
     profiles:
-      - {name: 1g.18gb, count: 7, memory: 16384, multiprocessors: 16, size: 1, starts: [0, 1, 2, 3, 4, 5, 6],
+      - {name: 1g.18gb, id: 19, count: 7, memory: 16384, multiprocessors: 16, size: 1, starts: [0, 1, 2, 3, 4, 5, 6],
          engines: {copy: 1, decoder: 1, encoder: 0, jpeg: 1, ofa: 0}}
-      - {name: 1g.18gb+me, count: 1, memory: 16384, multiprocessors: 16, size: 1, starts: [0, 1, 2, 3, 4, 5, 6],
+      - {name: 1g.18gb+me, id: 20, count: 1, memory: 16384, multiprocessors: 16, size: 1, starts: [0, 1, 2, 3, 4, 5, 6],
          engines: {copy: 1, decoder: 1, encoder: 0, jpeg: 1, ofa: 1}}
-      - {name: 1g.35gb, count: 4, memory: 33024, multiprocessors: 26, size: 2, starts: [0, 2, 4, 6],
+      - {name: 1g.35gb, id: 15, count: 4, memory: 33024, multiprocessors: 26, size: 2, starts: [0, 2, 4, 6],
          engines: {copy: 1, decoder: 1, encoder: 0, jpeg: 1, ofa: 0}}
-      - {name: 2g.35gb, count: 3, memory: 33024, multiprocessors: 32, size: 2, starts: [0, 2, 4],
+      - {name: 2g.35gb, id: 14, count: 3, memory: 33024, multiprocessors: 32, size: 2, starts: [0, 2, 4],
          engines: {copy: 2, decoder: 2, encoder: 0, jpeg: 2, ofa: 0}}
-      - {name: 3g.71gb, count: 2, memory: 71168, multiprocessors: 60, size: 4, starts: [0, 4],
+      - {name: 3g.71gb, id: 9, count: 2, memory: 71168, multiprocessors: 60, size: 4, starts: [0, 4],
          engines: {copy: 3, decoder: 3, encoder: 0, jpeg: 3, ofa: 0}}
-      - {name: 4g.71gb, count: 1, memory: 71168, multiprocessors: 64, size: 4, starts: [0],
+      - {name: 4g.71gb, id: 5, count: 1, memory: 71168, multiprocessors: 64, size: 4, starts: [0],
          engines: {copy: 4, decoder: 4, encoder: 0, jpeg: 4, ofa: 0}}
-      - {name: 7g.141gb, count: 1, memory: 143360, multiprocessors: 132, size: 8, starts: [0],
+      - {name: 7g.141gb, id: 0, count: 1, memory: 143360, multiprocessors: 132, size: 8, starts: [0],
          engines: {copy: 8, decoder: 7, encoder: 0, jpeg: 7, ofa: 1}}
 
 - product: NVIDIA-GH200-480GB
@@ -336,19 +339,19 @@
   mig:
     balanced: {1g.12gb: 2, 2g.24gb: 1, 3g.48gb: 1}
     profiles:
-      - {name: 1g.12gb, count: 7, memory: 11264, multiprocessors: 16, size: 1, starts: [0, 1, 2, 3, 4, 5, 6],
+      - {name: 1g.12gb, id: 19, count: 7, memory: 11264, multiprocessors: 16, size: 1, starts: [0, 1, 2, 3, 4, 5, 6],
          engines: {copy: 1, decoder: 1, encoder: 0, jpeg: 1, ofa: 0}}
-      - {name: 1g.12gb+me, count: 1, memory: 11264, multiprocessors: 16, size: 1, starts: [0, 1, 2, 3, 4, 5, 6],
+      - {name: 1g.12gb+me, id: 20, count: 1, memory: 11264, multiprocessors: 16, size: 1, starts: [0, 1, 2, 3, 4, 5, 6],
          engines: {copy: 1, decoder: 1, encoder: 0, jpeg: 1, ofa: 1}}
-      - {name: 1g.24gb, count: 4, memory: 23552, multiprocessors: 26, size: 2, starts: [0, 2, 4, 6],
+      - {name: 1g.24gb, id: 15, count: 4, memory: 23552, multiprocessors: 26, size: 2, starts: [0, 2, 4, 6],
          engines: {copy: 1, decoder: 1, encoder: 0, jpeg: 1, ofa: 0}}
-      - {name: 2g.24gb, count: 3, memory: 23552, multiprocessors: 32, size: 2, starts: [0, 2, 4],
+      - {name: 2g.24gb, id: 14, count: 3, memory: 23552, multiprocessors: 32, size: 2, starts: [0, 2, 4],
          engines: {copy: 2, decoder: 2, encoder: 0, jpeg: 2, ofa: 0}}
-      - {name: 3g.48gb, count: 2, memory: 47616, multiprocessors: 60, size: 4, starts: [0, 4],
+      - {name: 3g.48gb, id: 9, count: 2, memory: 47616, multiprocessors: 60, size: 4, starts: [0, 4],
          engines: {copy: 3, decoder: 3, encoder: 0, jpeg: 3, ofa: 0}}
-      - {name: 4g.48gb, count: 1, memory: 47616, multiprocessors: 64, size: 4, starts: [0],
+      - {name: 4g.48gb, id: 5, count: 1, memory: 47616, multiprocessors: 64, size: 4, starts: [0],
          engines: {copy: 4, decoder: 4, encoder: 0, jpeg: 4, ofa: 0}}
-      - {name: 7g.96gb, count: 1, memory: 95232, multiprocessors: 132, size: 8, starts: [0],
+      - {name: 7g.96gb, id: 0, count: 1, memory: 95232, multiprocessors: 132, size: 8, starts: [0],
          engines: {copy: 8, decoder: 7, encoder: 0, jpeg: 7, ofa: 1}}
 
 - product: NVIDIA-B200
@@ -367,17 +370,17 @@
   mig:
     balanced: {1g.23gb: 2, 2g.45gb: 1, 3g.90gb: 1}
     profiles:
-      - {name: 1g.23gb, count: 7, memory: 20992, multiprocessors: 18, size: 1, starts: [0, 1, 2, 3, 4, 5, 6],
+      - {name: 1g.23gb, id: 19, count: 7, memory: 20992, multiprocessors: 18, size: 1, starts: [0, 1, 2, 3, 4, 5, 6],
          engines: {copy: 2, decoder: 1, encoder: 0, jpeg: 1, ofa: 0}}
-      - {name: 1g.23gb+me, count: 1, memory: 20992, multiprocessors: 18, size: 1, starts: [0, 1, 2, 3, 4, 5, 6],
+      - {name: 1g.23gb+me, id: 20, count: 1, memory: 20992, multiprocessors: 18, size: 1, starts: [0, 1, 2, 3, 4, 5, 6],
          engines: {copy: 2, decoder: 1, encoder: 0, jpeg: 1, ofa: 1}}
-      - {name: 1g.45gb, count: 4, memory: 45312, multiprocessors: 30, size: 2, starts: [0, 2, 4, 6],
+      - {name: 1g.45gb, id: 15, count: 4, memory: 45312, multiprocessors: 30, size: 2, starts: [0, 2, 4, 6],
          engines: {copy: 2, decoder: 1, encoder: 0, jpeg: 1, ofa: 0}}
-      - {name: 2g.45gb, count: 3, memory: 45312, multiprocessors: 36, size: 2, starts: [0, 2, 4],
+      - {name: 2g.45gb, id: 14, count: 3, memory: 45312, multiprocessors: 36, size: 2, starts: [0, 2, 4],
          engines: {copy: 4, decoder: 2, encoder: 0, jpeg: 2, ofa: 0}}
-      - {name: 3g.90gb, count: 2, size: 4, starts: [0, 4]}
-      - {name: 4g.90gb, count: 1, size: 4, starts: [0]}
-      - {name: 7g.180gb, count: 1, size: 8, starts: [0]}
+      - {name: 3g.90gb, id: 9, count: 2, size: 4, starts: [0, 4]}
+      - {name: 4g.90gb, id: 5, count: 1, size: 4, starts: [0]}
+      - {name: 7g.180gb, id: 0, count: 1, size: 8, starts: [0]}
 
 - product: NVIDIA-GB200
   name: NVIDIA GB200
@@ -395,19 +398,19 @@
   mig:
     balanced: {1g.23gb: 2, 2g.47gb: 1, 3g.93gb: 1}
     profiles:
-      - {name: 1g.23gb, count: 7, memory: 22528, multiprocessors: 18, size: 1, starts: [0, 1, 2, 3, 4, 5, 6],
+      - {name: 1g.23gb, id: 19, count: 7, memory: 22528, multiprocessors: 18, size: 1, starts: [0, 1, 2, 3, 4, 5, 6],
          engines: {copy: 2, decoder: 1, encoder: 0, jpeg: 1, ofa: 0}}
-      - {name: 1g.23gb+me, count: 1, memory: 22528, multiprocessors: 18, size: 1, starts: [0, 1, 2, 3, 4, 5, 6],
+      - {name: 1g.23gb+me, id: 20, count: 1, memory: 22528, multiprocessors: 18, size: 1, starts: [0, 1, 2, 3, 4, 5, 6],
          engines: {copy: 2, decoder: 1, encoder: 0, jpeg: 1, ofa: 1}}
-      - {name: 1g.47gb, count: 4, memory: 46592, multiprocessors: 32, size: 2, starts: [0, 2, 4, 6],
+      - {name: 1g.47gb, id: 15, count: 4, memory: 46592, multiprocessors: 32, size: 2, starts: [0, 2, 4, 6],
          engines: {copy: 2, decoder: 1, encoder: 0, jpeg: 1, ofa: 0}}
-      - {name: 2g.47gb, count: 3, memory: 46592, multiprocessors: 38, size: 2, starts: [0, 2, 4],
+      - {name: 2g.47gb, id: 14, count: 3, memory: 46592, multiprocessors: 38, size: 2, starts: [0, 2, 4],
          engines: {copy: 4, decoder: 2, encoder: 0, jpeg: 2, ofa: 0}}
-      - {name: 3g.93gb, count: 2, memory: 93696, multiprocessors: 72, size: 4, starts: [0, 4],
+      - {name: 3g.93gb, id: 9, count: 2, memory: 93696, multiprocessors: 72, size: 4, starts: [0, 4],
          engines: {copy: 6, decoder: 3, encoder: 0, jpeg: 3, ofa: 0}}
-      - {name: 4g.93gb, count: 1, memory: 93696, multiprocessors: 76, size: 4, starts: [0],
+      - {name: 4g.93gb, id: 5, count: 1, memory: 93696, multiprocessors: 76, size: 4, starts: [0],
          engines: {copy: 8, decoder: 4, encoder: 0, jpeg: 4, ofa: 1}}
-      - {name: 7g.186gb, count: 1, memory: 188416, multiprocessors: 152, size: 8, starts: [0],
+      - {name: 7g.186gb, id: 0, count: 1, memory: 188416, multiprocessors: 152, size: 8, starts: [0],
          engines: {copy: 16, decoder: 7, encoder: 0, jpeg: 7, ofa: 2}}
 
 - product: NVIDIA-GeForce-RTX-4090
@@ -423,6 +426,7 @@
   source: Published nvidia-smi and lspci output.
 
 - product: AMD-Instinct-MI300X
+  isTypical: true
   name: AMD Instinct MI300X
   aliases: [mi300x]
   vendor: amd
@@ -432,6 +436,7 @@
   source: Published amd-smi, rocminfo and lspci output. Its virtual function is device 74b5.
 
 - product: Intel-Data-Center-GPU-Flex-170
+  isTypical: true
   name: Intel(R) Data Center GPU Flex 170
   aliases: [flex170, flex-170]
   vendor: intel

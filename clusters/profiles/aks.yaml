@@ -18,4 +18,4 @@ facts:
     hostService: {resource: nvidia.com/gpu, selector: kubernetes.azure.com/dcgm-exporter=enabled}
 typical:
   - {name: system}
-  - {name: gpupool, gpus: 1}
+  - {name: gpupool, gpus: 1, product: t4}

@@ -12,4 +12,4 @@ facts:
     taints: ["nvidia.com/gpu=true:NoSchedule"]
 typical:
   - {name: system}
-  - {name: gpu-pool, gpus: 1}
+  - {name: gpu-pool, gpus: 1, product: a10g}

@@ -7,4 +7,4 @@ facts:
     labels: {node.kubernetes.io/exclude-from-external-load-balancers: ""}
 typical:
   - {name: control-plane, role: control-plane}
-  - {name: gpu-worker, gpus: 1}
+  - {name: gpu-worker, gpus: 1, product: l4}

@@ -10,5 +10,5 @@ facts:
       - {apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: nvidia}, handler: nvidia}
 typical:
   # Every node sees the host's PCI bus, so NFD finds GPUs here too: NVIDIA/aicr#982.
-  - {name: control-plane, role: control-plane, gpus: 1}
-  - {name: gpu-worker, gpus: 1}
+  - {name: control-plane, role: control-plane, gpus: 1, product: l4}
+  - {name: gpu-worker, gpus: 1, product: l4}

@@ -57,4 +57,4 @@ facts:
               volumes: *volumes
 typical:
   - {name: system}
-  - {name: gpu-pool, gpus: 1}
+  - {name: gpu-pool, gpus: 1, product: a10}

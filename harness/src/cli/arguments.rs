@@ -277,7 +277,7 @@ pub struct Try {
     /// The GPU Operator to model for a ClusterPolicy; by default the chart's, or else the newest
     #[arg(long, value_name = "VERSION")]
     pub operator_version: Option<String>,
-    /// Whose GPUs the GPU nodes have; by default NVIDIA's
+    /// Whose GPUs the GPU nodes have; by default those that the input is for
     #[arg(long, value_parser = Vendor::ALL.map(Vendor::name))]
     pub vendor: Option<String>,
     /// Assume nothing that the input lacks, such as another add-on's CRDs or a Secret

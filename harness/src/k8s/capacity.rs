@@ -48,6 +48,15 @@ pub fn find_shortage(pod: &PodSpec, node: &Node, neighbours: &[&Arc<Pod>]) -> Op
         .or_else(|| find_port_conflict(pod, neighbours))
 }
 
+/// Formats an amount of a resource. Devices are counted, so 1024 of them are not `1Ki`.
+pub fn format_amount(resource: &str, amount: Quantity) -> String {
+    if is_extended_resource(resource) && amount == Quantity::from_units(amount.count()) {
+        amount.count().to_string()
+    } else {
+        amount.to_string()
+    }
+}
+
 /// Whether a resource is not one of Kubernetes' own, such as `nvidia.com/gpu`.
 pub fn is_extended_resource(name: &str) -> bool {
     name.contains('/') && !name.contains("kubernetes.io/")

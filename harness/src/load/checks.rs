@@ -7,6 +7,7 @@ use super::reader::{KeywordEntry, Reader};
 use super::sets;
 use super::trees::{self, Usage};
 use crate::k8s::labels::validate_resource;
+use crate::k8s::objects::Resources;
 use crate::model::assertion::{Lookup, Scope, Tree};
 use crate::model::plan::{
     Advertiser, Check, CheckKind, NodeItem, NodeSet, Reason, Request, Rule, Set, Subjects,
@@ -16,6 +17,7 @@ use crate::util::yaml::YamlNode;
 
 const DEFAULT_RESOURCE: &str = "nvidia.com/gpu";
 const DEFAULT_NODES: &str = "gpu";
+const BUILT_IN_RESOURCES: [&str; 4] = ["cpu", "memory", "pods", "ephemeral-storage"];
 const MAX_NODE_COUNT: u32 = 1_000_000;
 
 const NAME: Field = Field::optional("name", Type::Text, "A name for the check, in reports.");
@@ -101,6 +103,16 @@ const ALLOCATES: MapFormat = check_map(&[
     NAME,
     REMEDIATION,
 ]);
+const ALLOCATABLE: MapFormat = check_map(&[
+    GPU_NODES,
+    Field::required(
+        "resources",
+        Type::AnyMap,
+        "How much of each resource a node has, exactly. 0 also means absent.",
+    ),
+    NAME,
+    REMEDIATION,
+]);
 const NODE_LABEL: MapFormat = check_map(&[
     NODES,
     Field::required(
@@ -176,6 +188,11 @@ pub fn format(kind: CheckKind) -> CheckFormat {
             description: "A pod that asks for one device runs on each node.",
             value_type: Type::Map(&ALLOCATES),
             read: read_allocates,
+        },
+        CheckKind::Allocatable => CheckFormat {
+            description: "Each node has exactly this much of each resource.",
+            value_type: Type::Map(&ALLOCATABLE),
+            read: read_allocatable,
         },
         CheckKind::NodeLabel => CheckFormat {
             description: "Each node has a label, or lacks it.",
@@ -255,6 +272,7 @@ pub fn why_unsupported_read_only(kind: CheckKind) -> Option<&'static str> {
         | CheckKind::NotScheduled
         | CheckKind::EverythingScheduled
         | CheckKind::SingleAdvertiser
+        | CheckKind::Allocatable
         | CheckKind::NodeLabel
         | CheckKind::NodeCount
         | CheckKind::ValuesConsumed
@@ -319,6 +337,36 @@ fn read_allocates(reader: &mut Reader, fields: &YamlNode) -> Option<Rule> {
         Some(class) => Request::DeviceClass(reader.text(class)?.into()),
     };
     Some(Rule::Allocates { request, nodes })
+}
+
+fn read_allocatable(reader: &mut Reader, fields: &YamlNode) -> Option<Rule> {
+    let nodes = read_nodes_or_default(reader, fields);
+    let field = reader.required(fields, "resources")?;
+    let mut resources = Resources::new();
+    for (name, amount) in reader.entries(Some(field)) {
+        let name = reader.valid(name, validate_node_resource);
+        if let Some((name, amount)) = name.zip(reader.parsed(amount)) {
+            resources.insert(name, amount);
+        }
+    }
+    if field.is_null() || (field.is_map() && field.entries().is_empty()) {
+        reader.reject(
+            field,
+            "`allocatable` needs a resource, or it could never fail",
+        );
+    }
+    Some(Rule::Allocatable {
+        nodes: nodes?,
+        resources,
+    })
+}
+
+/// A misspelled resource would hold with an amount of 0, so a name without a domain must be known.
+fn validate_node_resource(name: &str) -> Result<(), String> {
+    if BUILT_IN_RESOURCES.contains(&name) || name.starts_with("hugepages-") {
+        return Ok(());
+    }
+    validate_resource(name)
 }
 
 fn read_node_label(reader: &mut Reader, fields: &YamlNode) -> Option<Rule> {
@@ -431,9 +479,12 @@ fn read_resource_and_nodes(reader: &mut Reader, fields: &YamlNode) -> Option<(St
         Some(name) => reader.valid(name, validate_resource),
         None => Some(DEFAULT_RESOURCE.into()),
     };
-    let nodes = match fields.get("nodes") {
+    resource.zip(read_nodes_or_default(reader, fields))
+}
+
+fn read_nodes_or_default(reader: &mut Reader, fields: &YamlNode) -> Option<NodeSet> {
+    match fields.get("nodes") {
         Some(set) => sets::read_nodes(reader, set),
         None => Some(Set::from_item(NodeItem::Name(DEFAULT_NODES.into()))),
-    };
-    resource.zip(nodes)
+    }
 }

@@ -9,6 +9,8 @@ use super::cluster::{self, MAX_DEVICES, MAX_NODES};
 use super::reader::Reader;
 use crate::k8s::labels::validate_node_name;
 use crate::k8s::objects::Resources;
+use crate::model::hardware::dumped::read_gpus_from_labels;
+use crate::model::hardware::machine::OsRelease;
 use crate::model::observation::{detect_gpus, is_gpu_resource};
 use crate::model::plan::NodePlan;
 use crate::util::yaml::YamlNode;
@@ -102,6 +104,15 @@ fn read_node(reader: &mut Reader, object: &YamlNode) -> Option<NodePlan> {
         node.arch = arch.clone();
     }
     set_resources(&mut node, capacity, allocatable);
+    read_gpus_from_labels(&mut node);
+
+    let info = object
+        .get("status")
+        .and_then(|status| status.get("nodeInfo"));
+    let text = |key: &str| info?.get_text(key).filter(|text| !text.is_empty());
+    node.os_release = text("osImage").and_then(OsRelease::from_image);
+    node.kernel_version = text("kernelVersion").map(String::from);
+    node.is_dumped = true;
     Some(node)
 }
 

@@ -6,6 +6,7 @@
 
 pub mod assertion;
 pub mod gpu_operator;
+pub mod hardware;
 pub mod judge;
 pub mod observation;
 pub mod plan;

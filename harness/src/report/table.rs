@@ -1,18 +1,23 @@
 //! Draws the workload-by-node placement table as text, and chooses the part of a large table that
 //! is worth showing. The HTML report shows such an [`Excerpt`] too.
 
+use crate::k8s::capacity::format_amount;
+use crate::k8s::quantity::Quantity;
 use crate::model::judge::{Cell, PlacementTable};
 use crate::model::plan::Reason;
 use crate::util::text::{counted, joined};
 
 const MAX_ROWS: usize = 30;
 const MAX_COLUMNS: usize = 8;
+pub const RESOURCES_HEADING: &str = "each node offers";
 const COLUMN_SEPARATOR: &str = "   ";
 
 /// The part of a placement table that is shown, with the text of each cell.
 pub struct Excerpt<'a> {
     pub headings: Vec<String>,
     pub rows: Vec<Row<'a>>,
+    /// Each resource, with how much one node has under each heading.
+    pub resources: Vec<(&'a str, Vec<String>)>,
     /// Lines that count the rows and columns that were left out.
     pub footnotes: Vec<String>,
 }
@@ -41,13 +46,21 @@ impl<'a> Excerpt<'a> {
             let mut cells = table.rows.iter().map(|(_, cells)| &cells[column]);
             cells.any(|cell| cell.has_finding)
         });
-        if rows.is_empty() || columns.is_empty() {
+        let mut resources = Vec::new();
+        for (name, amounts) in table.resources.iter().take(max_rows) {
+            let texts = columns
+                .iter()
+                .map(|&column| amount_text(name, amounts[column]));
+            resources.push((name.as_str(), texts.collect()));
+        }
+        if (rows.is_empty() && resources.is_empty()) || columns.is_empty() {
             return None;
         }
 
         let mut footnotes = Vec::new();
         let omitted = [
             (table.rows.len() - rows.len(), "more workload"),
+            (table.resources.len() - resources.len(), "more resource"),
             (table.columns.len() - columns.len(), "more column"),
         ];
         for (count, noun) in omitted {
@@ -65,6 +78,7 @@ impl<'a> Excerpt<'a> {
                 .iter()
                 .map(|&row| Row::new(table, row, &columns))
                 .collect(),
+            resources,
             footnotes,
         })
     }
@@ -98,6 +112,12 @@ pub fn render(table: &PlacementTable) -> Option<String> {
         let mut texts = vec![row.name.to_owned()];
         texts.extend(row.cells.into_iter().map(|(_, text)| text));
         grid.push(texts);
+    }
+    if !excerpt.resources.is_empty() {
+        grid.push(vec![RESOURCES_HEADING.into()]);
+    }
+    for (name, amounts) in excerpt.resources {
+        grid.push([vec![format!("  {name}")], amounts].concat());
     }
 
     let mut lines = align_columns(&grid);
@@ -177,6 +197,14 @@ fn cell_text(cell: &Cell, node_count: usize) -> String {
     } else {
         let reasons = joined(cell.reasons.iter().map(reason_label), ", ");
         format!("{mark} {reasons}")
+    }
+}
+
+fn amount_text(resource: &str, amount: Quantity) -> String {
+    if amount == Quantity::default() {
+        "-".into()
+    } else {
+        format_amount(resource, amount)
     }
 }
 

@@ -44,6 +44,11 @@ impl Record {
         for assumption in judge::assumptions(&self.observation) {
             self.assume(assumption);
         }
+        for warning in judge::config_warnings(&self.observation) {
+            if !self.warnings.contains(&warning) {
+                self.warnings.push(warning);
+            }
+        }
         if checks
             .iter()
             .any(|check| check.kind() == CheckKind::NoLikelyMistake)

@@ -13,7 +13,7 @@ use crate::model::redact::Redactor;
 
 /// The reasons whose findings Landfall words by itself, from names, labels and taints. A search for
 /// secrets could only garble them.
-const REASONS_WORDED_BY_LANDFALL: [Reason; 22] = [
+const REASONS_WORDED_BY_LANDFALL: [Reason; 23] = [
     Reason::UntoleratedTaint,
     Reason::SelectorMismatch,
     Reason::AffinityMismatch,
@@ -26,6 +26,7 @@ const REASONS_WORDED_BY_LANDFALL: [Reason; 22] = [
     Reason::MultipleAdvertisers,
     Reason::WrongAdvertiser,
     Reason::UnknownAdvertiser,
+    Reason::WrongCapacity,
     Reason::LabelMissing,
     Reason::LabelDiffers,
     Reason::LabelPresent,

@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::record::{Record, StepStart};
+use crate::k8s::capacity::format_amount;
 use crate::k8s::labels::Labels;
 use crate::model::judge::{self, Failure, PlacementTable};
 use crate::model::observation::{Observation, Workload};
@@ -179,6 +180,8 @@ pub struct NodeState {
     pub taints: Vec<String>,
     /// The device plugins and DRA drivers on the node, by the resource that they advertise.
     pub advertisers: BTreeMap<String, Vec<String>>,
+    /// The node's `status.allocatable`.
+    pub allocatable: BTreeMap<String, String>,
 }
 
 /// The time that one step took.
@@ -260,10 +263,14 @@ fn node_states(observation: &Observation) -> BTreeMap<String, NodeState> {
                 .or_default()
                 .push(advertisement.advertiser.clone());
         }
+        let allocatable = node.status.allocatable.iter();
         let state = NodeState {
             labels: node.metadata.labels.clone(),
             taints: node.spec.taints.iter().map(ToString::to_string).collect(),
             advertisers,
+            allocatable: allocatable
+                .map(|(name, amount)| (name.clone(), format_amount(name, *amount)))
+                .collect(),
         };
         states.insert(name.to_owned(), state);
     }

@@ -16,7 +16,7 @@ use crate::k8s::placement::Blocker;
 use crate::k8s::taint::{Effect, Taint};
 use crate::load::API_VERSION;
 use crate::model::observation::{
-    Advertisement, Observation, Workload, gpu_label_keys, is_gpu_resource,
+    Advertisement, Observation, Workload, catalogue_resources, gpu_label_keys, is_gpu_resource,
 };
 
 /// The most devices of one resource that a replayed node gets. The loader accepts no more.
@@ -268,15 +268,18 @@ fn relevant_labels(node: &Node, manifests_json: &str) -> Value {
 }
 
 /// Returns the extended resources that no replayed workload will advertise, so that the node has
-/// to. Those are all that are not GPUs, and the GPUs that a host service advertises.
+/// to. Those are all but whole GPUs, which count too if a host service advertises them. A capture has
+/// no configuration from which shared or MIG devices could follow.
 fn host_resources(node: &Node, advertisements: &[Advertisement]) -> Value {
     let is_advertised_by_host = |name: &str| {
         advertisements.iter().any(|advertisement| {
             advertisement.resource == name && advertisement.advertiser == Advertisement::HOST
         })
     };
+    let is_whole_gpu =
+        |name: &str| is_gpu_resource(name) && catalogue_resources().any(|own| own == name);
     let is_host_resource =
-        |name: &str| name.contains('/') && (!is_gpu_resource(name) || is_advertised_by_host(name));
+        |name: &str| name.contains('/') && (!is_whole_gpu(name) || is_advertised_by_host(name));
 
     node.status
         .allocatable

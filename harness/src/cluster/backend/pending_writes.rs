@@ -71,7 +71,16 @@ impl PendingWrite {
 
     /// Deletes an object with no grace period, unless another has taken its name.
     pub fn delete(kind: Kind, meta: &Meta) -> Self {
-        let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": meta.uid}});
+        Self::delete_with(kind, meta, json!({"gracePeriodSeconds": 0}))
+    }
+
+    /// Like [`Self::delete`], but a pod stays until its kubelet has stopped it.
+    pub fn delete_gracefully(kind: Kind, meta: &Meta) -> Self {
+        Self::delete_with(kind, meta, json!({}))
+    }
+
+    fn delete_with(kind: Kind, meta: &Meta, mut options: Value) -> Self {
+        options["preconditions"] = json!({"uid": meta.uid});
         Self {
             subject: (meta.name.clone(), meta.revision()),
             path: kind.path(meta),

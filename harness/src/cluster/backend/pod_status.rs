@@ -116,13 +116,13 @@ pub fn started(pod: &Pod, behaviour: Behaviour) -> Value {
 
 /// Returns the write that shows a start failure in a pod's status, unless that shows it already.
 pub fn write_failure(pod: &Arc<Pod>, failure: StartFailure) -> Option<PendingWrite> {
-    if pod
-        .start_error()
-        .is_some_and(|error| error.message == failure.message)
-    {
-        return None;
-    }
-    Some(write(pod, move |pod| unstarted(pod, &failure)))
+    (!shows(pod, &failure)).then(|| write(pod, move |pod| unstarted(pod, &failure)))
+}
+
+/// Whether a pod's status has this failure.
+pub fn shows(pod: &Pod, failure: &StartFailure) -> bool {
+    pod.waiting_errors()
+        .any(|error| error.message == failure.message)
 }
 
 /// Returns a patch of the pod's status. `build_status` runs only if the patch is sent.

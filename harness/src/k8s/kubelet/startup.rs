@@ -11,13 +11,15 @@ use crate::k8s::pod::{ConfigUse, Container, Pod};
 pub const CONTAINER_CREATING: &str = "ContainerCreating";
 const CONFIG_ERROR: &str = "CreateContainerConfigError";
 const INVALID_IMAGE_NAME: &str = "InvalidImageName";
-/// The reasons for which a container waits in a [`StartFailure`].
+/// The reason of a container whose program exits as soon as it starts.
+pub const CRASH_LOOP: &str = "CrashLoopBackOff";
+/// The reasons for which a container waits to be created.
 pub const START_FAILURE_REASONS: [&str; 3] = [CONTAINER_CREATING, CONFIG_ERROR, INVALID_IMAGE_NAME];
 
 /// Linux's limit on the length of a host name.
 const MAX_HOST_NAME_LENGTH: usize = 64;
 
-/// Why one of a pod's containers can't be created.
+/// Why one of a pod's containers can't be created, or does not keep running.
 #[derive(Debug, Clone, PartialEq)]
 pub struct StartFailure {
     pub container: String,
@@ -31,7 +33,12 @@ pub struct StartFailure {
 }
 
 impl StartFailure {
-    fn new(container: &str, reason: &'static str, message: String, fix: impl Into<String>) -> Self {
+    pub fn new(
+        container: &str,
+        reason: &'static str,
+        message: String,
+        fix: impl Into<String>,
+    ) -> Self {
         Self {
             container: container.into(),
             reason,
@@ -197,7 +204,7 @@ fn find_undefined_path_variable(container: &Container) -> Option<&str> {
         .filter_map(|rest| Some(rest.split_once(')')?.0))
         .find(
             |name| match container.env.iter().rfind(|entry| entry.name == *name) {
-                Some(entry) => !entry.has_value && entry.value_from.is_none(),
+                Some(entry) => entry.value.is_empty() && entry.value_from.is_none(),
                 None => container.env_from.is_empty(),
             },
         )

@@ -17,6 +17,11 @@ const GARBAGE_COLLECTOR_FINALIZERS: [&str; 2] = ["orphan", "foregroundDeletion"]
 
 /// The annotation that lists the ConfigMaps and Secrets without which Landfall let a pod start.
 pub const ASSUMED_ANNOTATION: &str = "landfall/assumed";
+/// The annotation of a node that holds, as JSON, the labels that each simulated program has set.
+pub const LABELS_ANNOTATION: &str = "landfall/labels";
+/// On a node, this annotation lists the resources that simulated plugins have advertised. On a
+/// plugin's pod on kind, it holds what the plugin is to advertise, as JSON.
+pub const OFFERS_ANNOTATION: &str = "landfall/offers";
 
 /// An object of any kind, of which only the metadata is read.
 #[derive(Debug, Deserialize)]
@@ -131,6 +136,12 @@ pub struct Annotations {
     /// The value of [`ASSUMED_ANNOTATION`].
     #[serde(rename = "landfall/assumed")]
     pub assumed: Option<String>,
+    /// The value of [`LABELS_ANNOTATION`].
+    #[serde(rename = "landfall/labels")]
+    pub labels: Option<String>,
+    /// The value of [`OFFERS_ANNOTATION`].
+    #[serde(rename = "landfall/offers")]
+    pub offers: Option<String>,
 }
 
 /// An entry of `metadata.ownerReferences`.

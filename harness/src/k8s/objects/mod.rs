@@ -16,7 +16,7 @@ pub use kind::Kind;
 pub use lost_pods::{LostPod, LostPods};
 pub use metadata::*;
 pub use node::*;
-pub use pod_inputs::{Claim, Config, ConfigId};
+pub use pod_inputs::{Claim, Config, ConfigId, ConfigValue};
 
 use super::capacity::Shortage;
 use super::controller::Controller;
@@ -81,7 +81,11 @@ impl Objects {
         Ok(())
     }
 
-    pub fn insert_config(&mut self, kind: Kind, config: Arc<Config>) {
+    pub fn insert_config(&mut self, kind: Kind, mut config: Arc<Config>) {
+        if kind == Kind::Secret {
+            let values = Arc::make_mut(&mut config).data.values_mut();
+            values.for_each(|value| *value = Arc::default());
+        }
         let meta = &config.metadata;
         let id = ConfigId::new(kind, &meta.namespace, &meta.name);
         self.configs.insert(id, config);
@@ -178,13 +182,14 @@ impl Objects {
     pub fn may_need_pod_inputs(&self) -> bool {
         let uses_inputs = |pod: &Arc<Pod>| {
             let mut volumes = pod.spec.volumes.iter();
-            volumes.any(|volume| volume.claim_name("").is_some()) || !pod.config_uses().is_empty()
+            volumes.any(|volume| volume.claim_name("").is_some())
+                || pod.spec.uses_config_map()
+                || !pod.config_uses().is_empty()
         };
-        self.pods.values().any(uses_inputs)
-            || self
-                .controllers
-                .values()
-                .any(|controller| controller.kind == Kind::CronJob)
+        let template_uses_inputs = |controller: &Arc<Controller>| {
+            controller.kind == Kind::CronJob || controller.template().uses_config_map()
+        };
+        self.pods.values().any(uses_inputs) || self.controllers.values().any(template_uses_inputs)
     }
 
     /// Whether there are no objects, apart from ConfigMaps and Secrets. Every cluster has some.

@@ -2,11 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::{Arc, OnceLock};
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_json::Value;
 
 use super::{Kind, Meta};
+use crate::util::yaml::parse_to_json;
 
 /// Identifies a ConfigMap or a Secret. It is displayed like `Secret gpu/token`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,13 +35,41 @@ impl fmt::Display for ConfigId {
     }
 }
 
-/// A ConfigMap or a Secret. Only its keys are kept.
+/// A ConfigMap or a Secret. Of a Secret, only the keys are kept.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Config {
     pub metadata: Meta,
-    pub data: BTreeMap<String, IgnoredAny>,
+    pub data: BTreeMap<String, Arc<ConfigValue>>,
     pub binary_data: BTreeMap<String, IgnoredAny>,
+}
+
+/// The value of one key of a ConfigMap.
+#[derive(Debug, Default, Deserialize)]
+#[serde(transparent)]
+pub struct ConfigValue {
+    pub text: String,
+    #[serde(skip)]
+    parsed: OnceLock<Result<Value, String>>,
+}
+
+impl ConfigValue {
+    pub fn new(text: &str) -> Self {
+        Self {
+            text: text.into(),
+            parsed: OnceLock::new(),
+        }
+    }
+
+    /// Reads the value as a program reads its configuration file: only the first YAML or JSON
+    /// document counts. It is parsed once, however many nodes mount it.
+    pub fn document(&self) -> Result<&Value, &str> {
+        let parse = || match parse_to_json("the file", &self.text) {
+            Ok(documents) => Ok(documents.into_iter().next().unwrap_or_default()),
+            Err(problem) => Err(problem.one_line()),
+        };
+        self.parsed.get_or_init(parse).as_ref().map_err(|e| &**e)
+    }
 }
 
 /// A PersistentVolumeClaim.

@@ -1,10 +1,12 @@
 //! Pods, reduced to the fields that decide placement and that tell whether a pod runs.
 
+mod inputs;
 mod references;
 mod spec;
 
 use serde::Deserialize;
 
+pub use inputs::{ContainerInputs, MountedFile, Unreadable};
 pub use references::{ConfigSources, ConfigUse, EnvVar, ROOT_CERTIFICATE, Volume};
 pub use spec::*;
 
@@ -173,10 +175,14 @@ impl Pod {
 
     /// Returns the state of the first container that the kubelet could not create.
     pub fn start_error(&self) -> Option<&ContainerStateDetails> {
-        self.status
-            .all_container_statuses()
-            .filter_map(ContainerStatus::waiting_error)
+        self.waiting_errors()
             .find(|waiting| START_FAILURE_REASONS.contains(&waiting.reason.as_str()))
+    }
+
+    /// Iterates over the states of the containers that wait because of an error.
+    pub fn waiting_errors(&self) -> impl Iterator<Item = &ContainerStateDetails> {
+        let statuses = self.status.all_container_statuses();
+        statuses.filter_map(ContainerStatus::waiting_error)
     }
 
     /// Returns the message of the scheduler's last attempt if that ended in an error, as opposed to

@@ -1,6 +1,4 @@
 //! The ways in which a pod refers to ConfigMaps, Secrets and claims.
-//!
-//! No variable's value is kept, so none can reach a message.
 
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
@@ -16,14 +14,18 @@ pub const ROOT_CERTIFICATE: &str = "kube-root-ca.crt";
 #[serde(default, rename_all = "camelCase")]
 pub struct EnvVar {
     pub name: String,
-    #[serde(rename = "value", deserialize_with = "is_not_empty")]
-    pub has_value: bool,
+    #[serde(deserialize_with = "scalar_as_text")]
+    pub value: String,
     pub value_from: Option<Box<ConfigSources>>,
 }
 
-fn is_not_empty<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
-    let value = Value::deserialize(deserializer)?;
-    Ok(!value.is_null() && value != "")
+/// A manifest that the API server has not seen yet may have a number or a null here.
+fn scalar_as_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    Ok(match Value::deserialize(deserializer)? {
+        Value::String(text) => text,
+        Value::Null => String::new(),
+        other => other.to_string(),
+    })
 }
 
 /// A `valueFrom`, an entry of `envFrom`, or a source of a projected volume.
@@ -31,7 +33,7 @@ fn is_not_empty<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::E
 #[serde(default, rename_all = "camelCase")]
 pub struct ConfigSources {
     #[serde(alias = "configMapKeyRef", alias = "configMapRef")]
-    config_map: Option<Box<ConfigReference>>,
+    pub(super) config_map: Option<Box<ConfigReference>>,
     #[serde(alias = "secretKeyRef", alias = "secretRef")]
     secret: Option<Box<ConfigReference>>,
 }
@@ -45,18 +47,19 @@ impl ConfigSources {
 /// A reference to a ConfigMap or a Secret, and to some of its keys.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
-struct ConfigReference {
+pub(super) struct ConfigReference {
     #[serde(alias = "secretName")]
-    name: String,
-    key: Option<String>,
-    items: Vec<KeyToPath>,
-    optional: Option<bool>,
+    pub name: String,
+    pub key: Option<String>,
+    pub items: Vec<KeyToPath>,
+    pub optional: Option<bool>,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
-struct KeyToPath {
-    key: String,
+pub(super) struct KeyToPath {
+    pub key: String,
+    pub path: String,
 }
 
 /// An entry of a pod's `volumes`.
@@ -74,9 +77,10 @@ pub struct Volume {
 }
 
 impl Volume {
-    /// Whether the volume holds a ConfigMap, even an optional one.
-    pub fn is_config_map(&self) -> bool {
-        self.config_map.is_some()
+    /// Iterates over the ConfigMaps whose keys are files in the volume.
+    pub(super) fn config_maps(&self) -> impl Iterator<Item = &ConfigReference> {
+        let references = self.references();
+        references.filter_map(|(kind, reference)| (kind == Kind::ConfigMap).then_some(reference))
     }
 
     /// Returns the name of the claim that the volume is for in the pod `pod_name`, if any.

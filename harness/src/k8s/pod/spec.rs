@@ -2,6 +2,8 @@
 //!
 //! A field of type [`IgnoredAny`] records only that the pod uses a feature, and not how.
 
+use std::path::Path;
+
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -193,6 +195,15 @@ impl Container {
     /// Iterates over the words of the command and then over the arguments.
     pub fn command_line(&self) -> impl Iterator<Item = &String> {
         self.command.iter().chain(&self.args)
+    }
+
+    /// Returns the mount that holds `path`, and the rest of the path. The deepest mount hides the
+    /// others.
+    pub fn mount_at<'p>(&self, path: &'p Path) -> Option<(&VolumeMount, &'p Path)> {
+        self.volume_mounts
+            .iter()
+            .filter_map(|mount| Some((mount, path.strip_prefix(&mount.mount_path).ok()?)))
+            .min_by_key(|(_, below)| below.components().count())
     }
 
     /// Whether this init container keeps running alongside the pod's other containers.

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::MAX_NODES;
 use super::node::{
     MAX_DEVICES, MAX_PODS, ROLES, Role, TAINT, add_control_plane_label, add_control_plane_taint,
-    default_node, read_annotations, read_labels, read_role, read_taints, read_vendor,
+    default_node, read_annotations, read_labels, read_role, read_taints,
 };
+use super::{MAX_NODES, hardware};
 use crate::k8s::labels::{CONTROL_PLANE, validate_node_name, validate_resource, validate_value};
 use crate::k8s::quantity::Quantity;
 use crate::load::format::{Field, MapFormat, Type};
@@ -41,9 +41,38 @@ pub const GROUP: MapFormat = MapFormat {
         Field::optional(
             "vendor",
             Type::OneOfAnyCase(|| Vendor::ALL.map(Vendor::name).into()),
-            "The GPUs' vendor. The default is nvidia.",
+            "The GPUs' vendor. The default is that of the product, or else nvidia.",
         ),
-        Field::optional("product", Type::Text, "The GPU model."),
+        Field::optional(
+            "product",
+            Type::Text,
+            "The GPU model, such as h100 or Tesla-T4.",
+        ),
+        Field::optional(
+            "pciDevice",
+            Type::Text,
+            "The GPUs' PCI device ID, if not the product's.",
+        ),
+        Field::optional(
+            "nics",
+            Type::List(&Type::Map(&hardware::NIC)),
+            "The network adapters.",
+        ),
+        Field::optional(
+            "hugepages",
+            Type::AnyMap,
+            "The memory in pages of each size, as {2Mi: 4Gi}.",
+        ),
+        Field::optional(
+            "osImage",
+            Type::Text,
+            "The operating system, such as Ubuntu 24.04.",
+        ),
+        Field::optional(
+            "kernelVersion",
+            Type::Text,
+            "The kernel, such as 6.8.0-1021-aws.",
+        ),
         Field::optional("labels", Type::AnyMap, "The nodes' labels."),
         Field::optional(
             "taints",
@@ -193,16 +222,11 @@ fn read_template(reader: &mut Reader, fields: &YamlNode, group_name: &str) -> No
         labels: read_labels(reader, fields.get("labels")),
         annotations: read_annotations(reader, fields.get("annotations")),
         taints: read_taints(reader, fields.get("taints")),
-        product: fields
-            .get("product")
-            .and_then(|field| read_product(reader, field)),
-        vendor: fields
-            .get("vendor")
-            .and_then(|field| read_vendor(reader, field))
-            .unwrap_or_default(),
         host_services: read_host_services(reader, fields.get("advertises"), gpus),
         ..defaults
     };
+
+    hardware::read(reader, fields, &mut template);
 
     let role = fields.get("role").map(|field| read_role(reader, field));
     if role == Some(Role::ControlPlane) {
@@ -224,15 +248,6 @@ fn read_label_value(reader: &mut Reader, fields: &YamlNode, key: &str) -> Option
 
 fn read_quantity(reader: &mut Reader, fields: &YamlNode, key: &str) -> Option<Quantity> {
     reader.parsed(fields.get(key)?)
-}
-
-/// Reads a GPU model as GPU Feature Discovery writes it in a label: with a dash for each space, and
-/// without parentheses.
-fn read_product(reader: &mut Reader, field: &YamlNode) -> Option<String> {
-    let text = reader.text(field)?;
-    let product = text.replace(' ', "-").replace(['(', ')'], "");
-    reader.accept(field, validate_value(&product))?;
-    Some(product)
 }
 
 /// Reads `advertises`. It is either a map of resource names to device counts, or a list of

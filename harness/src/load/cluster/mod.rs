@@ -4,6 +4,7 @@
 //! They all become the same [`ClusterPlan`].
 
 mod groups;
+mod hardware;
 mod node;
 
 use std::collections::HashSet;

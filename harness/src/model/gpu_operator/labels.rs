@@ -6,6 +6,7 @@
 use super::policy::Policy;
 use super::table::Table;
 use crate::k8s::labels::Labels;
+use crate::model::hardware::mig::CONFIG_LABEL as MIG_CONFIG_LABEL;
 
 /// The prefix of the deploy labels, by which each operand selects its nodes.
 pub const DEPLOY_LABEL_PREFIX: &str = "nvidia.com/gpu.deploy.";
@@ -25,7 +26,6 @@ pub const REQUIRED_OS_LABELS: [(&str, &str); 2] = [
 ];
 
 const GPU_PRESENT_LABEL: &str = "nvidia.com/gpu.present";
-const MIG_CONFIG_LABEL: &str = "nvidia.com/mig.config";
 
 /// A user sets this label to `false` to keep all operands off a node.
 const OPERANDS_LABEL: &str = "nvidia.com/gpu.deploy.operands";
@@ -158,11 +158,12 @@ fn remove_deploy_labels_except(table: &Table, labels: &mut Labels, kept: &[&str]
 }
 
 /// Returns the key of the deploy label with this name, such as `driver`.
-pub(super) fn deploy_label(name: &str) -> String {
+pub fn deploy_label(name: &str) -> String {
     format!("{DEPLOY_LABEL_PREFIX}{name}")
 }
 
-fn has_nvidia_pci_device(labels: &Labels) -> bool {
+/// Whether NFD has given a node one of the labels by which the operator finds GPUs.
+pub fn has_nvidia_pci_device(labels: &Labels) -> bool {
     NVIDIA_PCI_DEVICES.iter().any(|device| {
         let key = format!("{NFD_LABEL_PREFIX}pci-{device}.present");
         label_value(labels, &key) == "true"

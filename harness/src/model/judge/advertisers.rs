@@ -3,6 +3,7 @@
 //! An advertiser is a device plugin, a DRA driver or a service on the host. It is identified by the
 //! ID of its workload, by `dra/DRIVER` if only its ResourceSlices are known, or by `host`.
 
+use super::programs::add_basis;
 use super::readiness::explain_first_unready_pod;
 use super::waiting::describe_scheduler_refusal;
 use super::workload_placement::WorkloadPlacement;
@@ -10,7 +11,8 @@ use super::{CheckResult, Finding};
 use crate::k8s::objects::{Groups, Node};
 use crate::k8s::pod::Pod;
 use crate::model::observation::{
-    Advertisement, Allocation, CATALOGUE, KubeletView, NodePlugins, Observation, Workload,
+    Advertisement, Allocation, CATALOGUE, KubeletView, NodePlugins, Observation, PodEffects,
+    Workload, is_gpu_resource,
 };
 use crate::model::plan::{Advertiser, NodePlan, NodeSet, Reason, Request};
 use crate::util::text::joined;
@@ -96,19 +98,19 @@ pub fn may_advertise(observation: &Observation, workload: &Workload) -> bool {
     let Some(plan) = plans.find(|plan| plan.gpus > 0) else {
         return false;
     };
-    let effects = observation.pod_effects(&workload.template, Some(workload), plan);
-    effects.is_unknown_plugin || effects.dra_driver.is_some() || !effects.offers.is_empty()
+    let effects = observation.template_effects(workload, plan);
+    effects.is_unknown_plugin || effects.dra_driver.is_some() || effects.is_plugin()
 }
 
 /// Judges and explains the advertisers of one resource, node by node.
-struct ResourceChecker<'a> {
+pub struct ResourceChecker<'a> {
     observation: &'a Observation,
     resource: &'a str,
     pods_by_node: Groups<'a, Pod>,
 }
 
 impl<'a> ResourceChecker<'a> {
-    fn new(observation: &'a Observation, resource: &'a str) -> Self {
+    pub fn new(observation: &'a Observation, resource: &'a str) -> Self {
         Self {
             observation,
             resource,
@@ -158,11 +160,11 @@ impl<'a> ResourceChecker<'a> {
     }
 
     /// Explains why nothing advertises the resource on the node.
-    fn explain_no_advertiser(&self, node: &Node, plugins: &NodePlugins) -> Finding {
+    pub fn explain_no_advertiser(&self, node: &Node, plugins: &NodePlugins) -> Finding {
         let inventory = &self.observation.inventory;
         let summary = describe_missing_resource(self.resource, plugins);
         let plan = match inventory.nodes.get(&node.metadata.name) {
-            Some(plan) if plan.gpus > 0 => plan,
+            Some(plan) if plan.gpus > 0 || !is_gpu_resource(self.resource) => plan,
             _ => {
                 let cause = format!("{summary}: the node declares no `gpus`");
                 return Finding::new(Reason::NoAdvertiser, cause);
@@ -187,6 +189,16 @@ impl<'a> ResourceChecker<'a> {
             }
         }
 
+        if causes.is_empty() {
+            let mut finding = Finding::new(Reason::NoAdvertiser, &summary);
+            let pods = self.pods_by_node.get(&node.metadata.name);
+            if add_basis(self.observation, &mut finding, pods, |own| {
+                own.may_offer(self.resource)
+            }) {
+                return finding;
+            }
+        }
+
         let mut involved: Vec<String> = candidates
             .iter()
             .map(|workload| workload.id.clone())
@@ -195,11 +207,18 @@ impl<'a> ResourceChecker<'a> {
             joined(causes.iter().map(Finding::message), "; ")
         } else if inventory.is_inferred {
             "the node has none allocatable".into()
+        } else if candidates.is_empty() && !is_gpu_resource(self.resource) {
+            "no workload is a known plugin of it".into()
         } else if candidates.is_empty() {
             format!(
                 "no workload is a known plugin for {} GPUs \
                  that mounts the kubelet's device-plugins folder",
                 plan.vendor.name()
+            )
+        } else if candidates.iter().any(|own| self.runs_on(own, node)) {
+            format!(
+                "{} has no configuration that would give it",
+                involved.join(", ")
             )
         } else {
             format!("{} has no running pod there", involved.join(", "))
@@ -220,15 +239,38 @@ impl<'a> ResourceChecker<'a> {
         }
     }
 
+    /// Adds to `finding` who advertises the resource on the node, and from which settings.
+    pub fn add_advertiser_basis(&self, finding: &mut Finding, node: &Node, plugins: &NodePlugins) {
+        let pods = self.pods_by_node.get(&node.metadata.name);
+        let is_advertiser = |effects: &PodEffects| {
+            effects
+                .offers
+                .iter()
+                .any(|own| own.resource == self.resource)
+        };
+        if !add_basis(self.observation, finding, pods, is_advertiser) {
+            let ids: Vec<&str> = plugins.plugins_for(self.resource).collect();
+            finding.cause += &format!(
+                "; it is advertised by {}",
+                describe_advertisers(&ids, " and by ")
+            );
+        }
+    }
+
+    fn runs_on(&self, workload: &Workload, node: &Node) -> bool {
+        let mut pods = workload.current_pods();
+        pods.any(|pod| pod.is_running() && pod.node() == Some(&node.metadata.name))
+    }
+
     /// Finds the workloads that would advertise the resource if they ran on such a node.
     fn find_candidate_plugins(&self, plan: &NodePlan) -> Vec<&'a Workload> {
         let observation = self.observation;
         let mut candidates = vec![];
         for workload in &observation.workloads {
-            let effects = observation.pod_effects(&workload.template, Some(workload), plan);
+            let effects = observation.template_effects(workload, plan);
             let is_disconnected =
                 effects.offers.is_empty() && self.has_disconnected_plugin(workload, plan);
-            if effects.offers_resource(self.resource) || is_disconnected {
+            if effects.may_offer(self.resource) || is_disconnected {
                 candidates.push(workload);
             }
         }

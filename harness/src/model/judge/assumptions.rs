@@ -1,11 +1,12 @@
 //! Names what a verdict takes on trust. Only what bears on the cluster's workloads is listed.
 
+use std::collections::BTreeSet;
+
 use super::essentials::is_operator;
 use crate::k8s::objects::ConfigId;
 use crate::k8s::placement::unmodelled_constraints;
-use crate::model::observation::{
-    NFD_LABEL, Observation, Workload, has_nfd_config, lacks_os_labels, missing_configs,
-};
+use crate::model::gpu_operator::labels::{OS_LABEL_PREFIX, is_gpu_present};
+use crate::model::observation::{Observation, Workload, lacks_os_labels, missing_configs};
 use crate::model::plan::Inventory;
 use crate::util::text::abbreviated_list;
 
@@ -23,7 +24,7 @@ pub fn assumptions(observation: &Observation) -> Vec<String> {
         return assumptions;
     }
 
-    assumptions.extend(nfd_assumptions(observation));
+    assumptions.extend(program_assumptions(observation));
     assumptions.extend(os_assumption(observation));
     for workload in &observation.workloads {
         assumptions.extend(cron_job_assumptions(observation, workload));
@@ -84,51 +85,87 @@ fn cron_job_assumptions(observation: &Observation, workload: &Workload) -> Vec<S
         .collect()
 }
 
-fn nfd_assumptions(observation: &Observation) -> Vec<String> {
-    let mut active_pods = observation.active_pods().into_iter();
-    let worker =
-        active_pods.find(|pod| pod.effects.needs_nfd_master && !pod.effects.labels.is_empty());
-    let Some((worker, labels)) = worker.and_then(|pod| Some((pod.workload?, pod.effects.labels)))
-    else {
-        return Vec::new();
+/// Lists what the simulated programs take on trust.
+fn program_assumptions(observation: &Observation) -> BTreeSet<String> {
+    let is_selected = |key: &str| {
+        observation
+            .workloads
+            .iter()
+            .any(|own| own.selects_label(key))
     };
+    let lacks_master = observation.nfd_master().is_none();
 
-    let mut assumptions = Vec::new();
-    let id = &worker.id;
-    if observation.nfd_master().is_none() {
-        assumptions.push(format!(
-            "NFD's master runs, and turns what {id} finds into labels; the scenario has none"
-        ));
-    }
-    // The operator accepts NFD's default label too, so only a selector depends on the configuration.
-    let mut workloads = observation.workloads.iter();
-    let is_selected = workloads.any(|workload| workload.selects_label(NFD_LABEL));
-    if is_selected && labels.contains_key(NFD_LABEL) {
-        let basis = if has_nfd_config(&worker.template) {
-            "its configuration was not read"
-        } else {
-            "the scenario gives it no configuration"
+    let mut assumptions = BTreeSet::new();
+    for active in observation.active_pods() {
+        let (Some(workload), effects) = (active.workload, active.effects) else {
+            continue;
         };
-        assumptions.push(format!(
-            "NFD's worker {id} sets {NFD_LABEL}, as NVIDIA configures it to; {basis}"
-        ));
+        let id = &workload.id;
+        assumptions.extend(
+            effects
+                .assumptions
+                .iter()
+                .map(|claim| format!("{id} {claim}")),
+        );
+        if !active.is_labelling {
+            continue;
+        }
+        // The operator accepts NFD's default label too, so only a selector depends on the configuration.
+        if let Some((key, why)) = effects
+            .assumed_label
+            .as_ref()
+            .filter(|(key, _)| is_selected(key))
+        {
+            assumptions.insert(format!(
+                "NFD's worker {id} sets {key}, as NVIDIA configures it to; {why}"
+            ));
+        }
+        if lacks_master && effects.nfd_worker.is_some() && !effects.labels.is_empty() {
+            assumptions.insert(format!(
+                "NFD's master runs, and turns what {id} finds into labels; the scenario has none"
+            ));
+        }
     }
     assumptions
 }
 
+/// The operator needs to know each GPU node's operating system, and a workload may select one.
 fn os_assumption(observation: &Observation) -> Option<String> {
-    if !observation.inventory.has_operator_model || observation.operator_blocker().is_some() {
-        return None;
+    let mut nodes = BTreeSet::new();
+    let has_operator =
+        observation.inventory.has_operator_model && observation.operator_blocker().is_none();
+    if has_operator {
+        let unlabelled = observation
+            .operator_nodes()
+            .filter(|node| lacks_os_labels(node));
+        nodes.extend(unlabelled.map(|node| node.metadata.name.as_str()));
     }
-    let nodes: Vec<&String> = observation
-        .operator_nodes()
-        .filter(|node| lacks_os_labels(node))
-        .map(|node| &node.metadata.name)
-        .collect();
+
+    let mut workloads = observation.workloads.iter();
+    let is_selected = workloads.any(|own| {
+        own.mentioned_label_keys()
+            .any(|key| key.starts_with(OS_LABEL_PREFIX))
+            && !own.is_operand()
+    });
+    for active in observation
+        .active_pods()
+        .iter()
+        .filter(|active| active.is_labelling)
+    {
+        let labels = &observation.objects.nodes[active.node].metadata.labels;
+        let matters = is_selected || (has_operator && is_gpu_present(labels));
+        if matters && active.effects.assumes_os(labels) {
+            nodes.insert(active.node);
+        }
+    }
+
+    let need = if has_operator {
+        "the GPU Operator needs"
+    } else {
+        "a workload selects"
+    };
     (!nodes.is_empty()).then(|| {
-        format!(
-            "NFD finds Ubuntu 22.04 on {}; the GPU Operator needs its system-os_release labels",
-            abbreviated_list(nodes)
-        )
+        let nodes = abbreviated_list(nodes);
+        format!("NFD finds Ubuntu 22.04 on {nodes}; {need} its system-os_release labels")
     })
 }

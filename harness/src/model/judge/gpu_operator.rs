@@ -7,9 +7,10 @@ use crate::model::observation::{Observation, OperatorBlocker};
 use crate::model::plan::Reason;
 
 /// The reasons with which a check misses an operand, or what an operand would have done.
-const CONSEQUENCES: [Reason; 4] = [
+const CONSEQUENCES: [Reason; 5] = [
     Reason::NoSuchWorkload,
     Reason::NoAdvertiser,
+    Reason::WrongCapacity,
     Reason::LabelMissing,
     Reason::Unschedulable,
 ];

@@ -9,6 +9,7 @@ use super::advertisers::check_single_advertiser;
 use super::essentials::{is_idle_by_design, vendor_of};
 use super::gpu_operator::explain_missing_os_label;
 use super::placement::{NO_POD_ON, require_applied_workloads};
+use super::programs::find_faults;
 use super::workload_placement::WorkloadPlacement;
 use super::{CheckResult, Failure, Finding, all_nodes, is_applied_by_case, why_unplaced};
 use crate::k8s::labels::CONTROL_PLANE;
@@ -22,16 +23,13 @@ use crate::model::plan::{NodeItem, NodePlan, Reason, Set, Vendor};
 /// Operator would set if they were installed.
 const DISCOVERY_LABEL_PREFIXES: [&str; 2] = ["nvidia.com/", "feature.node.kubernetes.io/"];
 
-/// NVIDIA's PCI vendor ID, which NFD's labels use instead of the vendor's name.
-const NVIDIA_PCI_ID: &str = "10de";
-
 /// A DaemonSet for all nodes counts as meant for the GPU nodes if its name or one of its images
 /// contains one of these.
 const GPU_KEYWORDS: [&str; 5] = ["gpu", "nvidia", "dcgm", "cuda", "rocm"];
 
 /// Reports GPU workloads that a taint keeps off GPU nodes, pods that the API server refuses,
 /// operands and device plugins on the control plane, resources with several advertisers,
-/// plugins and operators that do not run, and an install of which nothing runs.
+/// plugins and operators that do not run or fail at their job, and an install of which nothing runs.
 pub fn check_no_likely_mistake(observation: &Observation) -> CheckResult {
     let workloads = require_applied_workloads(observation, &[])?;
     let pods_by_node = observation.objects.pods_by_node();
@@ -59,6 +57,7 @@ pub fn check_no_likely_mistake(observation: &Observation) -> CheckResult {
         }
     }
     findings.extend(find_multiple_advertisers(observation));
+    findings.extend(find_faults(observation));
     findings.extend(explain_missing_os_label(observation));
     if findings.is_empty() {
         findings = explain_idle_install(observation, &workloads);
@@ -217,8 +216,8 @@ fn is_meant_for(placement: &WorkloadPlacement, node: &Node, plan: &NodePlan) -> 
 fn with_gpu_presence_labels(observation: &Observation, node: &Node, plan: &NodePlan) -> Node {
     let mut node = node.clone();
     let labels = &mut node.metadata.labels;
-    for (key, value) in observation.missing_nfd_labels(plan) {
-        labels.entry(key).or_insert(value);
+    if let Some(key) = observation.missing_nfd_label(plan) {
+        labels.entry(key).or_insert_with(|| "true".to_owned());
     }
     if plan.vendor == Vendor::Nvidia {
         let key = "nvidia.com/gpu.present".to_owned();
@@ -229,8 +228,7 @@ fn with_gpu_presence_labels(observation: &Observation, node: &Node, plan: &NodeP
 
 /// Whether the node lacks this label, but could get it from the discovery of its GPUs.
 fn is_undiscovered_label(key: &str, node: &Node, plan: &NodePlan) -> bool {
-    let names_vendor = key.contains(plan.vendor.name())
-        || (plan.vendor == Vendor::Nvidia && key.contains(NVIDIA_PCI_ID));
+    let names_vendor = key.contains(plan.vendor.name()) || key.contains(plan.vendor.pci_id());
     let is_discovery_label = DISCOVERY_LABEL_PREFIXES
         .iter()
         .any(|prefix| key.starts_with(prefix));
@@ -273,8 +271,8 @@ fn requests_gpus(workload: &Workload) -> bool {
 /// Whether the workload looks like a device plugin, labels nodes, or has a GPU keyword in its name
 /// or images.
 fn seems_to_manage_gpus(observation: &Observation, workload: &Workload, plan: &NodePlan) -> bool {
-    let effects = observation.pod_effects(&workload.template, Some(workload), plan);
-    if effects.is_unknown_plugin || !effects.offers.is_empty() || !effects.labels.is_empty() {
+    let effects = observation.template_effects(workload, plan);
+    if effects.is_unknown_plugin || effects.is_plugin() || !effects.labels.is_empty() {
         return true;
     }
 
@@ -311,8 +309,9 @@ fn is_device_plugin(observation: &Observation, workload: &Workload) -> bool {
         gpus: 1,
         ..NodePlan::default()
     };
-    let effects = observation.pod_effects(&workload.template, Some(workload), &gpu_node);
-    !effects.offers.is_empty()
+    observation
+        .template_effects(workload, &gpu_node)
+        .is_plugin()
 }
 
 /// The nodes outside the control plane that the inventory knows, each with its plan.

@@ -7,6 +7,7 @@
 
 mod advertisers;
 mod assumptions;
+mod capacity;
 mod causes;
 mod cron_jobs;
 mod dangling;
@@ -21,6 +22,7 @@ mod mistakes;
 mod nodes;
 mod placement;
 mod placement_table;
+mod programs;
 mod readiness;
 mod replicas;
 mod reproduces;
@@ -28,6 +30,7 @@ mod root_cause;
 #[cfg(test)]
 mod tests;
 mod trees;
+mod unknown_hardware;
 mod unmodelled;
 mod values;
 mod waiting;
@@ -39,6 +42,7 @@ pub use history::explain_never_had_pods;
 pub use mistakes::warnings;
 pub use placement::{why_absent, why_unplaced};
 pub use placement_table::{Cell, PlacementTable};
+pub use programs::config_warnings;
 pub use readiness::why_unfinished;
 pub use reproduces::compare_with_expected;
 pub use trees::append_workload_cause;
@@ -59,6 +63,7 @@ pub fn failures(observation: &Observation, checks: &[Check]) -> Vec<Failure> {
         let mut findings =
             evaluate(observation, &check.rule).unwrap_or_else(Finding::from_unmatched);
         gpu_operator::add_operator_cause(observation, &mut findings);
+        unknown_hardware::void_dependent_findings(observation, &check.rule, &mut findings);
         let mut findings = unmodelled::void_dependent_findings(observation, &check.rule, findings);
         // One such finding is enough, however many checks it voids.
         if failures.iter().any(Failure::is_unmodelled) {
@@ -107,6 +112,9 @@ fn evaluate(observation: &Observation, rule: &Rule) -> CheckResult {
         Rule::Allocates { request, nodes } => {
             advertisers::check_allocates(observation, request, nodes)
         }
+        Rule::Allocatable { nodes, resources } => {
+            capacity::check_allocatable(observation, nodes, resources)
+        }
         Rule::Match { lookup, tree } => Ok(trees::check_match(observation, lookup, tree)),
         Rule::Each { subjects, tree } => trees::check_each(observation, subjects, tree),
         Rule::RolledOut { workloads } => history::check_rolled_out(observation, workloads),
@@ -139,6 +147,7 @@ pub fn concerns_workload(observation: &Observation, rule: &Rule, workload: &Work
         Rule::NoLikelyMistake => is_applied_by_case(observation, workload),
         Rule::SingleAdvertiser { .. } => advertisers::may_advertise(observation, workload),
         Rule::Allocates { .. }
+        | Rule::Allocatable { .. }
         | Rule::Match { .. }
         | Rule::Each {
             subjects: Subjects::Nodes(_),

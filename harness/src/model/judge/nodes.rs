@@ -1,6 +1,7 @@
 //! The checks on the nodes themselves: `nodeLabel` and `nodeCount`.
 
 use super::fixes::describes_machine;
+use super::programs::{add_crashed_labeller, trace_label};
 use super::{CheckResult, Finding};
 use crate::k8s::objects::Node;
 use crate::model::observation::Observation;
@@ -13,9 +14,14 @@ pub fn check_node_label(
     nodes: &NodeSet,
     rule: &LabelRule,
 ) -> CheckResult {
+    let pods_by_node = observation.objects.pods_by_node();
     let mut findings = vec![];
     for node in observation.nodes_in(nodes)? {
-        if let Some(finding) = find_label_violation(node, rule) {
+        if let Some(mut finding) = find_label_violation(node, rule) {
+            let pods = pods_by_node.get(&node.metadata.name);
+            if !trace_label(observation, &mut finding, rule.key(), node, pods) {
+                add_crashed_labeller(observation, &mut finding, rule.key(), pods);
+            }
             findings.push(finding.on_node("on", &node.metadata.name));
         }
     }

@@ -6,7 +6,9 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::Failure;
 use super::workload_placement::WorkloadPlacement;
-use crate::k8s::objects::Node;
+use crate::k8s::capacity::is_extended_resource;
+use crate::k8s::objects::{Node, Resources};
+use crate::k8s::quantity::Quantity;
 use crate::model::observation::Observation;
 use crate::model::plan::Reason;
 
@@ -17,6 +19,8 @@ pub struct PlacementTable {
     pub columns: Vec<(String, usize)>,
     /// Each workload's ID, with a cell for each column.
     pub rows: Vec<(String, Vec<Cell>)>,
+    /// Each extended resource and size of huge pages, with how much one node of each column has.
+    pub resources: Vec<(String, Vec<Quantity>)>,
 }
 
 /// The state of one workload on the nodes of one column.
@@ -47,20 +51,36 @@ impl PlacementTable {
             .iter()
             .map(|column| (column.heading(), column.node_names.len()))
             .collect();
+        let names: BTreeSet<&String> = columns
+            .iter()
+            .flat_map(|column| column.resources.keys())
+            .collect();
+        let amounts = |name: &String| {
+            columns
+                .iter()
+                .map(|column| column.resources.get(name).copied().unwrap_or_default())
+                .collect()
+        };
         Self {
             columns: headings,
             rows,
+            resources: names
+                .into_iter()
+                .map(|name| (name.clone(), amounts(name)))
+                .collect(),
         }
     }
 }
 
-/// Nodes that belong to the same group and have the same cell for every workload.
+/// Nodes that belong to the same group and have the same resources, and the same cell for every
+/// workload.
 struct Column<'a> {
     group: &'a str,
     /// The names in order. There is always at least one.
     node_names: Vec<&'a str>,
     /// One cell for each workload, in the order of the observation.
     cells: Vec<Cell>,
+    resources: Resources,
 }
 
 impl Column<'_> {
@@ -82,22 +102,31 @@ fn build_columns<'a>(observation: &'a Observation, findings: &FindingIndex) -> V
         .map(|workload| WorkloadPlacement::new(observation, workload, &pods_by_node))
         .collect();
 
-    let mut alike_nodes: BTreeMap<(&str, Vec<Cell>), Vec<&str>> = BTreeMap::new();
+    let mut alike_nodes: BTreeMap<(&str, Vec<Cell>, Resources), Vec<&str>> = BTreeMap::new();
     for (name, node) in &observation.objects.nodes {
         let group = observation.group_of(name);
         let cells = placements
             .iter()
             .map(|placement| build_cell(placement, node, findings))
             .collect();
-        alike_nodes.entry((group, cells)).or_default().push(name);
+        let mut resources = node.status.allocatable.clone();
+        resources.retain(|name, amount| {
+            (is_extended_resource(name) || name.starts_with("hugepages-"))
+                && *amount > Quantity::default()
+        });
+        alike_nodes
+            .entry((group, cells, resources))
+            .or_default()
+            .push(name);
     }
 
     let mut columns: Vec<Column> = alike_nodes
         .into_iter()
-        .map(|((group, cells), node_names)| Column {
+        .map(|((group, cells, resources), node_names)| Column {
             group,
             node_names,
             cells,
+            resources,
         })
         .collect();
     columns.sort_by_key(|column| column.node_names[0]);

@@ -5,9 +5,11 @@
 //! Node Feature Discovery (NFD). If NFD does not tolerate the node's taint, the fix belongs in NFD.
 
 use super::Finding;
+use super::programs::trace_label;
 use super::workload_placement::WorkloadPlacement;
 use crate::k8s::objects::Node;
 use crate::k8s::placement::Blocker;
+use crate::model::gpu_operator::labels::has_nvidia_pci_device;
 use crate::model::observation::{NFD_LABEL, PodEffects, Workload};
 use crate::model::plan::Behaviour;
 
@@ -35,7 +37,7 @@ impl WorkloadPlacement<'_> {
             if dependency.id == self.workload.id {
                 continue;
             }
-            let effects = observation.pod_effects(&dependency.template, Some(dependency), plan);
+            let effects = observation.template_effects(dependency, plan);
             let Some(action) = self.describe_unblocking_action(&effects, blocker, node) else {
                 continue;
             };
@@ -62,7 +64,38 @@ impl WorkloadPlacement<'_> {
                 ..finding
             };
         }
+        self.with_label_cause(finding, blocker, node)
+    }
+
+    /// Extends a finding with the rule or setting by which a running labeller leaves out a label.
+    fn with_label_cause(&self, mut finding: Finding, blocker: &Blocker, node: &Node) -> Finding {
+        let pods = self.pods_by_node.get(&node.metadata.name);
+        let mut keys = self.unmet_keys(blocker, node);
+        if keys.iter().any(|key| is_operator_label(key))
+            && !has_nvidia_pci_device(&node.metadata.labels)
+        {
+            keys.push(NFD_LABEL);
+        }
+        for key in keys {
+            if trace_label(self.observation, &mut finding, key, node, pods) {
+                break;
+            }
+        }
         finding
+    }
+
+    /// Returns the keys of the labels whose absence or value is the blocker.
+    fn unmet_keys<'b>(&'b self, blocker: &'b Blocker, node: &Node) -> Vec<&'b str> {
+        match blocker {
+            Blocker::Selector { key, .. } => vec![key],
+            Blocker::Affinity(_) => {
+                let terms = self.workload.template.node_terms().unwrap_or_default();
+                let requirements = terms.iter().flat_map(|term| &term.match_expressions);
+                let unmet = requirements.filter(|own| !own.matches(&node.metadata.labels));
+                unmet.map(|requirement| requirement.key.as_str()).collect()
+            }
+            Blocker::Taint(_) | Blocker::NodeName(_) => Vec::new(),
+        }
     }
 
     /// Describes what a pod with these effects would do to clear the blocker, if anything.
@@ -81,18 +114,8 @@ impl WorkloadPlacement<'_> {
                     None
                 }
             }
-            Blocker::Selector { key, .. } => {
-                self.describe_labelling(effects, &[key.as_str()], node)
-            }
-            Blocker::Affinity(_) => {
-                let terms = self.workload.template.node_terms()?;
-                let unmet_keys: Vec<&str> = terms
-                    .iter()
-                    .flat_map(|term| &term.match_expressions)
-                    .filter(|requirement| !requirement.matches(&node.metadata.labels))
-                    .map(|requirement| requirement.key.as_str())
-                    .collect();
-                self.describe_labelling(effects, &unmet_keys, node)
+            Blocker::Selector { .. } | Blocker::Affinity(_) => {
+                self.describe_labelling(effects, &self.unmet_keys(blocker, node), node)
             }
             Blocker::NodeName(_) => None,
         }
@@ -107,15 +130,15 @@ impl WorkloadPlacement<'_> {
         node: &Node,
     ) -> Option<String> {
         for &key in needed_keys {
-            if effects.labels.contains_key(key) {
+            if effects.may_label(key) {
                 return Some(format!("set {key}"));
             }
         }
 
         let unblocks_operator = self.observation.workloads.iter().any(Workload::is_operand)
             && needed_keys.iter().any(|key| is_operator_label(key))
-            && effects.labels.contains_key(NFD_LABEL)
-            && !node.metadata.labels.contains_key(NFD_LABEL);
+            && effects.may_label(NFD_LABEL)
+            && !has_nvidia_pci_device(&node.metadata.labels);
         if unblocks_operator {
             Some(format!("set {NFD_LABEL}, which the operator waits for"))
         } else {

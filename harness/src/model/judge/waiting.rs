@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::fixes::{suggest_rejection_fix, suggest_webhook_fix};
+use super::programs::add_basis;
 use super::workload_placement::WorkloadPlacement;
 use super::{Finding, all_nodes};
 use crate::k8s::capacity::{Shortage, find_shortage, unpreemptable};
@@ -49,10 +50,21 @@ impl WorkloadPlacement<'_> {
                 ..Finding::new(Reason::Unschedulable, cause)
             };
         }
-        Finding::new(
-            Reason::Unschedulable,
-            self.describe_unschedulable(pod, node),
-        )
+        let cause = self.describe_unschedulable(pod, node);
+        let mut finding = Finding::new(Reason::Unschedulable, cause);
+        self.add_plugin_basis(&mut finding, pod, node);
+        finding
+    }
+
+    /// Adds the settings of the node's plugin, if the pod asks for more than that plugin advertises.
+    fn add_plugin_basis(&self, finding: &mut Finding, pod: &Pod, node: &Node) {
+        let pods = self.pods_by_node.get(&node.metadata.name);
+        let staying_pods = unpreemptable(&pod.spec, pods);
+        if let Some(Shortage::Resource { name, .. }) = find_shortage(&pod.spec, node, &staying_pods)
+            && finding.cause.contains(&name)
+        {
+            add_basis(self.observation, finding, pods, |own| own.may_offer(&name));
+        }
     }
 
     fn describe_unschedulable(&self, pod: &Pod, node: &Node) -> String {

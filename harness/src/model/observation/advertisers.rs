@@ -5,10 +5,10 @@
 
 use std::collections::BTreeMap;
 
-use super::Observation;
 use super::catalogue::CATALOGUE;
-use super::pod_effects::ActivePod;
+use super::{ActivePod, Observation};
 use crate::k8s::objects::{ResourceSliceSpec, Resources};
+use crate::model::hardware::nvidia_config::GPU_RESOURCE;
 
 /// The suffix that NVIDIA's device plugin can give the name of a time-sliced resource.
 const TIME_SLICED_SUFFIX: &str = ".shared";
@@ -91,9 +91,9 @@ impl NodePlugins {
     /// Returns the DRA drivers that offer the devices of a resource.
     ///
     /// If there is such a driver, the result also has the device plugins that offer the same
-    /// devices under their time-sliced name, because those compete with the driver.
+    /// devices under a time-sliced or MIG name, because those compete with the driver.
     pub fn drivers_for<'a>(&'a self, resource: &'a str) -> impl Iterator<Item = &'a str> {
-        let base_resource = resource.trim_end_matches(TIME_SLICED_SUFFIX);
+        let base_resource = whole_gpu_resource(resource);
         let mut drivers = self
             .dra_drivers
             .values()
@@ -102,32 +102,37 @@ impl NodePlugins {
         let has_driver = drivers.peek().is_some();
 
         let mut advertisers: Vec<&'a str> = Vec::new();
-        // A driver counts for a time-sliced name only if some plugin advertises that name.
+        // A driver counts for such a name only if some plugin advertises that name.
         if base_resource == resource || self.plugins_for(resource).next().is_some() {
             advertisers.extend(drivers.map(|driver| driver.advertiser.as_str()));
         }
         if has_driver {
             for plugin in &self.advertisements {
-                if plugin.resource.strip_suffix(TIME_SLICED_SUFFIX) == Some(resource) {
+                if plugin.resource != resource && whole_gpu_resource(&plugin.resource) == resource {
                     advertisers.push(plugin.advertiser.as_str());
                 }
             }
         }
+        // One plugin may offer several MIG profiles.
+        advertisers.dedup();
         advertisers.into_iter()
     }
 
     fn add_pod(&mut self, active_pod: &ActivePod<'_>) {
-        let effects = &active_pod.effects;
+        let effects = active_pod.effects;
         if effects.is_unknown_plugin {
             self.unknown.push(advertiser_id(active_pod));
         }
 
-        for (resource, devices) in &effects.offers {
-            self.advertisements
-                .push(Advertisement::from_pod(active_pod, resource, *devices));
+        for offer in &effects.offers {
+            self.advertisements.push(Advertisement::from_pod(
+                active_pod,
+                &offer.resource,
+                offer.devices,
+            ));
         }
 
-        if let Some(driver) = effects.dra_driver
+        if let Some(driver) = effects.dra_driver.as_deref()
             && let Some(resource) = effects.dra_resource
         {
             // A driver's devices are counted later, from its ResourceSlices.
@@ -239,6 +244,14 @@ impl Observation {
             ..NodePlugins::default()
         }
     }
+}
+
+/// Returns the resource of the whole GPUs that a time-sliced or MIG resource is made from.
+fn whole_gpu_resource(resource: &str) -> &str {
+    if resource.starts_with("nvidia.com/mig-") {
+        return GPU_RESOURCE;
+    }
+    resource.trim_end_matches(TIME_SLICED_SUFFIX)
 }
 
 /// Returns the ID of a pod's workload, or an ID for the pod itself if it has no known workload.

@@ -3,11 +3,13 @@
 //! The entries are in `manifests/catalogue.yaml`, which is built into the binary. They let
 //! Landfall tell from a container's image what the container would do, without running it.
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use super::sockets::{can_register, plugin_folder_mount};
+use super::programs::Program;
+use super::sockets::{can_register, mounts_registry, plugin_folder_mount};
 use crate::k8s::PLUGIN_FOLDER;
 use crate::k8s::labels::Labels;
 use crate::k8s::objects::Kind;
@@ -33,6 +35,8 @@ pub struct Catalogue {
     plugins: Vec<CatalogueEntry>,
     pub labellers: Vec<CatalogueEntry>,
     dra_drivers: Vec<CatalogueEntry>,
+    pub mps_daemon: CatalogueEntry,
+    pub gpu_driver: CatalogueEntry,
     pub nfd_master: CatalogueEntry,
     pub gpu_operator: CatalogueEntry,
     /// The node labels that ask for a feature which most clusters don't use.
@@ -53,20 +57,28 @@ pub struct CatalogueEntry {
     named: Vec<String>,
     /// Words of which none may be in the container's name or command.
     not_named: Vec<String>,
-    /// The GPU vendor that a node must have, or `None` for any.
+    /// The model that works out what the program does from its configuration.
+    pub program: Option<Program>,
+    /// The GPU vendor that a node must have, or `None` for any node.
     vendor: Option<Vendor>,
     /// The resource that a plugin advertises, or that has the same devices as a DRA driver.
     pub resource: Option<String>,
-    /// How many devices a plugin advertises on any node. `None` means one for each GPU.
+    /// Globs that match the resources which a plugin may advertise besides `resource`.
+    pub other_resources: Vec<String>,
+    /// The resources whose count follows from the instance type, each with its key in that table.
+    pub instance_resources: BTreeMap<String, String>,
+    /// How many of those a plugin is taken to advertise on a node of an unknown type.
     pub devices: Option<u32>,
+    /// Whether a plugin may also register through the kubelet's `plugins_registry`.
+    uses_registry: bool,
     /// Where in its container a plugin looks for the kubelet, if not where the host has it.
     socket_folder: Option<String>,
     /// The pattern of a plugin's device IDs.
     device_ids: Option<String>,
     /// The labels that a labeller adds. Their values may hold placeholders.
     pub labels: Labels,
-    /// The labels that NFD adds if it has no configuration.
-    pub default_labels: Labels,
+    /// Globs that match the labels which a labeller may add, and which can't be worked out.
+    pub unknown_labels: Vec<String>,
     /// A DRA driver's name, as it appears in ResourceSlices.
     driver: Option<String>,
 }
@@ -109,6 +121,22 @@ impl Catalogue {
         let is_driver_image =
             |container: &Container| self.find_driver_image(&container.image).is_some();
         kind == Kind::DaemonSet && pod.long_running_containers().any(is_driver_image)
+    }
+
+    /// Returns the first labeller that `program` models.
+    pub fn labeller(&self, program: Program) -> &CatalogueEntry {
+        let mut labellers = self.labellers.iter();
+        let entry = labellers.find(|entry| entry.program == Some(program));
+        entry.expect("a test reads the catalogue")
+    }
+
+    /// Whether a container of the pod has the image of a program that may die of its configuration,
+    /// or of a plugin.
+    pub fn has_known_image(&self, pod: &PodSpec) -> bool {
+        pod.long_running_containers().any(|container| {
+            let mut entries = self.plugins.iter().chain(&self.labellers);
+            entries.any(|entry| entry.longest_match(&container.image).is_some())
+        })
     }
 
     /// Returns whose GPUs the device plugin or DRA driver in an image is for.
@@ -164,8 +192,8 @@ impl Catalogue {
 impl CatalogueEntry {
     /// Returns whether the node has the hardware that the program acts on.
     pub fn applies_to(&self, node: &NodePlan) -> bool {
-        self.vendor.is_none_or(|vendor| vendor == node.vendor)
-            && (node.gpus > 0 || self.devices.is_some())
+        self.vendor
+            .is_none_or(|vendor| vendor == node.vendor && node.gpus > 0)
     }
 
     /// Returns where in `container` the plugin looks for the kubelet's socket.
@@ -181,6 +209,7 @@ impl CatalogueEntry {
     /// Whether the plugin, running in `container`, can register with the kubelet.
     pub fn can_register(&self, pod: &PodSpec, container: &Container) -> bool {
         can_register(pod, container, self.socket_folder(container))
+            || (self.uses_registry && mounts_registry(pod, container))
     }
 
     /// Whether the container's name or command shows that it runs another program of the image.
@@ -193,8 +222,17 @@ impl CatalogueEntry {
     ///
     /// The workload's name may identify a container whose name and command don't.
     pub fn runs_in(&self, pod: &PodSpec, workload_name: &str) -> bool {
+        self.find_container(pod, workload_name).is_some()
+    }
+
+    /// Returns the first long-running container that runs the program.
+    pub fn find_container<'a>(
+        &self,
+        pod: &'a PodSpec,
+        workload_name: &str,
+    ) -> Option<&'a Container> {
         pod.long_running_containers()
-            .any(|container| self.matches_container(container, workload_name))
+            .find(|container| self.matches_container(container, workload_name))
     }
 
     fn matches_container(&self, container: &Container, workload_name: &str) -> bool {
@@ -260,6 +298,13 @@ pub fn image_repository(image: &str) -> &str {
         Some((repository, tag)) if !tag.contains('/') => repository,
         _ => without_digest,
     }
+}
+
+/// Returns an image's tag, which is empty if it has none.
+pub fn image_tag(image: &str) -> &str {
+    let rest = &image[image_repository(image).len()..];
+    let tag = rest.strip_prefix(':').unwrap_or_default();
+    tag.split('@').next().unwrap_or(tag)
 }
 
 /// Returns whether `path` ends with `suffix`, comparing whole path segments.

@@ -29,6 +29,8 @@ static GPU_SIGNALS: LazyLock<Vec<GpuSignals>> = LazyLock::new(parse_gpu_signals)
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct GpuSignals {
     vendor: Vendor,
+    /// What the manifests for the vendor's GPUs say, in lower case.
+    words: Vec<String>,
     /// Globs that match the names of the vendor's GPU resources.
     resources: Vec<String>,
     /// The labels whose value is the node's number of GPUs.
@@ -96,6 +98,22 @@ pub fn is_gpu_resource(name: &str) -> bool {
     GPU_SIGNALS
         .iter()
         .any(|signals| signals.matches_resource(name))
+}
+
+/// Returns the vendor whose GPUs a text is mostly about. With no sign of any, that is the default one.
+pub fn guess_vendor(text: &str) -> Vendor {
+    let text = text.to_lowercase();
+    let mentions = |signals: &GpuSignals| -> usize {
+        signals
+            .words
+            .iter()
+            .map(|word| text.matches(word).count())
+            .sum()
+    };
+    let best = GPU_SIGNALS
+        .iter()
+        .max_by_key(|own| (mentions(own), own.vendor == Vendor::default()));
+    best.map(|signals| signals.vendor).unwrap_or_default()
 }
 
 /// Returns the keys of all the labels that are used to detect a GPU node.

@@ -4,6 +4,7 @@
 //! submodules derive facts from it: which workloads there are, what their pods would do, who
 //! advertises which resource, and whether Kubernetes has finished its work.
 
+mod active_pods;
 mod add_ons;
 mod advertisers;
 #[cfg(test)]
@@ -15,6 +16,7 @@ mod inference;
 mod loops;
 mod operators;
 mod pod_effects;
+mod programs;
 pub mod progress;
 mod select;
 mod simulated;
@@ -23,19 +25,21 @@ mod startup;
 mod values;
 mod workload;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
 
+pub use active_pods::ActivePod;
 pub use add_ons::{ADD_ONS, AddOnKind};
 pub use advertisers::{Advertisement, NodePlugins};
 pub use catalogue::{CAPTURED_REGISTRY, CATALOGUE, catalogue_resources, device_id_style};
 pub use disruption::{PodDisruption, find_workload_id};
 pub use gaps::Gaps;
-pub use inference::{detect_gpus, gpu_label_keys, infer_inventory, is_gpu_resource};
+pub use inference::{detect_gpus, gpu_label_keys, guess_vendor, infer_inventory, is_gpu_resource};
 pub use operators::{OperatorBlocker, lacks_os_labels};
-pub use pod_effects::{ActivePod, NFD_LABEL, PodEffects, has_nfd_config};
+pub use pod_effects::{NFD_LABEL, PodEffects};
+pub use programs::gpu_state::requests_nvidia_gpu;
 pub use select::Unmatched;
 pub use simulated::{Permission, Simulated};
 pub use sockets::{mounts_plugin_folder, plugin_folder_mount, registers_dra_driver};
@@ -47,6 +51,8 @@ use crate::k8s::capacity::Shortage;
 use crate::k8s::objects::{Kind, Node, Objects};
 use crate::k8s::pod::Pod;
 use crate::model::plan::{Inventory, Request};
+use programs::NfdMaster;
+use programs::gpu_state::GpuState;
 
 /// A cluster's objects, and everything else that the checks need to know about the cluster.
 #[derive(Debug, Clone, Default)]
@@ -76,6 +82,23 @@ pub struct Observation {
     pub gaps: Gaps,
     /// What real kubelets report about their device plugins, by node name and then by resource.
     pub kubelets: BTreeMap<String, BTreeMap<String, KubeletView>>,
+    pub derived: Derived,
+}
+
+/// What follows from `objects` and `inventory`, and is worked out on first use.
+#[derive(Debug, Default)]
+pub struct Derived {
+    /// The effects of each bound pod, by its UID.
+    effects: OnceLock<HashMap<String, PodEffects>>,
+    gpu_states: OnceLock<BTreeMap<String, GpuState>>,
+    nfd_master: OnceLock<NfdMaster>,
+}
+
+/// A copy starts anew, because an observation is copied in order to be changed.
+impl Clone for Derived {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
 }
 
 /// What a real kubelet reports about the device plugins of one resource.
@@ -103,6 +126,11 @@ impl Observation {
             inventory,
             ..Self::default()
         }
+    }
+
+    pub fn set_inventory(&mut self, inventory: Arc<Inventory>) {
+        self.inventory = inventory;
+        self.derived = Derived::default();
     }
 
     /// Returns the ID of the first workload whose status does not yet count its Ready pods.

@@ -1,9 +1,12 @@
 //! Finds the programs without which others do nothing: NFD's master and the GPU Operator itself.
 
 use super::catalogue::{CATALOGUE, CatalogueEntry};
+use super::programs::Program;
 use super::{NFD_LABEL, Observation, Workload};
 use crate::k8s::objects::{Kind, Node};
 use crate::model::gpu_operator::labels::{OS_LABEL_PREFIX, REQUIRED_OS_LABELS, is_gpu_present};
+use crate::model::hardware::nfd::worker::vendor_label;
+use crate::model::plan::NodePlan;
 
 /// Why the model of the GPU Operator makes no operands.
 pub enum OperatorBlocker<'a> {
@@ -66,11 +69,21 @@ impl Observation {
 
     /// Returns the workloads that run NFD's worker.
     pub fn nfd_workers(&self) -> impl Iterator<Item = &Workload> {
-        let mut labellers = CATALOGUE.labellers.iter();
-        let entry = labellers.find(|entry| entry.labels.contains_key(NFD_LABEL));
-        self.workloads.iter().filter(move |workload| {
-            entry.is_some_and(|entry| entry.runs_in(&workload.template, &workload.meta.name))
-        })
+        let entry = CATALOGUE.labeller(Program::NfdWorker);
+        let workloads = self.workloads.iter();
+        workloads.filter(|workload| entry.runs_in(&workload.template, &workload.meta.name))
+    }
+
+    /// Returns the label with which NFD would mark the node's GPUs, if the node lacks it and none of
+    /// the cluster's workloads would find the GPUs itself.
+    pub fn missing_nfd_label(&self, node: &NodePlan) -> Option<String> {
+        let key = vendor_label(&node.gpu_pci_device()?);
+        let finds_gpus = |workload: &Workload| {
+            let effects = self.template_effects(workload, node);
+            let is_worker = effects.labeller == Some(&CATALOGUE.labeller(Program::NfdWorker).name);
+            is_worker || effects.labels.contains_key(NFD_LABEL)
+        };
+        (!node.labels.contains_key(&key) && !self.workloads.iter().any(finds_gpus)).then_some(key)
     }
 
     fn has_nfd_worker(&self, node: &Node) -> bool {

@@ -1,18 +1,22 @@
 //! Works out what a pod would do on a node if its containers really ran.
 //!
 //! The scenario's stand-ins come first. Whatever they leave unspecified comes from the catalogue
-//! of well-known images.
-
-use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
+//! of well-known images, and from the configuration that those are given.
 
 use super::catalogue::{CATALOGUE, CatalogueEntry, image_repository};
+use super::programs::{PodOnNode, Program};
 use super::sockets::plugin_folder_mount;
 use super::{Observation, Workload};
 use crate::k8s::labels::Labels;
-use crate::k8s::objects::{Kind, is_condition_true};
 use crate::k8s::pod::{Container, Pod, PodSpec};
-use crate::model::plan::{Behaviour, NodePlan, StandIn, StandInTarget, TaintEdit};
+use crate::k8s::taint::Taint;
+use crate::model::gpu_operator::labels::REQUIRED_OS_LABELS;
+use crate::model::hardware::nfd::features::Features;
+use crate::model::hardware::nfd::worker::{WorkerConfig, default_label, vendor_label};
+use crate::model::hardware::{Fault, Offer, Unknown, gfd};
+use crate::model::plan::{
+    Behaviour, LoadedConfig, NodePlan, Reason, StandIn, StandInTarget, TaintEdit,
+};
 use crate::util::text::matches_glob;
 
 /// The label that NFD gives a node with an NVIDIA PCI device. The GPU Operator waits for it.
@@ -20,100 +24,94 @@ pub const NFD_LABEL: &str = "feature.node.kubernetes.io/pci-10de.present";
 
 /// What one pod would do on one node.
 #[derive(Debug, Default)]
-pub struct PodEffects<'a> {
+pub struct PodEffects {
     pub behaviour: Behaviour,
-    /// The resource and the number of devices of each plugin in the pod. No number is zero.
-    pub offers: Vec<(&'a str, u32)>,
+    /// The container that exits because of its configuration, and why.
+    pub crash: Option<(String, Fault)>,
+    /// Why a program runs, and yet does not do what it is asked to.
+    pub faults: Vec<(Reason, Fault)>,
+    /// What has no effect, although its author must have meant it to.
+    pub warnings: Vec<String>,
+    /// What is taken on trust. Each completes a sentence that begins with the workload.
+    pub assumptions: Vec<String>,
+    /// The settings that decide the pod's offers and labels, in words.
+    pub basis: Vec<String>,
+    /// The configuration that each container runs with, by its name.
+    pub configs: Vec<(String, LoadedConfig)>,
+
+    /// What the plugins in the pod advertise. No offer has zero devices.
+    pub offers: Vec<Offer>,
+    /// Globs that match what they could advertise with another configuration.
+    pub possible_resources: Vec<String>,
+    pub unknown_resources: Vec<Unknown>,
+    /// The resources whose count rests on one of `assumptions`.
+    pub assumed_resources: Vec<Unknown>,
     /// Whether the pod looks like a device plugin that no stand-in or catalogue entry describes.
     pub is_unknown_plugin: bool,
     /// The name of the DRA driver that the pod runs.
-    pub dra_driver: Option<&'a str>,
+    pub dra_driver: Option<String>,
     /// The extended resource that has the same devices as `dra_driver`.
-    pub dra_resource: Option<&'a str>,
+    pub dra_resource: Option<&'static str>,
+
     /// The labels that the pod adds to the node.
     pub labels: Labels,
     /// The name of the catalogue entry that `labels` come from, or `None` if they come from
-    /// stand-ins. Labels from the catalogue never replace those that a node already has.
-    pub labeller: Option<&'a str>,
+    /// stand-ins. Labels from the catalogue never replace those that a scenario sets.
+    pub labeller: Option<&'static str>,
+    /// Globs that match the labels which it could add with another configuration.
+    pub possible_labels: Vec<String>,
+    pub unknown_labels: Vec<Unknown>,
+    /// The labels that a rule or setting would give, each with why it does not.
+    pub missed_labels: Vec<Unknown>,
+    /// The one of `labels` that NFD is only assumed to set, and why its configuration is not known.
+    pub assumed_label: Option<(String, String)>,
+    /// If the pod is NFD's worker, its configuration and what it finds.
+    pub nfd_worker: Option<(WorkerConfig, Features)>,
     /// Whether `labels` reach the node only through NFD's master.
     pub needs_nfd_master: bool,
-    pub removes_labels: Vec<&'a str>,
-    pub removes_taints: Vec<&'a TaintEdit>,
-}
-
-/// A pod whose effects currently apply to its node.
-pub struct ActivePod<'a> {
-    pub pod: &'a Arc<Pod>,
-    pub node: &'a str,
-    pub workload: Option<&'a Workload>,
-    pub effects: PodEffects<'a>,
+    pub removes_labels: Vec<String>,
+    pub adds_taints: Vec<Taint>,
+    pub removes_taints: Vec<TaintEdit>,
 }
 
 impl Observation {
-    /// Returns what a pod with this spec would do on `node`.
-    pub fn pod_effects(
-        &self,
-        pod: &PodSpec,
-        workload: Option<&Workload>,
-        node: &NodePlan,
-    ) -> PodEffects<'_> {
-        let stand_ins: Vec<&StandIn> = self
-            .inventory
-            .stand_ins
-            .iter()
-            .filter(|stand_in| stand_in.covers(pod, workload))
-            .collect();
-        let workload_name = workload.map_or("", |workload| &workload.meta.name);
-
-        let mut effects = PodEffects {
-            behaviour: self.behaviour(pod, workload),
-            ..PodEffects::default()
+    /// Returns what a new pod of `workload` would do on `node`.
+    pub fn template_effects(&self, workload: &Workload, node: &NodePlan) -> PodEffects {
+        let pod = PodOnNode {
+            observation: self,
+            spec: &workload.template,
+            namespace: &workload.meta.namespace,
+            uid: "",
+            workload_name: &workload.meta.name,
+            node,
         };
-        for &stand_in in &stand_ins {
-            let removed_labels = stand_in.removes_labels.iter().map(String::as_str);
-            effects.removes_labels.extend(removed_labels);
-            effects.removes_taints.extend(&stand_in.removes_taints);
-        }
-        effects.set_devices(
-            &stand_ins,
-            pod,
-            workload_name,
-            node,
-            self.inventory.is_inferred,
-        );
-        effects.set_labels(
-            &stand_ins,
-            pod,
-            workload_name,
-            node,
-            self.inventory.is_strict,
-        );
-        effects
+        PodEffects::new(pod, Some(workload))
     }
 
-    /// Returns the labels that NFD would add to a node, and that the node lacks.
-    ///
-    /// The result is empty if one of the cluster's workloads would find the node's GPUs itself.
-    pub fn missing_nfd_labels(&self, node: &NodePlan) -> Labels {
-        let nfd_entries: Vec<&CatalogueEntry> = CATALOGUE
-            .labellers
-            .iter()
-            .filter(|entry| entry.applies_to(node) && entry.labels.contains_key(NFD_LABEL))
-            .collect();
-        let adds_nfd_label = |workload: &Workload| {
-            let effects = self.pod_effects(&workload.template, Some(workload), node);
-            effects.needs_nfd_master || effects.labels.contains_key(NFD_LABEL)
-        };
-        if nfd_entries.is_empty() || self.workloads.iter().any(adds_nfd_label) {
-            return Labels::new();
-        }
+    /// Returns what `pod` does on `node` once it runs.
+    pub fn pod_effects(
+        &self,
+        pod: &Pod,
+        workload: Option<&Workload>,
+        node: &NodePlan,
+    ) -> PodEffects {
+        PodEffects::new(self.pod_on_node(pod, workload, node), workload)
+    }
 
-        nfd_entries
-            .into_iter()
-            .flat_map(|entry| &entry.labels)
-            .filter(|(key, _)| !node.labels.contains_key(*key))
-            .map(|(key, value)| (key.clone(), node.fill_placeholders(value)))
-            .collect()
+    pub(super) fn pod_on_node<'a>(
+        &'a self,
+        pod: &'a Pod,
+        workload: Option<&'a Workload>,
+        node: &'a NodePlan,
+    ) -> PodOnNode<'a> {
+        PodOnNode {
+            observation: self,
+            spec: &pod.spec,
+            namespace: &pod.metadata.namespace,
+            uid: &pod.metadata.uid,
+            workload_name: workload.map_or("", |workload| &workload.meta.name),
+            node,
+        }
     }
 
     /// Returns how a pod's containers behave, which does not depend on the pod's node.
@@ -127,190 +125,217 @@ impl Observation {
             .max()
             .unwrap_or_default()
     }
-
-    /// Returns the UIDs of the pods and Jobs that a stand-in makes fail or hang, or that can't start.
-    pub fn broken_uids(&self) -> HashSet<&str> {
-        let mut uids = HashSet::new();
-        for workload in &self.workloads {
-            let is_broken = |pod: &PodSpec| self.behaviour(pod, Some(workload)).is_broken();
-            for pod in &workload.pods {
-                if is_broken(&pod.spec) || self.start_failure(pod).is_some() {
-                    uids.insert(pod.metadata.uid.as_str());
-                }
-            }
-            if workload.kind == Kind::Job && is_broken(&workload.template) {
-                uids.insert(workload.meta.uid.as_str());
-            }
-        }
-        uids
-    }
-
-    /// Returns the pods whose effects currently apply to their nodes.
-    ///
-    /// Most pods take effect once they run. A pod that is sure to end soon takes effect as soon as
-    /// it is bound, so that nobody can see it end before its effects have been applied.
-    pub fn active_pods(&self) -> Vec<ActivePod<'_>> {
-        let workloads_by_pod = self.workloads_by_pod();
-        let undeclared_node = NodePlan::default();
-        let is_nfd_labelling = self.is_nfd_labelling();
-
-        let mut active_pods = Vec::new();
-        for pod in self.objects.pods.values() {
-            let Some(node) = pod.node() else {
-                continue;
-            };
-            if pod.has_ended() || !self.objects.nodes.contains_key(node) {
-                continue;
-            }
-
-            let workload = workloads_by_pod.get(pod.metadata.uid.as_str()).copied();
-            let behaviour = self.behaviour(&pod.spec, workload);
-            let is_doomed = workload.is_some_and(|workload| workload.is_doomed(pod));
-            if is_doomed || behaviour.is_broken() || !self.has_started(pod, behaviour) {
-                continue;
-            }
-            // On kind, a pod runs on even if what was assumed turns out to lack a key.
-            if pod.is_running() && self.start_failure(pod).is_some() {
-                continue;
-            }
-
-            let plan = self.inventory.nodes.get(node).unwrap_or(&undeclared_node);
-            let mut effects = self.pod_effects(&pod.spec, workload, plan);
-            if effects.needs_nfd_master && !is_nfd_labelling {
-                effects.labels.clear();
-            }
-            active_pods.push(ActivePod {
-                pod,
-                node,
-                workload,
-                effects,
-            });
-        }
-        active_pods
-    }
-
-    /// Returns the workload of each pod, by the pod's UID.
-    pub fn workloads_by_pod(&self) -> HashMap<&str, &Workload> {
-        let mut workloads_by_pod = HashMap::new();
-        for workload in &self.workloads {
-            for pod in &workload.pods {
-                workloads_by_pod.insert(pod.metadata.uid.as_str(), workload);
-            }
-        }
-        workloads_by_pod
-    }
-
-    /// Returns whether a pod is running, or is bound and sure to end soon.
-    fn has_started(&self, pod: &Pod, behaviour: Behaviour) -> bool {
-        let ends_soon = pod.spec.can_complete()
-            && (behaviour == Behaviour::Succeeds || self.objects.is_helm_hook(pod));
-        let is_scheduled = is_condition_true(&pod.status.conditions, "PodScheduled");
-        (pod.is_running() || (ends_soon && is_scheduled)) && self.start_failure(pod).is_none()
-    }
 }
 
-impl<'a> PodEffects<'a> {
-    pub fn offers_resource(&self, resource: &str) -> bool {
-        self.offers.iter().any(|(offered, _)| *offered == resource)
+impl PodEffects {
+    fn new(pod: PodOnNode, workload: Option<&Workload>) -> Self {
+        let all_stand_ins = pod.observation.inventory.stand_ins.iter();
+        let stand_ins: Vec<&StandIn> = all_stand_ins
+            .filter(|own| own.covers(pod.spec, workload))
+            .collect();
+
+        let mut effects = Self {
+            behaviour: pod.observation.behaviour(pod.spec, workload),
+            ..Self::default()
+        };
+        for stand_in in &stand_ins {
+            effects
+                .removes_labels
+                .extend_from_slice(&stand_in.removes_labels);
+            effects
+                .removes_taints
+                .extend_from_slice(&stand_in.removes_taints);
+        }
+        effects.set_dra_driver(&stand_ins, pod);
+        effects.set_offers(&stand_ins, pod);
+        effects.set_labels(&stand_ins, pod);
+
+        let daemon = &CATALOGUE.mps_daemon;
+        if let Some(container) = daemon.find_container(pod.spec, "")
+            && daemon.applies_to(pod.node)
+        {
+            pod.run(Program::MpsDaemon, container, &mut effects);
+        }
+        effects
     }
 
-    /// Sets what the pod advertises, both as a device plugin and as a DRA driver.
-    ///
-    /// `stand_ins` are those that cover the pod. Where they disagree, the last one wins.
-    fn set_devices(
-        &mut self,
-        stand_ins: &[&'a StandIn],
-        pod: &PodSpec,
-        workload_name: &str,
-        node: &NodePlan,
-        is_inferred: bool,
-    ) {
-        let overrides_catalogue = stand_ins
-            .iter()
-            .any(|stand_in| stand_in.overrides_catalogue(pod));
+    /// Whether the pod is a plugin of `resource`, even if its configuration keeps it from that.
+    pub fn may_offer(&self, resource: &str) -> bool {
+        self.offers.iter().any(|offer| offer.resource == resource)
+            || self
+                .possible_resources
+                .iter()
+                .any(|glob| matches_glob(glob, resource))
+    }
 
-        if node.gpus > 0 {
+    /// Whether the pod is a plugin that has something to advertise on the node, or might have.
+    pub fn is_plugin(&self) -> bool {
+        !self.offers.is_empty() || !self.possible_resources.is_empty()
+    }
+
+    /// Whether the pod is the one that sets the label `key`, even if a crash keeps it from that.
+    pub fn may_label(&self, key: &str) -> bool {
+        self.labels.contains_key(key)
+            || (self.crash.is_some()
+                && self
+                    .possible_labels
+                    .iter()
+                    .any(|glob| matches_glob(glob, key)))
+    }
+
+    /// Whether it is by this labeller's configuration that the label `key` has `value`, or is absent.
+    pub fn decides_label(&self, key: &str, value: Option<&String>) -> bool {
+        // Anybody may add a label under NFD's prefix.
+        let mut globs = self
+            .possible_labels
+            .iter()
+            .filter(|_| self.nfd_worker.is_none());
+        let is_own = self.labels.contains_key(key) || globs.any(|glob| matches_glob(glob, key));
+        self.labeller.is_some() && self.crash.is_none() && is_own && self.labels.get(key) == value
+    }
+
+    /// Whether this is an NFD worker that has guessed the operating system in a node's `labels`.
+    pub fn assumes_os(&self, labels: &Labels) -> bool {
+        let is_unknown = self
+            .nfd_worker
+            .as_ref()
+            .is_some_and(|(_, features)| features.os_release.is_empty());
+        let is_own = |(key, _): &(&str, &str)| {
+            self.labels
+                .get(*key)
+                .is_some_and(|own| labels.get(*key) == Some(own))
+        };
+        is_unknown && REQUIRED_OS_LABELS.iter().all(is_own)
+    }
+
+    /// Whether a label in the dump of `node` is one that this labeller's real twin has set there.
+    pub fn rewrites_dumped_label(&self, key: &str, node: &NodePlan) -> bool {
+        if self.nfd_worker.is_some() {
+            let gpu = node.gpu_pci_device();
+            return gpu.is_some_and(|gpu| key == vendor_label(&gpu) || key == default_label(&gpu));
+        }
+        self.labels.contains_key(key) || (self.needs_nfd_master && gfd::is_own_label(key))
+    }
+
+    /// Names the rule or setting that keeps the pod from setting the label `key`, if one does.
+    pub fn explain_missed_label(&self, key: &str) -> Option<Fault> {
+        if self.labels.contains_key(key) {
+            return None;
+        }
+        if let Some(missed) = self.missed_labels.iter().find(|missed| missed.covers(key)) {
+            return Some(missed.fault.clone());
+        }
+        let (config, features) = self.nfd_worker.as_ref()?;
+        let fault = config.explain_missing(key, features)?;
+        Some(Fault {
+            cause: format!("NFD's worker {}", fault.cause),
+            ..fault
+        })
+    }
+
+    /// Notes that the counts of `resources` hold only if the pod does as `claim` says.
+    pub(super) fn assume_resources<S: ToString>(
+        &mut self,
+        resources: impl IntoIterator<Item = S>,
+        claim: &str,
+        why: &str,
+    ) {
+        self.assumptions.push(format!("{claim}; {why}"));
+        let fault = Fault::new(why, "Add what is missing, or give the plugin a stand-in.");
+        self.assumed_resources.push(Unknown::new(resources, fault));
+    }
+
+    /// `stand_ins` are those that cover the pod. Where they disagree, the last one wins.
+    fn set_dra_driver(&mut self, stand_ins: &[&StandIn], pod: PodOnNode) {
+        if pod.node.gpus > 0 {
             self.dra_driver = stand_ins
                 .iter()
                 .rev()
-                .find_map(|&stand_in| stand_in.dra_driver.as_deref());
+                .find_map(|own| own.dra_driver.clone());
         }
-        if self.dra_driver.is_none() && !overrides_catalogue {
-            self.dra_driver = CATALOGUE.find_dra_driver(pod, workload_name, node);
+        if self.dra_driver.is_none()
+            && !stand_ins
+                .iter()
+                .any(|own| own.overrides_catalogue(pod.spec))
+        {
+            let driver = CATALOGUE.find_dra_driver(pod.spec, pod.workload_name, pod.node);
+            self.dra_driver = driver.map(String::from);
         }
-        if let Some(driver) = self.dra_driver {
+        if let Some(driver) = &self.dra_driver {
             // A driver that the catalogue does not know is taken to offer the node's GPUs.
             self.dra_resource = CATALOGUE
                 .resource_for_driver(driver)
-                .or_else(|| CATALOGUE.dra_resource_for_node(node));
+                .or_else(|| CATALOGUE.dra_resource_for_node(pod.node));
         }
+    }
 
-        if overrides_catalogue {
-            self.set_offers_from_stand_ins(stand_ins, node);
-        } else {
-            self.set_offers_from_catalogue(pod, node, is_inferred);
-        }
-
-        let replicas = stand_ins
+    fn set_offers(&mut self, stand_ins: &[&StandIn], pod: PodOnNode) {
+        let replicas = stand_ins.iter().rev().find_map(|own| own.replicas);
+        if stand_ins
             .iter()
-            .rev()
-            .find_map(|stand_in| stand_in.replicas)
-            .unwrap_or(1);
-        for (_, devices) in &mut self.offers {
-            *devices *= replicas;
-        }
-        self.offers.retain(|(_, devices)| *devices > 0);
-    }
-
-    fn set_offers_from_stand_ins(&mut self, stand_ins: &[&'a StandIn], node: &NodePlan) {
-        for &stand_in in stand_ins {
-            for (resource, devices) in stand_in.advertises.iter().flatten() {
-                self.offers.retain(|(earlier, _)| earlier != resource);
-                self.offers.push((resource, devices.unwrap_or(node.gpus)));
+            .any(|own| own.overrides_catalogue(pod.spec))
+        {
+            for (resource, devices) in stand_ins
+                .iter()
+                .flat_map(|own| own.advertises.iter().flatten())
+            {
+                self.offers.retain(|earlier| earlier.resource != *resource);
+                self.offers
+                    .push(Offer::new(resource, devices.unwrap_or(pod.node.gpus)));
             }
+        } else {
+            self.set_offers_from_catalogue(pod, replicas.is_some());
         }
+
+        for offer in &mut self.offers {
+            offer.devices = offer.devices.saturating_mul(replicas.unwrap_or(1));
+        }
+        self.offers.retain(|offer| offer.devices > 0);
     }
 
-    fn set_offers_from_catalogue(&mut self, pod: &PodSpec, node: &NodePlan, is_inferred: bool) {
+    /// A stand-in's `replicas` takes the place of the plugin's configuration.
+    fn set_offers_from_catalogue(&mut self, pod: PodOnNode, ignores_config: bool) {
+        let spec = pod.spec;
         // A real plugin may be configured to look elsewhere, so on a real cluster any mount counts.
         let mounting_plugin = |container: &Container| {
             CATALOGUE
                 .find_plugin(&container.image)
-                .filter(|plugin| is_inferred && !plugin.excludes(container))
-                .filter(|_| plugin_folder_mount(pod, container).is_some())
+                .filter(|plugin| {
+                    pod.observation.inventory.is_inferred && !plugin.excludes(container)
+                })
+                .filter(|_| plugin_folder_mount(spec, container).is_some())
         };
-        let known_plugins: Vec<&'static CatalogueEntry> = pod
+        let known_plugins: Vec<(&Container, &CatalogueEntry)> = spec
             .long_running_containers()
-            .filter_map(|container| {
-                registered_plugin(pod, container).or_else(|| mounting_plugin(container))
+            .filter_map(|own| {
+                Some((
+                    own,
+                    registered_plugin(spec, own).or_else(|| mounting_plugin(own))?,
+                ))
             })
             .collect();
         self.is_unknown_plugin = known_plugins.is_empty()
-            && pod
+            && spec
                 .long_running_containers()
                 .filter(|container| CATALOGUE.find_plugin(&container.image).is_none())
-                .any(|container| plugin_folder_mount(pod, container).is_some());
+                .any(|container| plugin_folder_mount(spec, container).is_some());
 
-        for plugin in known_plugins {
-            if plugin.applies_to(node)
-                && let Some(resource) = plugin.resource.as_deref()
-            {
-                self.offers
-                    .push((resource, plugin.devices.unwrap_or(node.gpus)));
+        for (container, plugin) in known_plugins
+            .into_iter()
+            .filter(|(_, own)| own.applies_to(pod.node))
+        {
+            match &plugin.resource {
+                Some(resource) if ignores_config && plugin.program.is_some() => {
+                    self.offers.push(Offer::new(resource, pod.node.gpus));
+                }
+                _ => pod.run_plugin(plugin, container, self),
             }
         }
     }
 
     /// Sets the labels that the pod adds. A stand-in's `labels`, even if they are empty, replace
     /// those of the catalogue.
-    fn set_labels(
-        &mut self,
-        stand_ins: &[&StandIn],
-        pod: &PodSpec,
-        workload_name: &str,
-        node: &NodePlan,
-        is_strict: bool,
-    ) {
+    fn set_labels(&mut self, stand_ins: &[&StandIn], pod: PodOnNode) {
         if stand_ins.iter().any(|stand_in| stand_in.labels.is_some()) {
             self.labels = stand_ins
                 .iter()
@@ -319,21 +344,14 @@ impl<'a> PodEffects<'a> {
             return;
         }
 
-        for labeller in &CATALOGUE.labellers {
-            if labeller.applies_to(node) && labeller.runs_in(pod, workload_name) {
-                let is_nfd = !labeller.default_labels.is_empty();
-                let lacks_config = is_nfd && !has_nfd_config(pod);
-                let usual = labeller
-                    .labels
-                    .iter()
-                    .filter(|_| !(lacks_config && is_strict));
-                let defaults = labeller.default_labels.iter().filter(|_| lacks_config);
-                for (key, value) in usual.chain(defaults) {
-                    self.labels
-                        .insert(key.clone(), node.fill_placeholders(value));
-                }
-                self.needs_nfd_master = is_nfd;
-                self.labeller = Some(labeller.name.as_str());
+        for labeller in CATALOGUE
+            .labellers
+            .iter()
+            .filter(|own| own.applies_to(pod.node))
+        {
+            if let Some(container) = labeller.find_container(pod.spec, pod.workload_name) {
+                self.labeller = Some(&labeller.name);
+                pod.run_labeller(labeller, container, self);
             }
         }
     }
@@ -381,20 +399,4 @@ fn matches_image(pattern: &str, container: &Container) -> bool {
 fn registered_plugin(pod: &PodSpec, container: &Container) -> Option<&'static CatalogueEntry> {
     let plugin = CATALOGUE.find_plugin(&container.image)?;
     (plugin.can_register(pod, container) && !plugin.excludes(container)).then_some(plugin)
-}
-
-/// Whether NFD's worker is given a configuration, in a ConfigMap or on its command line.
-pub fn has_nfd_config(pod: &PodSpec) -> bool {
-    let is_config_flag = |word: &String| {
-        ["options", "config"]
-            .iter()
-            .any(|flag| word.trim_start_matches('-').starts_with(flag))
-    };
-    pod.mounted_volumes()
-        .any(|(_, volume)| volume.is_config_map())
-        || pod
-            .containers
-            .iter()
-            .flat_map(Container::command_line)
-            .any(is_config_flag)
 }

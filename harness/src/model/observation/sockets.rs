@@ -27,6 +27,12 @@ pub fn mounts_plugin_folder(pod: &PodSpec) -> bool {
         .any(|container| plugin_folder_mount(pod, container).is_some())
 }
 
+/// Whether the container mounts the folder in which the kubelet looks for the sockets of all kinds
+/// of plugin.
+pub fn mounts_registry(pod: &PodSpec, container: &Container) -> bool {
+    find_host_mount(pod, container, REGISTRY_FOLDER).is_some_and(|mount| !mount.read_only)
+}
+
 /// Whether the pod mounts the folder in which DRA drivers register, and is no CSI driver. Those
 /// register there too.
 pub fn registers_dra_driver(pod: &PodSpec) -> bool {
@@ -58,13 +64,7 @@ fn names_folder(container: &Container, folder: &str) -> bool {
 
 /// Whether `folder`, inside the container, is the kubelet's folder and can be written to.
 fn is_writable_plugin_folder(pod: &PodSpec, container: &Container, folder: &Path) -> bool {
-    // Of several mounts above the folder, the deepest one hides the others.
-    let deepest = container
-        .volume_mounts
-        .iter()
-        .filter_map(|mount| Some((mount, folder.strip_prefix(&mount.mount_path).ok()?)))
-        .min_by_key(|(_, below)| below.components().count());
-    deepest.is_some_and(|(mount, below)| {
+    container.mount_at(folder).is_some_and(|(mount, below)| {
         !mount.read_only
             && host_path(pod, mount)
                 .is_some_and(|path| path.join(below) == Path::new(PLUGIN_FOLDER))

@@ -5,19 +5,39 @@
 
 use std::collections::BTreeSet;
 
-use super::Observation;
-use crate::k8s::kubelet::startup::{StartFailure, find_missing_key, find_start_failure};
+use super::{CATALOGUE, Observation};
+use crate::k8s::kubelet::startup::{
+    CRASH_LOOP, StartFailure, find_missing_key, find_start_failure,
+};
 use crate::k8s::objects::{ConfigId, Objects};
 use crate::k8s::pod::Pod;
 use crate::util::text::joined;
 
 impl Observation {
-    /// Returns what keeps a kubelet from starting `pod`. On a cluster that Landfall did not create,
-    /// only the pod's status can tell, so the result is `None`.
+    /// Returns what keeps a kubelet from starting `pod`, or what its program dies of. On a cluster
+    /// that Landfall did not create, only the pod's status can tell, so the result is `None`.
     pub fn start_failure(&self, pod: &Pod) -> Option<StartFailure> {
         if self.inventory.is_inferred || pod.has_ended() {
             return None;
         }
+        self.find_kubelet_failure(pod)
+            .or_else(|| self.find_crash(pod))
+    }
+
+    fn find_crash(&self, pod: &Pod) -> Option<StartFailure> {
+        if !CATALOGUE.has_known_image(&pod.spec) || self.runs_only_real_images(pod) {
+            return None;
+        }
+        let (container, fault) = self.effects_of(pod)?.crash.clone()?;
+        Some(StartFailure::new(
+            &container,
+            CRASH_LOOP,
+            fault.cause,
+            fault.fix,
+        ))
+    }
+
+    fn find_kubelet_failure(&self, pod: &Pod) -> Option<StartFailure> {
         if !pod.is_running() {
             return find_start_failure(pod, &self.objects, |config| self.may_assume(pod, config));
         }

@@ -139,6 +139,16 @@ impl Workload {
         self.selected_keys().any(|selected| selected == key)
     }
 
+    /// Iterates over the keys in the workload's selector and required affinity, whatever it asks of them.
+    pub fn mentioned_label_keys(&self) -> impl Iterator<Item = &String> {
+        let terms = self.template.node_terms().unwrap_or_default();
+        let requirements = terms.iter().flat_map(|term| &term.match_expressions);
+        self.template
+            .node_selector
+            .keys()
+            .chain(requirements.map(|own| &own.key))
+    }
+
     fn selected_keys(&self) -> impl Iterator<Item = &String> {
         let affinity_terms = self.template.node_terms().unwrap_or_default();
         let affinity_keys = affinity_terms

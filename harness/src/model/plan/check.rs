@@ -9,9 +9,11 @@ use std::str::FromStr;
 use strum::{EnumDiscriminants, IntoStaticStr, VariantArray};
 
 use super::{NodeSet, Reason, WorkloadItem, WorkloadSet};
+use crate::k8s::capacity::format_amount;
 use crate::k8s::labels::{validate_key, validate_value};
-use crate::k8s::objects::Kind;
+use crate::k8s::objects::{Kind, Resources};
 use crate::model::assertion::{Lookup, Tree};
+use crate::util::text::abbreviated_list;
 
 /// One item of an `expect` step.
 #[derive(Debug, Clone)]
@@ -62,6 +64,10 @@ pub enum Rule {
         request: Request,
         nodes: NodeSet,
     },
+    Allocatable {
+        nodes: NodeSet,
+        resources: Resources,
+    },
     NodeLabel {
         nodes: NodeSet,
         rule: LabelRule,
@@ -110,6 +116,7 @@ impl Rule {
             | Self::NotScheduled { nodes, .. }
             | Self::SingleAdvertiser { nodes, .. }
             | Self::Allocates { nodes, .. }
+            | Self::Allocatable { nodes, .. }
             | Self::NodeLabel { nodes, .. }
             | Self::NodeCount { nodes, .. } => Some(nodes),
             Self::Each { subjects, .. } => match subjects {
@@ -142,6 +149,7 @@ impl Rule {
             },
             Self::EverythingScheduled { .. }
             | Self::Allocates { .. }
+            | Self::Allocatable { .. }
             | Self::NodeLabel { .. }
             | Self::NodeCount { .. }
             | Self::ValuesConsumed { .. }
@@ -153,7 +161,10 @@ impl Rule {
     /// Whether judging it needs the cluster's workloads and pods, besides its nodes.
     pub fn needs_workloads(&self) -> bool {
         match self {
-            Self::NodeLabel { .. } | Self::NodeCount { .. } | Self::Match { .. } => false,
+            Self::Allocatable { .. }
+            | Self::NodeLabel { .. }
+            | Self::NodeCount { .. }
+            | Self::Match { .. } => false,
             Self::Each { subjects, .. } => matches!(subjects, Subjects::Workloads(_)),
             Self::Scheduled { .. }
             | Self::NotScheduled { .. }
@@ -181,6 +192,7 @@ impl Rule {
             | Self::EverythingScheduled { .. }
             | Self::SingleAdvertiser { .. }
             | Self::Allocates { .. }
+            | Self::Allocatable { .. }
             | Self::NodeLabel { .. }
             | Self::NodeCount { .. }
             | Self::ValuesConsumed { .. }
@@ -208,6 +220,12 @@ impl fmt::Display for Rule {
                 resource, nodes, ..
             } => write!(f, ": {resource} on {nodes}"),
             Self::Allocates { request, nodes } => write!(f, ": {request} on {nodes}"),
+            Self::Allocatable { nodes, resources } => {
+                let amounts = resources
+                    .iter()
+                    .map(|(name, amount)| format!("{name}={}", format_amount(name, *amount)));
+                write!(f, ": {} on {nodes}", abbreviated_list(amounts))
+            }
             Self::NodeLabel { nodes, rule } => write!(f, ": {rule} on {nodes}"),
             Self::NodeCount { nodes, .. } => write!(f, ": {nodes}"),
             Self::RolledOut { workloads } | Self::Undisturbed { workloads } => {
@@ -266,6 +284,13 @@ pub enum LabelRule {
     Equals { key: String, value: String },
     /// Written as `!key`.
     Absent { key: String },
+}
+
+impl LabelRule {
+    pub fn key(&self) -> &str {
+        let (Self::Equals { key, .. } | Self::Absent { key }) = self;
+        key
+    }
 }
 
 impl FromStr for LabelRule {

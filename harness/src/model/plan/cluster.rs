@@ -6,12 +6,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use super::{Profile, StandIn};
+use super::{LastSettled, Profile, StandIn};
 use crate::k8s::labels::Labels;
 use crate::k8s::objects::{ConfigId, Resources};
 use crate::k8s::quantity::Quantity;
 use crate::k8s::taint::Taint;
+use crate::model::hardware::machine::{OsRelease, PciDevice};
+use crate::model::hardware::mig::MigLayout;
 
 /// The GPU model of a node for which neither the scenario nor the profile names one.
 const DEFAULT_PRODUCT: &str = "Fake-GPU";
@@ -57,13 +60,22 @@ pub struct NodePlan {
     pub memory: Quantity,
     /// The greatest number of pods that the node can run.
     pub pods: u32,
-    /// The resources other than CPU, memory and pods that a dumped node has, such as huge pages.
+    /// The resources other than CPU, memory and pods that the node has by itself, such as huge pages.
     pub other_capacity: Resources,
     pub is_cordoned: bool,
     pub gpus: u32,
     pub vendor: Vendor,
     /// The model of the node's GPUs.
     pub product: Option<String>,
+    /// The PCI device ID of the GPUs, if it is not that of their model.
+    pub pci_device: Option<String>,
+    /// How the GPUs are cut before any MIG manager runs.
+    pub mig: MigLayout,
+    pub nics: Vec<PciDevice>,
+    pub os_release: Option<OsRelease>,
+    pub kernel_version: Option<String>,
+    /// Whether the node comes from a dump, and so has labels that real programs wrote.
+    pub is_dumped: bool,
     /// How many devices of each resource the services on the host advertise.
     pub host_services: BTreeMap<String, u32>,
 }
@@ -129,6 +141,9 @@ pub struct Inventory {
     pub is_helm_running: bool,
     /// Whether a step has started the model of the GPU Operator.
     pub has_operator_model: bool,
+    /// The `spec.rules` of each NodeFeatureRule, by its name.
+    pub feature_rules: BTreeMap<String, Value>,
+    pub last_settled: LastSettled,
 }
 
 impl Inventory {

@@ -8,6 +8,7 @@ mod check;
 mod cluster;
 mod helm;
 mod kubernetes_version;
+mod last_settled;
 mod profile;
 mod reason;
 mod sets;
@@ -23,6 +24,7 @@ pub use check::{Advertiser, Check, CheckKind, LabelRule, Request, Rule, Subjects
 pub use cluster::{ApiServerPlan, ClusterPlan, Inventory, NodePlan, Vendor};
 pub use helm::{Assignment, Chart, HelmPlan, Values, ValuesSource};
 pub use kubernetes_version::{DEFAULT_KUBERNETES, KubernetesVersions};
+pub use last_settled::{LastSettled, LoadedConfig, MigState};
 pub use profile::{ClusterHints, HostService, NodeFact, NodeScope, Profile};
 pub use reason::Reason;
 pub use sets::{NodeItem, NodeSet, Set, WorkloadItem, WorkloadName, WorkloadSet};

@@ -70,6 +70,8 @@ reasons! {
     UnknownAdvertiser,
     /// A probe pod that requests the resource was not given it.
     AllocationFailed,
+    /// A node has more or less of a resource than it should.
+    WrongCapacity,
     /// A node lacks a label.
     LabelMissing,
     /// A node's label has another value than the check expects.

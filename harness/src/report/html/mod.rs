@@ -12,7 +12,7 @@ use super::describe::{
     assumption_lines, describe_failure, format_seconds, group_by_cause, outcome_label, summarize,
 };
 use super::folder::Evidence;
-use super::table::Excerpt;
+use super::table::{Excerpt, RESOURCES_HEADING};
 use crate::model::judge::Cell;
 use crate::run::{CaseResult, Outcome, StepTiming};
 use crate::util::text::{counted, joined, printable};
@@ -151,6 +151,17 @@ fn render_placement_table(excerpt: &Excerpt) -> Markup {
                         th scope="row" { (row.name) }
                         @for (cell, text) in &row.cells {
                             td class=(cell_class(cell)) { (text) }
+                        }
+                    }
+                }
+                @if !excerpt.resources.is_empty() {
+                    tr { th scope="rowgroup" { (RESOURCES_HEADING) } }
+                }
+                @for (name, amounts) in &excerpt.resources {
+                    tr {
+                        th scope="row" { (name) }
+                        @for amount in amounts {
+                            td { (amount) }
                         }
                     }
                 }

@@ -42,7 +42,7 @@ pub async fn expect_made_configs(
             has_news = true;
         }
     }
-    observation.inventory = context.cluster.cache.inventory();
+    observation.set_inventory(context.cluster.cache.inventory());
     Ok(has_news)
 }
 

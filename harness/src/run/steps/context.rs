@@ -9,8 +9,8 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::config_makers;
 use super::controller::Controllers;
-use super::crds;
 use super::operator::RunningOperator;
+use super::{crds, feature_rules};
 use crate::cluster::Cluster;
 use crate::cluster::client::api::Api;
 use crate::cluster::client::autoscalers::describe_pending_scaling;
@@ -131,7 +131,14 @@ impl<'a> StepContext<'a> {
             crds::wait_until_all_served(self).await?;
         }
         self.cluster.wait_for_admission().await?;
-        self.settle_workloads().await
+        let observation = self.settle_workloads().await?;
+        let settled = observation.to_last_settled();
+        if !settled.is_empty() || !observation.inventory.last_settled.is_empty() {
+            self.cluster
+                .cache
+                .edit_inventory(|inventory| inventory.last_settled = settled);
+        }
+        Ok(observation)
     }
 
     /// The part of [`Self::settle`] that waits for workloads. A step can call it while one of its
@@ -266,6 +273,9 @@ impl Actors for StepContext<'_> {
     }
 
     async fn confirm(&self, observation: &mut Observation) -> Result<Option<String>> {
+        if feature_rules::refresh(self, observation).await? {
+            return Ok(Some("NFD to evaluate the NodeFeatureRules".into()));
+        }
         if let Some(operator) = &self.operator
             && operator.reconcile(self.api(), observation).await?
         {

@@ -14,6 +14,7 @@ mod delete;
 mod devices;
 mod error;
 mod expect;
+mod feature_rules;
 mod helm;
 mod manifests;
 mod namespaces;

@@ -13,7 +13,7 @@ use crate::cluster::client::api::{Api, if_found};
 use crate::k8s::objects::Kind;
 use crate::model::gpu_operator::{Release, find_unknown_fields};
 use crate::model::judge::Finding;
-use crate::model::observation::{Observation, PrunedField, Workload};
+use crate::model::observation::{NFD_LABEL, Observation, PrunedField, Workload};
 use crate::model::plan::{OperatorPlan, Reason};
 use crate::run::gpu_operator::Operator;
 use crate::util::error::{Error, Result};
@@ -143,9 +143,11 @@ async fn add_nfd_labels(context: &mut StepContext<'_>) -> Result<()> {
         let Some(plan) = observation.inventory.nodes.get(name) else {
             continue;
         };
-        let labels = observation.missing_nfd_labels(plan);
-        if !labels.is_empty() {
-            let patch = json!({"metadata": {"labels": labels}});
+        if let Some(key) = observation
+            .missing_nfd_label(plan)
+            .filter(|key| key == NFD_LABEL)
+        {
+            let patch = json!({"metadata": {"labels": {key: "true"}}});
             cache
                 .exempt_api
                 .patch(&Kind::Node.path(&node.metadata), &patch)

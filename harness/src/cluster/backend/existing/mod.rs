@@ -129,10 +129,10 @@ impl Backend for ExistingCluster {
             &self.hints,
             &observation.inventory.stand_ins,
         );
-        observation.inventory = Arc::new(Inventory {
+        observation.set_inventory(Arc::new(Inventory {
             preexisting_workloads,
             ..inferred
-        });
+        }));
     }
 
     fn owns(&self, meta: &Meta) -> bool {

@@ -89,6 +89,13 @@ fn describe_unsupported_node(node: &NodePlan) -> Option<String> {
         ));
     }
 
+    let mut resources = node.other_capacity.iter();
+    if !node.is_dumped && resources.any(|(name, _)| name.starts_with("hugepages-")) {
+        return Some(format!(
+            "the node {name} has huge pages, which a kind node shares with its host"
+        ));
+    }
+
     if node.cpu > Quantity::from_units(MAX_CORES) || node.memory < Quantity::from_gibibytes(1) {
         return Some(format!(
             "the node {name} must have at most {MAX_CORES} CPUs and at least 1Gi of memory on kind"

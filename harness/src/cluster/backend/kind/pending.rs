@@ -2,7 +2,7 @@
 
 use super::{held_pods, limits};
 use crate::cluster::backend::pending_writes::PendingWrite;
-use crate::cluster::backend::stand_ins;
+use crate::cluster::backend::{pod_status, stand_ins};
 use crate::k8s::kubelet::startup::CONTAINER_CREATING;
 use crate::k8s::objects::{Kind, Node, is_condition_true};
 use crate::k8s::pod::Pod;
@@ -87,6 +87,7 @@ fn is_starting(observation: &Observation, pod: &Pod, workload: Option<&Workload>
         && let Some(failure) = observation.start_failure(pod)
     {
         return pod.start_error().is_none()
+            && !pod_status::shows(pod, &failure)
             && (failure.reason != CONTAINER_CREATING || pod.status.container_statuses.is_empty());
     }
 

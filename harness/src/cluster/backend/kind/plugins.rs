@@ -115,9 +115,55 @@ impl PluginEvidence {
                     "the kubelet of {node_name} to report how much {resource} it has"
                 ));
             }
+            if let Some(awaited) =
+                self.describe_lagging_plugin(node, resource, advertisements, &is_real)
+            {
+                return Err(awaited);
+            }
             views.insert(resource.clone(), view);
         }
         Ok(views)
+    }
+
+    /// A fake plugin follows its configuration. Says what is awaited if the node does not yet show that.
+    fn describe_lagging_plugin(
+        &self,
+        node: &Node,
+        resource: &str,
+        advertisements: &[Advertisement],
+        is_real: impl Fn(&Advertisement) -> bool,
+    ) -> Option<String> {
+        let name = &node.metadata.name;
+        let wanted: Vec<&Advertisement> = advertisements
+            .iter()
+            .filter(|own| own.resource == resource)
+            .collect();
+        let mut connected = self
+            .fake_registrations(resource)
+            .into_iter()
+            .filter(|fake| self.is_connected(fake));
+        if connected.any(|fake| wanted.iter().all(|own| own.pod != fake.pod)) {
+            return Some(format!("a plugin on {name} to withdraw {resource}"));
+        }
+
+        // With several plugins, the count is that of whichever listed its devices last.
+        let [only] = wanted[..] else {
+            return None;
+        };
+        let fakes = self.fake_registrations(resource);
+        let is_last = fakes
+            .last()
+            .is_some_and(|fake| fake.pod == only.pod && self.is_connected(fake));
+        let is_reported =
+            node.status.allocatable.get(resource) == Some(&Quantity::from_units(only.devices));
+        (is_last && !is_real(only) && self.count_real_plugins(resource) == 0 && !is_reported).then(
+            || {
+                format!(
+                    "the kubelet of {name} to report {} of {resource}",
+                    only.devices
+                )
+            },
+        )
     }
 
     fn resource_view(&self, resource: &str) -> KubeletView {

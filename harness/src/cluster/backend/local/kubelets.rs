@@ -1,17 +1,18 @@
 //! The simulated kubelets, as a pure function from the cluster's state to the writes that real
 //! kubelets would make next.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
 use super::pods::pod_writes;
 use crate::cluster::backend::pending_writes::PendingWrite;
 use crate::cluster::backend::stand_ins;
-use crate::k8s::objects::{Kind, Node};
+use crate::k8s::objects::{Kind, Node, OFFERS_ANNOTATION};
 use crate::k8s::quantity::Quantity;
 use crate::k8s::taint::{Taint, UNSCHEDULABLE};
 use crate::model::observation::{NodePlugins, Observation, catalogue_resources};
+use crate::util::text::joined;
 
 /// Returns the writes that the stand-ins have yet to make, followed by those of the kubelets.
 pub fn pending_writes(observation: &Observation) -> Vec<PendingWrite> {
@@ -77,13 +78,30 @@ fn device_capacity_write(
         .flat_map(|stand_in| stand_in.advertises.iter().flatten())
         .map(|(resource, _)| resource.as_str());
     // The closure shortens the catalogue's `'static` lifetime, so that the item types match.
-    let plugin_resources =
-        stand_in_resources.chain(catalogue_resources().map(|resource| -> &str { resource }));
+    let fixed_resources: BTreeSet<&str> = stand_in_resources
+        .chain(catalogue_resources().map(|resource| -> &str { resource }))
+        .collect();
+    // The other names come from configuration that may be gone by now, so the node lists them.
+    let annotation = node.metadata.annotations.offers.as_deref();
+    let mut configured: BTreeSet<&str> = annotation
+        .unwrap_or_default()
+        .split_terminator(',')
+        .collect();
+    let advertised = plugins
+        .advertisements
+        .iter()
+        .filter(|own| own.pod.is_some());
+    configured.extend(
+        advertised
+            .map(|own| own.resource.as_str())
+            .filter(|name| !fixed_resources.contains(name)),
+    );
 
     // As on a real node, a resource whose plugin is gone stays listed, with a count of zero.
-    let mut device_counts: BTreeMap<String, u32> = plugin_resources
-        .filter(|resource| allocatable.contains_key(*resource))
-        .map(|resource| (resource.into(), 0))
+    let mut device_counts: BTreeMap<String, u32> = fixed_resources
+        .union(&configured)
+        .filter(|resource| allocatable.contains_key(**resource))
+        .map(|resource| ((*resource).into(), 0))
         .collect();
     for advertisement in &plugins.advertisements {
         device_counts.insert(advertisement.resource.clone(), advertisement.devices);
@@ -91,7 +109,8 @@ fn device_capacity_write(
 
     device_counts
         .retain(|resource, count| allocatable.get(resource) != Some(&Quantity::from_units(*count)));
-    if device_counts.is_empty() {
+    let configured = joined(configured, ",");
+    if device_counts.is_empty() && configured == annotation.unwrap_or_default() {
         return None;
     }
 
@@ -99,7 +118,13 @@ fn device_capacity_write(
         .iter()
         .map(|(resource, count)| (resource, count.to_string()))
         .collect();
-    let build_patch = move || json!({"status": {"capacity": capacity, "allocatable": capacity}});
+    let build_patch = move || {
+        let mut patch = json!({"status": {"capacity": capacity, "allocatable": capacity}});
+        if !configured.is_empty() {
+            patch["metadata"] = json!({"annotations": {OFFERS_ANNOTATION: configured}});
+        }
+        patch
+    };
     Some(PendingWrite::patch(
         Kind::Node,
         &node.metadata,

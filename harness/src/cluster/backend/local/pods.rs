@@ -7,7 +7,10 @@ use serde_json::json;
 
 use crate::cluster::backend::pending_writes::PendingWrite;
 use crate::cluster::backend::pod_status;
-use crate::k8s::kubelet::admission::{Admission, admit, find_unsupported};
+use crate::k8s::capacity::is_extended_resource;
+use crate::k8s::kubelet::admission::{
+    Admission, Rejection, UNEXPECTED_ADMISSION_ERROR, admit, find_unsupported,
+};
 use crate::k8s::objects::{ASSUMED_ANNOTATION, Kind, Node};
 use crate::k8s::pod::Pod;
 use crate::model::observation::Observation;
@@ -51,7 +54,15 @@ pub fn pod_writes(
         }
 
         let workload = owners.get(pod.metadata.uid.as_str()).copied();
-        match admit_if_new(pod, node, pods_by_node.get(node_name)) {
+        let neighbours = pods_by_node.get(node_name);
+        let admission = match admit_if_new(pod, node, neighbours) {
+            Admission::Admitted if !is_admitted(pod) => {
+                let refusal = find_plugin_refusal(observation, pod, neighbours);
+                refusal.map_or(Admission::Admitted, Admission::Rejected)
+            }
+            other => other,
+        };
+        match admission {
             Admission::Admitted => {}
             Admission::Preempts(victims) => {
                 let preempt = |victim| pod_status::write(victim, |_| pod_status::preempted());
@@ -118,6 +129,31 @@ fn admit_if_new<'a>(pod: &Pod, node: &Node, pods_on_node: &[&'a Arc<Pod>]) -> Ad
         })
         .collect();
     admit(pod, node, &pods_ahead)
+}
+
+/// Finds a container that asks for several devices of a plugin which gives out only one.
+fn find_plugin_refusal(
+    observation: &Observation,
+    pod: &Pod,
+    neighbours: &[&Arc<Pod>],
+) -> Option<Rejection> {
+    let limits = pod
+        .spec
+        .all_containers()
+        .flat_map(|container| &container.resources.limits);
+    let mut several =
+        limits.filter(|(name, amount)| is_extended_resource(name) && amount.count() > 1);
+    several.find_map(|(resource, amount)| {
+        let effects = neighbours
+            .iter()
+            .filter_map(|other| observation.effects_of(other));
+        let mut offers = effects.flat_map(|effects| &effects.offers);
+        let offer = offers.find(|offer| offer.resource == *resource)?;
+        Some(Rejection::new(
+            UNEXPECTED_ADMISSION_ERROR,
+            offer.refuse(amount.count() as usize)?,
+        ))
+    })
 }
 
 /// Returns the write that starts a pod. `assumed` lists what it starts without, if anything.

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::plugin::FakePlugin;
 use super::{Launcher, NODE_FOLDER};
+use crate::model::hardware::Offer;
 use crate::model::observation::device_id_style;
 use crate::model::plan::{Inventory, NodePlan, StandIn, Vendor};
 use crate::util::error::{Context, Result};
@@ -79,7 +80,7 @@ impl AgentConfig {
         self.host_services
             .iter()
             .map(|(resource, count)| {
-                FakePlugin::new(resource, id_pattern, &self.name, *count, None)
+                FakePlugin::new(Offer::new(resource, *count), id_pattern, &self.name, None)
             })
             .collect()
     }

@@ -13,11 +13,16 @@ mod protocol;
 mod proxy;
 mod stand_in;
 
-use std::env;
+use std::collections::BTreeMap;
 use std::process::ExitCode;
+use std::time::Duration;
+use std::{env, fs};
 
 use futures::future::try_join_all;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::sleep;
 
 pub use config::AgentConfig;
 pub use egress::Routes;
@@ -43,6 +48,8 @@ pub const PROXY_ADDRESS: &str = "127.0.0.1:6440";
 pub const CLUSTER_SOCKET_FOLDER: &str = "/run/landfall";
 /// The socket on which the agent accepts the API server's connections to the cluster.
 pub const CLUSTER_SOCKET: &str = "/run/landfall/cluster.sock";
+
+const PLUGINS_FILE_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Runs the agent and returns its exit code, if the process was started as the agent. Every `main`
 /// must call this first.
@@ -73,7 +80,7 @@ async fn run_until_sigterm(role: &str, payload: &str) -> Result<()> {
     }
 }
 
-/// Does the work of one role. `payload` is the JSON argument of the roles that take one.
+/// Does the work of one role. `payload` is the argument of the roles that take one.
 async fn run_role(role: &str, payload: &str) -> Result<()> {
     match role {
         // The service on a node runs the kubelet's proxy and the host's device plugins.
@@ -83,10 +90,7 @@ async fn run_role(role: &str, payload: &str) -> Result<()> {
             tokio::try_join!(proxy::serve(config), host_plugins)?;
         }
         // A stand-in runs its pod's device plugins.
-        "advertise" => {
-            let plugins = serde_json::from_str(payload).context("reading what to advertise")?;
-            run_plugins(plugins).await?;
-        }
+        "advertise" => follow_plugins_file(payload).await?,
         // The service next to the API server relays its connections.
         "egress" => {
             let routes = serde_json::from_str(payload).context("reading the routes")?;
@@ -101,6 +105,37 @@ async fn run_role(role: &str, payload: &str) -> Result<()> {
 
 /// Runs all plugins until one fails. With no plugins, it returns at once.
 async fn run_plugins(plugins: Vec<FakePlugin>) -> Result<()> {
-    try_join_all(plugins.into_iter().map(plugin::run)).await?;
+    let states = plugins.into_iter().map(watch::Sender::new);
+    try_join_all(states.map(plugin::run)).await?;
     Ok(())
+}
+
+/// Runs the plugins that a file lists, and follows the changes of that file. A plugin that stays
+/// keeps its connection to the kubelet, and only sends its new devices.
+async fn follow_plugins_file(path: &str) -> Result<()> {
+    let context = "reading what to advertise";
+    let mut running: BTreeMap<String, (watch::Sender<FakePlugin>, AbortHandle)> = BTreeMap::new();
+    let mut tasks = JoinSet::new();
+    loop {
+        let text = fs::read_to_string(path).context(context)?;
+        let wanted: Vec<FakePlugin> = serde_json::from_str(&text).context(context)?;
+        let is_dropped = |resource: &String| wanted.iter().all(|own| own.resource() != resource);
+        for (_, (_, task)) in running.extract_if(.., |resource, _| is_dropped(resource)) {
+            task.abort();
+        }
+        for plugin in wanted {
+            let (state, _) = running.entry(plugin.resource().into()).or_insert_with(|| {
+                let state = watch::Sender::new(plugin.clone());
+                (state.clone(), tasks.spawn(plugin::run(state)))
+            });
+            if *state.borrow() != plugin {
+                state.send_replace(plugin);
+            }
+        }
+
+        tokio::select! {
+            Some(Ok(Err(error))) = tasks.join_next() => return Err(error),
+            () = sleep(PLUGINS_FILE_POLL_INTERVAL) => {}
+        }
+    }
 }

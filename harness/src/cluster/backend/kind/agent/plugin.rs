@@ -2,12 +2,12 @@
 //!
 //! Like a real plugin, it refuses to allocate a device that it did not advertise.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::fs::{self, OpenOptions};
 use std::future::ready;
 use std::io::Write;
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
@@ -18,7 +18,6 @@ use hyper::server::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -35,8 +34,10 @@ use super::protocol::{
 };
 use super::{JOURNAL, NODE_FOLDER};
 use crate::k8s::PLUGIN_FOLDER;
+use crate::model::hardware::Offer;
+use crate::model::hardware::dra::device_uuid;
 use crate::util::error::{Context, Result};
-use crate::util::hex::{hex, random_hex};
+use crate::util::hex::random_hex;
 use crate::util::runtime::poll_until;
 
 const REGISTER_RETRY_INTERVAL: Duration = Duration::from_millis(25);
@@ -45,14 +46,17 @@ const CHECKPOINT_POLL_INTERVAL: Duration = Duration::from_millis(25);
 const REFRESH_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 type GrpcRequest = http::Request<Incoming>;
+/// A plugin as it is now. Each change, even to the same value, makes it list its devices again.
+type PluginState = watch::Sender<FakePlugin>;
 type GrpcResponse = http::Response<tonic::body::Body>;
 
 /// A fake plugin for one resource on one node.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct FakePlugin {
-    resource: String,
-    /// The IDs of its devices.
-    ids: Vec<String>,
+    offer: Offer,
+    /// The form of its devices' IDs, with the placeholders `{index}`, `{bus}` or `{uuid}`.
+    id_pattern: String,
+    node: String,
     /// The UID of the pod that it runs in. `None` means that it is a service on the host.
     pod: Option<String>,
 }
@@ -74,26 +78,29 @@ pub fn refresh_request_path(pod_uid: &str) -> String {
 }
 
 impl FakePlugin {
-    /// Makes a plugin with `count` devices. `id_pattern` is the form of their IDs, with the
-    /// placeholders `{index}`, `{bus}` or `{uuid}`.
-    pub fn new(
-        resource: &str,
-        id_pattern: &str,
-        node: &str,
-        count: u32,
-        pod_uid: Option<&str>,
-    ) -> Self {
-        let ids = (0..count).map(|index| device_id(id_pattern, node, index));
+    pub fn new(offer: Offer, id_pattern: &str, node: &str, pod_uid: Option<&str>) -> Self {
         Self {
-            resource: resource.into(),
-            ids: ids.collect(),
+            offer,
+            id_pattern: id_pattern.into(),
+            node: node.into(),
             pod: pod_uid.map(String::from),
         }
     }
 
+    pub fn resource(&self) -> &str {
+        &self.offer.resource
+    }
+
+    fn ids(&self) -> Vec<String> {
+        let indices = 0..self.offer.devices;
+        indices
+            .map(|index| device_id(&self.id_pattern, &self.node, index))
+            .collect()
+    }
+
     fn list_devices(&self) -> ListAndWatchResponse {
-        let devices = self.ids.iter().map(|id| Device {
-            id: id.clone(),
+        let devices = self.ids().into_iter().map(|id| Device {
+            id,
             health: "Healthy".into(),
         });
         ListAndWatchResponse {
@@ -103,11 +110,15 @@ impl FakePlugin {
 
     /// Passes each container the IDs of its devices, in `LANDFALL_DEVICES`.
     fn allocate(&self, request: &AllocateRequest) -> Result<AllocateResponse, Status> {
+        let ids = self.ids();
         let mut container_responses = vec![];
         for container in &request.container_requests {
             let requested = &container.device_ids;
-            if let Some(id) = requested.iter().find(|id| !self.ids.contains(id)) {
-                let example = self.ids.first().map_or("", String::as_str);
+            if let Some(refusal) = self.offer.refuse(requested.len()) {
+                return Err(Status::unknown(refusal));
+            }
+            if let Some(id) = requested.iter().find(|id| !ids.contains(id)) {
+                let example = ids.first().map_or("", String::as_str);
                 return Err(Status::unknown(format!(
                     "unknown device {id}; this plugin's IDs are like {example}"
                 )));
@@ -129,24 +140,18 @@ impl FakePlugin {
         let checkpoint: Value = serde_json::from_slice(&bytes).unwrap_or_default();
 
         let devices_by_resource = &checkpoint["Data"]["RegisteredDevices"];
-        let Some(stored_ids) = devices_by_resource[&self.resource].as_array() else {
+        let Some(stored_ids) = devices_by_resource[self.resource()].as_array() else {
             return false;
         };
-        stored_ids.len() == self.ids.len()
-            && self
-                .ids
-                .iter()
-                .all(|id| stored_ids.contains(&id.as_str().into()))
+        let stored_ids: BTreeSet<&str> = stored_ids.iter().filter_map(Value::as_str).collect();
+        stored_ids == self.ids().iter().map(String::as_str).collect()
     }
 }
 
 /// Fills in an ID pattern. The UUID depends only on the node and the index, so that a GPU has the
 /// same UUID in every plugin.
 fn device_id(pattern: &str, node: &str, index: u32) -> String {
-    let digest = Sha256::digest(format!("{node}/{index}"));
-    let uuid = [0..4, 4..6, 6..8, 8..10, 10..16]
-        .map(|range| hex(&digest[range]))
-        .join("-");
+    let uuid = device_uuid(node, &index.to_string());
     pattern
         .replace("{index}", &index.to_string())
         .replace("{bus}", &format!("{:02x}", index + 1))
@@ -156,28 +161,27 @@ fn device_id(pattern: &str, node: &str, index: u32) -> String {
 /// Serves the plugin and registers it with the kubelet.
 ///
 /// A kubelet removes all plugin sockets when it starts. The plugin then starts over with a new one.
-pub async fn run(plugin: FakePlugin) -> Result<Infallible> {
-    let plugin = Arc::new(plugin);
-    let refresh = watch::Sender::new(());
+pub async fn run(plugin: PluginState) -> Result<Infallible> {
     loop {
         let socket_name = format!("landfall-{}.sock", random_hex::<4>());
         let socket_path = Path::new(PLUGIN_FOLDER).join(&socket_name);
         fs::create_dir_all(PLUGIN_FOLDER).context("making the plugin folder")?;
         let listener = UnixListener::bind(&socket_path).context("listening for the kubelet")?;
-        let server = serve(listener, plugin.clone(), refresh.clone());
+        let server = serve(listener, plugin.clone());
         let _server_task = AbortOnDropHandle::new(tokio::spawn(server));
 
         register_with_retries(&plugin, &socket_name, &socket_path).await?;
-        handle_refresh_requests(&plugin, &socket_path, &refresh).await?;
+        handle_refresh_requests(&plugin, &socket_path).await?;
     }
 }
 
 /// Registers the plugin and records that in the journal. Gives up if the socket is removed first.
 async fn register_with_retries(
-    plugin: &FakePlugin,
+    plugin: &PluginState,
     socket_name: &str,
     socket_path: &Path,
 ) -> Result<()> {
+    let FakePlugin { offer, pod, .. } = plugin.borrow().clone();
     while socket_path.exists() {
         let mut journal = OpenOptions::new()
             .create(true)
@@ -186,12 +190,12 @@ async fn register_with_retries(
             .context("opening the journal")?;
 
         // The lock lets one plugin register at a time, so that the journal has the kubelet's order.
-        if journal.try_lock().is_ok() && register(socket_name, &plugin.resource).await.is_ok() {
+        if journal.try_lock().is_ok() && register(socket_name, &offer.resource).await.is_ok() {
             wait_for_checkpoint(plugin, socket_path).await?;
             let registration = Registration {
                 socket: socket_name.into(),
-                resource: plugin.resource.clone(),
-                pod: plugin.pod.clone(),
+                resource: offer.resource,
+                pod,
             };
             let line = format!("{}\n", json!(registration));
             return journal
@@ -207,17 +211,13 @@ async fn register_with_retries(
 }
 
 /// Sends the devices again on each [`refresh_request`], until the socket is removed.
-async fn handle_refresh_requests(
-    plugin: &FakePlugin,
-    socket_path: &Path,
-    refresh: &watch::Sender<()>,
-) -> Result<()> {
-    let request_file = plugin.pod.as_deref().map(refresh_request_path);
+async fn handle_refresh_requests(plugin: &PluginState, socket_path: &Path) -> Result<()> {
+    let request_file = plugin.borrow().pod.as_deref().map(refresh_request_path);
     while socket_path.exists() {
         if let Some(request_file) = &request_file
             && Path::new(request_file).exists()
         {
-            refresh.send_replace(());
+            plugin.send_modify(|_| {});
             wait_for_checkpoint(plugin, socket_path).await?;
             // Another plugin of the same pod may have removed the file already.
             let _ = fs::remove_file(request_file);
@@ -228,9 +228,11 @@ async fn handle_refresh_requests(
 }
 
 /// Waits until the kubelet has processed the plugin's devices, or has removed the plugin's socket.
-async fn wait_for_checkpoint(plugin: &FakePlugin, socket_path: &Path) -> Result<()> {
+async fn wait_for_checkpoint(plugin: &PluginState, socket_path: &Path) -> Result<()> {
     poll_until(CHECKPOINT_POLL_INTERVAL, || {
-        ready(Ok(!socket_path.exists() || plugin.is_in_checkpoint()))
+        ready(Ok(
+            !socket_path.exists() || plugin.borrow().is_in_checkpoint()
+        ))
     })
     .await
 }
@@ -263,14 +265,11 @@ async fn register(socket_name: &str, resource: &str) -> Result<()> {
 }
 
 /// Serves the `DevicePlugin` gRPC service. Dropping the future closes all connections.
-async fn serve(listener: UnixListener, plugin: Arc<FakePlugin>, refresh: watch::Sender<()>) {
+async fn serve(listener: UnixListener, plugin: PluginState) {
     let mut connections = JoinSet::new();
     while let Ok((stream, _)) = listener.accept().await {
         let plugin = plugin.clone();
-        let refresh = refresh.clone();
-        let service = hyper::service::service_fn(move |call| {
-            handle_call(call, plugin.clone(), refresh.subscribe())
-        });
+        let service = hyper::service::service_fn(move |call| handle_call(call, plugin.subscribe()));
         connections.spawn(
             http2::Builder::new(TokioExecutor::new())
                 .serve_connection(TokioIo::new(stream), service),
@@ -280,31 +279,29 @@ async fn serve(listener: UnixListener, plugin: Arc<FakePlugin>, refresh: watch::
 
 async fn handle_call(
     call: GrpcRequest,
-    plugin: Arc<FakePlugin>,
-    refresh: watch::Receiver<()>,
+    plugin: watch::Receiver<FakePlugin>,
 ) -> Result<GrpcResponse, Infallible> {
     let response = match call.uri().path() {
-        protocol::LIST_AND_WATCH_PATH => handle_list_and_watch(call, plugin, refresh).await,
+        protocol::LIST_AND_WATCH_PATH => handle_list_and_watch(call, plugin).await,
         protocol::ALLOCATE_PATH => handle_allocate(call, plugin).await,
         _ => handle_get_options(call).await,
     };
     Ok(response)
 }
 
-/// Streams the list of devices: once at the start, and again on each refresh.
+/// Streams the list of devices: once at the start, and again on each change or refresh.
 async fn handle_list_and_watch(
     call: GrpcRequest,
-    plugin: Arc<FakePlugin>,
-    refresh: watch::Receiver<()>,
+    plugin: watch::Receiver<FakePlugin>,
 ) -> GrpcResponse {
     let service = service_fn(move |_: Request<()>| {
-        let devices = plugin.list_devices();
-        let refreshes = stream::unfold(refresh.clone(), async |mut refresh| {
-            refresh.changed().await.ok().map(|()| ((), refresh))
+        let mut plugin = plugin.clone();
+        plugin.mark_changed();
+        let responses = stream::unfold(plugin, async |mut plugin| {
+            plugin.changed().await.ok()?;
+            let devices = plugin.borrow_and_update().list_devices();
+            Some((Ok(devices), plugin))
         });
-        let responses = stream::iter([()])
-            .chain(refreshes)
-            .map(move |()| Ok(devices.clone()));
         ready(Ok(Response::new(responses.boxed())))
     });
     Grpc::new(ProstCodec::default())
@@ -312,9 +309,14 @@ async fn handle_list_and_watch(
         .await
 }
 
-async fn handle_allocate(call: GrpcRequest, plugin: Arc<FakePlugin>) -> GrpcResponse {
+async fn handle_allocate(call: GrpcRequest, plugin: watch::Receiver<FakePlugin>) -> GrpcResponse {
     let service = service_fn(move |request: Request<AllocateRequest>| {
-        ready(plugin.allocate(request.get_ref()).map(Response::new))
+        ready(
+            plugin
+                .borrow()
+                .allocate(request.get_ref())
+                .map(Response::new),
+        )
     });
     Grpc::new(ProstCodec::default()).unary(service, call).await
 }
@@ -340,13 +342,13 @@ mod tests {
 
     #[test]
     fn plugin_allocates_only_the_devices_that_it_advertises() {
-        let plugin = FakePlugin::new("nvidia.com/gpu", "GPU-{uuid}", "node", 2, None);
-        assert_eq!(plugin.ids[1].len(), 40);
-        assert_ne!(plugin.ids[0], plugin.ids[1]);
+        let plugin = FakePlugin::new(Offer::new("nvidia.com/gpu", 2), "GPU-{uuid}", "node", None);
+        assert_eq!(plugin.ids()[1].len(), 40);
+        assert_ne!(plugin.ids()[0], plugin.ids()[1]);
 
-        let response = plugin.allocate(&request_for(&plugin.ids[1])).unwrap();
+        let response = plugin.allocate(&request_for(&plugin.ids()[1])).unwrap();
         let envs = &response.container_responses[0].envs;
-        assert_eq!(envs["LANDFALL_DEVICES"], plugin.ids[1]);
+        assert_eq!(envs["LANDFALL_DEVICES"], plugin.ids()[1]);
 
         let status = plugin.allocate(&request_for("nvidia0")).unwrap_err();
         assert!(status.message().starts_with("unknown device nvidia0"));

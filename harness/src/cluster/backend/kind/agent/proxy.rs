@@ -19,16 +19,17 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
 use super::plugin::FakePlugin;
 use super::stand_in::{self, StandInPlan};
-use super::{AgentConfig, HOME, PROXY_ADDRESS};
+use super::{AgentConfig, HOME, NODE_FOLDER, PROXY_ADDRESS};
 use crate::cluster::backend::kind::held_pods;
 use crate::cluster::client::api::{Api, if_found};
-use crate::k8s::objects::{Kind, Meta, Objects};
+use crate::k8s::objects::{Kind, Meta, OFFERS_ANNOTATION, Objects};
 use crate::k8s::pod::Pod;
+use crate::model::hardware::Offer;
 use crate::model::observation::{Observation, device_id_style};
 use crate::model::plan::Behaviour;
 use crate::util::error::{Context, Error, Result};
@@ -162,9 +163,33 @@ impl Proxy {
                 .inspect_err(|error| eprintln!("{error}"))?,
         };
 
+        if let Some(file) = &plan.plugins_file {
+            self.write_plugins(file, pod, &plan)?;
+        }
         stand_in::substitute(pod, &self.config, &plan);
         self.lock_plans().insert(uid, plan);
         Ok(())
+    }
+
+    /// Tells a pod's stand-in what to advertise. Landfall's annotation, which follows the plugin's
+    /// configuration, wins over the plan.
+    fn write_plugins(&self, file: &str, pod: &Value, plan: &StandInPlan) -> Result<()> {
+        let metadata = &pod["metadata"];
+        let offers: Vec<Offer> = match metadata["annotations"][OFFERS_ANNOTATION].as_str() {
+            Some(text) => serde_json::from_str(text).context("reading what a pod advertises")?,
+            None => plan.offers.clone(),
+        };
+        let node = self.config.node_plan().name;
+        let plugins: Vec<FakePlugin> = offers
+            .into_iter()
+            .map(|offer| FakePlugin::new(offer, plan.id_pattern, &node, metadata["uid"].as_str()))
+            .collect();
+
+        // The stand-in must never read half a file.
+        let draft = format!("{file}.draft");
+        fs::write(&draft, json!(plugins).to_string())
+            .and_then(|()| fs::rename(&draft, file))
+            .context("writing what a pod advertises")
     }
 
     fn lock_plans(&self) -> MutexGuard<'_, HashMap<String, StandInPlan>> {
@@ -188,16 +213,9 @@ impl Proxy {
         let node = self.config.node_plan();
         let observation = Observation::new(objects, Arc::new(self.config.inventory()));
         let workload = observation.workloads_by_pod().get(uid).copied();
-        let effects = observation.pod_effects(&pod.spec, workload, &node);
+        let effects = observation.pod_effects(&pod, workload, &node);
 
-        let id_pattern = device_id_style(Some(&pod.spec), node.vendor);
-        let plugins = effects
-            .offers
-            .iter()
-            .map(|(resource, count)| {
-                FakePlugin::new(resource, id_pattern, &node.name, *count, Some(uid))
-            })
-            .collect();
+        let is_plugin = !effects.offers.is_empty() || pod.metadata.annotations.offers.is_some();
         let behaviour = match effects.behaviour {
             // Helm waits for its hooks to end.
             Behaviour::Runs if observation.objects.is_helm_hook(&pod) => Behaviour::Succeeds,
@@ -205,7 +223,12 @@ impl Proxy {
             Behaviour::Succeeds if !pod.spec.can_complete() => Behaviour::Runs,
             other => other,
         };
-        Ok(StandInPlan { plugins, behaviour })
+        Ok(StandInPlan {
+            plugins_file: is_plugin.then(|| format!("{NODE_FOLDER}/plugins-{uid}.json")),
+            offers: effects.offers,
+            id_pattern: device_id_style(Some(&pod.spec), node.vendor),
+            behaviour,
+        })
     }
 
     /// Adds a pod's controller to `objects`, then that one's controller, and so on. The chain ends

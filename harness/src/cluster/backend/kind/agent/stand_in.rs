@@ -5,11 +5,11 @@
 
 use serde_json::{Map, Value, json};
 
-use super::plugin::FakePlugin;
 use super::{AgentConfig, HOME};
 use crate::cluster::backend::kind::held_pods::is_left_as_is;
 use crate::k8s::PLUGIN_FOLDER;
 use crate::k8s::kubelet::admission::is_safe_sysctl;
+use crate::model::hardware::Offer;
 use crate::model::plan::{Behaviour, Inventory};
 use crate::util::json::items;
 
@@ -37,8 +37,12 @@ type JsonObject = Map<String, Value>;
 /// What the stand-ins of one pod do.
 #[derive(Clone, Default)]
 pub struct StandInPlan {
-    /// The device plugins to run. They all run in the first stand-in that keeps running.
-    pub plugins: Vec<FakePlugin>,
+    /// The file that lists the device plugins to run, if the pod has any. They all run in the first
+    /// stand-in that keeps running.
+    pub plugins_file: Option<String>,
+    /// What they advertise unless the pod's annotation says otherwise.
+    pub offers: Vec<Offer>,
+    pub id_pattern: &'static str,
     pub behaviour: Behaviour,
 }
 
@@ -90,7 +94,7 @@ fn replace_containers(
     inventory: &Inventory,
     plan: &StandInPlan,
 ) {
-    let mut needs_plugin_container = !plan.plugins.is_empty();
+    let mut plugins_file = plan.plugins_file.as_deref();
     for container in containers_mut(spec, "containers") {
         if is_real(container, inventory) {
             continue;
@@ -102,10 +106,8 @@ fn replace_containers(
             container["readinessProbe"] = never_passing_probe();
         } else if plan.behaviour == Behaviour::Succeeds && !always_restarts(container) {
             *container = agent_stand_in(container, config, &["succeed"]);
-        } else if needs_plugin_container {
-            let plugins = json!(plan.plugins).to_string();
-            *container = agent_stand_in(container, config, &["advertise", &plugins]);
-            needs_plugin_container = false;
+        } else if let Some(file) = plugins_file.take() {
+            *container = agent_stand_in(container, config, &["advertise", file]);
         } else {
             *container = idle_stand_in(container, config);
         }
@@ -241,8 +243,8 @@ mod tests {
         let launcher = Launcher::default();
         let config = AgentConfig::new(&NodePlan::default(), &inventory, "pause", &launcher);
         let plan = StandInPlan {
-            plugins: vec![FakePlugin::new("a.io/b", "d{index}", "n", 1, None)],
-            behaviour: Behaviour::Runs,
+            plugins_file: Some("plugins.json".into()),
+            ..StandInPlan::default()
         };
 
         let mut pod = yaml(POD);

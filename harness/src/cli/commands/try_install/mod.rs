@@ -2,6 +2,8 @@
 //!
 //! The user has not seen the generated scenarios, so messages must not point at lines in them.
 
+mod gpus;
+
 use std::collections::HashSet;
 use std::path::{self, Path, PathBuf};
 use std::{fs, iter};
@@ -14,7 +16,7 @@ use crate::cli::session::Session;
 use crate::cluster::backend::BackendConfig;
 use crate::cluster::tools::packaged_versions;
 use crate::load;
-use crate::model::plan::{Action, Case};
+use crate::model::plan::{Action, Case, Profile, Vendor};
 use crate::report::ReportFolder;
 use crate::report::shards::ShardId;
 use crate::report::terminal::{Detail, print_stdout};
@@ -35,7 +37,8 @@ pub async fn run(arguments: &Try) -> CommandResult {
     }
 
     let temporary = tempfile::tempdir().context("making a temporary folder")?;
-    let mut cases = match generate_cases(arguments, temporary.path()) {
+    let vendor = gpus::choose_vendor(arguments);
+    let mut cases = match generate_cases(arguments, vendor, temporary.path()) {
         Ok(cases) => cases,
         Err(CommandError::BadInput(problems)) => {
             return Err(without_generated_locations(problems, temporary.path()).into());
@@ -43,6 +46,12 @@ pub async fn run(arguments: &Try) -> CommandResult {
         Err(error) => return Err(error),
     };
     use_flags_as_locations(&mut cases);
+    if arguments.vendor.is_none() && vendor != Vendor::default() {
+        let vendor = vendor.name();
+        print_stdout(format!(
+            "The input is for {vendor} GPUs, so the nodes have those; --vendor changes that.\n"
+        ));
+    }
 
     let session = new_session(arguments, &cases);
     let shard = ShardId::unsharded(&cases);
@@ -73,14 +82,18 @@ fn new_session<'a>(arguments: &'a Try, cases: &[Case]) -> Session<'a> {
 }
 
 /// Writes the scenarios to `folder` and loads them. Only valid ones are also written for `--save`.
-fn generate_cases(arguments: &Try, folder: &Path) -> Result<Vec<Case>, CommandError> {
+fn generate_cases(
+    arguments: &Try,
+    vendor: Vendor,
+    folder: &Path,
+) -> Result<Vec<Case>, CommandError> {
     let cases = load::cases(&load::Request {
-        paths: write_scenarios(arguments, folder)?,
+        paths: write_scenarios(arguments, vendor, folder)?,
         kubernetes_versions: packaged_versions(),
         ..load::Request::default()
     })?;
     if let Some(save_folder) = &arguments.save {
-        write_scenarios(arguments, save_folder)?;
+        write_scenarios(arguments, vendor, save_folder)?;
     }
     Ok(cases)
 }
@@ -113,7 +126,11 @@ fn without_generated_locations(mut problems: Vec<Problem>, folder: &Path) -> Vec
 
 /// Writes one scenario for each profile, and returns their paths. It refuses to overwrite a file
 /// that has other content.
-fn write_scenarios(arguments: &Try, folder: &Path) -> Result<Vec<PathBuf>, CommandError> {
+fn write_scenarios(
+    arguments: &Try,
+    vendor: Vendor,
+    folder: &Path,
+) -> Result<Vec<PathBuf>, CommandError> {
     let action = format!("writing to {}", folder.display());
     fs::create_dir_all(folder).context(&action)?;
 
@@ -121,7 +138,7 @@ fn write_scenarios(arguments: &Try, folder: &Path) -> Result<Vec<PathBuf>, Comma
     let mut scenarios = Vec::new();
     for profile in selected_profiles(arguments) {
         let path = folder.join(format!("{}.yaml", scenario_name(profile)));
-        scenarios.push((path, build_scenario(arguments, profile, folder)?));
+        scenarios.push((path, build_scenario(arguments, profile, vendor, folder)?));
     }
 
     let mut paths = Vec::new();
@@ -156,8 +173,13 @@ fn scenario_name(profile: &str) -> String {
 }
 
 /// Builds the scenario for one profile. The paths in it are relative to `folder`.
-fn build_scenario(arguments: &Try, profile: &str, folder: &Path) -> Result<Value, CommandError> {
-    let cluster = typical_cluster(profile, arguments.vendor.as_deref(), folder)?;
+fn build_scenario(
+    arguments: &Try,
+    profile: &str,
+    vendor: Vendor,
+    folder: &Path,
+) -> Result<Value, CommandError> {
+    let cluster = typical_cluster(profile, vendor, folder)?;
 
     let mut steps = Vec::new();
     if !arguments.before.is_empty() {
@@ -197,12 +219,12 @@ fn build_scenario(arguments: &Try, profile: &str, folder: &Path) -> Result<Value
 
 /// Builds a scenario's `cluster` from the profile's typical nodes. If the profile has none, the
 /// cluster gets one system node and one GPU node.
-fn typical_cluster(
-    profile: &str,
-    vendor: Option<&str>,
-    folder: &Path,
-) -> Result<Value, Vec<Problem>> {
-    let mut nodes = load::profile(profile)?.typical_nodes;
+fn typical_cluster(profile: &str, vendor: Vendor, folder: &Path) -> Result<Value, Vec<Problem>> {
+    let Profile {
+        typical_nodes: mut nodes,
+        product,
+        ..
+    } = load::profile(profile)?;
     if nodes.is_null() {
         nodes = json!([
             {"name": "system"},
@@ -211,8 +233,8 @@ fn typical_cluster(
     }
 
     for group in nodes.as_array_mut().into_iter().flatten() {
-        if let Some(vendor) = vendor.filter(|_| group.get("gpus").is_some()) {
-            group["vendor"] = vendor.into();
+        if group.get("gpus").is_some() {
+            gpus::equip(group, vendor, product.as_deref());
         }
     }
 

@@ -1,0 +1,62 @@
+//! Chooses the GPUs of the clusters that `try` makes.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use crate::cli::arguments::Try;
+use crate::model::hardware::gpus::Gpu;
+use crate::model::observation::guess_vendor;
+use crate::model::plan::Vendor;
+use crate::util::files::yaml_files;
+use crate::util::yaml::Source;
+
+/// A larger file is a CRD or a dashboard, which may name every vendor.
+const MAX_FILE_BYTES: u64 = 256 * 1024;
+
+/// Returns the vendor that `--vendor` names, or else the one that the input is mostly about. Of a
+/// remote or packed chart, only the name and the user's values tell.
+pub fn choose_vendor(arguments: &Try) -> Vendor {
+    if let Some(vendor) = Vendor::ALL
+        .into_iter()
+        .find(|own| arguments.vendor.as_deref() == Some(own.name()))
+    {
+        return vendor;
+    }
+
+    let path = Path::new(&arguments.path);
+    let mut files: Vec<PathBuf> = yaml_files(path, |_| false).unwrap_or_default();
+    files.extend_from_slice(&arguments.values);
+    files.retain(|file| fs::metadata(file).is_ok_and(|own| own.len() <= MAX_FILE_BYTES));
+
+    // The folders above a local input say nothing about it.
+    let name = if path.exists() {
+        path.file_name().unwrap_or_default()
+    } else {
+        path.as_os_str()
+    };
+    let mut texts = vec![name.to_string_lossy().into_owned()];
+    texts.extend(arguments.repo.clone());
+    texts.extend(
+        files
+            .iter()
+            .filter_map(|file| Some(Source::read(file).ok()?.text.clone())),
+    );
+    guess_vendor(&texts.join("\n"))
+}
+
+/// Gives a group of GPU nodes the typical GPU of `vendor`, unless it has one of that vendor's.
+pub fn equip(group: &mut Value, vendor: Vendor, profile_product: Option<&str>) {
+    let product = group["product"].as_str().or(profile_product);
+    let own_vendor = group["vendor"]
+        .as_str()
+        .or(product.and_then(Gpu::find).map(|gpu| gpu.vendor.name()));
+    if own_vendor.unwrap_or(Vendor::default().name()) == vendor.name() && product.is_some() {
+        return;
+    }
+    group["vendor"] = vendor.name().into();
+    if let Some(gpu) = Gpu::typical(vendor) {
+        group["product"] = gpu.product.as_str().into();
+    }
+}
