@@ -1,23 +1,24 @@
 //! Embeds the GPU Operator tables and the provider profiles in the binary, so that adding one takes
-//! only a YAML file and no Rust.
+//! only data files and no Rust.
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 fn main() -> Result<(), Box<dyn Error>> {
-    embed_yaml_files("manifests/gpu-operator", "operator_tables.rs")?;
-    embed_yaml_files("clusters/profiles", "profiles.rs")
+    embed_files("manifests/gpu-operator", "yaml", "operator_tables.rs")?;
+    embed_files("manifests/gpu-operator/fields", "txt", "operator_fields.rs")?;
+    embed_files("clusters/profiles", "yaml", "profiles.rs")
 }
 
 /// Writes a Rust expression to the file `output_name` in `OUT_DIR`. The expression is a slice with
-/// one `(file stem, text)` pair for each YAML file in `folder`.
-fn embed_yaml_files(folder: &str, output_name: &str) -> Result<(), Box<dyn Error>> {
+/// one `(file stem, text)` pair for each file in `folder` that has `extension`.
+fn embed_files(folder: &str, extension: &str, output_name: &str) -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed={folder}");
     let folder = Path::new(&env::var("CARGO_MANIFEST_DIR")?).join(folder);
 
     let mut entries = String::new();
-    for file in list_yaml_files(&folder)? {
+    for file in list_files(&folder, extension)? {
         let stem = file.file_stem().unwrap_or_default();
         let text = fs::read_to_string(&file)?;
         entries.push_str(&format!("({stem:?}, {text:?}),"));
@@ -28,15 +29,13 @@ fn embed_yaml_files(folder: &str, output_name: &str) -> Result<(), Box<dyn Error
     Ok(())
 }
 
-/// Lists the YAML files in `folder`. They are sorted by stem, so that `eks` precedes `eks-auto`.
-fn list_yaml_files(folder: &Path) -> io::Result<Vec<PathBuf>> {
+/// Lists the files in `folder` that have `extension`.
+/// They are sorted by stem, so that `eks` precedes `eks-auto`.
+fn list_files(folder: &Path, extension: &str) -> io::Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for entry in fs::read_dir(folder)? {
         let path = entry?.path();
-        if path
-            .extension()
-            .is_some_and(|extension| extension == "yaml")
-        {
+        if path.extension().is_some_and(|own| own == extension) {
             files.push(path);
         }
     }

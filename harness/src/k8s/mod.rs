@@ -5,6 +5,7 @@
 pub mod admission;
 pub mod capacity;
 pub mod controller;
+pub mod disruption_budget;
 pub mod kubelet;
 pub mod labels;
 pub mod lookup;

@@ -10,16 +10,13 @@ use serde_json::Value;
 use super::format::{Field, KnownKeys, MapFormat, NAMESPACE_FIELD, Type, names};
 use super::helm::{OperatorVersion, find_operator_version};
 use super::reader::Reader;
-use crate::k8s::labels::validate_namespace;
+use crate::k8s::labels::{validate_namespace, validate_node_name};
 use crate::model::gpu_operator::{OPENSHIFT_LABEL, Release, SECTIONS, find_unmodelled_setting};
-use crate::model::plan::{Action, ClusterPlan, OperatorPlan, SelectorMerge};
+use crate::model::plan::{Action, ClusterPlan, OperatorPlan, OperatorResources, SelectorMerge};
 use crate::util::files::yaml_files;
 use crate::util::json;
 use crate::util::text::abbreviated_list;
 use crate::util::yaml::YamlNode;
-
-/// The operator's custom resources that the model does not cover.
-const UNMODELLED_KINDS: [&str; 2] = ["NVIDIADriver", "GPUCluster"];
 
 const SELECTOR_MERGES: [(&str, SelectorMerge); 3] = [
     ("ignored", SelectorMerge::Ignored),
@@ -39,7 +36,7 @@ pub const OPERATOR: MapFormat = MapFormat {
         Field::optional(
             "clusterPolicy",
             Type::Any,
-            "A path or a spec. The default is the one in the cluster.",
+            "A spec, or a file that may also hold NVIDIADrivers or a GPUCluster. The default is the cluster's.",
         ),
         Field::optional(
             "assets",
@@ -55,7 +52,7 @@ pub const OPERATOR: MapFormat = MapFormat {
         Field::optional(
             "optional",
             Type::Flag,
-            "Starts the model only if there is a ClusterPolicy.",
+            "Starts the model only if there is a ClusterPolicy or a GPUCluster.",
         ),
     ],
 };
@@ -101,9 +98,10 @@ pub fn read(
     Some(OperatorPlan {
         version,
         is_optional,
-        policy: fields
+        resources: fields
             .get("clusterPolicy")
-            .map(|field| read_policy_spec(reader, field, home).unwrap_or_default()),
+            .and_then(|field| read_resources(reader, field, home))
+            .unwrap_or_default(),
         assets: daemon_sets,
         asset_accounts: service_accounts,
         namespace: fields
@@ -168,8 +166,16 @@ fn validate_not_openshift(cluster: &ClusterPlan) -> Result<(), String> {
     Ok(())
 }
 
-/// Reads `clusterPolicy`, which is the path of a file, an inline ClusterPolicy, or just its spec.
-fn read_policy_spec(reader: &mut Reader, field: &YamlNode, home: &Path) -> Option<Value> {
+/// Reads `clusterPolicy`, which is the path of a file, inline resources, or just a ClusterPolicy's spec.
+fn read_resources(reader: &mut Reader, field: &YamlNode, home: &Path) -> Option<OperatorResources> {
+    if field.is_map() && field.get("kind").is_none() && field.get("items").is_none() {
+        let spec = reader.map(field, &SPEC)?;
+        return Some(OperatorResources {
+            policy: Some(read_spec(reader, field, spec)?),
+            ..OperatorResources::default()
+        });
+    }
+
     let documents = match field.text() {
         Some(path) => reader.file(&home.join(path), Some(field))?,
         None => vec![field.clone()],
@@ -179,72 +185,71 @@ fn read_policy_spec(reader: &mut Reader, field: &YamlNode, home: &Path) -> Optio
         .flat_map(|document| document.get("items").unwrap_or(document).items())
         .collect();
 
-    let unmodelled_kind = objects
-        .iter()
-        .filter_map(|object| object.get_text("kind"))
-        .find(|kind| UNMODELLED_KINDS.contains(kind));
-    if let Some(kind) = unmodelled_kind {
-        let message = format!("the operator model does not cover the {kind} resource");
-        reader.reject(field, message);
-        return None;
+    let mut resources = OperatorResources::default();
+    for object in &objects {
+        let Some(kind) = operator_kind(object) else {
+            continue;
+        };
+        let spec = reader.required(object, "spec")?;
+        // The spec of a complete resource must be a map, but its keys are left to `valuesConsumed`.
+        if !spec.is_map() {
+            reader.map(spec, &SPEC)?;
+        }
+        let spec = read_spec(reader, field, spec)?;
+        let (earlier, plural) = match kind {
+            "ClusterPolicy" => (resources.policy.replace(spec), "ClusterPolicies"),
+            "GPUCluster" => (resources.gpu_cluster.replace(spec), "GPUClusters"),
+            _ => {
+                let metadata = reader.required(object, "metadata")?;
+                let name = reader.required(metadata, "name")?;
+                let name = reader.valid(name, validate_node_name)?;
+                (
+                    resources.drivers.insert(name, spec),
+                    "NVIDIADrivers of one name",
+                )
+            }
+        };
+        if earlier.is_some() {
+            reject_contents(reader, field, &format!("has several {plural}"), &objects);
+            return None;
+        }
     }
+    if resources.iter().next().is_none() {
+        reject_contents(
+            reader,
+            field,
+            "is not a ClusterPolicy of nvidia.com/v1",
+            &objects,
+        );
+    }
+    Some(resources)
+}
 
-    let spec = find_spec(reader, field, &objects)?
+fn read_spec(reader: &mut Reader, field: &YamlNode, spec: &YamlNode) -> Option<Value> {
+    let spec = spec
         .to_json()
         .map_err(|problem| reader.report(problem))
         .ok()?;
     if let Some(message) = find_unmodelled_setting(&spec) {
         reader.reject(field, message);
-        return None;
     }
     Some(spec)
 }
 
-/// Returns the spec of the only ClusterPolicy among `objects`, or `field` if it is a bare spec.
-fn find_spec<'a>(
-    reader: &mut Reader,
-    field: &'a YamlNode,
-    objects: &[&'a YamlNode],
-) -> Option<&'a YamlNode> {
-    let policies: Vec<&YamlNode> = objects
-        .iter()
-        .copied()
-        .filter(|object| is_cluster_policy(object))
-        .collect();
-
-    if let [policy] = policies[..] {
-        let spec = reader.required(policy, "spec")?;
-        // The spec of a complete ClusterPolicy must be a map, but its keys are not checked.
-        if spec.is_map() {
-            return Some(spec);
-        }
-        return reader.map(spec, &SPEC);
-    }
-
-    let is_bare_spec = field.text().is_none() && field.get("kind").is_none();
-    if policies.is_empty() && is_bare_spec {
-        return reader.map(field, &SPEC);
-    }
-
-    let mistake = if policies.is_empty() {
-        "is not a ClusterPolicy of nvidia.com/v1"
-    } else {
-        "has several ClusterPolicies"
-    };
+fn reject_contents(reader: &mut Reader, field: &YamlNode, mistake: &str, objects: &[&YamlNode]) {
     let kinds = objects
         .iter()
         .map(|object| object.get_text("kind").unwrap_or("a document with no kind"));
     let message = format!("this {mistake}; it holds: {}", abbreviated_list(kinds));
     reader.reject(field, message);
-    None
 }
 
-/// Whether this is NVIDIA's ClusterPolicy. Other projects, such as Kyverno, use the same kind.
-fn is_cluster_policy(object: &YamlNode) -> bool {
-    object.get_text("kind") == Some("ClusterPolicy")
-        && object
-            .get_text("apiVersion")
-            .is_none_or(|version| version.starts_with("nvidia.com/"))
+/// Returns the kind of one of the operator's resources. Kyverno has a ClusterPolicy too.
+fn operator_kind(object: &YamlNode) -> Option<&str> {
+    let version = object.get_text("apiVersion");
+    let is_nvidias = version.is_none_or(|version| version.starts_with("nvidia.com/"));
+    let kind = object.get_text("kind")?;
+    (is_nvidias && matches!(kind, "ClusterPolicy" | "GPUCluster" | "NVIDIADriver")).then_some(kind)
 }
 
 /// Reads `assets`, which names either a checkout of the operator or its `assets` folder.

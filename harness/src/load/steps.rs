@@ -249,7 +249,7 @@ impl<'a> Sequence<'a> {
             self.reject_unusable_checks(reader, key, checks);
         }
         if let Action::GpuOperator(plan) = &action
-            && plan.policy.is_none()
+            && !plan.resources.has_main_resource()
             && !plan.is_optional
         {
             self.first_to_need_policy.get_or_insert(key);

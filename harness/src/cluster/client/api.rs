@@ -70,6 +70,12 @@ impl ApiError {
         matches!(self, Self::Status { code: 409, .. })
     }
 
+    /// Whether an eviction is refused by a PodDisruptionBudget, or because a pod has several.
+    pub fn is_budget_refusal(&self) -> bool {
+        matches!(self, Self::Status { code: 429 | 500, message, .. }
+            if message.contains("disruption budget") || message.contains("PodDisruptionBudget"))
+    }
+
     /// Whether the path belongs to an APIService that nothing serves.
     pub fn is_unavailable(&self) -> bool {
         matches!(self, Self::Status { code: 503, .. })

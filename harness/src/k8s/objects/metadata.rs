@@ -130,6 +130,9 @@ pub struct Annotations {
     /// The GPU Operator's hash of the operand DaemonSet that it last applied.
     #[serde(rename = "nvidia.com/last-applied-hash")]
     pub last_applied_hash: Option<String>,
+    /// Whether a node was cordoned before the GPU Operator began to upgrade its driver.
+    #[serde(rename = "nvidia.com/gpu-driver-upgrade.node-initial-state.unschedulable")]
+    pub upgrade_was_cordoned: Option<String>,
     /// The node that the scheduler has chosen for the volume of a claim.
     #[serde(rename = "volume.kubernetes.io/selected-node")]
     pub selected_node: Option<String>,

@@ -54,13 +54,6 @@ pub struct ConfigValue {
 }
 
 impl ConfigValue {
-    pub fn new(text: &str) -> Self {
-        Self {
-            text: text.into(),
-            parsed: OnceLock::new(),
-        }
-    }
-
     /// Reads the value as a program reads its configuration file: only the first YAML or JSON
     /// document counts. It is parsed once, however many nodes mount it.
     pub fn document(&self) -> Result<&Value, &str> {

@@ -70,6 +70,7 @@ pub struct Volume {
     pub host_path: Option<HostPath>,
     pub persistent_volume_claim: Option<ClaimReference>,
     pub ephemeral: Option<serde::de::IgnoredAny>,
+    pub empty_dir: Option<serde::de::IgnoredAny>,
     config_map: Option<Box<ConfigReference>>,
     secret: Option<Box<ConfigReference>>,
     projected: Projected,

@@ -26,6 +26,7 @@ pub struct PodSpec {
     pub priority: i32,
     pub priority_class_name: Option<String>,
     pub preemption_policy: Option<String>,
+    pub runtime_class_name: Option<String>,
     pub scheduler_name: Option<String>,
     pub scheduling_gates: Vec<Named>,
     pub readiness_gates: Vec<ReadinessGate>,

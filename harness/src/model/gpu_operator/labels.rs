@@ -4,7 +4,7 @@
 //! that is switched off still gets its deploy label.
 
 use super::policy::Policy;
-use super::table::Table;
+use super::table::{GpuClusterRules, Table};
 use crate::k8s::labels::Labels;
 use crate::model::hardware::mig::CONFIG_LABEL as MIG_CONFIG_LABEL;
 
@@ -12,7 +12,7 @@ use crate::model::hardware::mig::CONFIG_LABEL as MIG_CONFIG_LABEL;
 pub const DEPLOY_LABEL_PREFIX: &str = "nvidia.com/gpu.deploy.";
 
 /// The prefix of the labels of Node Feature Discovery (NFD).
-pub(super) const NFD_LABEL_PREFIX: &str = "feature.node.kubernetes.io/";
+const NFD_LABEL_PREFIX: &str = "feature.node.kubernetes.io/";
 
 /// The prefix of NFD's labels about a node's operating system.
 pub const OS_LABEL_PREFIX: &str = "feature.node.kubernetes.io/system-os_release.";
@@ -25,7 +25,7 @@ pub const REQUIRED_OS_LABELS: [(&str, &str); 2] = [
     ),
 ];
 
-const GPU_PRESENT_LABEL: &str = "nvidia.com/gpu.present";
+pub(super) const GPU_PRESENT_LABEL: &str = "nvidia.com/gpu.present";
 
 /// A user sets this label to `false` to keep all operands off a node.
 const OPERANDS_LABEL: &str = "nvidia.com/gpu.deploy.operands";
@@ -53,6 +53,34 @@ pub fn reconcile_labels(policy: &Policy, current: &Labels) -> Labels {
     labels
 }
 
+/// Like [`reconcile_labels`], for a GPUCluster. That knows no workload types, and no opt-out label.
+pub fn reconcile_cluster_labels(
+    table: &Table,
+    rules: &GpuClusterRules,
+    current: &Labels,
+) -> Labels {
+    let mut labels = current.clone();
+    if !has_nvidia_pci_device(current) {
+        label_node_without_gpu(table, &mut labels);
+        return labels;
+    }
+
+    labels.insert(GPU_PRESENT_LABEL.into(), "true".into());
+    let kept: Vec<&str> = rules
+        .labels
+        .iter()
+        .chain(&rules.kept_labels)
+        .map(String::as_str)
+        .collect();
+    remove_deploy_labels_except(table, &mut labels, &kept);
+    for name in &rules.labels {
+        labels
+            .entry(deploy_label(name))
+            .or_insert_with(|| "true".into());
+    }
+    labels
+}
+
 /// Returns whether the operator has labelled a node as a GPU node.
 pub fn is_gpu_present(labels: &Labels) -> bool {
     label_value(labels, GPU_PRESENT_LABEL) == "true"
@@ -73,7 +101,7 @@ fn label_gpu_node(policy: &Policy, labels: &mut Labels) {
 
     let needs_default_mig_config = is_mig_capable(labels)
         && policy.is_enabled("migManager.enabled")
-        && policy.get_str("migManager.config.default") == "all-disabled"
+        && default_mig_config(policy) == "all-disabled"
         && label_value(labels, MIG_CONFIG_LABEL).is_empty();
     if needs_default_mig_config {
         labels.insert(MIG_CONFIG_LABEL.into(), "all-disabled".into());
@@ -83,6 +111,19 @@ fn label_gpu_node(policy: &Policy, labels: &mut Labels) {
         remove_deploy_labels_except(policy.table, labels, &[]);
     } else {
         set_deploy_labels(policy, labels);
+    }
+}
+
+/// The CRD fills in the default only if `migManager.config` is there at all.
+fn default_mig_config<'a>(policy: &Policy<'a>) -> &'a str {
+    match policy.get_str("migManager.config.default") {
+        "" if policy.spec["migManager"]["config"]
+            .as_object()
+            .is_some_and(|own| !own.contains_key("default")) =>
+        {
+            "all-disabled"
+        }
+        name => name,
     }
 }
 

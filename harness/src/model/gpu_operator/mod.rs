@@ -1,14 +1,24 @@
-//! A model of the NVIDIA GPU Operator: how it labels nodes, and which operands it deploys.
+//! A model of the NVIDIA GPU Operator: how it labels nodes, which operands it deploys, and how it
+//! upgrades drivers.
 //!
-//! The rules are pure functions of a ClusterPolicy and of a *table*, the data file that describes
-//! one minor version of the operator. `run::gpu_operator` applies their results to a cluster.
+//! The rules are pure functions of the operator's custom resources and of a *table*, the data file
+//! that describes one minor version of the operator. `run::gpu_operator` applies their results to a
+//! cluster.
 
+mod containers;
+pub mod deployment;
+mod driver_errors;
+mod drivers;
+pub mod fields;
+mod gpu_cluster;
 pub mod labels;
+mod node_os;
 pub mod operands;
 pub mod policy;
 pub mod table;
 #[cfg(test)]
 mod tests;
+pub mod upgrade;
 
-pub use policy::{OPENSHIFT_LABEL, SECTIONS, find_unknown_fields, find_unmodelled_setting};
+pub use policy::{OPENSHIFT_LABEL, SECTIONS, find_unmodelled_setting};
 pub use table::{Release, is_release};

@@ -1,57 +1,76 @@
 //! Builds the DaemonSets that the operator deploys for a ClusterPolicy.
 //!
-//! They match the real ones only in what decides admission and placement. Each starts as a file
+//! They match the real ones in what decides admission, placement and rollouts. Each starts as a file
 //! from a checkout's assets or as an entry in the table, and then gets the policy's settings.
 
 use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
+use sha2::{Digest, Sha256};
 
-use super::labels::{DEPLOY_LABEL_PREFIX, NFD_LABEL_PREFIX, deploy_label};
+use super::containers;
+use super::labels::{DEPLOY_LABEL_PREFIX, deploy_label};
+use super::node_os::{KERNEL_LABEL, NodeOs, require_kernel, sanitize_kernel_version};
 use super::policy::Policy;
 use super::table::{Operand, Table};
 use crate::k8s::labels::Labels;
 use crate::model::plan::{OperatorPlan, SelectorMerge};
-use crate::util::json::merge;
+use crate::util::hex::hex;
+use crate::util::json::{is_truthy, merge};
 
-/// The NFD label that holds a node's kernel version, without NFD's prefix.
-const KERNEL_VERSION_FEATURE: &str = "kernel-version.full";
+/// The annotation of a pod template that changes with every setting which the real template has.
+const SETTINGS_ANNOTATION: &str = "landfall/settings";
 
-/// The architectures that are left out of a precompiled driver's name. The longer ones come first,
-/// because they contain the shorter ones.
-const KERNEL_ARCHITECTURES: [&str; 4] = ["x86_64_64k", "aarch64_64k", "x86_64", "aarch64"];
+/// The deploy names of the operands that NVIDIADriver resources take the place of.
+pub const DRIVER_OPERANDS: [&str; 2] = ["driver", "vgpu-manager"];
 
-/// Returns the DaemonSets of the operands that the policy turns on, by name.
-///
-/// `gpu_nodes` has the name and labels of each GPU node. Only precompiled drivers depend on it,
-/// because they need one DaemonSet for each kernel.
+/// The name and the labels of a node.
+pub type LabelledNode<'a> = (&'a str, &'a Labels);
+
+/// Returns the operands that the policy turns on, each with its name.
+pub fn enabled<'a>(policy: &Policy<'a>) -> impl Iterator<Item = (&'a String, &'a Operand)> {
+    let has_own_drivers = policy.is_enabled("driver.useNvidiaDriverCRD");
+    let operands = policy.table.operands.iter();
+    operands.filter(move |(_, operand)| {
+        let mut conditions = operand.when.iter();
+        conditions.all(|(setting, value)| policy.get(setting) == value)
+            && !(has_own_drivers && DRIVER_OPERANDS.contains(&operand.deploy.as_str()))
+    })
+}
+
+/// Returns an operand's DaemonSets. Precompiled drivers have one for each kernel of `gpu_nodes`, and
+/// any other driver is for the operating system of the first.
 pub fn daemon_sets(
     policy: &Policy,
     plan: &OperatorPlan,
-    gpu_nodes: &[(&str, Labels)],
-) -> Result<BTreeMap<String, Value>, String> {
+    name: &str,
+    operand: &Operand,
+    gpu_nodes: &[LabelledNode],
+) -> Result<Vec<Value>, String> {
+    if !operand.is_driver || !policy.is_enabled("driver.usePrecompiled") {
+        let no_labels = Labels::new();
+        let os = NodeOs::of(gpu_nodes.first().map_or(&no_labels, |(_, labels)| labels));
+        return Ok(vec![build_daemon_set(
+            policy,
+            plan,
+            name,
+            operand,
+            &os.tag(policy.table),
+        )?]);
+    }
+
     let mut daemon_sets = Vec::new();
-    for (name, operand) in &policy.table.operands {
-        if !is_deployed(policy, operand) {
-            continue;
-        }
-
-        let daemon_set = build_daemon_set(policy, plan, name, operand)?;
-        if operand.is_driver && policy.is_enabled("driver.usePrecompiled") {
-            for (kernel, os) in find_kernels(gpu_nodes)? {
-                daemon_sets.push(precompiled_driver(daemon_set.clone(), name, kernel, &os));
-            }
-        } else {
-            daemon_sets.push(daemon_set);
-        }
+    for (kernel, os) in find_kernels(gpu_nodes)? {
+        let mut daemon_set =
+            build_daemon_set(policy, plan, name, operand, &format!("{kernel}-{os}"))?;
+        let patch = json!({
+            "metadata": {"name": format!("{name}-{}-{os}", sanitize_kernel_version(kernel))},
+            "spec": {"template": {"spec": {"nodeSelector": {KERNEL_LABEL: kernel}}}},
+        });
+        merge(&mut daemon_set, &patch);
+        daemon_sets.push(daemon_set);
     }
-
-    let mut by_name = BTreeMap::new();
-    for daemon_set in daemon_sets {
-        let name = daemon_set["metadata"]["name"].as_str().unwrap_or_default();
-        by_name.insert(name.to_owned(), daemon_set);
-    }
-    Ok(by_name)
+    Ok(daemon_sets)
 }
 
 /// Returns the names of the RuntimeClasses that the operator creates.
@@ -67,18 +86,12 @@ pub fn runtime_classes<'a>(policy: &'a Policy) -> Vec<&'a str> {
     classes
 }
 
-fn is_deployed(policy: &Policy, operand: &Operand) -> bool {
-    operand
-        .when
-        .iter()
-        .all(|(setting, value)| policy.get(setting) == value)
-}
-
 fn build_daemon_set(
     policy: &Policy,
     plan: &OperatorPlan,
     name: &str,
     operand: &Operand,
+    os_tag: &str,
 ) -> Result<Value, String> {
     let mut daemon_set = match &plan.assets {
         Some(assets) => assets.get(name).cloned().ok_or_else(|| {
@@ -88,12 +101,13 @@ fn build_daemon_set(
     };
 
     if let Some(pod) = daemon_set.pointer_mut("/spec/template/spec") {
-        complete_containers(pod, policy, operand);
+        containers::complete(pod, policy, operand, os_tag);
         apply_pod_settings(pod, policy, operand);
         apply_node_selection(pod, policy, plan.selector_merge);
     }
     apply_labels(&mut daemon_set, policy);
     apply_update_strategy(&mut daemon_set, policy, operand);
+    annotate_settings(&mut daemon_set, &template_settings(policy, operand));
 
     let namespace_patch = json!({"metadata": {"namespace": plan.namespace}});
     merge(&mut daemon_set, &namespace_patch);
@@ -101,8 +115,8 @@ fn build_daemon_set(
 }
 
 /// Builds a substitute for the operand's file in the operator's assets.
-fn daemon_set_from_table(table: &Table, name: &str, operand: &Operand) -> Value {
-    let mut main_container = privileged_container(&operand.deploy);
+pub(super) fn daemon_set_from_table(table: &Table, name: &str, operand: &Operand) -> Value {
+    let mut main_container = privileged_container(&operand.container);
     let main_container_patch = json!({
         "resources": operand.resources,
         "ports": operand.port.map(|port| [json!({"containerPort": port})]),
@@ -113,7 +127,7 @@ fn daemon_set_from_table(table: &Table, name: &str, operand: &Operand) -> Value 
     }
 
     let mut containers = vec![main_container];
-    for sidecar in &operand.sidecars {
+    for sidecar in operand.sidecars.keys() {
         containers.push(privileged_container(sidecar));
     }
 
@@ -122,6 +136,7 @@ fn daemon_set_from_table(table: &Table, name: &str, operand: &Operand) -> Value 
         "serviceAccountName": operand.account,
         "nodeSelector": {selector_key: "true"},
         "containers": containers,
+        "initContainers": operand.init_containers.keys().map(|name| privileged_container(name)).collect::<Value>(),
     });
     merge(&mut pod, &table.pod);
     if let Some(patch) = &operand.pod {
@@ -162,46 +177,39 @@ fn privileged_container(name: &str) -> Value {
     })
 }
 
-/// Fills in the images and resources that an asset leaves to the operator. Like the operator, it
-/// drops the optional containers that are off, and the mounts of volumes that the pod lacks.
-fn complete_containers(pod: &mut Value, policy: &Policy, operand: &Operand) {
-    let section = &operand.section;
-    let repository = policy
-        .get_if_set(&format!("{section}.repository"))
-        .and_then(Value::as_str)
-        .unwrap_or("nvcr.io/nvidia");
-    let image_patch = json!({"image": format!("{repository}/{}:model", operand.image)});
-    let resources = policy.get_if_set(&format!("{section}.resources"));
+/// Returns the values of the settings that reach an operand's pod template. One that is off, empty
+/// or the default of Kubernetes is the same as none.
+pub(super) fn template_settings(policy: &Policy, operand: &Operand) -> Value {
+    let switches = policy.table.optional_containers.values();
+    let unused_sections: Vec<&str> = switches
+        .filter(|switch| !policy.is_enabled(switch))
+        .filter_map(|switch| switch.strip_suffix("enabled"))
+        .collect();
 
-    let volumes = pod["volumes"].as_array().into_iter().flatten();
-    let volume_names: Vec<Value> = volumes.map(|volume| volume["name"].clone()).collect();
-
-    for field in ["containers", "initContainers"] {
-        let Some(containers) = pod.get_mut(field).and_then(Value::as_array_mut) else {
-            continue;
-        };
-        containers.retain(|container| is_container_enabled(policy, container));
-
-        for container in containers {
-            merge(container, &image_patch);
-            if field == "containers"
-                && let Some(resources) = resources
-            {
-                container["resources"] = resources.clone();
-            }
-            if let Some(Value::Array(mounts)) = container.get_mut("volumeMounts") {
-                mounts.retain(|mount| volume_names.contains(&mount["name"]));
-            }
-        }
-    }
+    let paths = policy.table.settings.iter().chain(&operand.settings);
+    paths
+        .filter(|path| {
+            !unused_sections
+                .iter()
+                .any(|section| path.starts_with(section))
+        })
+        .map(|path| (path, policy.get(path)))
+        .filter(|(_, value)| is_truthy(value) && *value != "IfNotPresent")
+        .map(|(path, value)| (path, value.clone()))
+        .collect()
 }
 
-fn is_container_enabled(policy: &Policy, container: &Value) -> bool {
-    let name = container["name"].as_str().unwrap_or_default();
-    match policy.table.optional_containers.get(name) {
-        Some(setting) => policy.is_enabled(setting),
-        None => true,
-    }
+/// Makes a workload's pod template change whenever `settings` do.
+pub(super) fn annotate_settings(workload: &mut Value, settings: &Value) {
+    let annotations = json!({SETTINGS_ANNOTATION: short_hash(&settings.to_string())});
+    merge(
+        workload,
+        &json!({"spec": {"template": {"metadata": {"annotations": annotations}}}}),
+    );
+}
+
+pub fn short_hash(text: &str) -> String {
+    hex(&Sha256::digest(text)[..5])
 }
 
 /// Copies the settings that affect admission and scheduling into the pod spec.
@@ -236,7 +244,7 @@ fn apply_node_selection(pod: &mut Value, policy: &Policy, selector_merge: Select
 }
 
 /// Replaces a field of the pod spec with a setting's value, if the policy has that setting.
-fn replace_field(pod: &mut Value, field: &str, policy: &Policy, setting: &str) {
+pub(super) fn replace_field(pod: &mut Value, field: &str, policy: &Policy, setting: &str) {
     if let Some(value) = policy.get_if_set(setting)
         && let Some(fields) = pod.as_object_mut()
     {
@@ -245,7 +253,7 @@ fn replace_field(pod: &mut Value, field: &str, policy: &Policy, setting: &str) {
 }
 
 /// Adds `daemonsets.labels` to the DaemonSet and to its pods.
-fn apply_labels(daemon_set: &mut Value, policy: &Policy) {
+pub(super) fn apply_labels(daemon_set: &mut Value, policy: &Policy) {
     let labels = clone_map_setting(policy, "daemonsets.labels");
     // The operator does not let a user change these two on pods, because selectors rely on them.
     let mut pod_labels = labels.clone();
@@ -258,7 +266,7 @@ fn apply_labels(daemon_set: &mut Value, policy: &Policy) {
     merge(daemon_set, &patch);
 }
 
-fn apply_update_strategy(daemon_set: &mut Value, policy: &Policy, operand: &Operand) {
+pub(super) fn apply_update_strategy(daemon_set: &mut Value, policy: &Policy, operand: &Operand) {
     let max_unavailable = policy.get_str("daemonsets.rollingUpdate.maxUnavailable");
     let strategy = if policy.get_str("daemonsets.updateStrategy") == "OnDelete" {
         json!({
@@ -290,13 +298,12 @@ fn clone_map_setting(policy: &Policy, setting: &str) -> Map<String, Value> {
 }
 
 /// Returns each kernel version of the GPU nodes, with its operating system, such as `rhel9.4`.
-fn find_kernels<'a>(gpu_nodes: &'a [(&str, Labels)]) -> Result<BTreeMap<&'a str, String>, String> {
+fn find_kernels<'a>(gpu_nodes: &[LabelledNode<'a>]) -> Result<BTreeMap<&'a str, String>, String> {
     let mut kernels: BTreeMap<&str, String> = BTreeMap::new();
     for (node, labels) in gpu_nodes {
-        let kernel = require_nfd_label(node, labels, KERNEL_VERSION_FEATURE)?;
-        let os_id = require_nfd_label(node, labels, "system-os_release.ID")?;
-        let os_version = require_nfd_label(node, labels, "system-os_release.VERSION_ID")?;
-        let os = format!("{os_id}{os_version}");
+        let kernel = require_kernel(node, labels)?;
+        let NodeOs { id, version } = NodeOs::of(labels);
+        let os = format!("{id}{version}");
 
         if kernels.get(kernel).is_some_and(|other_os| *other_os != os) {
             return Err(format!(
@@ -307,38 +314,4 @@ fn find_kernels<'a>(gpu_nodes: &'a [(&str, Labels)]) -> Result<BTreeMap<&'a str,
         kernels.insert(kernel, os);
     }
     Ok(kernels)
-}
-
-fn require_nfd_label<'a>(node: &str, labels: &'a Labels, feature: &str) -> Result<&'a str, String> {
-    let key = format!("{NFD_LABEL_PREFIX}{feature}");
-    match labels.get(&key) {
-        Some(value) => Ok(value.as_str()),
-        None => Err(format!(
-            "precompiled drivers need the label {key}, which the node {node} lacks"
-        )),
-    }
-}
-
-/// Turns the driver's DaemonSet into one that is named after a kernel and selects its nodes.
-fn precompiled_driver(mut daemon_set: Value, name: &str, kernel: &str, os: &str) -> Value {
-    let name = format!("{name}-{}-{os}", sanitize_kernel_version(kernel));
-    let kernel_label = format!("{NFD_LABEL_PREFIX}{KERNEL_VERSION_FEATURE}");
-    let patch = json!({
-        "metadata": {"name": name},
-        "spec": {"template": {"spec": {"nodeSelector": {kernel_label: kernel}}}},
-    });
-    merge(&mut daemon_set, &patch);
-    daemon_set
-}
-
-/// Makes a kernel version fit into an object's name: `5.14.0-1.el9_4.x86_64` is `5.14.0-1.el9.4`.
-fn sanitize_kernel_version(kernel: &str) -> String {
-    let mut version = kernel.to_owned();
-    for architecture in KERNEL_ARCHITECTURES {
-        version = version.replace(architecture, "");
-    }
-    version
-        .replace('_', ".")
-        .trim_end_matches('.')
-        .to_lowercase()
 }

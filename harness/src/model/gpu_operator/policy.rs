@@ -6,7 +6,6 @@
 use serde_json::Value;
 
 use super::table::Table;
-use crate::model::plan::SelectorMerge;
 use crate::util::json::{Key, helm_path, is_truthy, leaves};
 use crate::util::text::matches_glob;
 
@@ -51,18 +50,19 @@ const SWITCH_SUFFIXES: [&str; 4] = [
     ".useNvidiaDriverCRD",
 ];
 
-/// A ClusterPolicy's spec, with the table of the operator version that reads it.
+/// The spec of a ClusterPolicy or of another of the operator's resources, with the table of the operator version that reads it.
+#[derive(Clone, Copy)]
 pub struct Policy<'a> {
     pub table: &'a Table,
     pub spec: &'a Value,
 }
 
-impl Policy<'_> {
+impl<'a> Policy<'a> {
     /// Returns a setting's value.
     ///
     /// If the setting is missing, is an empty string or does not exist in this version, the result
     /// is the version's default, or else null.
-    pub fn get(&self, path: &str) -> &Value {
+    pub fn get(&self, path: &str) -> &'a Value {
         let is_ignored = self
             .table
             .ignored_settings
@@ -78,12 +78,12 @@ impl Policy<'_> {
     }
 
     /// Returns a setting's value, or an empty string if it is not a string.
-    pub fn get_str(&self, path: &str) -> &str {
+    pub fn get_str(&self, path: &str) -> &'a str {
         self.get(path).as_str().unwrap_or_default()
     }
 
     /// Returns a setting's value, unless it is null, false, zero or empty.
-    pub fn get_if_set(&self, path: &str) -> Option<&Value> {
+    pub fn get_if_set(&self, path: &str) -> Option<&'a Value> {
         let value = self.get(path);
         is_truthy(value).then_some(value)
     }
@@ -102,13 +102,6 @@ pub fn find_unmodelled_setting(spec: &Value) -> Option<String> {
         }
     }
 
-    if spec["driver"]["useNvidiaDriverCRD"] == true {
-        return Some(
-            "driver.useNvidiaDriverCRD is on, and the operator model does not cover the \
-             NVIDIADriver resource"
-                .into(),
-        );
-    }
     if spec["cdi"]["enabled"] == false && spec["cdi"]["nriPluginEnabled"] == true {
         return Some(
             "the operator deploys nothing while cdi.nriPluginEnabled is on and cdi.enabled is off"
@@ -127,44 +120,4 @@ fn is_switch(path: &[Key]) -> bool {
     SWITCH_SUFFIXES
         .iter()
         .any(|suffix| setting.ends_with(suffix))
-}
-
-/// Returns the paths of the fields in `spec` that no ClusterPolicy has.
-///
-/// This is not a full validation. It finds unknown sections, and the scheduling fields that people
-/// wrongly expect a section to have.
-pub fn find_unknown_fields(spec: &Value, selector_merge: SelectorMerge) -> Vec<String> {
-    let Some(sections) = spec.as_object() else {
-        return vec![];
-    };
-
-    let mut unknown = Vec::new();
-    for (section, settings) in sections {
-        if !SECTIONS.contains(&section.as_str()) {
-            unknown.push(format!("spec.{section}"));
-            continue;
-        }
-        for field in unsupported_scheduling_fields(section, selector_merge) {
-            if settings.get(field).is_some() {
-                unknown.push(format!("spec.{section}.{field}"));
-            }
-        }
-    }
-    unknown
-}
-
-fn unsupported_scheduling_fields(
-    section: &str,
-    selector_merge: SelectorMerge,
-) -> &'static [&'static str] {
-    match section {
-        "daemonsets" if selector_merge == SelectorMerge::Ignored => &["nodeSelector", "affinity"],
-        "daemonsets" => &[],
-        _ => &[
-            "nodeSelector",
-            "affinity",
-            "tolerations",
-            "priorityClassName",
-        ],
-    }
 }

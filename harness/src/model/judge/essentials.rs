@@ -10,7 +10,7 @@ use crate::k8s::objects::{Kind, Node};
 use crate::k8s::pod::Container;
 use crate::model::gpu_operator::labels::DEPLOY_LABEL_PREFIX;
 use crate::model::observation::{
-    CATALOGUE, Observation, Workload, mounts_plugin_folder, plugin_folder_mount,
+    CATALOGUE, Observation, Workload, known_image, mounts_plugin_folder, plugin_folder_mount,
     registers_dra_driver,
 };
 use crate::model::plan::{Reason, Vendor};
@@ -162,7 +162,7 @@ fn offers_devices(workload: &Workload) -> bool {
 /// Returns whose GPUs a workload is for, if the catalogue knows.
 pub fn vendor_of(workload: &Workload) -> Option<Vendor> {
     let mut containers = workload.template.long_running_containers();
-    containers.find_map(|container| CATALOGUE.vendor_of_image(&container.image))
+    containers.find_map(|container| CATALOGUE.vendor_of_image(known_image(container)))
 }
 
 /// Whether a workload is an operator, by what it may do or by what it is called.

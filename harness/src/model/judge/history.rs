@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::gpu_operator::{explain_frozen_operand, explain_stalled_upgrade};
 use super::readiness::explain_first_unready_pod;
 use super::workload_placement::WorkloadPlacement;
 use super::{CheckResult, Finding, why_unplaced};
@@ -31,6 +32,9 @@ fn find_stalled_rollout(placement: &WorkloadPlacement) -> Option<Finding> {
     let observation = placement.observation;
     let workload = placement.workload;
     let controller = placement.controller();
+    if let Some(finding) = explain_frozen_operand(observation, workload) {
+        return Some(finding);
+    }
     // Neither kind rolls out, so only what is wrong with them counts.
     if workload.kind == Kind::CronJob || controller.is_some_and(|job| job.job_failure().is_some()) {
         let obstacle = placement.explain_unplaced().into_iter().next();
@@ -59,6 +63,7 @@ fn find_stalled_rollout(placement: &WorkloadPlacement) -> Option<Finding> {
     let obstacle = placement.explain_unplaced().into_iter().next().or_else(|| {
         explain_first_unready_pod(observation, workload.current_pods().map(|pod| &**pod))
     });
+    let obstacle = obstacle.or_else(|| explain_stalled_upgrade(observation, workload));
     let explanation = match &obstacle {
         Some(obstacle) => obstacle.message(),
         None => controller

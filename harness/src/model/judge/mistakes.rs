@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use super::advertisers::check_single_advertiser;
 use super::essentials::{is_idle_by_design, vendor_of};
-use super::gpu_operator::explain_missing_os_label;
+use super::gpu_operator::{explain_missing_os_label, operator_errors, stalled_upgrades};
 use super::placement::{NO_POD_ON, require_applied_workloads};
 use super::programs::find_faults;
 use super::workload_placement::WorkloadPlacement;
@@ -58,6 +58,7 @@ pub fn check_no_likely_mistake(observation: &Observation) -> CheckResult {
     }
     findings.extend(find_multiple_advertisers(observation));
     findings.extend(find_faults(observation));
+    findings.extend(operator_errors(observation).chain(stalled_upgrades(observation)));
     findings.extend(explain_missing_os_label(observation));
     if findings.is_empty() {
         findings = explain_idle_install(observation, &workloads);

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::Finding;
+use super::gpu_operator::operator_warnings;
 use crate::k8s::objects::Node;
 use crate::k8s::pod::Pod;
 use crate::model::gpu_operator::labels::has_nvidia_pci_device;
@@ -12,9 +13,9 @@ use crate::model::observation::{NFD_LABEL, Observation, PodEffects, find_workloa
 use crate::model::plan::Reason;
 use crate::util::text::joined;
 
-/// Warns once of each setting that has no effect.
+/// Warns once of each setting that has no effect, and of what the GPU Operator fails at.
 pub fn config_warnings(observation: &Observation) -> BTreeSet<String> {
-    let mut warnings = BTreeSet::new();
+    let mut warnings: BTreeSet<String> = operator_warnings(observation).collect();
     for active in observation.active_pods() {
         for warning in &active.effects.warnings {
             let id = find_workload_id(&observation.objects, active.pod);

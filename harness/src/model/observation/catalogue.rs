@@ -22,6 +22,10 @@ const DEFAULT_DEVICE_ID_STYLE: &str = "device{index}";
 /// What `landfall capture` puts in the place of each image's registry.
 pub const CAPTURED_REGISTRY: &str = "registry.invalid/";
 
+/// The variable in which the model of the GPU Operator names the usual image of an operand's
+/// container, if the user has given it another.
+pub const KNOWN_IMAGE_VARIABLE: &str = "LANDFALL_KNOWN_IMAGE";
+
 /// The built-in catalogue, parsed on first use.
 pub static CATALOGUE: LazyLock<Catalogue> = LazyLock::new(|| {
     serde_saphyr::from_str(include_str!("../../../../manifests/catalogue.yaml"))
@@ -100,7 +104,7 @@ impl Catalogue {
         workload_name: &'a str,
     ) -> impl Iterator<Item = (&'a Container, &'a CatalogueEntry)> {
         pod.long_running_containers().filter_map(move |container| {
-            let plugin = self.find_plugin(&container.image)?;
+            let plugin = self.find_plugin(known_image(container))?;
             // Only the workload's name may tell which of an image's programs runs.
             let mut labellers = self.labellers.iter();
             let is_named_otherwise = labellers
@@ -119,7 +123,7 @@ impl Catalogue {
     /// offer GPUs.
     pub fn is_dra_node_plugin(&self, kind: Kind, pod: &PodSpec) -> bool {
         let is_driver_image =
-            |container: &Container| self.find_driver_image(&container.image).is_some();
+            |container: &Container| self.find_driver_image(known_image(container)).is_some();
         kind == Kind::DaemonSet && pod.long_running_containers().any(is_driver_image)
     }
 
@@ -135,7 +139,7 @@ impl Catalogue {
     pub fn has_known_image(&self, pod: &PodSpec) -> bool {
         pod.long_running_containers().any(|container| {
             let mut entries = self.plugins.iter().chain(&self.labellers);
-            entries.any(|entry| entry.longest_match(&container.image).is_some())
+            entries.any(|entry| entry.longest_match(known_image(container)).is_some())
         })
     }
 
@@ -236,7 +240,7 @@ impl CatalogueEntry {
     }
 
     fn matches_container(&self, container: &Container, workload_name: &str) -> bool {
-        if self.longest_match(&container.image).is_none() {
+        if self.longest_match(known_image(container)).is_none() {
             return false;
         }
 
@@ -278,7 +282,7 @@ pub fn device_id_style(pod: Option<&PodSpec>, vendor: Vendor) -> &'static str {
     let pod_plugins = pod
         .into_iter()
         .flat_map(PodSpec::long_running_containers)
-        .filter_map(|container| CATALOGUE.find_plugin(&container.image));
+        .filter_map(|container| CATALOGUE.find_plugin(known_image(container)));
     let vendor_plugins = CATALOGUE
         .plugins
         .iter()
@@ -288,6 +292,15 @@ pub fn device_id_style(pod: Option<&PodSpec>, vendor: Vendor) -> &'static str {
         .chain(vendor_plugins)
         .find_map(|plugin| plugin.device_ids.as_deref())
         .unwrap_or(DEFAULT_DEVICE_ID_STYLE)
+}
+
+/// Returns the image by which the catalogue knows a container.
+pub fn known_image(container: &Container) -> &str {
+    let variable = container
+        .env
+        .iter()
+        .find(|own| own.name == KNOWN_IMAGE_VARIABLE);
+    variable.map_or(&container.image, |variable| &variable.value)
 }
 
 /// Returns an image reference without its tag and digest.

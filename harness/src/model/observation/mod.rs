@@ -33,7 +33,10 @@ use serde_json::Value;
 pub use active_pods::ActivePod;
 pub use add_ons::{ADD_ONS, AddOnKind};
 pub use advertisers::{Advertisement, NodePlugins};
-pub use catalogue::{CAPTURED_REGISTRY, CATALOGUE, catalogue_resources, device_id_style};
+pub use catalogue::{
+    CAPTURED_REGISTRY, CATALOGUE, KNOWN_IMAGE_VARIABLE, catalogue_resources, device_id_style,
+    known_image,
+};
 pub use disruption::{PodDisruption, find_workload_id};
 pub use gaps::Gaps;
 pub use inference::{detect_gpus, gpu_label_keys, guess_vendor, infer_inventory, is_gpu_resource};

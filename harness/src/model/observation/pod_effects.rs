@@ -3,7 +3,7 @@
 //! The scenario's stand-ins come first. Whatever they leave unspecified comes from the catalogue
 //! of well-known images, and from the configuration that those are given.
 
-use super::catalogue::{CATALOGUE, CatalogueEntry, image_repository};
+use super::catalogue::{CATALOGUE, CatalogueEntry, image_repository, known_image};
 use super::programs::{PodOnNode, Program};
 use super::sockets::plugin_folder_mount;
 use super::{Observation, Workload};
@@ -299,7 +299,7 @@ impl PodEffects {
         // A real plugin may be configured to look elsewhere, so on a real cluster any mount counts.
         let mounting_plugin = |container: &Container| {
             CATALOGUE
-                .find_plugin(&container.image)
+                .find_plugin(known_image(container))
                 .filter(|plugin| {
                     pod.observation.inventory.is_inferred && !plugin.excludes(container)
                 })
@@ -317,7 +317,7 @@ impl PodEffects {
         self.is_unknown_plugin = known_plugins.is_empty()
             && spec
                 .long_running_containers()
-                .filter(|container| CATALOGUE.find_plugin(&container.image).is_none())
+                .filter(|container| CATALOGUE.find_plugin(known_image(container)).is_none())
                 .any(|container| plugin_folder_mount(spec, container).is_some());
 
         for (container, plugin) in known_plugins
@@ -397,6 +397,6 @@ fn matches_image(pattern: &str, container: &Container) -> bool {
 
 /// Returns the plugin that the catalogue knows a container to be, if it can reach the kubelet.
 fn registered_plugin(pod: &PodSpec, container: &Container) -> Option<&'static CatalogueEntry> {
-    let plugin = CATALOGUE.find_plugin(&container.image)?;
+    let plugin = CATALOGUE.find_plugin(known_image(container))?;
     (plugin.can_register(pod, container) && !plugin.excludes(container)).then_some(plugin)
 }

@@ -52,9 +52,6 @@ impl Observation {
 
     /// Returns the value of the annotation that lists what `pod` starts without.
     pub fn assumed_annotation(&self, pod: &Pod) -> String {
-        if self.is_modelled_operand(pod) {
-            return String::new();
-        }
         joined(missing_configs(pod, &self.objects), ", ")
     }
 
@@ -73,17 +70,8 @@ impl Observation {
         let awaits_helm_step = inventory.is_helm_running && self.objects.is_helm_hook(pod);
         // What the scenario has made and then deleted can't exist outside it.
         let is_deleted = self.objects.written_configs.contains(config);
-        self.is_modelled_operand(pod)
-            || inventory.expected_configs.contains_key(config)
+        inventory.expected_configs.contains_key(config)
             || !(inventory.is_strict || awaits_helm_step || is_deleted)
-    }
-
-    /// The real operator makes the ConfigMaps of its operands, and the model leaves them out.
-    pub fn is_modelled_operand(&self, pod: &Pod) -> bool {
-        let owner = pod.metadata.controller();
-        let controller = owner.and_then(|owner| self.objects.controllers.get(&owner.uid));
-        self.inventory.has_operator_model
-            && controller.is_some_and(|set| set.metadata.annotations.last_applied_hash.is_some())
     }
 }
 

@@ -8,13 +8,16 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use crate::model::hardware::Fault;
+use crate::util::text::matches_glob;
+
 /// How a `gpuOperator` step configures the model of the GPU Operator.
 #[derive(Debug, Clone)]
 pub struct OperatorPlan {
     /// The operator version. `None` means the version of the installed chart.
     pub version: Option<String>,
-    /// The spec of a ClusterPolicy. `None` means that of the ClusterPolicy in the cluster.
-    pub policy: Option<Value>,
+    /// The resources that the step itself gives. The cluster's count for whatever it leaves out.
+    pub resources: OperatorResources,
     /// The DaemonSets from a checkout of the operator, by name, to use instead of the table's.
     pub assets: Option<BTreeMap<String, Value>>,
     /// The names of the ServiceAccounts in that checkout.
@@ -22,9 +25,62 @@ pub struct OperatorPlan {
     /// The namespace for the operands.
     pub namespace: String,
     pub selector_merge: SelectorMerge,
-    /// Whether the model starts only if there is a ClusterPolicy, and uses the newest table if no
+    /// Whether the model starts only if there is a ClusterPolicy or a GPUCluster, and uses the newest table if no
     /// version is known.
     pub is_optional: bool,
+}
+
+/// The specs of the operator's custom resources.
+#[derive(Debug, Clone, Default)]
+pub struct OperatorResources {
+    pub policy: Option<Value>,
+    pub gpu_cluster: Option<Value>,
+    /// The NVIDIADrivers, by name.
+    pub drivers: BTreeMap<String, Value>,
+}
+
+impl OperatorResources {
+    /// Whether there is a ClusterPolicy or a GPUCluster, without which the operator does nothing.
+    pub fn has_main_resource(&self) -> bool {
+        self.policy.is_some() || self.gpu_cluster.is_some()
+    }
+
+    /// Iterates over the kind, the title in messages and the spec of each resource.
+    pub fn iter(&self) -> impl Iterator<Item = (&'static str, String, &Value)> {
+        let single = [
+            ("ClusterPolicy", &self.policy),
+            ("GPUCluster", &self.gpu_cluster),
+        ]
+        .into_iter();
+        let drivers = self
+            .drivers
+            .iter()
+            .map(|(name, spec)| ("NVIDIADriver", format!("the NVIDIADriver {name}"), spec));
+        single
+            .filter_map(|(kind, spec)| Some((kind, format!("the {kind}"), spec.as_ref()?)))
+            .chain(drivers)
+    }
+}
+
+/// What the model of the GPU Operator has failed at, as the real one would log it.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct OperatorStatus {
+    pub errors: Vec<OperatorError>,
+    /// Why a node's driver is not upgraded, by the node's name.
+    pub upgrade_stalls: BTreeMap<String, Fault>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct OperatorError {
+    pub fault: Fault,
+    /// Globs that match the names of the workloads which it neither makes nor updates because of it.
+    pub frozen: Vec<String>,
+}
+
+impl OperatorError {
+    pub fn freezes(&self, name: &str) -> bool {
+        self.frozen.iter().any(|glob| matches_glob(glob, name))
+    }
 }
 
 /// What the operator does with `daemonsets.nodeSelector` and `daemonsets.affinity`.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{LastSettled, Profile, StandIn};
+use super::{LastSettled, OperatorStatus, Profile, StandIn};
 use crate::k8s::labels::Labels;
 use crate::k8s::objects::{ConfigId, Resources};
 use crate::k8s::quantity::Quantity;
@@ -141,6 +141,7 @@ pub struct Inventory {
     pub is_helm_running: bool,
     /// Whether a step has started the model of the GPU Operator.
     pub has_operator_model: bool,
+    pub operator_status: OperatorStatus,
     /// The `spec.rules` of each NodeFeatureRule, by its name.
     pub feature_rules: BTreeMap<String, Value>,
     pub last_settled: LastSettled,

@@ -19,7 +19,10 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use actors::{ControllerPlan, OperatorPlan, Program, SelectorMerge};
+pub use actors::{
+    ControllerPlan, OperatorError, OperatorPlan, OperatorResources, OperatorStatus, Program,
+    SelectorMerge,
+};
 pub use check::{Advertiser, Check, CheckKind, LabelRule, Request, Rule, Subjects};
 pub use cluster::{ApiServerPlan, ClusterPlan, Inventory, NodePlan, Vendor};
 pub use helm::{Assignment, Chart, HelmPlan, Values, ValuesSource};

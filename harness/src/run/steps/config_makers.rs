@@ -63,8 +63,7 @@ fn find_unexplained(observation: &Observation) -> BTreeSet<ConfigId> {
         .iter()
         .filter_map(|own| own.template_pod());
     let pods = observation.objects.pods.values().chain(templates);
-    pods.filter(|pod| !observation.is_modelled_operand(pod))
-        .flat_map(|pod| missing_configs(pod, &observation.objects))
+    pods.flat_map(|pod| missing_configs(pod, &observation.objects))
         .filter(|config| !matches!(inventory.expected_configs.get(config), Some(Some(_))))
         .collect()
 }

@@ -277,9 +277,9 @@ impl Actors for StepContext<'_> {
             return Ok(Some("NFD to evaluate the NodeFeatureRules".into()));
         }
         if let Some(operator) = &self.operator
-            && operator.reconcile(self.api(), observation).await?
+            && let Some(awaited) = operator.reconcile(&self.cluster.cache, observation).await?
         {
-            return Ok(Some("the operator model to finish".into()));
+            return Ok(Some(awaited));
         }
         if config_makers::expect_made_configs(self, observation).await? {
             return Ok(Some(

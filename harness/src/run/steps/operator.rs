@@ -6,20 +6,23 @@ use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::apply::PrunedFields;
+use super::crds::DEFINITIONS;
 use super::error::fail_if_any;
 use super::helm::Releases;
 use super::{StepContext, StepResult, namespaces};
 use crate::cluster::client::api::{Api, if_found};
+use crate::cluster::watch::ClusterCache;
 use crate::k8s::objects::Kind;
-use crate::model::gpu_operator::{Release, find_unknown_fields};
+use crate::model::gpu_operator::Release;
+use crate::model::gpu_operator::fields::find_unknown_fields;
 use crate::model::judge::Finding;
-use crate::model::observation::{NFD_LABEL, Observation, PrunedField, Workload};
+use crate::model::observation::{NFD_LABEL, Observation, PrunedField};
 use crate::model::plan::{OperatorPlan, Reason};
-use crate::run::gpu_operator::Operator;
+use crate::run::gpu_operator::{Operator, resources};
 use crate::util::error::{Error, Result};
+use crate::util::json::items;
 
-/// What messages call the policy that the step itself gives.
-const STEP_POLICY: &str = "the ClusterPolicy";
+const STEP: &str = "the gpuOperator step";
 
 /// The model, and the task that keeps it reconciling.
 pub struct RunningOperator {
@@ -28,15 +31,30 @@ pub struct RunningOperator {
 }
 
 impl RunningOperator {
-    /// Reconciles once, and returns whether that changed anything. It fails if the cluster is one
-    /// that the model does not cover.
-    pub async fn reconcile(&self, api: &Api, observation: &Observation) -> Result<bool> {
+    /// Reconciles a settled cluster once, and returns what is awaited if that changed anything. It
+    /// fails if the cluster is one that the model does not cover.
+    pub async fn reconcile(
+        &self,
+        cache: &ClusterCache,
+        observation: &Observation,
+    ) -> Result<Option<String>> {
+        let api = &cache.api;
         let ((), has_changed) = tokio::try_join!(
             self.model
                 .ensure_cluster_is_modelled(api, &observation.objects),
             self.model.reconcile(api, observation)
         )?;
-        Ok(has_changed)
+        if has_changed {
+            return Ok(Some("the operator model to finish".into()));
+        }
+
+        let (has_upgraded, status) = self.model.upgrade_drivers(api, observation).await?;
+        let has_new_status = status != observation.inventory.operator_status;
+        if has_new_status {
+            cache.edit_inventory(|inventory| inventory.operator_status = status);
+        }
+        Ok((has_upgraded || has_new_status)
+            .then(|| "the operator model to upgrade the drivers, node by node".into()))
     }
 
     /// Makes sure that checks may be judged: the model has seen a ClusterPolicy, is of the chart's
@@ -51,8 +69,7 @@ impl RunningOperator {
         if plan.version.is_some() {
             choose_release(plan, releases)?;
         }
-        let finding = |(name, refusal): (String, String)| {
-            let workload = Workload::format_id(&plan.namespace, Kind::DaemonSet, &name);
+        let finding = |(workload, refusal): (String, String)| {
             Finding::new(Reason::ApplyRejected, refusal).for_workload(&workload)
         };
         fail_if_any(
@@ -73,8 +90,9 @@ pub async fn run(
     pruned: &mut PrunedFields,
     plan: &OperatorPlan,
 ) -> StepResult {
-    if plan.is_optional && plan.policy.is_none() {
-        if !has_cluster_policy(context.api()).await? {
+    let in_cluster = resources::read(context.api()).await?;
+    if plan.is_optional && !plan.resources.has_main_resource() {
+        if !in_cluster.has_main_resource() {
             return Ok(());
         }
         if !context.case.is_strict {
@@ -83,25 +101,37 @@ pub async fn run(
     }
     namespaces::ensure(context, &plan.namespace).await?;
 
-    let mut fields = Vec::new();
-    for field in plan
-        .policy
-        .iter()
-        .flat_map(|spec| find_unknown_fields(spec, plan.selector_merge))
-    {
-        context.record.warnings.push(format!(
-            "{STEP_POLICY} has no field {field}, so it does nothing"
-        ));
-        fields.push(PrunedField {
-            object: STEP_POLICY.into(),
-            workload: None,
-            origin: "the gpuOperator step".into(),
-            field,
-        });
-    }
-    pruned.set(STEP_POLICY.into(), fields);
-
     let release = choose_release(plan, releases)?;
+    let mut checked: Vec<_> = plan.resources.iter().collect();
+    for (kind, title, spec) in in_cluster.iter() {
+        if !has_schema(context.api(), kind).await? {
+            checked.push((kind, title, spec));
+        }
+    }
+    let mut fields = Vec::new();
+    for (kind, title, spec) in checked {
+        for field in find_unknown_fields(&release, kind, spec, plan.selector_merge) {
+            // The list of another minor version may lack a field that this one has.
+            if !release.has_own_table() {
+                context.record.warnings.push(format!(
+                    "{title} has the field {field}, which the model does not know"
+                ));
+                continue;
+            }
+            context
+                .record
+                .warnings
+                .push(format!("{title} has no field {field}, so it does nothing"));
+            fields.push(PrunedField {
+                object: title.clone(),
+                workload: None,
+                origin: STEP.into(),
+                field,
+            });
+        }
+    }
+    pruned.set(STEP.into(), fields);
+
     if plan.version.is_none() && releases.operator_version().is_none() {
         context.record.assume(format!(
             "the ClusterPolicy is for {release}, the newest that is modelled; nothing names a version"
@@ -129,9 +159,22 @@ pub async fn follow_chart_version(
     start(context, plan, release).await
 }
 
-async fn has_cluster_policy(api: &Api) -> Result<bool> {
-    let list: Option<Value> = if_found(api.get("/apis/nvidia.com/v1/clusterpolicies").await)?;
-    Ok(list.is_some_and(|list| !list["items"][0].is_null()))
+/// Whether the cluster's CRD of one of the operator's kinds lists fields, and so drops all others itself.
+async fn has_schema(api: &Api, kind: &str) -> Result<bool> {
+    let plural = match kind {
+        "ClusterPolicy" => "clusterpolicies".into(),
+        other => format!("{}s", other.to_lowercase()),
+    };
+    let definition: Option<Value> =
+        if_found(api.get(&format!("{DEFINITIONS}/{plural}.nvidia.com")).await)?;
+    Ok(definition.is_none_or(|own| {
+        let mut versions = items(&own["spec"]["versions"]);
+        versions.any(|version| {
+            version
+                .pointer("/schema/openAPIV3Schema/properties/spec/properties")
+                .is_some()
+        })
+    }))
 }
 
 /// Labels the nodes as NFD would. A chart that brings no NFD counts on the cluster's own, and
@@ -176,6 +219,9 @@ async fn start(context: &mut StepContext<'_>, plan: OperatorPlan, release: Relea
         let _cancelled = earlier.task.await;
     }
     context.record.add_simulated(release.to_string());
+    if let Some(assumption) = release.assumption() {
+        context.record.assume(assumption);
+    }
 
     let model = Arc::new(Operator::new(plan, release));
     let cache = context.cluster.cache.clone();

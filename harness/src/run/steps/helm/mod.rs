@@ -6,6 +6,7 @@
 mod chart;
 mod command;
 mod consumption;
+mod crd_hooks;
 mod hooks;
 mod namespace;
 mod releases;
@@ -56,9 +57,12 @@ pub async fn run(
     context.record.secrets.add(chart::credentials(chart));
     let chart = chart::fetch(context, chart).await?;
     let is_new_namespace = namespace::ensure(context, plan).await?;
-    let arguments = install_arguments(context, plan, &layers, &chart).await?;
-    if !releases.contains(plan) {
-        install_crds(context, plan, &chart, &arguments).await?;
+    let value_flags = value_flags(context, plan, &layers)?;
+    let arguments = install_arguments(context, plan, &value_flags, &chart).await?;
+    if may_have_crds(&chart) && releases.contains(plan) {
+        crd_hooks::apply_upgraded_crds(context, plan, &chart, &value_flags).await?;
+    } else if may_have_crds(&chart) {
+        install_crds(context, plan, &arguments).await?;
     }
     let output = install(context, plan, &arguments, releases.contains(plan)).await?;
 
@@ -138,10 +142,29 @@ fn release_arguments(context: &StepContext<'_>, plan: &HelmPlan) -> Vec<String> 
     ]
 }
 
-async fn install_arguments(
+fn value_flags(
     context: &StepContext<'_>,
     plan: &HelmPlan,
     layers: &[Values],
+) -> Result<Vec<String>> {
+    let files = layers
+        .iter()
+        .map(|layer| command::values_flag(context.cluster, &layer.tree));
+    let assignments = plan
+        .set
+        .iter()
+        .map(|set| Ok(format!("{}={}", set.flag, set.text)));
+    files.chain(assignments).collect()
+}
+
+fn may_have_crds(chart: &Path) -> bool {
+    !chart.is_dir() || chart.join("crds").exists() || chart.join("charts").exists()
+}
+
+async fn install_arguments(
+    context: &StepContext<'_>,
+    plan: &HelmPlan,
+    value_flags: &[String],
     chart: &Path,
 ) -> Result<Vec<String>> {
     let mut arguments =
@@ -155,14 +178,7 @@ async fn install_arguments(
             arguments.push("--server-side=false".into());
         }
     }
-    for layer in layers {
-        arguments.push(command::values_flag(context.cluster, &layer.tree)?);
-    }
-    arguments.extend(
-        plan.set
-            .iter()
-            .map(|set| format!("{}={}", set.flag, set.text)),
-    );
+    arguments.extend_from_slice(value_flags);
     arguments.extend(release_arguments(context, plan));
     arguments.push(chart.display().to_string());
     Ok(arguments)
@@ -229,14 +245,8 @@ fn record_warnings(context: &mut StepContext<'_>, plan: &HelmPlan, output: &Helm
 async fn install_crds(
     context: &mut StepContext<'_>,
     plan: &HelmPlan,
-    chart: &Path,
     arguments: &[String],
 ) -> Result<()> {
-    let has_no_crds =
-        chart.is_dir() && !chart.join("crds").exists() && !chart.join("charts").exists();
-    if has_no_crds {
-        return Ok(());
-    }
     let arguments = [arguments, &["--labels=owner=landfall".into()]].concat();
     let installing = command::run(context.cluster, &arguments);
     let output = context

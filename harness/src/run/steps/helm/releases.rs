@@ -114,7 +114,8 @@ impl InstalledRelease {
 
     fn operator_version(&self) -> Option<&str> {
         let is_operator_chart = self.objects.iter().any(|object| {
-            object.kind() == "ClusterPolicy" && object.api_version().starts_with("nvidia.com/")
+            matches!(object.kind(), "ClusterPolicy" | "GPUCluster")
+                && object.api_version().starts_with("nvidia.com/")
         });
         if !is_operator_chart {
             return None;

@@ -106,7 +106,7 @@ pub async fn pruned_fields(
 }
 
 /// The flags that tell `helm template` what the cluster serves. An install finds that out itself.
-async fn capability_flags(api: &Api) -> Result<Vec<String>> {
+pub(super) async fn capability_flags(api: &Api) -> Result<Vec<String>> {
     let (groups, version): (Value, Value) =
         tokio::try_join!(api.get("/apis"), api.get("/version"))?;
     let api_versions: Vec<&str> = items(&groups["groups"])
