@@ -48,6 +48,7 @@ steps:
       - scheduled: {workloads: ds/efa-plugin, nodes: efa, only: true, when: "${{ pluginExpected }}"}
   - expect:
       - singleAdvertiser: {resource: vpc.amazonaws.com/efa, nodes: efa}
+      - allocatable: {nodes: efa, resources: {vpc.amazonaws.com/efa: 1}}
 
 variants:
   - name: broken

@@ -8,22 +8,58 @@ bug: https://github.com/bottlerocket-os/bottlerocket/issues/4250
 tags: [library]
 
 vars:
-  offered: {nvidia.com/gpu.shared: 4}
+  renameByDefault: true
   requested: {nvidia.com/gpu: 1}
 
 cluster:
   profile: eks
   nodes:
-    # Bottlerocket runs the plugin as a service of the host.
-    - {name: sliced, gpus: 1, advertises: "${{ offered }}"}
+    - {name: sliced, gpus: 1}
 
 steps:
+  # Bottlerocket runs NVIDIA's plugin as a service of the host, and configures it from
+  # `settings.kubelet-device-plugins.nvidia.time-slicing`. Here a DaemonSet runs it with the same settings.
+  - apply:
+      namespace: kube-system
+      objects:
+        - apiVersion: v1
+          kind: ConfigMap
+          metadata: {name: host-settings}
+          data:
+            settings.yaml: |
+              version: v1
+              sharing:
+                timeSlicing:
+                  renameByDefault: ${{ renameByDefault }}
+                  resources:
+                    - {name: nvidia.com/gpu, replicas: 4}
+        - apiVersion: apps/v1
+          kind: DaemonSet
+          metadata: {name: device-plugin}
+          spec:
+            selector: {matchLabels: {app: device-plugin}}
+            template:
+              metadata: {labels: {app: device-plugin}}
+              spec:
+                tolerations: [{operator: Exists}]
+                containers:
+                  - name: plugin
+                    image: nvcr.io/nvidia/k8s-device-plugin:v0.16.2
+                    args: [--config-file=/host-settings/settings.yaml]
+                    volumeMounts:
+                      - {name: sockets, mountPath: /var/lib/kubelet/device-plugins}
+                      - {name: settings, mountPath: /host-settings}
+                volumes:
+                  - {name: sockets, hostPath: {path: /var/lib/kubelet/device-plugins}}
+                  - {name: settings, configMap: {name: host-settings}}
   - apply:
       objects:
         - apiVersion: apps/v1
           kind: Deployment
           metadata: {name: inference}
           spec:
+            # More pods than GPUs, so they all run only if the GPU is shared.
+            replicas: 2
             selector: {matchLabels: {app: inference}}
             template:
               metadata: {labels: {app: inference}}
@@ -38,6 +74,6 @@ variants:
   - name: broken
     reproduces: {reason: Unschedulable, workload: deploy/inference, node: sliced}
   - name: fixed
-    vars: {offered: {nvidia.com/gpu: 4}}
+    vars: {renameByDefault: false}
   - name: fixed-by-asking-for-the-new-name
     vars: {requested: {nvidia.com/gpu.shared: 1}}
