@@ -359,8 +359,8 @@ fn helm_and_operator_steps_say_what_is_available() {
         ),
         (
             "{gpuOperator: {version: v26.3.3, \
-             clusterPolicy: {driver: {useNvidiaDriverCRD: true}}}}",
-            "NVIDIADriver",
+             clusterPolicy: {kind: NVIDIADriver, spec: {}}}}",
+            "metadata",
         ),
         (
             "{apply: {files: map.yaml, replace: {ConfigMap: Secret, ABSENT: x}}}",

@@ -7,11 +7,9 @@ use std::{fs, thread};
 use serde_json::{Map, Value};
 
 use crate::project::{
-    APPLY_AGENT, FAILING_CHECK, PASSING_CHECK, Project, Run, assert_contains, run_shell,
-    script_step, wait_until,
+    APPLY_AGENT, FAILING_CHECK, PASSING_CHECK, Project, REPOSITORY_ROOT, Run, assert_contains,
+    run_shell, script_step, wait_until,
 };
-
-const REPOSITORY_ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 /// Counts the Docker containers and networks that belong to this project's runs.
 fn count_docker_resources(project: &Project) -> usize {
@@ -153,7 +151,7 @@ impl Verdict {
 }
 
 /// Runs the repository's scenario files that match the glob `patterns`, and returns their verdicts.
-fn run_on_backend(backend: &str, patterns: &[&str]) -> Vec<Verdict> {
+fn run_on_backend(backend: &str, patterns: &[&str], exit_code: i32) -> Vec<Verdict> {
     let project = Project::new();
     let mut command = project.command(&format!("run --backend {backend}"));
     for pattern in patterns {
@@ -161,16 +159,16 @@ fn run_on_backend(backend: &str, patterns: &[&str]) -> Vec<Verdict> {
         command.args(files.flatten());
     }
 
-    Run::from_command(command).assert_exit(0, &[]);
+    Run::from_command(command).assert_exit(exit_code, &[]);
     assert_eq!(count_docker_resources(&project), 0);
     project.results().iter().map(Verdict::from_result).collect()
 }
 
 /// Asserts that each variant that runs on both `local` and `kind` gets the same verdict on both.
-fn assert_both_backends_agree(patterns: &[&str]) {
+fn assert_both_backends_agree(exit_code: i32, patterns: &[&str]) {
     let (local_verdicts, kind_verdicts) = thread::scope(|scope| {
-        let local_run = scope.spawn(|| run_on_backend("local", patterns));
-        let kind_verdicts = run_on_backend("kind", patterns);
+        let local_run = scope.spawn(|| run_on_backend("local", patterns, exit_code));
+        let kind_verdicts = run_on_backend("kind", patterns, exit_code);
         (local_run.join().unwrap(), kind_verdicts)
     });
 
@@ -188,23 +186,42 @@ fn assert_both_backends_agree(patterns: &[&str]) {
 #[test]
 #[ignore = "needs Docker and a node image"]
 fn both_backends_give_the_same_verdicts() {
-    assert_both_backends_agree(&[
-        "scenarios/*.yaml",
-        "harness/tests/scenarios/behaviours.yaml",
-        "harness/tests/scenarios/webhooks.yaml",
-    ]);
+    assert_both_backends_agree(
+        0,
+        &[
+            "scenarios/*.yaml",
+            "harness/tests/scenarios/behaviours.yaml",
+            "harness/tests/scenarios/webhooks.yaml",
+        ],
+    );
 }
 
 #[test]
 #[ignore = "needs Docker and a node image"]
 fn both_backends_give_the_same_verdicts_on_values_policies_and_steps() {
-    assert_both_backends_agree(&[
-        "scenarios/from-values/[bg]*.yaml",
-        "scenarios/library/startup-taint-never-lifts.yaml",
-        "harness/tests/scenarios/policies.yaml",
-        "harness/tests/scenarios/steps.yaml",
-        "harness/tests/scenarios/strict.yaml",
-    ]);
+    assert_both_backends_agree(
+        0,
+        &[
+            "scenarios/from-values/[bg]*.yaml",
+            "scenarios/library/startup-taint-never-lifts.yaml",
+            "harness/tests/scenarios/policies.yaml",
+            "harness/tests/scenarios/steps.yaml",
+            "harness/tests/scenarios/strict.yaml",
+        ],
+    );
+}
+
+#[test]
+#[ignore = "needs Docker and a node image"]
+fn fake_plugins_follow_their_configuration_as_the_simulated_ones_do() {
+    assert_both_backends_agree(
+        3,
+        &[
+            "harness/tests/hardware/plugin.yaml",
+            "harness/tests/hardware/mig.yaml",
+            "harness/tests/hardware/other-plugins.yaml",
+        ],
+    );
 }
 
 /// Makes an image that holds one of the host's programs.

@@ -11,6 +11,7 @@ mod controllers;
 mod errors;
 mod existing;
 mod fleet;
+mod hardware;
 mod helm;
 mod input;
 mod isolation;

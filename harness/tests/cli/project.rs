@@ -19,6 +19,8 @@ pub const PASSING_CHECK: &str = "{expect: {scheduled: {workloads: ds/agent, node
 /// A step that expects `agent` on the node `b`. It fails, because that node is tainted.
 pub const FAILING_CHECK: &str = "{expect: {scheduled: {workloads: ds/agent, nodes: b}}}";
 
+pub const REPOSITORY_ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
 /// The manifest of the DaemonSet `agent`.
 pub const AGENT_MANIFEST: &str = include_str!("../scenarios/files/agent.yaml");
 /// The folder of a small Helm chart named `sample`.

@@ -1,14 +1,15 @@
 //! Tests the model's rules without a cluster.
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
+use super::deployment::{Reconciler, Surroundings};
+use super::fields::find_unknown_fields;
 use super::labels::{DEPLOY_LABEL_PREFIX, reconcile_labels};
-use super::operands::daemon_sets;
 use super::policy::Policy;
 use super::table::{Release, TABLES, Table};
 use crate::k8s::labels::Labels;
 use crate::model::observation::builder::yaml;
-use crate::model::plan::{OperatorPlan, SelectorMerge};
+use crate::model::plan::{OperatorPlan, OperatorResources, SelectorMerge};
 
 /// Parses labels that are written as `key=value`, with spaces between them. To keep the tests
 /// short, `@` stands for `nvidia.com/` and `+` for the prefix of the deploy labels.
@@ -53,33 +54,56 @@ fn assert_labelled(version: &str, spec: &str, before: &str, expected: &str) {
     }
 }
 
-/// Returns the pod spec of each DaemonSet, by name, for a cluster with one GPU node.
+/// Returns the pod template of each DaemonSet, by name, for a cluster with one GPU node.
+fn try_templates(
+    version: &str,
+    spec: &str,
+    selector_merge: SelectorMerge,
+    node_labels: &str,
+) -> Result<Map<String, Value>, String> {
+    let table = load_table(version);
+    let spec = yaml(spec);
+    let plan = OperatorPlan {
+        is_optional: false,
+        version: None,
+        resources: OperatorResources {
+            policy: Some(spec),
+            ..OperatorResources::default()
+        },
+        assets: None,
+        asset_accounts: vec![],
+        namespace: "ns".into(),
+        selector_merge,
+    };
+    let reconciler = Reconciler {
+        table: &table,
+        plan: &plan,
+        resources: &plan.resources,
+    };
+    let labels = parse_labels(&format!("@gpu.present=true {node_labels}"));
+
+    let deployment = reconciler.deployment(&Surroundings {
+        nodes: &[("n", &labels)],
+        missing: &Default::default(),
+        may_assume_os: true,
+        has_dra: true,
+    })?;
+    let daemon_sets = deployment.workloads.into_iter();
+    Ok(daemon_sets
+        .map(|(name, own)| (name, own["spec"]["template"].clone()))
+        .collect())
+}
+
 fn try_pod_specs(
     version: &str,
     spec: &str,
     selector_merge: SelectorMerge,
     node_labels: &str,
 ) -> Result<Value, String> {
-    let table = load_table(version);
-    let spec = yaml(spec);
-    let policy = Policy {
-        table: &table,
-        spec: &spec,
-    };
-    let plan = OperatorPlan {
-        is_optional: false,
-        version: None,
-        policy: None,
-        assets: None,
-        asset_accounts: vec![],
-        namespace: "ns".into(),
-        selector_merge,
-    };
-
-    let by_name = daemon_sets(&policy, &plan, &[("n", parse_labels(node_labels))])?;
-    Ok(by_name
+    let templates = try_templates(version, spec, selector_merge, node_labels)?;
+    Ok(templates
         .into_iter()
-        .map(|(name, daemon_set)| (name, daemon_set["spec"]["template"]["spec"].clone()))
+        .map(|(name, own)| (name, own["spec"].clone()))
         .collect())
 }
 
@@ -99,8 +123,18 @@ fn every_table_loads_and_patch_release_uses_table_of_its_minor_version() {
         "GPU Operator v26.3.1 (by the table of v26.3.3)"
     );
 
-    let no_table = Release::choose(Some("v24.9.0"), None).unwrap_err();
-    assert!(no_table.contains("v25.10.1, v26.3.3, v26.7.0"));
+    assert_eq!(patch_release.assumption(), None);
+
+    for (version, table) in [
+        ("v24.9.0", "v25.10.1"),
+        ("v26.5.0", "v26.3.3"),
+        ("v27.1.0", "v26.7.0"),
+    ] {
+        let assumption = Release::choose(Some(version), None).unwrap().assumption();
+        assert!(assumption.unwrap().contains(&format!("acts as {table}")));
+    }
+    let no_release = Release::choose(Some("latest"), None).unwrap_err();
+    assert!(no_release.contains("v25.10.1, v26.3.3, v26.7.0"));
 
     let conflict = Release::choose(Some("v26.7.0"), Some("v26.3.3")).unwrap_err();
     assert!(conflict.contains("installed chart"));
@@ -283,4 +317,80 @@ fn precompiled_driver_is_named_after_its_kernel_and_needs_nfd_labels() {
 
     let error = try_pod_specs("v26.3.3", spec, SelectorMerge::Ignored, "").unwrap_err();
     assert!(error.contains("kernel-version.full"));
+}
+
+#[test]
+fn image_has_the_defaults_of_the_table_and_a_driver_its_system() {
+    let image = |spec: &str, labels: &str| {
+        let pods = try_pod_specs("v26.7.0", spec, SelectorMerge::Ignored, labels).unwrap();
+        pods["nvidia-driver-daemonset"]["containers"][0]["image"].clone()
+    };
+    let rhel = "feature.node.kubernetes.io/system-os_release.ID=rhel \
+                feature.node.kubernetes.io/system-os_release.VERSION_ID=9.4";
+
+    assert_eq!(
+        image("{}", ""),
+        "nvcr.io/nvidia/driver:595.91.07-ubuntu22.04"
+    );
+    assert_eq!(
+        image("driver: {repository: corp, version: '1.2'}", rhel),
+        "corp/driver:1.2-rhel9"
+    );
+    assert_eq!(
+        image("driver: {version: 'sha256:ab'}", ""),
+        "nvcr.io/nvidia/driver@sha256:ab"
+    );
+    assert_eq!(image("driver: {image: 'corp/d:1'}", ""), "corp/d:1");
+}
+
+#[test]
+fn setting_changes_only_the_templates_that_it_reaches() {
+    let changed = |spec: &str| {
+        let [before, after] = ["{}", spec]
+            .map(|spec| try_templates("v26.3.3", spec, SelectorMerge::Ignored, "").unwrap());
+        let names = before.keys().filter(|name| before[*name] != after[*name]);
+        names
+            .map(|name| name.replace("nvidia-", "").replace("-daemonset", ""))
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
+
+    assert_eq!(changed("gfd: {version: v9}"), "gpu-feature-discovery");
+    assert_eq!(
+        changed("devicePlugin: {env: [{name: A, value: b}]}"),
+        "device-plugin"
+    );
+    assert_eq!(
+        changed("mig: {strategy: mixed}"),
+        "gpu-feature-discovery device-plugin device-plugin-mps-control-daemon operator-validator"
+    );
+    assert!(!changed("validator: {version: v9}").contains("driver"));
+    for harmless in [
+        "toolkit: {args: [a], imagePullPolicy: IfNotPresent, env: []}",
+        "gds: {enabled: false, env: [{name: A, value: b}]}",
+        "driver: {version: 580.126.20, upgradePolicy: {autoUpgrade: true}}",
+    ] {
+        assert_eq!(changed(harmless), "", "{harmless}");
+    }
+}
+
+#[test]
+fn unknown_fields_are_those_that_the_version_lacks() {
+    let unknown = |version: &str, selector_merge| {
+        let spec = yaml(
+            "{gfd: {hostNetwork: true, env: [{name: a, valueFrom: {}}]}, \
+             daemonsets: {nodeSelector: {}, labels: {any: thing}}}",
+        );
+        let release = Release::choose(Some(version), None).unwrap();
+        find_unknown_fields(&release, "ClusterPolicy", &spec, selector_merge).join(" ")
+    };
+
+    assert_eq!(
+        unknown("v26.7.0", SelectorMerge::Ignored),
+        "spec.daemonsets.nodeSelector spec.gfd.env[0].valueFrom"
+    );
+    assert_eq!(
+        unknown("v25.10.1", SelectorMerge::Protected),
+        "spec.gfd.env[0].valueFrom spec.gfd.hostNetwork"
+    );
 }

@@ -49,7 +49,7 @@ pub fn add_operator_cause(observation: &Observation, findings: &mut [Finding]) {
 /// Returns a finding for each error that the operator stops at.
 pub fn operator_errors(observation: &Observation) -> impl Iterator<Item = Finding> {
     let errors = observation.inventory.operator_status.errors.iter();
-    errors.map(|error| describe_error(Reason::NoSuchWorkload, error))
+    errors.map(|error| describe_error(Reason::NotReady, error))
 }
 
 fn describe_error(reason: Reason, error: &OperatorError) -> Finding {

@@ -10,6 +10,7 @@ use crate::k8s::controller::Controller;
 use crate::k8s::objects::Kind;
 use crate::k8s::placement::PlacementRules;
 use crate::k8s::pod::Pod;
+use crate::model::gpu_operator::upgrade::is_upgrading;
 use crate::model::observation::{Observation, PodDisruption, Workload};
 use crate::model::plan::{Reason, WorkloadSet};
 use crate::util::text::{counted, joined};
@@ -211,6 +212,9 @@ fn describe_disruption(disruption: &PodDisruption, workload: &Workload) -> Strin
         }
         Some("DeletionByTaintManager") if !blockers.is_empty() => {
             format!("it was evicted: {blockers}")
+        }
+        Some("EvictionByEvictionAPI") if disruption.node.as_deref().is_some_and(is_upgrading) => {
+            "it was evicted for an upgrade of the node's GPU driver".into()
         }
         Some(reason) => format!("it was evicted ({reason})"),
         None if pod.has_ended() && !pod.status.reason.is_empty() => {

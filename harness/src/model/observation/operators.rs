@@ -3,8 +3,11 @@
 use super::catalogue::{CATALOGUE, CatalogueEntry};
 use super::programs::Program;
 use super::{NFD_LABEL, Observation, Workload};
+use crate::k8s::labels::{Labels, validate_value};
 use crate::k8s::objects::{Kind, Node};
 use crate::model::gpu_operator::labels::{OS_LABEL_PREFIX, REQUIRED_OS_LABELS, is_gpu_present};
+use crate::model::hardware::nfd::LABEL_PREFIX;
+use crate::model::hardware::nfd::features::Features;
 use crate::model::hardware::nfd::worker::vendor_label;
 use crate::model::plan::NodePlan;
 
@@ -84,6 +87,40 @@ impl Observation {
             is_worker || effects.labels.contains_key(NFD_LABEL)
         };
         (!node.labels.contains_key(&key) && !self.workloads.iter().any(finds_gpus)).then_some(key)
+    }
+
+    /// Returns the labels that the cluster's own NFD would give a GPU node for its `osImage` and
+    /// `kernelVersion`, if the scenario has no NFD and the node lacks them.
+    pub fn missing_system_labels(&self, node: &Node) -> Labels {
+        let plan = self.inventory.nodes.get(&node.metadata.name);
+        let labels = &node.metadata.labels;
+        let may_assume = !self.inventory.is_strict && is_gpu_present(labels);
+        let Some(plan) = plan.filter(|plan| {
+            may_assume
+                && !plan.is_dumped
+                && (plan.os_release.is_some() || plan.kernel_version.is_some())
+        }) else {
+            return Labels::new();
+        };
+        if self.nfd_workers().next().is_some() {
+            return Labels::new();
+        }
+
+        let features = Features::of_node(plan);
+        let sources = [
+            ("system-os_release", features.os_release),
+            ("kernel-version", features.kernel_version),
+        ];
+        let mut missing = Labels::new();
+        for (source, attributes) in sources {
+            missing.extend(
+                attributes
+                    .into_iter()
+                    .map(|(name, value)| (format!("{LABEL_PREFIX}{source}.{name}"), value)),
+            );
+        }
+        missing.retain(|key, value| !labels.contains_key(key) && validate_value(value).is_ok());
+        missing
     }
 
     fn has_nfd_worker(&self, node: &Node) -> bool {

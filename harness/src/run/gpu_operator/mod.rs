@@ -48,7 +48,7 @@ struct OperatorState {
     has_seen_deployment: bool,
     /// The API server's reason for each workload that it refused in the last pass, by ID.
     refusals: BTreeMap<String, String>,
-    /// What the last pass deployed, if it got that far.
+    /// What the operator last deployed. `None` means that it does nothing at present.
     deployment: Option<Deployment>,
 }
 
@@ -108,11 +108,11 @@ impl Operator {
         let objects = &observation.objects;
         let namespace = &self.plan.namespace;
         let mut state = self.state.lock().await;
-        state.deployment = None;
 
         let resources = resources::complete(api, &self.plan.resources).await?;
         if !resources.has_main_resource() {
             state.refusals.clear();
+            state.deployment = None;
             return writes::delete_unwanted(api, objects, namespace, &Deployment::default()).await;
         }
         state.has_seen_policy = true;
@@ -124,6 +124,7 @@ impl Operator {
         state.has_seen_deployment |= has_deployment;
         let is_deleted = state.has_seen_deployment && !has_deployment;
         if is_deleted || matches!(blocker, Some(OperatorBlocker::NotRunning(_))) {
+            state.deployment = None;
             return Ok(false);
         }
         let reconciler = Reconciler {
@@ -137,8 +138,11 @@ impl Operator {
             .iter()
             .map(|(name, node)| (name.as_str(), &node.metadata.labels))
             .collect();
-        let has_relabelled =
-            writes::relabel_nodes(api, objects, &reconciler.node_labels(&nodes)).await?;
+        let mut desired = reconciler.node_labels(&nodes);
+        for (labels, node) in desired.iter_mut().zip(objects.nodes.values()) {
+            labels.extend(observation.missing_system_labels(node));
+        }
+        let has_relabelled = writes::relabel_nodes(api, objects, &desired).await?;
         // The nodes that have just been labelled may show a blocker in the next pass.
         if has_relabelled || (blocker.is_some() && resources.policy.is_some()) {
             return Ok(has_relabelled);

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
@@ -16,10 +17,12 @@ use crate::model::gpu_operator::upgrade::{STATE_LABEL, Step, has_failed};
 use crate::model::hardware::Fault;
 use crate::model::observation::{Observation, find_workload_id};
 use crate::util::error::{Context, Result};
+use crate::util::runtime::poll_until;
 
 const BUDGETS_PATH: &str = "/apis/policy/v1/poddisruptionbudgets";
+const BUDGET_POLL_INTERVAL: Duration = Duration::from_millis(10);
 
-/// Takes each node's step, and returns whether any wrote something or has to be tried again.
+/// Takes each node's step, and returns whether any wrote something.
 /// `stalls` gets the cause for each node that goes no further.
 pub async fn take_steps(
     api: &Api,
@@ -87,21 +90,21 @@ async fn patch_node(api: &Api, node: &Node, mut patch: Value) -> Result<()> {
 ///
 /// A pod under a budget waits until that budget has counted every earlier eviction.
 async fn evict(api: &Api, observation: &Observation, pods: &[&Arc<Pod>]) -> Result<Option<Fault>> {
-    let budgets: Vec<DisruptionBudget> =
-        serde_json::from_value(list_items(api, BUDGETS_PATH).await?.into())
-            .context("reading the PodDisruptionBudgets")?;
+    let are_current = async || {
+        let budgets = read_budgets(api, pods).await?;
+        Ok(budgets
+            .iter()
+            .all(|own| own.is_current(&observation.objects)))
+    };
+    poll_until(BUDGET_POLL_INTERVAL, are_current).await?;
+    let budgets = read_budgets(api, pods).await?;
 
     let mut fault = None;
     let mut has_evicted = false;
     for pod in pods {
         let covering: Vec<&DisruptionBudget> =
             budgets.iter().filter(|own| own.covers(pod)).collect();
-        if !covering.is_empty()
-            && (has_evicted
-                || !covering
-                    .iter()
-                    .all(|own| own.is_current(&observation.objects)))
-        {
+        if has_evicted && !covering.is_empty() {
             return Ok(None);
         }
         let meta = &pod.metadata;
@@ -138,4 +141,13 @@ async fn evict(api: &Api, observation: &Observation, pods: &[&Arc<Pod>]) -> Resu
         }
     }
     Ok(fault.filter(|_| !has_evicted))
+}
+
+/// Returns the budgets that cover any of `pods`.
+async fn read_budgets(api: &Api, pods: &[&Arc<Pod>]) -> Result<Vec<DisruptionBudget>> {
+    let list = list_items(api, BUDGETS_PATH).await?;
+    let mut budgets: Vec<DisruptionBudget> =
+        serde_json::from_value(list.into()).context("reading the PodDisruptionBudgets")?;
+    budgets.retain(|budget| pods.iter().any(|pod| budget.covers(pod)));
+    Ok(budgets)
 }

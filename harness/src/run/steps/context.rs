@@ -131,7 +131,18 @@ impl<'a> StepContext<'a> {
             crds::wait_until_all_served(self).await?;
         }
         self.cluster.wait_for_admission().await?;
-        let observation = self.settle_workloads().await?;
+        let mut observation = self.settle_workloads().await?;
+        // Each step of an upgrade has the whole timeout, because a fleet takes many of them.
+        while let Some(operator) = &self.operator {
+            let step = operator.upgrade_drivers(&self.cluster.cache, &mut observation);
+            if !self
+                .within("the operator model to upgrade a driver", step)
+                .await?
+            {
+                break;
+            }
+            observation = self.settle_workloads().await?;
+        }
         let settled = observation.to_last_settled();
         if !settled.is_empty() || !observation.inventory.last_settled.is_empty() {
             self.cluster
@@ -277,9 +288,9 @@ impl Actors for StepContext<'_> {
             return Ok(Some("NFD to evaluate the NodeFeatureRules".into()));
         }
         if let Some(operator) = &self.operator
-            && let Some(awaited) = operator.reconcile(&self.cluster.cache, observation).await?
+            && operator.reconcile(self.api(), observation).await?
         {
-            return Ok(Some(awaited));
+            return Ok(Some("the operator model to finish".into()));
         }
         if config_makers::expect_made_configs(self, observation).await? {
             return Ok(Some(

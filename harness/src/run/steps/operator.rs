@@ -31,30 +31,30 @@ pub struct RunningOperator {
 }
 
 impl RunningOperator {
-    /// Reconciles a settled cluster once, and returns what is awaited if that changed anything. It
-    /// fails if the cluster is one that the model does not cover.
-    pub async fn reconcile(
-        &self,
-        cache: &ClusterCache,
-        observation: &Observation,
-    ) -> Result<Option<String>> {
-        let api = &cache.api;
+    /// Reconciles once, and returns whether that changed anything. It fails if the cluster is one
+    /// that the model does not cover.
+    pub async fn reconcile(&self, api: &Api, observation: &Observation) -> Result<bool> {
         let ((), has_changed) = tokio::try_join!(
             self.model
                 .ensure_cluster_is_modelled(api, &observation.objects),
             self.model.reconcile(api, observation)
         )?;
-        if has_changed {
-            return Ok(Some("the operator model to finish".into()));
-        }
+        Ok(has_changed)
+    }
 
-        let (has_upgraded, status) = self.model.upgrade_drivers(api, observation).await?;
-        let has_new_status = status != observation.inventory.operator_status;
-        if has_new_status {
+    /// Takes the drivers' upgrades one step further on a settled cluster, and returns whether that
+    /// changed anything. The inventory gets what the operator is left failing at.
+    pub async fn upgrade_drivers(
+        &self,
+        cache: &ClusterCache,
+        observation: &mut Observation,
+    ) -> Result<bool> {
+        let (has_changed, status) = self.model.upgrade_drivers(&cache.api, observation).await?;
+        if status != observation.inventory.operator_status {
             cache.edit_inventory(|inventory| inventory.operator_status = status);
+            observation.set_inventory(cache.inventory());
         }
-        Ok((has_upgraded || has_new_status)
-            .then(|| "the operator model to upgrade the drivers, node by node".into()))
+        Ok(has_changed)
     }
 
     /// Makes sure that checks may be judged: the model has seen a ClusterPolicy, is of the chart's

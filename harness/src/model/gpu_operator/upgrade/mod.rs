@@ -207,15 +207,23 @@ impl UpgradeGroup {
             "" | DONE if own.is_outdated => Step::Patch(enter(REQUIRED)),
             "" => Step::Patch(enter(DONE)),
             DONE => return None,
-            REQUIRED => return begin(own.node, slots),
+            REQUIRED
+                if self.policy["waitForCompletion"]["podSelector"]
+                    .as_str()
+                    .is_none_or(str::is_empty) =>
+            {
+                return begin(own.node, DELETING_PODS, slots);
+            }
+            REQUIRED => return begin(own.node, WAITING_FOR_JOBS, slots),
             FAILED | RESTARTING if is_ready => Step::Patch(finish(own.node)),
             FAILED => return None,
-            WAITING_FOR_JOBS => match pods.find_awaited(&self.policy["waitForCompletion"]) {
-                Some(fault) => Step::Stall(fault),
-                None => Step::Patch(enter(DELETING_PODS)),
-            },
-            DELETING_PODS => self.delete_gpu_pods(pods),
-            DRAINING => evict(pods.to_drain(&self.policy["drain"]), FAILED),
+            WAITING_FOR_JOBS | DELETING_PODS => {
+                match pods.find_awaited(&self.policy["waitForCompletion"]) {
+                    Some(fault) => Step::Stall(fault),
+                    None => self.delete_gpu_pods(own.node, pods),
+                }
+            }
+            DRAINING => evict(own.node, pods.to_drain(&self.policy["drain"]), FAILED),
             _ if !own.is_outdated => Step::Stall(Fault::new(
                 "the new driver pod is not Ready",
                 "Mend that pod, and the upgrade goes on.",
@@ -226,7 +234,7 @@ impl UpgradeGroup {
     }
 
     /// Draining is only what the operator falls back on.
-    fn delete_gpu_pods<'a>(&self, pods: &NodePods<'a, '_>) -> Step<'a> {
+    fn delete_gpu_pods<'a>(&self, node: &Node, pods: &NodePods<'a, '_>) -> Step<'a> {
         let settings = &self.policy["podDeletion"];
         if !settings.is_object() {
             return Step::Stall(Fault::new(
@@ -237,7 +245,7 @@ impl UpgradeGroup {
         let may_drain = self.policy["drain"]["enable"] == true;
         match pods.using_gpus(settings) {
             Err(_) if may_drain => Step::Patch(enter(DRAINING)),
-            victims => evict(victims, if may_drain { DRAINING } else { FAILED }),
+            victims => evict(node, victims, if may_drain { DRAINING } else { FAILED }),
         }
     }
 }
@@ -247,7 +255,7 @@ fn enter(state: &str) -> Value {
 }
 
 /// A node that is cordoned already takes no slot.
-fn begin<'a>(node: &Node, slots: &mut Result<usize, Fault>) -> Option<Step<'a>> {
+fn begin<'a>(node: &Node, first_state: &str, slots: &mut Result<usize, Fault>) -> Option<Step<'a>> {
     if node
         .metadata
         .labels
@@ -257,7 +265,7 @@ fn begin<'a>(node: &Node, slots: &mut Result<usize, Fault>) -> Option<Step<'a>> 
         let cause = format!("the node has {SKIP_LABEL}=true");
         return Some(Step::Stall(Fault::new(cause, "Remove that label.")));
     }
-    let mut patch = enter(WAITING_FOR_JOBS);
+    let mut patch = enter(first_state);
     match slots {
         _ if node.spec.unschedulable => {
             // A node that is sent back from a failure was cordoned by its first try.
@@ -276,9 +284,18 @@ fn begin<'a>(node: &Node, slots: &mut Result<usize, Fault>) -> Option<Step<'a>> 
     Some(Step::Patch(patch))
 }
 
-fn evict<'a>(victims: Result<Vec<&'a Arc<Pod>>, Fault>, state_on_refusal: &str) -> Step<'a> {
+fn evict<'a>(
+    node: &Node,
+    victims: Result<Vec<&'a Arc<Pod>>, Fault>,
+    state_on_refusal: &str,
+) -> Step<'a> {
     match victims {
-        Ok(pods) if pods.is_empty() => Step::Patch(enter(RESTARTING)),
+        // The new driver pod begins by stopping the other operands.
+        Ok(pods) if pods.is_empty() => {
+            let mut labels = relabel_operands(node, "true", PAUSED);
+            labels[STATE_LABEL] = RESTARTING.into();
+            Step::Patch(json!({"metadata": {"labels": labels}}))
+        }
         Ok(pods) => Step::Evict {
             pods,
             on_refusal: enter(state_on_refusal),
@@ -287,11 +304,12 @@ fn evict<'a>(victims: Result<Vec<&'a Arc<Pod>>, Fault>, state_on_refusal: &str) 
     }
 }
 
-/// The new driver pod first stops the other operands, and then can't unload a driver that is in use.
+/// The driver manager evicts the pods that came back while the plugin still ran. It can't unload a
+/// driver that any other pod uses.
 fn restart_driver<'a>(own: &DriverNode<'a>, pods: &NodePods<'a, '_>) -> Step<'a> {
-    let paused = relabel_operands(own.node, "true", PAUSED);
-    if paused.as_object().is_some_and(|labels| !labels.is_empty()) {
-        return Step::Patch(json!({"metadata": {"labels": paused}}));
+    let returned = pods.returned_gpu_pods();
+    if !returned.is_empty() {
+        return evict(own.node, Ok(returned), FAILED);
     }
     pods.find_driver_holder()
         .map_or(Step::DeleteDriver(own.pod), Step::Stall)

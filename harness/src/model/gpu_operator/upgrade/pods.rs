@@ -5,8 +5,10 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::k8s::objects::Kind;
+use crate::k8s::placement::PlacementRules;
 use crate::k8s::pod::Pod;
 use crate::k8s::selector::Selector;
+use crate::k8s::taint::{Taint, UNSCHEDULABLE};
 use crate::model::gpu_operator::labels::DEPLOY_LABEL_PREFIX;
 use crate::model::hardware::Fault;
 use crate::model::observation::{Observation, find_workload_id, requests_nvidia_gpu};
@@ -24,6 +26,26 @@ pub struct NodePods<'a, 'p> {
 impl<'a> NodePods<'a, '_> {
     fn active(&self) -> impl Iterator<Item = &'a Arc<Pod>> {
         self.pods.iter().copied().filter(|pod| pod.is_active())
+    }
+
+    /// Whether a pod may be the replacement of an evicted one. It tolerates the cordon, so evicting
+    /// it in its turn would never end.
+    fn has_returned(&self, pod: &Pod) -> bool {
+        let earlier_pods = &self.observation.inventory.last_settled.gpu_node_pods;
+        let ignores_cordon = pod.metadata.has_preset_node_name
+            || PlacementRules::for_pod(&pod.spec).tolerates(&Taint::no_schedule(UNSCHEDULABLE));
+        ignores_cordon
+            && !is_of_daemon_set(pod)
+            && pod.metadata.controller().is_some()
+            && !earlier_pods.contains(&pod.metadata.uid)
+    }
+
+    pub fn returned_gpu_pods(&self) -> Vec<&'a Arc<Pod>> {
+        let pods = self
+            .active()
+            .filter(|pod| pod.is_running() && !pod.metadata.has_preset_node_name);
+        pods.filter(|pod| self.has_returned(pod) && requests_nvidia_gpu(pod))
+            .collect()
     }
 
     fn id_of(&self, pod: &Pod) -> String {
@@ -85,10 +107,11 @@ impl<'a> NodePods<'a, '_> {
 
     fn ensure_evictable(
         &self,
-        pods: Vec<&'a Arc<Pod>>,
+        mut pods: Vec<&'a Arc<Pod>>,
         settings: &Value,
         section: &str,
     ) -> Result<Vec<&'a Arc<Pod>>, Fault> {
+        pods.retain(|pod| !self.has_returned(pod));
         for pod in &pods {
             let has_empty_dir = pod
                 .spec

@@ -234,8 +234,12 @@ impl<'a> Evaluation<'a> {
         Ok(match Match::any(by_device) {
             Some(Match::No(need, nearness)) if self.features.pci_devices.len() > 1 => {
                 let devices = self.features.pci_devices.iter();
-                let vendors = joined(devices.map(|device| &device.vendor), ", ");
-                Match::No(format!("{need} (its devices are from {vendors})"), nearness)
+                let ids = devices
+                    .map(|own| format!("{}:{}", own.vendor, own.device.as_deref().unwrap_or("?")));
+                Match::No(
+                    format!("{need} (its devices are {})", joined(ids, ", ")),
+                    nearness,
+                )
             }
             Some(outcome) => outcome,
             None => Match::No("the node has no `gpus` or `nics`".into(), 0),

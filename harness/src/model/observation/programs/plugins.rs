@@ -206,6 +206,11 @@ impl<'a> PodOnNode<'a> {
                 .file
                 .map(|file| format!("its pools are those in {file}")),
         );
+        if pools.unknown.is_empty() && pools.offers.iter().all(|offer| offer.devices == 0) {
+            effects
+                .basis
+                .push("none of them selects an adapter in the node's `nics`".into());
+        }
         effects.offers.extend(pools.offers);
         effects.unknown_resources.extend(pools.unknown);
         Ok(())

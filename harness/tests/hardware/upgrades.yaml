@@ -1,0 +1,59 @@
+apiVersion: landfall/v1
+kind: Scenario
+name: upgrade
+cluster: {nodes: [{name: gpu, count: 2, gpus: 1, labels: {feature.node.kubernetes.io/pci-10de.present: "true"}}]}
+vars:
+  policy: {autoUpgrade: true, podDeletion: {}}
+  extra: {apply: {files: files/train.yaml}}
+  then: {nodeCount: {nodes: gpu, min: 2}}
+steps:
+  - gpuOperator: {version: v26.7.0, clusterPolicy: {driver: {version: 580.95.05, upgradePolicy: "${{ policy }}"}}}
+  - apply: {files: files/train.yaml}
+  - "${{ extra }}"
+  - expect: {rolledOut: {workloads: deploy/train}}
+  - gpuOperator: {version: v26.7.0, clusterPolicy: {driver: {version: 595.91.07, upgradePolicy: "${{ policy }}"}}}
+  - expect: [{rolledOut: {workloads: ds/nvidia-driver-daemonset}}, "${{ then }}"]
+variants:
+  - name: completes
+    vars:
+      then: {scheduled: {workloads: deploy/train, nodes: {selector: nvidia.com/cuda.driver-version.major=595}, ready: true}}
+  - {name: evicts, vars: {then: {undisturbed: {workloads: deploy/train}}}}
+  - name: pod-that-ignores-the-cordon
+    vars:
+      extra: {apply: {files: files/train.yaml, replace: {"spec: {containers": "spec: {nodeSelector: {kubernetes.io/hostname: gpu-1}, tolerations: [{operator: Exists}], containers"}}}
+      then: {rolledOut: {workloads: deploy/train}}
+  - name: keeps-a-cordon
+    vars:
+      policy: {autoUpgrade: true, maxUnavailable: 2, podDeletion: {}}
+      extra: {node: {nodes: gpu-2, cordon: true}}
+      then: {each: {nodes: gpu-2, match: {spec: {unschedulable: true}}}}
+  - {name: too-many-cordoned, vars: {extra: {node: {nodes: gpu-2, cordon: true}}}}
+  - {name: "off", vars: {policy: {}}}
+  - {name: no-pod-deletion, vars: {policy: {autoUpgrade: true}}}
+  - name: budget
+    vars:
+      extra:
+        apply:
+          objects: {apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: keep}, spec: {minAvailable: 1, selector: {matchLabels: {app: train}}}}
+  - name: budget-with-room
+    vars:
+      extra:
+        apply:
+          objects: {apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: keep}, spec: {maxUnavailable: 1, selector: {matchLabels: {app: train}}}}
+  - name: bare-pod
+    vars:
+      extra: &bare
+        apply:
+          objects:
+            apiVersion: v1
+            kind: Pod
+            metadata: {name: notebook}
+            spec: {containers: [{name: c, image: example.com/notebook, resources: {limits: {nvidia.com/gpu: 1}}}]}
+  - {name: bare-pod-is-drained, vars: {extra: *bare, policy: {autoUpgrade: true, podDeletion: {}, drain: {enable: true, force: true}}}}
+  - name: holder
+    vars:
+      extra:
+        apply:
+          objects: {apiVersion: v1, kind: Pod, metadata: {name: viewer}, spec: {runtimeClassName: nvidia, containers: [{name: c, image: example.com/viewer}]}}
+  - name: waits-for-a-job
+    vars: {policy: {autoUpgrade: true, podDeletion: {}, waitForCompletion: {podSelector: app=train}}}
