@@ -22,6 +22,7 @@ plugins:
   - name: GKE GPU device plugin
     images: [nvidia-gpu-device-plugin]
     socketFolder: /device-plugin
+    program: gkePlugin
     deviceIds: nvidia{index}
     vendor: nvidia
     resource: nvidia.com/gpu

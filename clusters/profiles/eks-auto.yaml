@@ -10,7 +10,7 @@ facts:
   - source: awsdocs/amazon-eks-user-guide at 4d52b4d
     nodes: gpu
     labels:
-      eks.amazonaws.com/instance-gpu-name: "{product}"
+      eks.amazonaws.com/instance-gpu-name: "{shortProduct}"
       eks.amazonaws.com/instance-gpu-manufacturer: "{vendor}"
       eks.amazonaws.com/instance-gpu-count: "{gpus}"
   - inferred: The taint comes from the user's NodePool. This is the one in Karpenter's examples.

@@ -11,12 +11,13 @@ facts:
     labels: {cloud.google.com/gke-nodepool: "{group}", cloud.google.com/gke-os-distribution: cos}
   - source: GoogleCloudPlatform/container-engine-accelerators at 992db81, cmd/nvidia_gpu/device-plugin.yaml
     nodes: gpu
-    labels: {cloud.google.com/gke-accelerator: "{product}"}
+    labels: {cloud.google.com/gke-accelerator: "{gkeProduct}"}
   - source: Public write-ups that show GKE nodes
     nodes: gpu
     labels: {cloud.google.com/gke-gpu: "true", cloud.google.com/gke-gpu-driver-version: default}
   - source: Public write-ups, which say that a cluster of GPU pools alone gets no taint
     nodes: gpu
+    vendor: nvidia
     besideOtherNodes: true
     taints: ["nvidia.com/gpu=present:NoSchedule"]
   - inferred: >-

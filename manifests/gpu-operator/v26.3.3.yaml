@@ -96,6 +96,8 @@ madeConfigMaps:
 
 # Whether a driver upgrade also evicts the pods that hold a ResourceClaim.
 evictsClaims: false
+# If the driver's images and these settings stay the same, an upgrade evicts nothing. This version has no such list.
+installSettings: []
 
 nvidiaDriver:
   hasOwnerLabel: false

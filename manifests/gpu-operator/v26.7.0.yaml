@@ -26,6 +26,10 @@ madeConfigMaps:
   [default-gpu-clients, default-mig-parted-config, default-vgpu-devices-config, nvidia-container-toolkit-entrypoint,
    nvidia-device-plugin-entrypoint, nvidia-driver-startup-probe, nvidia-mig-manager-entrypoint]
 evictsClaims: true
+installSettings:
+  [driver.args, driver.env, driver.kernelModuleType, driver.usePrecompiled, driver.rdma, driver.licensingConfig,
+   driver.virtualTopology, driver.virtualTopologyConfig, driver.secretEnv, driver.kernelModuleConfig, driver.repoConfig,
+   driver.certConfig, driver.manager.env, gds.env, gdrcopy.env, hostPaths.rootFS]
 nvidiaDriver:
   hasOwnerLabel: true
   hasUpgradePolicy: true

@@ -340,7 +340,7 @@ fn helm_and_operator_steps_say_what_is_available() {
         ),
         ("{bundle: operator}", "is not a bundle"),
         (
-            "{gpuOperator: {version: v24.9.0, clusterPolicy: {}}}",
+            "{gpuOperator: {version: latest, clusterPolicy: {}}}",
             "tables for v25.10.1, v26.3.3, v26.7.0",
         ),
         ("{gpuOperator: {clusterPolicy: {}}}", "`version` is needed"),

@@ -119,9 +119,9 @@ pub struct NodeEntry {
     pub taints: Vec<String>,
     /// For each resource, the workloads that advertise it, or `host`.
     pub advertisers: BTreeMap<String, Vec<String>>,
-    /// How much of each resource pods may use, as a Kubernetes quantity.
-    #[serde(default)]
-    pub allocatable: BTreeMap<String, String>,
+    /// How much of each resource pods may use, as a Kubernetes quantity. Older reports lack it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub allocatable: Option<BTreeMap<String, String>>,
     #[serde(flatten)]
     newer_fields: NewerFields,
 }
@@ -251,7 +251,7 @@ impl NodeEntry {
             labels: node.labels.clone(),
             taints: node.taints.clone(),
             advertisers: node.advertisers.clone(),
-            allocatable: node.allocatable.clone(),
+            allocatable: Some(node.allocatable.clone()),
             newer_fields: NewerFields::new(),
         }
     }

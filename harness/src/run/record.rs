@@ -41,7 +41,7 @@ impl Record {
     /// `landfall run` and `landfall check` both get their verdicts here.
     pub fn judge(&mut self, checks: &[Check]) {
         self.failures = judge::failures(&self.observation, checks);
-        for assumption in judge::assumptions(&self.observation) {
+        for assumption in judge::assumptions(&self.observation, checks) {
             self.assume(assumption);
         }
         for warning in judge::config_warnings(&self.observation) {

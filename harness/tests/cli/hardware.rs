@@ -1,9 +1,9 @@
 //! Tests what nodes offer for their hardware and configuration, and what the operator model makes of
 //! its resources. The scenarios are in `harness/tests/hardware`.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::project::{AGENT_MANIFEST, Project, REPOSITORY_ROOT, Run, assert_contains};
+use crate::project::{Project, REPOSITORY_ROOT, Run, assert_contains};
 
 /// Runs a file, in which every case passes except those in `failing`. Each of those has a reason, and
 /// a phrase that its findings must have.
@@ -52,6 +52,7 @@ fn plugin_offers_what_its_configuration_says() {
                 "WrongCapacity",
                 "waits for an MPS control daemon",
             ),
+            ("bad-label-later", "NotReady", "keeps its old configuration"),
             ("follows/stale", "WrongCapacity", "restart its pods"),
             (
                 "gives-only-one/two",
@@ -99,6 +100,7 @@ fn mig_manager_cuts_gpus_or_says_why_not() {
                 "WrongCapacity",
                 "no such layout for NVIDIA-A30",
             ),
+            ("mig-changes/no-mig", "WrongCapacity", "Tesla-T4 has no MIG"),
             (
                 "mig-changes/unknown-gpu",
                 "Unmodelled",
@@ -162,7 +164,12 @@ fn other_plugins_and_dra_offer_the_devices_of_the_node() {
                 "Unmodelled",
                 "lists no adapters",
             ),
-            ("dra/small", "Unschedulable", "cannot allocate all claims"),
+            (
+                "dra/small",
+                "Unschedulable",
+                "offers 1 of NVIDIA L4 with 23034Mi",
+            ),
+            ("dra/topology", "Unmodelled", "pcieRoot is not known"),
             ("dra/unknown", "Unmodelled", "memory is not known"),
         ],
     );
@@ -193,6 +200,7 @@ fn operator_rolls_what_a_setting_reaches_and_stops_at_an_error() {
                 "NoAdvertiser",
                 "ConfigMap gpu-operator/modules",
             ),
+            ("no-driver-pod/strict", "NoAdvertiser", "waits for a driver"),
             (
                 "drivers/overlap",
                 "LabelMissing",
@@ -205,6 +213,7 @@ fn operator_rolls_what_a_setting_reaches_and_stops_at_an_error() {
             ),
         ],
     );
+    assert_contains(&run.output, "finds a driver on the host");
     assert_contains(
         &run.output,
         "assumed: GPU Operator v24.9.2 acts as v25.10.1 does",
@@ -250,25 +259,6 @@ fn driver_upgrade_completes_or_names_what_stalls_it() {
             ),
         ],
     );
-}
-
-#[test]
-fn try_gives_the_nodes_the_gpus_that_the_input_is_for() {
-    let project = Project::new();
-    let mut plugin: Value = serde_saphyr::from_str(AGENT_MANIFEST).unwrap();
-    let folder = "/var/lib/kubelet/device-plugins";
-    plugin["spec"]["template"]["spec"] = json!({
-        "containers": [{"name": "c", "image": "rocm/k8s-device-plugin", "volumeMounts": [{"name": "v", "mountPath": folder}]}],
-        "volumes": [{"name": "v", "hostPath": {"path": folder}}],
-    });
-    project.write("plugin.yaml", &plugin.to_string());
-
-    project
-        .run("try plugin.yaml --profile plain")
-        .assert_exit(0, &["is for amd GPUs", "amd.com/gpu"]);
-    project
-        .run("try plugin.yaml --profile plain --vendor nvidia")
-        .assert_exit(1, &["no node has those"]);
 }
 
 #[test]

@@ -282,11 +282,11 @@ fn try_fails_where_nothing_would_work_and_names_what_it_assumes() {
 
     write_list("amd.yaml", &[plugin("rocm/k8s-device-plugin", json!({}))]);
     project
-        .run("try amd.yaml --profile kind")
+        .run("try amd.yaml --profile kind --vendor nvidia")
         .assert_exit(1, &["--vendor amd"]);
     project
-        .run("try amd.yaml --profile kind --vendor amd")
-        .assert_exit(0, &[]);
+        .run("try amd.yaml --profile gke")
+        .assert_exit(0, &["is for amd GPUs", "amd.com/gpu"]);
 }
 
 #[test]

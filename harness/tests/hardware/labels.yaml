@@ -17,20 +17,13 @@ steps:
 apiVersion: landfall/v1
 kind: Scenario
 name: nfd
+assumeCrds: true
 cluster: {nodes: [{name: a, gpus: 1, product: t4, osImage: Rocky Linux 9.4 (Blue Onyx), kernelVersion: 5.14.0-427.el9, nics: {vendor: 15b3, device: 101e}}]}
 vars: {config: "{}"}
 steps:
   - apply:
       objects:
         - {apiVersion: v1, kind: ConfigMap, metadata: {name: worker}, data: {nfd-worker.conf: "${{ config }}"}}
-        - apiVersion: apiextensions.k8s.io/v1
-          kind: CustomResourceDefinition
-          metadata: {name: nodefeaturerules.nfd.k8s-sigs.io, annotations: {api-approved.kubernetes.io: "unapproved, a test"}}
-          spec:
-            group: nfd.k8s-sigs.io
-            scope: Cluster
-            names: {kind: NodeFeatureRule, plural: nodefeaturerules}
-            versions: [{name: v1alpha1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]
         - apiVersion: nfd.k8s-sigs.io/v1alpha1
           kind: NodeFeatureRule
           metadata: {name: site}

@@ -20,6 +20,7 @@ variants:
   - {name: and-back}
   - {name: in-use, vars: {is_busy: true}}
   - {name: other-profiles, vars: {product: a30}}
+  - {name: no-mig, vars: {product: t4}}
   - {name: unknown-gpu, vars: {product: NVIDIA-X900}}
 ---
 apiVersion: landfall/v1

@@ -81,3 +81,22 @@ cluster: {nodes: [{name: a, gpus: 1, labels: {feature.node.kubernetes.io/pci-10d
 steps:
   - gpuOperator: {version: v24.9.2, clusterPolicy: {}}
   - expect: {singleAdvertiser: {}}
+---
+apiVersion: landfall/v1
+kind: Scenario
+name: no-driver-pod
+strict: "${{ strict }}"
+cluster:
+  nodes:
+    - name: a
+      gpus: 1
+      labels:
+        feature.node.kubernetes.io/pci-10de.present: "true"
+        feature.node.kubernetes.io/system-os_release.ID: ubuntu
+        feature.node.kubernetes.io/system-os_release.VERSION_ID: "24.04"
+steps:
+  - gpuOperator: {version: v26.7.0, clusterPolicy: {driver: {useNvidiaDriverCRD: true}}}
+  - expect: {singleAdvertiser: {}}
+variants:
+  - {name: assumed, vars: {strict: false}}
+  - {name: strict, vars: {strict: true}}

@@ -74,6 +74,7 @@ apiVersion: landfall/v1
 kind: Scenario
 name: dra
 cluster: {nodes: [{name: a, gpus: 1, product: "${{ product }}", labels: {feature.node.kubernetes.io/pci-10de.present: "true"}}]}
+vars: {constraints: []}
 steps:
   - gpuOperator: {version: v26.7.0, clusterPolicy: {kind: GPUCluster, spec: {}}}
   - apply:
@@ -83,6 +84,7 @@ steps:
           metadata: {name: large}
           spec:
             devices:
+              constraints: "${{ constraints }}"
               requests:
                 - name: gpu
                   exactly:
@@ -96,4 +98,5 @@ steps:
 variants:
   - {name: large, vars: {product: h200}}
   - {name: small, vars: {product: l4}}
+  - {name: topology, vars: {product: h200, constraints: [{matchAttribute: resource.kubernetes.io/pcieRoot}]}}
   - {name: unknown, vars: {product: NVIDIA-X900}}

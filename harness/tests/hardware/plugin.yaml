@@ -70,3 +70,12 @@ cluster: {nodes: [{name: a, gpus: 1}]}
 steps:
   - apply: {files: files/plugin.yaml}
   - expect: {allocatable: {resources: {nvidia.com/gpu: 1}}}
+---
+apiVersion: landfall/v1
+kind: Scenario
+name: bad-label-later
+cluster: {nodes: [{name: a, gpus: 1}]}
+steps:
+  - apply: {files: [files/configs.yaml, files/plugin.yaml]}
+  - node: {nodes: a, label: nvidia.com/device-plugin.config=absent}
+  - expect: [{allocatable: {resources: {nvidia.com/gpu: 1}}}, {scheduled: {workloads: ds/plugin, nodes: a, ready: true}}]

@@ -1,7 +1,7 @@
 apiVersion: landfall/v1
 kind: Scenario
 name: upgrade
-cluster: {nodes: [{name: gpu, count: 2, gpus: 1, labels: {feature.node.kubernetes.io/pci-10de.present: "true"}}]}
+cluster: {nodes: [{name: gpu, count: 2, gpus: 2, labels: {feature.node.kubernetes.io/pci-10de.present: "true"}}]}
 vars:
   policy: {autoUpgrade: true, podDeletion: {}}
   extra: {apply: {files: files/train.yaml}}
@@ -20,8 +20,8 @@ variants:
   - {name: evicts, vars: {then: {undisturbed: {workloads: deploy/train}}}}
   - name: pod-that-ignores-the-cordon
     vars:
-      extra: {apply: {files: files/train.yaml, replace: {"spec: {containers": "spec: {nodeSelector: {kubernetes.io/hostname: gpu-1}, tolerations: [{operator: Exists}], containers"}}}
-      then: {rolledOut: {workloads: deploy/train}}
+      extra: {apply: {files: files/train.yaml, replace: {train: pinned, "spec: {containers": "spec: {nodeSelector: {kubernetes.io/hostname: gpu-1}, tolerations: [{operator: Exists}], containers"}}}
+      then: {rolledOut: {workloads: deploy/pinned}}
   - name: keeps-a-cordon
     vars:
       policy: {autoUpgrade: true, maxUnavailable: 2, podDeletion: {}}
@@ -57,3 +57,14 @@ variants:
           objects: {apiVersion: v1, kind: Pod, metadata: {name: viewer}, spec: {runtimeClassName: nvidia, containers: [{name: c, image: example.com/viewer}]}}
   - name: waits-for-a-job
     vars: {policy: {autoUpgrade: true, podDeletion: {}, waitForCompletion: {podSelector: app=train}}}
+---
+apiVersion: landfall/v1
+kind: Scenario
+name: restart-in-place
+cluster: {nodes: [{name: a, gpus: 1, labels: {feature.node.kubernetes.io/pci-10de.present: "true"}}]}
+steps:
+  - gpuOperator: {version: v26.7.0, clusterPolicy: {driver: &driver {upgradePolicy: {autoUpgrade: true, podDeletion: {}}}}}
+  - apply: {files: files/train.yaml}
+  - expect: {rolledOut: {workloads: deploy/train}}
+  - gpuOperator: {version: v26.7.0, clusterPolicy: {driver: *driver, daemonsets: {labels: {team: ml}}}}
+  - expect: [{rolledOut: {workloads: ds/nvidia-driver-daemonset}}, {undisturbed: {workloads: deploy/train}}]

@@ -2,10 +2,14 @@
 
 use serde_json::{Value, json};
 
+use super::operands::short_hash;
 use super::policy::Policy;
 use super::table::Operand;
 use crate::model::observation::KNOWN_IMAGE_VARIABLE;
 use crate::util::json::items;
+
+/// The variable of a driver's container that changes with whatever needs the driver to be reloaded.
+pub const INSTALL_DIGEST_VARIABLE: &str = "DRIVER_CONFIG_DIGEST";
 
 const PLUGIN_CONFIGS_FOLDER: &str = "/available-configs";
 const PLUGIN_CONFIG_FILE: &str = "/config/config.yaml";
@@ -65,6 +69,26 @@ pub fn complete(pod: &mut Value, policy: &Policy, operand: &Operand, os_tag: &st
     }
     if !is_gfd {
         apply_env_and_args(pod, policy, operand);
+    }
+    if operand.is_driver && !policy.table.install_settings.is_empty() {
+        set_install_digest(pod, policy, operand);
+    }
+}
+
+fn set_install_digest(pod: &mut Value, policy: &Policy, operand: &Operand) {
+    let containers = items(&pod["containers"]).chain(items(&pod["initContainers"]));
+    let settings = policy
+        .table
+        .install_settings
+        .iter()
+        .map(|path| policy.get_if_set(path).unwrap_or(&Value::Null));
+    let inputs: Vec<&Value> = containers
+        .map(|container| &container["image"])
+        .chain(settings)
+        .collect();
+    let digest = short_hash(&json!(inputs).to_string());
+    for container in containers_named(pod, |own| own == operand.container) {
+        set_env(container, INSTALL_DIGEST_VARIABLE, digest.as_str());
     }
 }
 

@@ -53,6 +53,7 @@ pub struct Deployment {
     pub namespace_labels: Labels,
     pub errors: Vec<OperatorError>,
     pub upgrade_groups: Vec<UpgradeGroup>,
+    pub installs_drivers: bool,
     /// Whether the operands that are on stay as they are for now, because there is no GPU node.
     pub only_deletes: bool,
     /// The values of [`RESOURCE_LABEL`] whose DaemonSets an error leaves as they are.
@@ -244,6 +245,8 @@ impl<'a> Reconciler<'a> {
             .copied()
             .filter(|(_, labels)| is_gpu_present(labels))
             .collect();
+        deployment.installs_drivers =
+            policy.is_enabled("driver.enabled") || policy.is_enabled("driver.useNvidiaDriverCRD");
         deployment.only_deletes = gpu_nodes.is_empty();
         if policy.is_enabled("psa.enabled") {
             let keys = POD_SECURITY_MODES.map(|mode| format!("pod-security.kubernetes.io/{mode}"));

@@ -20,5 +20,7 @@ pub mod table;
 mod tests;
 pub mod upgrade;
 
+pub use drivers::RESOURCE_LABEL as DRIVER_RESOURCE_LABEL;
+pub use node_os::KERNEL_LABEL;
 pub use policy::{OPENSHIFT_LABEL, SECTIONS, find_unmodelled_setting};
 pub use table::{Release, is_release};

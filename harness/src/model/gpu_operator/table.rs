@@ -47,6 +47,9 @@ pub struct Table {
     pub made_config_maps: Vec<String>,
     /// Whether a driver upgrade evicts the pods that hold a ResourceClaim.
     pub evicts_claims: bool,
+    /// The settings that, with its images, decide how a driver is installed. An upgrade that changes
+    /// none of them only restarts the pod. With an empty list, every upgrade is a full one.
+    pub install_settings: Vec<String>,
     pub nvidia_driver: NvidiaDriverRules,
     /// `None` means that this version has no GPUCluster.
     pub gpu_cluster: Option<GpuClusterRules>,

@@ -14,7 +14,7 @@ pub const NVIDIA_DRIVER: &str = "gpu.nvidia.com";
 
 /// Every attribute and capacity of NVIDIA's devices. Those that depend on something unknown are left
 /// out of a ResourceSlice, so that a selector which needs one fails instead of getting a guess.
-pub const NVIDIA_FIELDS: [&str; 14] = [
+pub const NVIDIA_FIELDS: [&str; 15] = [
     "brand",
     "architecture",
     "cudaComputeCapability",
@@ -22,6 +22,7 @@ pub const NVIDIA_FIELDS: [&str; 14] = [
     "cudaDriverVersion",
     "addressingMode",
     "pcieRoot",
+    "numaNode",
     "memory",
     "multiprocessors",
     "copyEngines",
@@ -30,6 +31,9 @@ pub const NVIDIA_FIELDS: [&str; 14] = [
     "jpegEngines",
     "ofaEngines",
 ];
+
+/// Those of them that no simulated device has. A constraint on one fails with no error.
+pub const TOPOLOGY_FIELDS: [&str; 3] = ["pcieRoot", "numaNode", "addressingMode"];
 
 /// The name of each of a MIG device's engines, in the catalogue and as a capacity.
 const ENGINES: [(&str, &str); 5] = [
@@ -79,6 +83,19 @@ pub fn devices(
         }
     }
     devices
+}
+
+/// Sums a node's devices up, as in `2 of NVIDIA L4 with 23034Mi`.
+pub fn describe_devices(node: &NodePlan, layout: &MigLayout) -> String {
+    let model = match node.gpu() {
+        Some(gpu) => format!("{} with {}Mi", gpu.name, gpu.memory),
+        None => node.fill_placeholders("{product}"),
+    };
+    let whole = format!("{} of {model}", node.gpus);
+    match layout.enabled_gpus() {
+        0 => whole,
+        _ => format!("{whole}, and MIG has cut {}", layout.describe()),
+    }
 }
 
 fn describe_nvidia_gpu(device: &mut Value, node: &NodePlan, index: u32, version: Option<&str>) {

@@ -1,11 +1,14 @@
 //! Works back from the labels of a dumped node to its GPUs: their model, number and MIG layout.
 
+use super::gke;
 use super::gpus::Gpu;
 use super::mig::{CONFIG_LABEL, MigDevices, MigLayout, STATE_LABEL, generated_layout};
 use super::nvidia_plugin::mig_resource;
+use crate::k8s::labels::Labels;
 use crate::model::plan::NodePlan;
 
 const PRODUCT_LABEL: &str = "nvidia.com/gpu.product";
+const COUNT_LABEL: &str = "nvidia.com/gpu.count";
 /// The labels in which providers name the model, for a node without GFD's.
 const PROVIDER_LABELS: [&str; 3] = [
     "cloud.google.com/gke-accelerator",
@@ -30,10 +33,19 @@ pub fn read_gpus_from_labels(node: &mut NodePlan) {
     let of_provider = || PROVIDER_LABELS.iter().find_map(|key| node.labels.get(*key));
     node.product = product.map(String::from).or_else(|| of_provider().cloned());
 
+    // With no count in a label, that of the node's resource was taken.
+    if !node.labels.contains_key(COUNT_LABEL) {
+        node.gpus = node
+            .gpus
+            .div_ceil(gke::devices_per_gpu(&node.labels, node.gpu()).unwrap_or(1));
+    }
+
     let Some(gpu) = node.gpu() else {
         return;
     };
-    if let Some(profile) = profile.and_then(|name| gpu.mig_profile(name)) {
+    if let Some(profile) = gke::partition(&node.labels, Some(gpu)) {
+        node.mig = MigLayout::uniform(node.gpus, &[(profile.name.clone(), profile.count)].into());
+    } else if let Some(profile) = profile.and_then(|name| gpu.mig_profile(name)) {
         let layout_name = node.labels.get(CONFIG_LABEL).map_or("", String::as_str);
         let is_full = node.gpus.is_multiple_of(profile.count) || layout_name.starts_with("all-");
         let per_gpu = if is_full {
@@ -46,6 +58,16 @@ pub fn read_gpus_from_labels(node: &mut NodePlan) {
     } else {
         node.mig = applied_layout(node, gpu).unwrap_or_else(|| layout_from_counts(node, gpu));
     }
+}
+
+/// Whether a node's labels show that its GPUs are cut into MIG devices.
+pub fn shows_mig_devices(labels: &Labels) -> bool {
+    labels
+        .get(PRODUCT_LABEL)
+        .is_some_and(|product| product.contains("-MIG-"))
+        || labels
+            .keys()
+            .any(|key| key.starts_with("nvidia.com/mig-") || key == gke::PARTITION_LABEL)
 }
 
 /// Returns the layout that the node asks for, if it is a built-in one and the manager has applied it.

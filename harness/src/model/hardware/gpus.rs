@@ -8,7 +8,6 @@ use serde::de::IgnoredAny;
 
 use super::Fault;
 use crate::model::plan::{NodePlan, Vendor};
-use crate::util::text::nearest;
 
 pub static GPUS: LazyLock<Vec<Gpu>> = LazyLock::new(|| {
     serde_saphyr::from_str(include_str!("../../../../clusters/gpus.yaml"))
@@ -112,6 +111,14 @@ impl NodePlan {
         Gpu::find(self.product.as_deref()?).filter(|gpu| gpu.vendor == self.vendor)
     }
 
+    /// Returns an alias of the node's GPU that `is_wanted` accepts, preferring the node's own spelling.
+    pub fn product_alias(&self, is_wanted: impl Fn(&str) -> bool) -> Option<&'static str> {
+        let aliases = self.gpu()?.aliases.iter().map(String::as_str);
+        aliases
+            .filter(|alias| is_wanted(alias))
+            .min_by_key(|alias| Some(*alias) != self.product.as_deref())
+    }
+
     pub fn has_nvidia_gpus(&self) -> bool {
         self.gpus > 0 && self.vendor == Vendor::Nvidia
     }
@@ -127,13 +134,9 @@ impl NodePlan {
             let cause = format!("{subject} depends on the GPU, and the node names no `product`");
             return Fault::new(cause, "Give the node a `product`, such as h100.");
         };
-        let names = GPUS
-            .iter()
-            .flat_map(|gpu| gpu.aliases.iter().chain([&gpu.product]));
-        let example = nearest(product, names.map(String::as_str)).unwrap_or("h100");
         Fault::new(
             format!("{subject} depends on the GPU, and {product} is not in the catalogue"),
-            format!("Use a `product` of the catalogue, such as {example}, or a stand-in."),
+            "Use a `product` of the catalogue, which docs/hardware.md lists, or give the plugin a stand-in.",
         )
     }
 }

@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::gpus::{Gpu, MigProfile};
+use crate::util::json::items;
 use crate::util::text::{abbreviated_list, counted, joined};
 
 /// The label with which a user chooses a node's layout.
@@ -206,6 +207,19 @@ pub fn custom_layout(file: &Value, name: &str, target: &MigTarget) -> Result<Mig
         }
     }
     Ok(layout)
+}
+
+/// Whether a layout in `file` splits a MIG device further, with a profile such as `1c.3g.40gb`.
+pub fn uses_compute_instances(file: &Value, name: &str) -> bool {
+    let entries = items(&file["mig-configs"][name]);
+    let mut profiles = entries
+        .filter_map(|entry| entry["mig-devices"].as_object())
+        .flatten();
+    profiles.any(|(profile, _)| {
+        profile
+            .split_once("c.")
+            .is_some_and(|(count, _)| count.parse::<u32>().is_ok())
+    })
 }
 
 /// Finds room on one GPU for each of `devices`. Returns each with its first memory slice, in the

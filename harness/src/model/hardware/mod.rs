@@ -8,6 +8,7 @@ pub mod config_manager;
 pub mod dra;
 pub mod dumped;
 pub mod gfd;
+pub mod gke;
 pub mod gpus;
 pub mod machine;
 pub mod mig;
@@ -21,6 +22,9 @@ mod tests;
 use serde::{Deserialize, Serialize};
 
 use crate::util::text::matches_glob;
+
+/// The setting with which a plugin gives a container only one device.
+pub const ONLY_ONE_SETTING: &str = "failRequestsGreaterThanOne";
 
 /// The devices of one resource that one device plugin advertises.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -45,7 +49,7 @@ impl Offer {
         (self.allows_only_one && count > 1).then(|| {
             format!(
                 "the plugin gives a container only 1 of the shared {}, and not {count}, because \
-                 failRequestsGreaterThanOne is on",
+                 {ONLY_ONE_SETTING} is on",
                 self.resource
             )
         })

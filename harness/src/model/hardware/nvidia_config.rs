@@ -53,6 +53,16 @@ const SWITCHES: [&str; 9] = [
     "imex.required",
 ];
 
+/// The flags that must be booleans, and the ways in which Go spells those.
+const BOOLEAN_FLAGS: [&str; 5] = [
+    "fail-on-init-error",
+    "pass-device-specs",
+    "gds-enabled",
+    "gdrcopy-enabled",
+    "mofed-enabled",
+];
+const GO_BOOLEANS: &str = "1 t T true TRUE True 0 f F false FALSE False";
+
 /// The plugin's options that allow only some values: the path in the file, the flag, and the values.
 const CHOICES: [(&str, &str, &str); 4] = [
     (
@@ -113,9 +123,10 @@ impl Sharing {
         if self.is_mps { "mps" } else { "time-slicing" }
     }
 
+    /// The replicas of two entries for one resource have the same IDs, so the larger count wins.
     pub fn replicas_of(&self, resource: &str) -> Option<u32> {
-        let mut resources = self.resources.iter();
-        resources.find_map(|(name, replicas)| (name == resource).then_some(*replicas))
+        let entries = self.resources.iter().filter(|(name, _)| name == resource);
+        entries.map(|(_, replicas)| *replicas).max()
     }
 }
 
@@ -132,6 +143,18 @@ impl NvidiaConfig {
         let version = get(file, "version");
         if !version.is_null() && version != "" && version != "v1" {
             return Err(format!("its version is {version}, and not v1"));
+        }
+        let top_level = get(file, "resources");
+        if !top_level.is_object() && !top_level.is_null() {
+            return Err(
+                "`resources` at the top level must be a map; indent it under sharing.timeSlicing"
+                    .into(),
+            );
+        }
+        for flag in BOOLEAN_FLAGS {
+            if options(flag).is_some_and(|value| !GO_BOOLEANS.split(' ').any(|own| own == value)) {
+                return Err(format!("the option {flag} must be true or false"));
+            }
         }
         for path in SWITCHES {
             read_switch(get(file, path), path)?;
@@ -160,6 +183,10 @@ impl NvidiaConfig {
 
 /// Checks the options that only the plugin reads.
 pub fn validate_plugin_options(file: &Value, options: Options) -> Result<(), String> {
+    let channels = get(file, "imex.channelIDs");
+    if items(channels).count() > 1 || items(channels).any(|id| id != 0) {
+        return Err(format!("imex.channelIDs is {channels}, and not [] or [0]"));
+    }
     for (path, flag, allowed) in CHOICES {
         let values: Vec<String> = match (options(flag), get(file, path)) {
             (Some(list), _) => list.split(',').map(|item| item.trim().into()).collect(),
@@ -201,6 +228,16 @@ pub fn find_ignored(file: &Value, options: Options) -> Vec<String> {
         ignored.push(format!(
             "flags.migStrategy is ignored, because the container is given MIG_STRATEGY={winner}"
         ));
+    }
+    let sharing = NvidiaConfig::read(file, options)
+        .ok()
+        .and_then(|config| config.sharing);
+    for (name, _) in sharing.iter().flat_map(|sharing| &sharing.resources) {
+        if name != GPU_RESOURCE && !name.starts_with("nvidia.com/mig-") {
+            ignored.push(format!(
+                "the entry for {name} is ignored, because no GPU has that resource"
+            ));
+        }
     }
     ignored.dedup();
     ignored
@@ -247,6 +284,7 @@ fn read_sharing(file: &Value, name: &str) -> Result<Option<Sharing>, String> {
             return Err(format!("an entry of {path}.resources has no name"));
         };
         let resource = read_resource_name(name)?;
+        validate_ignored_fields(entry).map_err(|error| format!("in {path}, {error}"))?;
         let Some(replicas) = entry["replicas"].as_u64().filter(|replicas| *replicas >= 2) else {
             let given = &entry["replicas"];
             return Err(format!(
@@ -266,6 +304,27 @@ fn read_sharing(file: &Value, name: &str) -> Result<Option<Sharing>, String> {
         allows_only_one: switch("failRequestsGreaterThanOne")?.unwrap_or(is_mps),
         resources,
     }))
+}
+
+/// The plugin parses `rename` and `devices` before it drops them.
+fn validate_ignored_fields(entry: &Value) -> Result<(), String> {
+    if let Some(name) = text(&entry["rename"]) {
+        read_resource_name(&name)?;
+    }
+    let is_device = |item: &Value| {
+        let text = text(item).unwrap_or_default();
+        text.starts_with("GPU-")
+            || text.starts_with("MIG-")
+            || text.split(':').all(|part| part.parse::<u32>().is_ok())
+    };
+    let is_valid = match &entry["devices"] {
+        Value::Null => true,
+        Value::Array(list) => list.iter().all(is_device),
+        other => other == "all" || other.as_u64().is_some_and(|count| count > 0),
+    };
+    is_valid
+        .then_some(())
+        .ok_or("`devices` must be `all`, a count, or a list of indices or UUIDs".into())
 }
 
 fn read_resource_name(name: &str) -> Result<String, String> {

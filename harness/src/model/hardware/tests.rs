@@ -12,7 +12,7 @@ use super::nfd::master::MasterConfig;
 use super::nfd::rules::Evaluation;
 use super::nfd::worker::WorkerConfig;
 use super::nvidia_config::{NvidiaConfig, find_ignored, validate_plugin_options};
-use super::{dra, gfd, nvidia_plugin};
+use super::{dra, gfd, gke, nvidia_plugin};
 use crate::model::observation::builder::yaml;
 use crate::model::plan::{NodePlan, Vendor};
 use crate::util::text::joined;
@@ -123,6 +123,16 @@ fn resources_and_labels_follow_the_layout_the_strategy_and_the_sharing() {
 fn plugin_dies_of_what_the_real_one_refuses() {
     for (strategy, sharing, cause) in [
         ("both", "", "MIG strategy"),
+        (
+            "none",
+            &sliced("gpu, devices: '0,1'", 2),
+            "`devices` must be",
+        ),
+        (
+            "none",
+            &sliced("gpu, rename: a b", 2),
+            "not the name of a resource",
+        ),
         ("none", "timeSlicing: {}", "lists no resources"),
         ("none", &sliced("gpu", 1), "at least 2"),
         (
@@ -139,7 +149,19 @@ fn plugin_dies_of_what_the_real_one_refuses() {
         let error = config(strategy, sharing).unwrap_err();
         assert!(error.contains(cause), "{error}");
     }
-    assert!(NvidiaConfig::read(&yaml("version: v2"), &|_| None).is_err());
+    for file in ["version: v2", "resources: [{name: gpu}]"] {
+        assert!(
+            NvidiaConfig::read(&yaml(file), &|_| None).is_err(),
+            "{file}"
+        );
+    }
+    assert!(
+        NvidiaConfig::read(&Value::Null, &|flag| flag
+            .starts_with("fail")
+            .then(|| "yes".into()))
+        .is_err()
+    );
+    assert!(validate_plugin_options(&yaml("imex: {channelIDs: [1]}"), &|_| None).is_err());
     assert!(
         validate_plugin_options(&yaml("flags: {plugin: {deviceIDStrategy: name}}"), &|_| {
             None
@@ -279,6 +301,26 @@ fn dumped_labels_give_the_model_the_count_and_the_layout() {
         ),
         "4 NVIDIA-H200, 2 GPUs into 8 of 1g.18gb"
     );
+}
+
+#[test]
+fn gke_dump_counts_whole_gpus_and_its_plugin_gives_the_dumped_devices_back() {
+    let labels = "{@accelerator: nvidia-tesla-a100, @gpu-partition-size: 2g.10gb, @max-shared-clients-per-gpu: '4'}";
+    let mut node = NodePlan {
+        gpus: 24,
+        labels: serde_json::from_value(yaml(&labels.replace('@', "cloud.google.com/gke-")))
+            .unwrap(),
+        ..NodePlan::default()
+    };
+    read_gpus_from_labels(&mut node);
+
+    assert_eq!(node.mig.describe(), "2 GPUs into 6 of 2g.10gb");
+    assert_eq!(gke::devices_per_gpu(&node.labels, node.gpu()), Some(12));
+    assert_eq!(
+        self::node(1, "h100").fill_placeholders("{gkeProduct}"),
+        "nvidia-h100-80gb"
+    );
+    assert_eq!(node.fill_placeholders("{shortProduct}"), "a100");
 }
 
 #[test]

@@ -3,6 +3,8 @@
 //! An advertiser is a device plugin, a DRA driver or a service on the host. It is identified by the
 //! ID of its workload, by `dra/DRIVER` if only its ResourceSlices are known, or by `host`.
 
+use std::collections::BTreeSet;
+
 use super::programs::add_basis;
 use super::readiness::explain_first_unready_pod;
 use super::waiting::describe_scheduler_refusal;
@@ -300,7 +302,10 @@ fn describe_missing_resource(resource: &str, plugins: &NodePlugins) -> String {
         .dra_drivers
         .keys()
         .map(|driver| format!("{driver} through DRA"));
-    let advertised = joined(through_kubelet.chain(through_dra), ", ");
+    let advertised = joined(
+        through_kubelet.chain(through_dra).collect::<BTreeSet<_>>(),
+        ", ",
+    );
 
     let mut description = format!("nothing advertises {resource}");
     if !advertised.is_empty() {

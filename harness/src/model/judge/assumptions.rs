@@ -6,13 +6,16 @@ use super::essentials::is_operator;
 use crate::k8s::objects::ConfigId;
 use crate::k8s::placement::unmodelled_constraints;
 use crate::model::gpu_operator::labels::{OS_LABEL_PREFIX, is_gpu_present};
+use crate::model::hardware::nfd::features::ASSUMED_KERNEL;
 use crate::model::observation::{Observation, Workload, lacks_os_labels, missing_configs};
-use crate::model::plan::Inventory;
+use crate::model::plan::{Check, Inventory};
 use crate::util::text::abbreviated_list;
+
+const KERNEL_LABEL_PREFIX: &str = "feature.node.kubernetes.io/kernel-version.";
 
 /// Returns a sentence for each assumption behind an observation. Those about the ConfigMaps and
 /// Secrets of real pods are not among them, because such a pod may be gone by now.
-pub fn assumptions(observation: &Observation) -> Vec<String> {
+pub fn assumptions(observation: &Observation, checks: &[Check]) -> Vec<String> {
     let mut assumptions = Vec::new();
     for kind in &observation.objects.hidden_kinds {
         assumptions.push(format!(
@@ -25,7 +28,8 @@ pub fn assumptions(observation: &Observation) -> Vec<String> {
     }
 
     assumptions.extend(program_assumptions(observation));
-    assumptions.extend(os_assumption(observation));
+    assumptions.extend(os_assumption(observation, checks));
+    assumptions.extend(kernel_assumption(observation, checks));
     for workload in &observation.workloads {
         assumptions.extend(cron_job_assumptions(observation, workload));
         assumptions.extend(operator_assumption(observation, workload));
@@ -130,7 +134,7 @@ fn program_assumptions(observation: &Observation) -> BTreeSet<String> {
 }
 
 /// The operator needs to know each GPU node's operating system, and a workload may select one.
-fn os_assumption(observation: &Observation) -> Option<String> {
+fn os_assumption(observation: &Observation, checks: &[Check]) -> Option<String> {
     let mut nodes = BTreeSet::new();
     let has_operator =
         observation.inventory.has_operator_model && observation.operator_blocker().is_none();
@@ -141,12 +145,7 @@ fn os_assumption(observation: &Observation) -> Option<String> {
         nodes.extend(unlabelled.map(|node| node.metadata.name.as_str()));
     }
 
-    let mut workloads = observation.workloads.iter();
-    let is_selected = workloads.any(|own| {
-        own.mentioned_label_keys()
-            .any(|key| key.starts_with(OS_LABEL_PREFIX))
-            && !own.is_operand()
-    });
+    let is_selected = is_label_read(observation, checks, OS_LABEL_PREFIX);
     for active in observation
         .active_pods()
         .iter()
@@ -162,10 +161,37 @@ fn os_assumption(observation: &Observation) -> Option<String> {
     let need = if has_operator {
         "the GPU Operator needs"
     } else {
-        "a workload selects"
+        "a workload or a check reads"
     };
     (!nodes.is_empty()).then(|| {
         let nodes = abbreviated_list(nodes);
         format!("NFD finds Ubuntu 22.04 on {nodes}; {need} its system-os_release labels")
     })
+}
+
+fn kernel_assumption(observation: &Observation, checks: &[Check]) -> Option<String> {
+    if !is_label_read(observation, checks, KERNEL_LABEL_PREFIX) {
+        return None;
+    }
+    let mut active_pods = observation.active_pods();
+    active_pods.retain(|active| {
+        active
+            .effects
+            .assumes_kernel(&observation.objects.nodes[active.node].metadata.labels)
+    });
+    let nodes: BTreeSet<&str> = active_pods.iter().map(|active| active.node).collect();
+    (!nodes.is_empty()).then(|| {
+        let nodes = abbreviated_list(nodes);
+        format!("NFD finds the kernel {ASSUMED_KERNEL} on {nodes}; no `kernelVersion` is given")
+    })
+}
+
+/// Whether a workload or a check depends on a label whose key has this prefix.
+fn is_label_read(observation: &Observation, checks: &[Check], prefix: &str) -> bool {
+    let mut of_workloads = observation
+        .workloads
+        .iter()
+        .flat_map(Workload::mentioned_label_keys);
+    let mut of_checks = checks.iter().flat_map(|check| check.rule.label_keys());
+    of_workloads.any(|key| key.starts_with(prefix)) || of_checks.any(|key| key.starts_with(prefix))
 }

@@ -11,6 +11,7 @@ use crate::k8s::objects::Node;
 use crate::k8s::placement::Blocker;
 use crate::k8s::pod::NodeSelectorTerm;
 use crate::k8s::taint::{Effect, Taint, Toleration, UNSCHEDULABLE};
+use crate::model::gpu_operator::DRIVER_RESOURCE_LABEL;
 use crate::model::plan::Reason;
 use crate::util::text::{counted, joined, nearest};
 
@@ -153,6 +154,13 @@ impl WorkloadPlacement<'_> {
 
         let advice = if let Some(toleration) = with_same_key {
             format!("Its toleration {toleration} does not fit. Use")
+        } else if self
+            .workload
+            .meta
+            .labels
+            .contains_key(DRIVER_RESOURCE_LABEL)
+        {
+            "It has only the tolerations of its NVIDIADriver, and not daemonsets.tolerations. Add there".into()
         } else if tolerating_count > 0 {
             let noun = format!("other {}", self.workload.kind.name());
             let siblings = counted(tolerating_count, &noun);

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::gpu_operator::{explain_frozen_operand, explain_stalled_upgrade};
+use super::programs::trace_label;
 use super::readiness::explain_first_unready_pod;
 use super::workload_placement::WorkloadPlacement;
 use super::{CheckResult, Finding, why_unplaced};
@@ -10,8 +11,9 @@ use crate::k8s::controller::Controller;
 use crate::k8s::objects::Kind;
 use crate::k8s::placement::PlacementRules;
 use crate::k8s::pod::Pod;
+use crate::model::gpu_operator::labels::has_nvidia_pci_device;
 use crate::model::gpu_operator::upgrade::is_upgrading;
-use crate::model::observation::{Observation, PodDisruption, Workload};
+use crate::model::observation::{NFD_LABEL, Observation, PodDisruption, Workload};
 use crate::model::plan::{Reason, WorkloadSet};
 use crate::util::text::{counted, joined};
 
@@ -48,7 +50,9 @@ fn find_stalled_rollout(placement: &WorkloadPlacement) -> Option<Finding> {
 
     let current = workload.current_pods().count();
     let ready = count_pods(workload, |pod| {
-        pod.has_ended() || (pod.is_ready() && observation.start_failure(pod).is_none())
+        pod.has_ended()
+            || (pod.is_ready()
+                && explain_first_unready_pod(observation, [pod].into_iter()).is_none())
     });
     let outdated = match controller {
         Some(controller) => count_outdated_pods(placement, controller),
@@ -131,6 +135,7 @@ pub fn check_undisturbed(observation: &Observation, workloads: &WorkloadSet) -> 
     };
     let named = history.workloads_in(workloads)?;
 
+    let pods_by_node = observation.objects.pods_by_node();
     let mut findings = explain_never_had_pods(observation, &named, "so none could be disturbed");
     for disruption in &observation.disruptions {
         let id = &disruption.workload;
@@ -141,6 +146,18 @@ pub fn check_undisturbed(observation: &Observation, workloads: &WorkloadSet) -> 
         let mut finding = Finding::new(Reason::Disrupted, cause).for_workload(id);
         if let Some(node) = disruption.pod.target_node() {
             finding = finding.on_node("lost a pod on", node);
+            let now = observation.objects.nodes.get(node);
+            if let Some(now) = now
+                .filter(|now| workload.is_operand() && !has_nvidia_pci_device(&now.metadata.labels))
+            {
+                trace_label(
+                    observation,
+                    &mut finding,
+                    NFD_LABEL,
+                    now,
+                    pods_by_node.get(node),
+                );
+            }
         }
         findings.push(finding);
     }

@@ -16,6 +16,7 @@ use crate::k8s::labels::CONTROL_PLANE;
 use crate::k8s::objects::{Kind, Node};
 use crate::k8s::placement::Blocker;
 use crate::k8s::pod::Pod;
+use crate::model::gpu_operator::upgrade::is_upgrading;
 use crate::model::observation::{Observation, Workload, is_gpu_resource};
 use crate::model::plan::{NodeItem, NodePlan, Reason, Set, Vendor};
 
@@ -179,7 +180,12 @@ fn find_multiple_advertisers(observation: &Observation) -> Vec<Finding> {
 fn find_untolerated_gpu_taints(placement: &WorkloadPlacement) -> Vec<Finding> {
     let mut findings = vec![];
     for (node, plan) in worker_nodes(placement.observation) {
-        if plan.gpus == 0 || placement.has_pod_on(node) || !is_meant_for(placement, node, plan) {
+        // The cordon of a stalled upgrade has a finding of its own.
+        if plan.gpus == 0
+            || is_upgrading(node)
+            || placement.has_pod_on(node)
+            || !is_meant_for(placement, node, plan)
+        {
             continue;
         }
         for cause in placement.exclusion_causes(node) {

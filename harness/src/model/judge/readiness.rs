@@ -14,6 +14,9 @@ pub fn explain_first_unready_pod<'a>(
 }
 
 fn explain_unready_pod(observation: &Observation, pod: &Pod) -> Option<Finding> {
+    if let Some(fault) = observation.sidecar_fault(pod) {
+        return Some(Finding::new(Reason::NotReady, &fault.cause).with_fix(&fault.fix));
+    }
     let failure = observation.start_failure(pod);
     if pod.has_ended() || (pod.is_ready() && failure.is_none()) {
         return None;

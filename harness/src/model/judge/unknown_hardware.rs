@@ -8,7 +8,7 @@ use super::{Finding, all_nodes, concerns_workload};
 use crate::k8s::capacity::effective_requests;
 use crate::k8s::objects::Node;
 use crate::k8s::placement::Blocker;
-use crate::model::hardware::dra::NVIDIA_FIELDS;
+use crate::model::hardware::dra::{NVIDIA_DRIVER, NVIDIA_FIELDS, TOPOLOGY_FIELDS};
 use crate::model::hardware::{Fault, Unknown};
 use crate::model::observation::{Observation, PodEffects, Workload};
 use crate::model::plan::{NodeItem, Reason, Request, Rule};
@@ -163,11 +163,7 @@ impl<'a> Unknowns<'a> {
         let Some(set) = rule.nodes().filter(|_| !self.by_node.is_empty()) else {
             return Vec::new();
         };
-        let selectors = set.items().filter_map(|item| match item {
-            NodeItem::Selector(selector) => Some(selector),
-            NodeItem::Name(_) | NodeItem::Selected => None,
-        });
-        for key in selectors.flat_map(|selector| selector.keys()) {
+        for key in set.selector_keys() {
             if let Some(gap) = all_nodes(self.observation).find_map(|node| self.label(node, key)) {
                 // The whole set is in doubt, and so is every finding.
                 return vec![Gap { node: None, ..gap }];
@@ -198,7 +194,7 @@ impl<'a> Unknowns<'a> {
 
     /// Finds the nodes, among those that the check is about, which the workload may or may not fit.
     fn gaps_of_workload(&self, rule: &Rule, workload: &'a Workload) -> Vec<Gap<'a>> {
-        let mut gaps = Vec::from_iter(find_unknown_attribute(workload));
+        let mut gaps = Vec::from_iter(find_unknown_attribute(self.observation, workload));
         let named: Option<BTreeSet<&str>> = match rule {
             Rule::Scheduled { only: true, .. } => None,
             _ if self.by_node.is_empty() => None,
@@ -277,21 +273,63 @@ impl<'a> Unknowns<'a> {
     }
 }
 
-/// The scheduler fails on a claim that asks for an attribute which a device lacks. NVIDIA's real
-/// devices have some that the simulated ones can't.
-fn find_unknown_attribute(workload: &Workload) -> Option<Gap<'_>> {
-    let mut errors = workload.pods.iter().filter_map(|pod| pod.scheduler_error());
-    errors.find_map(|error| {
-        let (_, rest) = error.split_once("no such key: ")?;
-        let name = rest.split(|c: char| !c.is_alphanumeric()).next()?;
-        NVIDIA_FIELDS.contains(&name).then(|| Gap {
-            name: format!("the devices' {name}"),
-            fault: Fault::new(
-                "NVIDIA's DRA driver may publish it, and the simulated one has no value for it",
-                "Give the node a `product` of the catalogue, and a driver whose version is known.",
-            ),
-            node: None,
-            workload: None,
+/// Finds what a waiting pod's claims ask of NVIDIA's devices, if the simulated ones can't answer it.
+fn find_unknown_attribute<'a>(observation: &Observation, workload: &Workload) -> Option<Gap<'a>> {
+    let gap = |name: &str, cause: &str, fix: &str| Gap {
+        name: name.into(),
+        fault: Fault::new(cause, fix),
+        node: None,
+        workload: None,
+    };
+    let unpublished = |name: &str| {
+        gap(
+            &format!("the devices' {name}"),
+            "NVIDIA's DRA driver may publish it, and the simulated one has no value for it",
+            "Give the node a `product` of the catalogue and a driver, or leave that out of the claim.",
+        )
+    };
+
+    // The scheduler fails on a selector that reads a field which a device lacks.
+    for error in workload.pods.iter().filter_map(|pod| pod.scheduler_error()) {
+        let key = error
+            .split_once("no such key: ")
+            .and_then(|(_, rest)| rest.split(|c: char| !c.is_alphanumeric()).next());
+        if let Some(name) = key.filter(|name| NVIDIA_FIELDS.contains(name)) {
+            return Some(unpublished(name));
+        }
+    }
+
+    let claims = workload
+        .pods
+        .iter()
+        .find_map(|pod| observation.waiting_claims.get(&pod.metadata.uid))?;
+    let mut drivers = observation.active_pods();
+    drivers.retain(|active| active.effects.dra_driver.as_deref() == Some(NVIDIA_DRIVER));
+    let has_unknown_gpu = drivers.iter().any(|active| {
+        let plan = observation.inventory.nodes.get(active.node);
+        plan.is_some_and(|plan| plan.gpu().is_none() && !plan.has_fake_gpu())
+    });
+    let mut unknown = TOPOLOGY_FIELDS
+        .into_iter()
+        .chain(has_unknown_gpu.then_some("productName"));
+    if let Some(name) = unknown
+        .find(|name| claims.contains(name))
+        .filter(|_| !drivers.is_empty())
+    {
+        return Some(unpublished(name));
+    }
+
+    let containers = drivers
+        .iter()
+        .flat_map(|active| &active.pod.spec.containers);
+    let mut variables = containers.flat_map(|container| &container.env);
+    variables
+        .any(|own| own.value.contains("DynamicMIG=true"))
+        .then(|| {
+            gap(
+                "the set of MIG devices",
+                "the DRA driver's DynamicMIG feature is on, which is not modelled",
+                "Cut the GPUs with the MIG manager, or leave the workload out with `except`.",
+            )
         })
-    })
 }

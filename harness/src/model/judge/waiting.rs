@@ -12,6 +12,7 @@ use crate::k8s::placement::PlacementRules;
 use crate::k8s::pod::{Pod, SpreadConstraint};
 use crate::k8s::quantity::Quantity;
 use crate::k8s::taint::Effect;
+use crate::model::hardware::dra;
 use crate::model::plan::Reason;
 use crate::util::text::{counted, joined};
 
@@ -53,7 +54,38 @@ impl WorkloadPlacement<'_> {
         let cause = self.describe_unschedulable(pod, node);
         let mut finding = Finding::new(Reason::Unschedulable, cause);
         self.add_plugin_basis(&mut finding, pod, node);
+        if self
+            .observation
+            .waiting_claims
+            .contains_key(&pod.metadata.uid)
+            && finding.cause.contains("allocate all claims")
+        {
+            finding.cause = format!(
+                "{}; {}",
+                finding.cause.trim_end_matches('.'),
+                self.describe_dra_devices(node)
+            );
+        }
         finding
+    }
+
+    fn describe_dra_devices(&self, node: &Node) -> String {
+        let observation = self.observation;
+        let pods = self
+            .pods_by_node
+            .get(&node.metadata.name)
+            .iter()
+            .filter(|pod| pod.is_running());
+        let driver = pods
+            .filter_map(|pod| observation.effects_of(pod))
+            .find_map(|own| own.dra_driver.as_ref());
+        match driver.zip(observation.inventory.nodes.get(&node.metadata.name)) {
+            Some((driver, plan)) => format!(
+                "{driver} offers {}",
+                dra::describe_devices(plan, observation.mig_layout(plan))
+            ),
+            None => "no known DRA driver runs on the node".into(),
+        }
     }
 
     /// Adds the settings of the node's plugin, if the pod asks for more than that plugin advertises.

@@ -13,6 +13,7 @@ use crate::k8s::kubelet::admission::{
 use crate::k8s::objects::{Kind, LostPod, Node, Objects};
 use crate::k8s::placement::PlacementRules;
 use crate::k8s::pod::Pod;
+use crate::model::hardware::ONLY_ONE_SETTING;
 
 /// After this many losses on one node, the scheduler is taken to prefer it to all better nodes.
 const MAX_LOSSES_ON_PREFERRED_NODE: usize = 12;
@@ -73,7 +74,8 @@ fn confirm_loop(objects: &Objects, lost: &LostPod) -> Option<PodLoop> {
     let mut nodes = vec![node];
     if !is_lost_on(node) {
         let is_unexplained = pod.status.reason == UNEXPECTED_ADMISSION_ERROR;
-        if !is_unexplained || lost.count < MAX_UNEXPLAINED_REJECTIONS {
+        let is_certain = pod.status.message.contains(ONLY_ONE_SETTING);
+        if !is_unexplained || (!is_certain && lost.count < MAX_UNEXPLAINED_REJECTIONS) {
             return None;
         }
     } else if !is_daemon_set && !bypasses_scheduler && lost.count < MAX_LOSSES_ON_PREFERRED_NODE {

@@ -76,6 +76,8 @@ pub struct Observation {
     pub simulated: Simulated,
     /// The extended resources that DeviceClasses serve. `None` means that they were not read.
     pub dra_resources: Option<BTreeSet<String>>,
+    /// The specs of the claims of each pod that waits for a node, as JSON text, by the pod's UID.
+    pub waiting_claims: BTreeMap<String, String>,
     /// The Helm values that no chart read. They are gathered only for a `valuesConsumed` check.
     pub dropped_values: Vec<DroppedValue>,
     /// The fields that the API server dropped. They too are gathered only for `valuesConsumed`.

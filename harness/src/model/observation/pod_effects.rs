@@ -10,6 +10,7 @@ use super::{Observation, Workload};
 use crate::k8s::labels::Labels;
 use crate::k8s::pod::{Container, Pod, PodSpec};
 use crate::k8s::taint::Taint;
+use crate::model::gpu_operator::KERNEL_LABEL;
 use crate::model::gpu_operator::labels::REQUIRED_OS_LABELS;
 use crate::model::hardware::nfd::features::Features;
 use crate::model::hardware::nfd::worker::{WorkerConfig, default_label, vendor_label};
@@ -206,6 +207,19 @@ impl PodEffects {
                 .is_some_and(|own| labels.get(*key) == Some(own))
         };
         is_unknown && REQUIRED_OS_LABELS.iter().all(is_own)
+    }
+
+    /// Whether this is an NFD worker that has guessed the kernel in a node's `labels`.
+    pub fn assumes_kernel(&self, labels: &Labels) -> bool {
+        let is_unknown = self
+            .nfd_worker
+            .as_ref()
+            .is_some_and(|(_, features)| features.kernel_version.is_empty());
+        is_unknown
+            && self
+                .labels
+                .get(KERNEL_LABEL)
+                .is_some_and(|own| labels.get(KERNEL_LABEL) == Some(own))
     }
 
     /// Whether a label in the dump of `node` is one that this labeller's real twin has set there.

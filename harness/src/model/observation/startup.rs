@@ -11,6 +11,8 @@ use crate::k8s::kubelet::startup::{
 };
 use crate::k8s::objects::{ConfigId, Objects};
 use crate::k8s::pod::Pod;
+use crate::model::hardware::Fault;
+use crate::model::plan::Reason;
 use crate::util::text::joined;
 
 impl Observation {
@@ -22,6 +24,15 @@ impl Observation {
         }
         self.find_kubelet_failure(pod)
             .or_else(|| self.find_crash(pod))
+    }
+
+    /// Returns what a container of `pod` dies of while the pod's program goes on working.
+    pub fn sidecar_fault(&self, pod: &Pod) -> Option<&Fault> {
+        if self.inventory.is_inferred || !CATALOGUE.has_known_image(&pod.spec) {
+            return None;
+        }
+        let mut faults = self.effects_of(pod)?.faults.iter();
+        faults.find_map(|(reason, fault)| (*reason == Reason::NotReady).then_some(fault))
     }
 
     fn find_crash(&self, pod: &Pod) -> Option<StartFailure> {

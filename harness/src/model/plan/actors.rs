@@ -62,9 +62,11 @@ impl OperatorResources {
     }
 }
 
-/// What the model of the GPU Operator has failed at, as the real one would log it.
+/// What the model of the GPU Operator is set to do, and what it has failed at.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct OperatorStatus {
+    /// Whether the operator is the one to give GPU nodes their driver.
+    pub installs_drivers: bool,
     pub errors: Vec<OperatorError>,
     /// Why a node's driver is not upgraded, by the node's name.
     pub upgrade_stalls: BTreeMap<String, Fault>,

@@ -132,6 +132,15 @@ impl Rule {
         }
     }
 
+    /// The keys of the node labels that it checks, or that select its nodes.
+    pub fn label_keys(&self) -> Vec<&str> {
+        let mut keys = self.nodes().map(NodeSet::selector_keys).unwrap_or_default();
+        if let Self::NodeLabel { rule, .. } = self {
+            keys.push(rule.key());
+        }
+        keys
+    }
+
     /// The workloads that the check names, if it names any.
     pub fn workloads(&self) -> Option<&WorkloadSet> {
         match self {

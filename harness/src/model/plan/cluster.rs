@@ -82,7 +82,8 @@ pub struct NodePlan {
 
 impl NodePlan {
     /// Replaces the placeholders that profiles and the catalogue use in labels: `{group}`,
-    /// `{gpus}`, `{vendor}` and `{product}`.
+    /// `{gpus}`, `{vendor}`, `{product}`, and the product as providers spell it, `{gkeProduct}`
+    /// (`nvidia-tesla-t4`) and `{shortProduct}` (`t4`).
     pub fn fill_placeholders(&self, text: &str) -> String {
         if !text.contains('{') {
             return text.into();
@@ -93,6 +94,16 @@ impl NodePlan {
             .replace("{gpus}", &self.gpus.to_string())
             .replace("{vendor}", self.vendor.name())
             .replace("{product}", product)
+            .replace(
+                "{gkeProduct}",
+                self.product_alias(|alias| alias.starts_with("nvidia-"))
+                    .unwrap_or(product),
+            )
+            .replace(
+                "{shortProduct}",
+                self.product_alias(|alias| !alias.starts_with("nvidia-"))
+                    .unwrap_or(product),
+            )
     }
 }
 

@@ -54,6 +54,17 @@ impl<Item: fmt::Display> fmt::Display for Set<Item> {
     }
 }
 
+impl NodeSet {
+    /// Returns the label keys in the set's selectors.
+    pub fn selector_keys(&self) -> Vec<&str> {
+        let selectors = self.items().filter_map(|item| match item {
+            NodeItem::Selector(selector) => Some(selector),
+            NodeItem::Name(_) | NodeItem::Selected => None,
+        });
+        selectors.flat_map(Selector::keys).collect()
+    }
+}
+
 /// One way to name nodes.
 #[derive(Debug, Clone, PartialEq)]
 pub enum NodeItem {

@@ -187,6 +187,7 @@ impl Operator {
         let Some(deployment) = &state.deployment else {
             return Ok((false, status));
         };
+        status.installs_drivers = deployment.installs_drivers;
         status.errors.clone_from(&deployment.errors);
 
         let groups = deployment.upgrade_groups.iter();

@@ -6,11 +6,12 @@ use serde_json::Value;
 
 use super::StepContext;
 use crate::cluster::client::api::if_found;
+use crate::cluster::client::discovery::resources;
 use crate::model::observation::Observation;
 use crate::util::error::Result;
 use crate::util::json::items;
 
-const RULES_PATH: &str = "/apis/nfd.k8s-sigs.io/v1alpha1/nodefeaturerules";
+const API_VERSION: &str = "nfd.k8s-sigs.io/v1alpha1";
 
 /// Reads the rules if an NFD worker could act on them, and returns whether they have changed.
 pub async fn refresh(context: &StepContext<'_>, observation: &Observation) -> Result<bool> {
@@ -18,7 +19,13 @@ pub async fn refresh(context: &StepContext<'_>, observation: &Observation) -> Re
         return Ok(false);
     }
 
-    let list: Value = if_found(context.api().get(RULES_PATH).await)?.unwrap_or_default();
+    // An assumed CRD has a plural of its own.
+    let served = resources(context.api(), API_VERSION).await?;
+    let mut list = Value::Null;
+    if let Some(resource) = served.iter().find(|own| own.kind == "NodeFeatureRule") {
+        let path = format!("/apis/{API_VERSION}/{}", resource.plural);
+        list = if_found(context.api().get(&path).await)?.unwrap_or_default();
+    }
     let mut rules = BTreeMap::new();
     for object in items(&list["items"]) {
         let name = object["metadata"]["name"].as_str().unwrap_or_default();

@@ -50,11 +50,15 @@ impl RunningOperator {
         observation: &mut Observation,
     ) -> Result<bool> {
         let (has_changed, status) = self.model.upgrade_drivers(&cache.api, observation).await?;
-        if status != observation.inventory.operator_status {
+        let earlier = &observation.inventory.operator_status;
+        // Under `strict`, what a plugin advertises depends on who installs the driver.
+        let affects_plugins =
+            observation.inventory.is_strict && status.installs_drivers != earlier.installs_drivers;
+        if status != *earlier {
             cache.edit_inventory(|inventory| inventory.operator_status = status);
             observation.set_inventory(cache.inventory());
         }
-        Ok(has_changed)
+        Ok(has_changed || affects_plugins)
     }
 
     /// Makes sure that checks may be judged: the model has seen a ClusterPolicy, is of the chart's

@@ -12,10 +12,11 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::containers::INSTALL_DIGEST_VARIABLE;
 use super::labels::DEPLOY_LABEL_PREFIX;
 use super::table::Table;
 use crate::k8s::objects::{Kind, Node};
-use crate::k8s::pod::Pod;
+use crate::k8s::pod::{Pod, PodSpec};
 use crate::model::hardware::Fault;
 use crate::model::observation::{Observation, Workload, is_from_current_template};
 use crate::util::json::merge;
@@ -70,6 +71,8 @@ struct DriverNode<'a> {
     node: &'a Node,
     pod: &'a Arc<Pod>,
     is_outdated: bool,
+    /// Whether the new pod installs the same driver in the same way, so that no GPU pod has to leave.
+    only_restarts: bool,
 }
 
 impl DriverNode<'_> {
@@ -149,6 +152,8 @@ impl UpgradeGroup {
                 Some(DriverNode {
                     node: objects.nodes.get(pod.node()?)?,
                     pod,
+                    only_restarts: install_digest(&pod.spec)
+                        .is_some_and(|own| Some(own) == install_digest(&workload.template)),
                     is_outdated: !is_from_current_template(objects, controller?, pod),
                 })
             }));
@@ -217,6 +222,7 @@ impl UpgradeGroup {
             REQUIRED => return begin(own.node, WAITING_FOR_JOBS, slots),
             FAILED | RESTARTING if is_ready => Step::Patch(finish(own.node)),
             FAILED => return None,
+            WAITING_FOR_JOBS | DELETING_PODS if own.only_restarts => Step::Patch(enter(RESTARTING)),
             WAITING_FOR_JOBS | DELETING_PODS => {
                 match pods.find_awaited(&self.policy["waitForCompletion"]) {
                     Some(fault) => Step::Stall(fault),
@@ -228,6 +234,7 @@ impl UpgradeGroup {
                 "the new driver pod is not Ready",
                 "Mend that pod, and the upgrade goes on.",
             )),
+            _ if own.only_restarts => Step::DeleteDriver(own.pod),
             _ => restart_driver(own, pods),
         };
         Some(step)
@@ -248,6 +255,13 @@ impl UpgradeGroup {
             victims => evict(node, victims, if may_drain { DRAINING } else { FAILED }),
         }
     }
+}
+
+fn install_digest(pod: &PodSpec) -> Option<&String> {
+    let mut variables = pod.containers.iter().flat_map(|container| &container.env);
+    variables
+        .find(|own| own.name == INSTALL_DIGEST_VARIABLE)
+        .map(|own| &own.value)
 }
 
 fn enter(state: &str) -> Value {

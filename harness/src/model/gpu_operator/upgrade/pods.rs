@@ -83,7 +83,7 @@ impl<'a> NodePods<'a, '_> {
                     "{} uses a GPU, and no pod of a DaemonSet is evicted",
                     self.id_of(pod)
                 ),
-                format!("Make it select a {DEPLOY_LABEL_PREFIX}* label, and ask for no GPU."),
+                "Take it off the node before the upgrade, or run it as a Deployment.",
             ));
         }
         self.ensure_evictable(pods, settings, "podDeletion (gpuPodDeletion in the chart)")
@@ -143,7 +143,11 @@ impl<'a> NodePods<'a, '_> {
             let way = describe_gpu_access(pod)?;
             Some(Fault::new(
                 format!("the old driver can't be unloaded, because {} reaches the GPUs through {way}, and so was not evicted", self.id_of(pod)),
-                "Make it ask for nvidia.com/gpu, or take it off the node before the upgrade.",
+                if is_of_daemon_set(pod) {
+                    format!("Make it select a label that the upgrade pauses, such as {DEPLOY_LABEL_PREFIX}device-plugin=true.")
+                } else {
+                    "Make it ask for nvidia.com/gpu, or take it off the node before the upgrade.".into()
+                },
             ))
         })
     }

@@ -12,6 +12,8 @@ use super::LABEL_PREFIX;
 
 /// The operating system of a node that says nothing of its own.
 pub const ASSUMED_OS: (&str, &str) = ("ubuntu", "22.04");
+/// The kernel of such a node, which is one that Ubuntu 22.04 has.
+pub const ASSUMED_KERNEL: &str = "5.15.0-130-generic";
 
 static OS_VERSION: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"^([0-9]+)(?:\.([0-9]+))?(?:\..*)?$").expect("it is constant"));
@@ -68,7 +70,7 @@ pub fn os_attributes(id: &str, version: &str) -> Labels {
     attributes
 }
 
-fn kernel_attributes(release: &str) -> Labels {
+pub fn kernel_attributes(release: &str) -> Labels {
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
     let full = release.replace(|c| !is_allowed(c), "_");
     let full = full.trim_matches(['-', '_', '.']);

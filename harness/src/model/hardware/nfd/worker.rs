@@ -5,7 +5,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::LABEL_PREFIX;
-use super::features::{ASSUMED_OS, Features, os_attributes, pci_attributes};
+use super::features::{
+    ASSUMED_KERNEL, ASSUMED_OS, Features, kernel_attributes, os_attributes, pci_attributes,
+};
 use crate::k8s::labels::Labels;
 use crate::model::hardware::machine::PciDevice;
 use crate::model::hardware::{Fault, Unknown};
@@ -148,12 +150,7 @@ impl WorkerConfig {
             add("system-os_release", &features.os_release);
         }
         if self.labels_from("kernel") && features.kernel_version.is_empty() {
-            let cause = "NFD labels the node with its kernel, and the node names none";
-            let fault = Fault::new(cause, "Give the node a `kernelVersion`.");
-            unknown.push(Unknown::new(
-                [format!("{LABEL_PREFIX}kernel-version.*")],
-                fault,
-            ));
+            add("kernel-version", &kernel_attributes(ASSUMED_KERNEL));
         } else if self.labels_from("kernel") {
             add("kernel-version", &features.kernel_version);
         }

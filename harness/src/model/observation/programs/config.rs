@@ -77,7 +77,10 @@ impl<'a> PodOnNode<'a> {
             }
             (Some(earlier), current) => {
                 if let (true, Err(fault)) = (follows_label, current) {
-                    let cause = format!("it keeps its old configuration, because {}", fault.cause);
+                    let cause = format!(
+                        "its config manager exits, and it keeps its old configuration, because {}",
+                        fault.cause
+                    );
                     effects
                         .faults
                         .push((Reason::NotReady, Fault { cause, ..fault }));

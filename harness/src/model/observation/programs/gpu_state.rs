@@ -9,8 +9,10 @@ use super::{PodOnNode, Program};
 use crate::k8s::capacity::effective_requests;
 use crate::k8s::pod::{ContainerInputs, Pod};
 use crate::model::gpu_operator::labels::deploy_label;
+use crate::model::hardware::dumped::shows_mig_devices;
 use crate::model::hardware::mig::{
     ALL_DISABLED, CONFIG_LABEL, MigLayout, MigTarget, STATE_LABEL, custom_layout, generated_layout,
+    uses_compute_instances,
 };
 use crate::model::hardware::{Fault, Unknown};
 use crate::model::observation::catalogue::{CATALOGUE, image_tag};
@@ -34,6 +36,8 @@ pub struct GpuState {
     /// Why the layout that the node asks for can't be worked out.
     pub unknown_layout: Option<Fault>,
     pub has_mps_daemon: bool,
+    /// Whether one of the operator's driver pods runs on the node.
+    pub has_driver_pod: bool,
     driver_version: Option<String>,
 }
 
@@ -162,6 +166,7 @@ impl Observation {
                 let is_version = |text: &&str| text.starts_with(|c: char| c.is_ascii_digit());
                 state.driver_version = version.filter(is_version).map(String::from);
             }
+            state.has_driver_pod |= pod.spec.node_selector.contains_key(&deploy_label("driver"));
             state.has_mps_daemon |= CATALOGUE.mps_daemon.runs_in(&pod.spec, name) && pod.is_ready();
             if let Some(request) = request
                 && let Some(container) = CATALOGUE
@@ -172,14 +177,10 @@ impl Observation {
             }
         }
 
-        // Whether such a node even gets a manager depends on its GPU.
+        // Whether a node even gets a manager depends on its GPU.
         let is_unknown_gpu = node.gpu().is_none() && !node.has_fake_gpu();
-        let is_dumped_layout = node.is_dumped && node.labels.get(CONFIG_LABEL) == request;
-        if has_manager
-            && is_unknown_gpu
-            && !is_dumped_layout
-            && request.is_some_and(|name| name != ALL_DISABLED)
-        {
+        let is_requested = has_manager && request.is_some_and(|name| name != ALL_DISABLED);
+        if is_unknown_gpu && (is_requested || (node.is_dumped && shows_mig_devices(&node.labels))) {
             state.unknown_layout = Some(node.explain_unknown_gpu("the MIG layout"));
         }
         state
@@ -202,7 +203,10 @@ impl PodOnNode<'_> {
         let layout = match self.find_layout(inputs, name, &state.mig.layout) {
             Ok(Ok(layout)) => Ok(layout),
             Ok(Err(why)) => {
-                state.unknown_layout = Some(Fault::new(why, "Add the MIG manager's ConfigMap."));
+                state.unknown_layout = Some(Fault::new(
+                    why,
+                    "Give the MIG manager a layout that can be read, or give the plugin a stand-in.",
+                ));
                 return;
             }
             Err(fault) => Err(fault),
@@ -263,6 +267,16 @@ impl PodOnNode<'_> {
             Err(_) if name == ALL_DISABLED => return Ok(Ok(MigLayout::default())),
             Err(why) => return Ok(Err(why)),
         };
+
+        if file
+            .value
+            .document()
+            .is_ok_and(|document| uses_compute_instances(document, name))
+        {
+            return Ok(Err(format!(
+                "the layout {name} has compute instances, which are not modelled"
+            )));
+        }
 
         let pci_device = node.gpu_pci_device().and_then(|gpu| gpu.device);
         let target = MigTarget {

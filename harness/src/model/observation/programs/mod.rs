@@ -7,6 +7,7 @@ mod config;
 pub mod gpu_state;
 mod nfd;
 mod nvidia;
+mod nvidia_explanations;
 mod plugins;
 
 use serde::Deserialize;
@@ -25,6 +26,7 @@ use crate::model::plan::NodePlan;
 #[serde(rename_all = "camelCase")]
 pub enum Program {
     NvidiaPlugin,
+    GkePlugin,
     HamiPlugin,
     IntelPlugin,
     RdmaPlugin,
@@ -110,6 +112,10 @@ impl<'a> PodOnNode<'a> {
         let inputs = self.inputs(container);
         let outcome = match program {
             Program::NvidiaPlugin => self.run_nvidia_plugin(inputs, effects),
+            Program::GkePlugin => {
+                self.run_gke_plugin(container, effects);
+                Ok(())
+            }
             Program::HamiPlugin => self.run_hami_plugin(inputs, effects),
             Program::IntelPlugin => self.run_intel_plugin(inputs, effects),
             Program::RdmaPlugin => self.run_rdma_plugin(inputs, effects),

@@ -5,24 +5,22 @@ use serde_json::Value;
 use super::PodOnNode;
 use super::config::Found;
 use crate::k8s::pod::ContainerInputs;
-use crate::model::hardware::nvidia_config::{
-    GPU_RESOURCE, MigStrategy, NvidiaConfig, find_ignored, validate_plugin_options,
-};
+use crate::model::gpu_operator::labels::deploy_label;
+use crate::model::hardware::nvidia_config::{NvidiaConfig, find_ignored, validate_plugin_options};
 use crate::model::hardware::nvidia_plugin::{self, MAX_LISTED_DEVICES, find_mps_daemon_fault};
 use crate::model::hardware::{Fault, Unknown, gfd};
 use crate::model::observation::PodEffects;
 use crate::model::plan::{LoadedConfig, Reason};
-use crate::util::text::joined;
 
 /// Globs that match every resource which the plugin can advertise.
 const RESOURCES: [&str; 2] = ["nvidia.com/gpu*", "nvidia.com/mig-*"];
 
 /// The shared configuration, as one container has read it.
-struct Settings {
-    loaded: LoadedConfig,
-    config: NvidiaConfig,
+pub(super) struct Settings {
+    pub loaded: LoadedConfig,
+    pub config: NvidiaConfig,
     /// Why the file is taken to be empty, if it could not be read.
-    unread: Option<String>,
+    pub unread: Option<String>,
 }
 
 /// Looks up an option of these programs. Each flag has a variable of the same name.
@@ -38,6 +36,9 @@ impl<'a> PodOnNode<'a> {
         inputs: ContainerInputs<'a>,
         effects: &mut PodEffects,
     ) -> Result<Settings, Fault> {
+        // A bad flag or variable is not the file's fault.
+        NvidiaConfig::read(&Value::Null, &|flag| option(inputs, flag))
+            .map_err(|error| LoadedConfig::default().fault(error))?;
         let path = option(inputs, "config-file");
         let (loaded, unread) = match self.load_config(inputs, path.as_deref(), effects)? {
             Found::Config(loaded) => (loaded, None),
@@ -79,6 +80,7 @@ impl<'a> PodOnNode<'a> {
         }
         validate_plugin_options(document, &options).map_err(|error| loaded.fault(error))?;
         self.describe_basis(&settings, effects);
+        effects.warnings.extend(self.find_idle_settings(&settings));
 
         let offers =
             nvidia_plugin::offers(config, self.node.gpus, &loaded.layout).map_err(|fault| {
@@ -97,27 +99,20 @@ impl<'a> PodOnNode<'a> {
             effects.assume_resources(RESOURCES, "shares no GPU", why);
         }
 
-        let lacks_daemon =
-            config.mps().is_some() && !state.is_some_and(|state| state.has_mps_daemon);
-        let fault = if lacks_daemon && self.uid.is_empty() {
-            None
-        } else if lacks_daemon {
-            Some(Fault::new(
-                "it shares GPUs with MPS, and waits for an MPS control daemon, which does not run on the node",
-                "Run the daemon there. It selects nvidia.com/mps.capable=true, which GFD sets.",
-            ))
-        } else {
-            offers
-                .iter()
-                .find(|offer| offer.devices > MAX_LISTED_DEVICES)
-                .map(|offer| {
-                    let cause = format!(
-                        "its list of {} devices is more than a kubelet accepts",
-                        offer.devices
-                    );
-                    Fault::new(cause, "Lower `replicas`.")
-                })
-        };
+        let oversized = offers
+            .iter()
+            .find(|offer| offer.devices > MAX_LISTED_DEVICES)
+            .map(|offer| {
+                let cause = format!(
+                    "its list of {} devices is more than a kubelet accepts",
+                    offer.devices
+                );
+                Fault::new(cause, "Lower `replicas`.")
+            });
+        let fault = self
+            .find_missing_driver(effects)
+            .or_else(|| self.find_missing_mps_daemon(config))
+            .or(oversized);
         match fault {
             Some(fault) => effects.faults.push((Reason::NoAdvertiser, fault)),
             None => effects.offers.extend(offers),
@@ -125,68 +120,53 @@ impl<'a> PodOnNode<'a> {
         Ok(())
     }
 
-    /// Says what makes the plugin's resources differ from one `nvidia.com/gpu` for each GPU, or keeps
-    /// them from differing.
-    fn describe_basis(&self, settings: &Settings, effects: &mut PodEffects) {
-        let Settings { loaded, config, .. } = settings;
-        let strategy = config.mig_strategy;
-        let state = self.observation.gpu_state(self.node);
-        if loaded.layout != *self.observation.mig_layout(self.node) {
-            let stale =
-                "it has not restarted since the MIG layout changed, and lists the old devices";
-            effects.warnings.push(stale.into());
-            effects.basis.push(stale.into());
-        } else if loaded.layout.enabled_gpus() > 0 {
-            let request = state.and_then(|state| state.describe_request());
-            let cutter = request.map_or("MIG has".into(), |request| {
-                format!("for {request}, the MIG manager has")
-            });
-            let effect = match strategy {
-                MigStrategy::None => "which ignores MIG devices",
-                MigStrategy::Single => "so each MIG device counts as a GPU",
-                MigStrategy::Mixed => "so each profile is a resource of its own",
-            };
-            effects.basis.push(format!(
-                "{cutter} cut {}, and the MIG strategy is {strategy}, {effect}",
-                loaded.layout.describe()
-            ));
-        }
-        if let Some(fault) = state.and_then(|state| state.mig.fault.as_ref()) {
-            effects
-                .basis
-                .push(format!("the MIG manager has failed: {}", fault.cause));
-        }
-
-        let Some(file) = &loaded.file else {
-            if self
+    /// The operator's plugin waits until the node has a driver. Where the operator's own does not run,
+    /// only one on the host could let it start.
+    fn find_missing_driver(&self, effects: &mut PodEffects) -> Option<Fault> {
+        let inventory = &self.observation.inventory;
+        let driver_label = deploy_label("driver");
+        let is_due = inventory.operator_status.installs_drivers
+            && self
                 .spec
-                .all_containers()
-                .any(|own| self.inputs(own).variable("CONFIG_FILE_DST").is_some())
-                && settings.unread.is_none()
-            {
-                effects
-                    .basis
-                    .push("no default or node label picks one of its configurations".into());
-            }
-            return;
-        };
-        match &config.sharing {
-            Some(sharing) => {
-                let shares = sharing
-                    .resources
-                    .iter()
-                    .map(|(name, n)| format!("{name} {n} ways"));
-                let renaming = if sharing.renames { "with" } else { "without" };
-                effects.basis.push(format!(
-                    "{file} shares {} by {}, {renaming} renameByDefault",
-                    joined(shares, " and "),
-                    sharing.strategy()
-                ));
-            }
-            None => effects
-                .basis
-                .push(format!("{file} shares no {GPU_RESOURCE}")),
+                .node_selector
+                .contains_key(&deploy_label("device-plugin"))
+            && self
+                .node_labels()
+                .get(&driver_label)
+                .is_some_and(|value| value == "true");
+        if !is_due || self.uid.is_empty() || self.observation.gpu_state(self.node)?.has_driver_pod {
+            return None;
         }
+        if !inventory.is_strict {
+            effects.assumptions.push(
+                "finds a driver on the host wherever the operator's driver has no pod".into(),
+            );
+            return None;
+        }
+        Some(Fault::new(
+            "it waits for a driver, and no driver pod of the operator runs on the node",
+            format!(
+                "Get a driver pod onto the node, or label it {driver_label}=false if its host has a driver."
+            ),
+        ))
+    }
+
+    fn find_missing_mps_daemon(&self, config: &NvidiaConfig) -> Option<Fault> {
+        config.mps()?;
+        if self.uid.is_empty() || self.observation.gpu_state(self.node)?.has_mps_daemon {
+            return None;
+        }
+        let waiting = "it shares GPUs with MPS, and waits for an MPS control daemon";
+        Some(match find_mps_daemon_fault(config, self.node.gpu()) {
+            Some(fault) => Fault::new(
+                format!("{waiting}, which exits: {}", fault.cause),
+                fault.fix,
+            ),
+            None => Fault::new(
+                format!("{waiting}, which does not run on the node"),
+                "Run the daemon there. It selects nvidia.com/mps.capable=true, which GFD sets.",
+            ),
+        })
     }
 
     pub(super) fn run_gfd(

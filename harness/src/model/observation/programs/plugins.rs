@@ -4,14 +4,16 @@ use serde_json::Value;
 
 use super::PodOnNode;
 use super::config::{Found, read_file};
-use crate::k8s::pod::ContainerInputs;
+use crate::k8s::pod::{Container, ContainerInputs};
 use crate::model::hardware::machine::INSTANCE_TYPE_LABEL;
+use crate::model::hardware::nvidia_config::GPU_RESOURCE;
+use crate::model::hardware::nvidia_plugin::MAX_LISTED_DEVICES;
 use crate::model::hardware::other_plugins::{
     DEFAULT_HAMI_SPLIT, Pools, hami_offer, rdma_pools, sriov_pools,
 };
-use crate::model::hardware::{Fault, Offer, Unknown};
+use crate::model::hardware::{Fault, Offer, Unknown, gke};
 use crate::model::observation::PodEffects;
-use crate::model::observation::catalogue::CatalogueEntry;
+use crate::model::observation::catalogue::{CAPTURED_REGISTRY, CatalogueEntry};
 use crate::util::text::matches_glob;
 
 const RDMA_CONFIG_PATH: &str = "/k8s-rdma-shared-dev-plugin/config.json";
@@ -92,6 +94,32 @@ impl<'a> PodOnNode<'a> {
         }
     }
 
+    pub(super) fn run_gke_plugin(&self, container: &Container, effects: &mut PodEffects) {
+        let labels = self.node_labels();
+        let per_gpu = gke::devices_per_gpu(labels, self.node.gpu());
+        // The `gpus` of a captured node are its devices already.
+        let is_captured = container.image.starts_with(CAPTURED_REGISTRY);
+        let factor = per_gpu.filter(|_| !is_captured).unwrap_or(1);
+        if factor > 1 {
+            effects.basis.push(format!(
+                "by the node's labels for sharing and partitions, each GPU is {factor} devices"
+            ));
+        }
+        if per_gpu.is_none() && !is_captured && !self.node.is_dumped {
+            let fault = self.node.explain_unknown_gpu("the number of partitions");
+            effects
+                .assumed_resources
+                .push(Unknown::new([GPU_RESOURCE], fault));
+        }
+        effects.offers.push(Offer::new(
+            GPU_RESOURCE,
+            self.node
+                .gpus
+                .saturating_mul(factor)
+                .min(MAX_LISTED_DEVICES),
+        ));
+    }
+
     pub(super) fn run_intel_plugin(
         &self,
         inputs: ContainerInputs<'a>,
@@ -112,6 +140,18 @@ impl<'a> PodOnNode<'a> {
             INTEL_RESOURCE,
             self.node.gpus.saturating_mul(shares),
         ));
+        if inputs
+            .flag("enable-monitoring")
+            .is_some_and(|value| value != "false")
+        {
+            let fault = Fault::new(
+                "-enable-monitoring is on, which is not modelled",
+                "Give the plugin a stand-in.",
+            );
+            effects
+                .unknown_resources
+                .push(Unknown::new(["gpu.intel.com/*monitoring"], fault));
+        }
         Ok(())
     }
 

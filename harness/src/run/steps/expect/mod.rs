@@ -7,7 +7,7 @@ mod history;
 mod real_pods;
 mod simulated;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde_json::Value;
@@ -20,11 +20,13 @@ use super::config_makers;
 use super::helm::{self, Releases};
 use super::{StepContext, StepResult};
 use crate::cluster::watch::{self, PLACEHOLDER_IMAGE};
+use crate::k8s::pod::Pod;
 use crate::model::judge;
 use crate::model::observation::{Observation, Workload};
 use crate::model::plan::{Check, CheckKind, Rule};
 use crate::util::error::Result;
 use crate::util::json::items;
+use crate::util::text::joined;
 
 /// The quiet period after a failed `match`. That check may read any kind, and settling follows only
 /// the controllers of workloads.
@@ -32,6 +34,7 @@ const OTHER_CONTROLLERS_QUIET_PERIOD: Duration = Duration::from_millis(500);
 const DEFAULT_PROBE_IMAGE: &str = "registry.k8s.io/pause:3.10";
 
 const DEVICE_CLASSES: &str = "/apis/resource.k8s.io/v1/deviceclasses";
+const RESOURCE_CLAIMS: &str = "/apis/resource.k8s.io/v1/resourceclaims";
 /// Every DeviceClass also serves the extended resource that has its name after this.
 const IMPLICIT_RESOURCE_PREFIX: &str = "deviceclass.resource.kubernetes.io/";
 
@@ -121,6 +124,7 @@ impl Expect<'_, '_> {
 
         self.admit_templates(context, &mut observation).await?;
         observation.dra_resources = find_dra_resources(context, &observation).await?;
+        observation.waiting_claims = find_waiting_claims(context, &observation).await?;
         observation.simulated = simulated::gather(context, self.checks, &observation).await?;
         context.record_assumed_configs();
 
@@ -207,6 +211,43 @@ async fn find_dra_resources(
         resources.insert(format!("{IMPLICIT_RESOURCE_PREFIX}{name}"));
     }
     Ok(Some(resources))
+}
+
+/// Reads the ResourceClaims of the pods that have no node yet.
+async fn find_waiting_claims(
+    context: &StepContext<'_>,
+    observation: &Observation,
+) -> Result<BTreeMap<String, String>> {
+    let pods = observation.objects.pods.values();
+    let waiting: Vec<_> = pods
+        .filter(|pod| pod.node().is_none() && !pod.spec.resource_claims.is_empty())
+        .collect();
+    if waiting.is_empty()
+        || observation.inventory.is_inferred
+        || observation.objects.slices.is_none()
+    {
+        return Ok(BTreeMap::new());
+    }
+
+    let claims: Value = context.api().get(RESOURCE_CLAIMS).await?;
+    let specs_of = |pod: &Pod| {
+        let own = items(&claims["items"]).filter(|claim| {
+            let metadata = &claim["metadata"];
+            let mut named = pod
+                .spec
+                .resource_claims
+                .iter()
+                .filter_map(|own| own.resource_claim_name.as_deref());
+            metadata["namespace"] == pod.metadata.namespace
+                && (named.any(|name| metadata["name"] == name)
+                    || metadata["ownerReferences"][0]["uid"] == pod.metadata.uid)
+        });
+        joined(own.map(|claim| &claim["spec"]), "\n")
+    };
+    Ok(waiting
+        .into_iter()
+        .map(|pod| (pod.metadata.uid.clone(), specs_of(pod)))
+        .collect())
 }
 
 /// Runs the probe pods of `allocates`. They come after the observation, so that no check sees them.
