@@ -134,7 +134,7 @@ mpsDaemon: {images: *plugin-image, named: [mps-control-daemon], notNamed: [confi
 gpuDriver: {images: [driver], named: [nvidia-driver]}
 
 # NFD's workers label no node unless this runs.
-nfdMaster: {images: *nfd, named: [master]}
+nfdMaster: {images: *nfd, named: [master], program: nfdMaster}
 
 # The model of the GPU Operator acts only while this runs, if the cluster has it at all.
 gpuOperator: {images: [gpu-operator], notImages: [rocm/gpu-operator, amd/gpu-operator]}

@@ -99,6 +99,10 @@ fn quotable_messages(observation: &Observation) -> BTreeSet<String> {
         if let Some((_container, cause)) = pod.stuck_container() {
             messages.insert(cause);
         }
+        let crash = observation
+            .effects_of(pod)
+            .and_then(|own| own.crash.as_ref());
+        messages.extend(crash.map(|(_container, fault)| fault.cause.clone()));
     }
     messages
 }

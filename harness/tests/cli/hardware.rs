@@ -125,6 +125,15 @@ fn missing_label_is_traced_to_its_rule_or_setting() {
     assert_findings(
         "labels.yaml",
         &[
+            ("label-goes-stale", "Unmodelled", "gpu.count is not known"),
+            ("master/taints", "UntoleratedTaint", "a.io/gpu"),
+            ("master/may-taint", "Unmodelled", "the taint a.io/gpu"),
+            (
+                "master/drops-the-label",
+                "AffinityMismatch",
+                "labelWhiteList",
+            ),
+            ("master/exits", "AffinityMismatch", "the file must be a map"),
             ("nfd/other-fields", "SelectorMismatch", "deviceLabelFields"),
             ("nfd/other-class", "SelectorMismatch", "of class 0200"),
             (
@@ -234,6 +243,11 @@ fn driver_upgrade_completes_or_names_what_stalls_it() {
                 "upgrade/too-many-cordoned",
                 "RolloutStalled",
                 "maxUnavailable allows 1",
+            ),
+            (
+                "pod-keeps-coming-back",
+                "RolloutStalled",
+                "through the device plugin",
             ),
             ("upgrade/off", "RolloutStalled", "autoUpgrade is off"),
             (

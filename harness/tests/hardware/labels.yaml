@@ -74,3 +74,70 @@ variants:
     vars: {check: {notScheduled: {workloads: ds/user, nodes: a}}, selector: {<<: *module, pool: b}}
   - {name: unknown-label, vars: {check: {nodeLabel: {nodes: a, rule: "!feature.node.kubernetes.io/cpu-cpuid.AVX2"}}, selector: {}}}
   - {name: bad-config, vars: {check: *lands, selector: {feature.node.kubernetes.io/nic: "true"}, config: "sources: {pci: {deviceLabelFields: vendor}}"}}
+---
+apiVersion: landfall/v1
+kind: Scenario
+name: label-goes-stale
+cluster: {nodes: [{name: a, gpus: 8, product: NVIDIA-X900, labels: {feature.node.kubernetes.io/pci-10de.present: "true"}}]}
+steps:
+  - gpuOperator: {version: v26.7.0, clusterPolicy: {mig: {strategy: single}}}
+  - expect: &count {nodeLabel: {nodes: a, rule: nvidia.com/gpu.count=8}}
+  - node: {nodes: a, label: nvidia.com/mig.config=all-1g.10gb}
+  - expect: *count
+---
+apiVersion: landfall/v1
+kind: Scenario
+name: master
+assumeCrds: true
+cluster: {nodes: [{name: a, gpus: 1}, {name: b}]}
+vars: {config: "{}", feature: {feature: pci.device, matchExpressions: {vendor: {op: In, value: [10de]}}}}
+steps:
+  - apply:
+      objects:
+        - {apiVersion: v1, kind: Secret, metadata: {name: token}, stringData: {token: hunter2secret}}
+        - {apiVersion: v1, kind: ConfigMap, metadata: {name: master}, data: {nfd-master.conf: "${{ config }}"}}
+        - apiVersion: nfd.k8s-sigs.io/v1alpha1
+          kind: NodeFeatureRule
+          metadata: {name: site}
+          spec: {rules: [{name: gpu, labels: {a.io/gpu: "true"}, taints: [{key: a.io/gpu, effect: NoSchedule}], matchFeatures: ["${{ feature }}"]}]}
+        - apiVersion: apps/v1
+          kind: DaemonSet
+          metadata: {name: nfd}
+          spec:
+            selector: {matchLabels: {app: nfd}}
+            template:
+              metadata: {labels: {app: nfd}}
+              spec:
+                containers: [{name: worker, image: nfd/node-feature-discovery:v0.18.3}]
+        - apiVersion: v1
+          kind: Pod
+          metadata: {name: master}
+          spec:
+            containers:
+              - {name: master, image: nfd/node-feature-discovery:v0.18.3, volumeMounts: [{name: config, mountPath: /etc/kubernetes/node-feature-discovery}]}
+            volumes: [{name: config, configMap: {name: master}}]
+  - expect: {nodeCount: {nodes: all, min: 2}}
+  - apply:
+      objects:
+        apiVersion: apps/v1
+        kind: DaemonSet
+        metadata: {name: user}
+        spec:
+          selector: {matchLabels: {app: user}}
+          template:
+            metadata: {labels: {app: user}}
+            spec:
+              containers: [{name: c, image: example.com/user}]
+              affinity:
+                nodeAffinity:
+                  requiredDuringSchedulingIgnoredDuringExecution:
+                    nodeSelectorTerms:
+                      - matchExpressions: [{key: feature.node.kubernetes.io/pci-0302_10de.present, operator: Exists}]
+                      - matchExpressions: [{key: feature.node.kubernetes.io/cpu-model.vendor_id, operator: In, values: [NVIDIA]}]
+  - expect: {scheduled: {workloads: ds/user, nodes: a, only: true}}
+variants:
+  - {name: defaults}
+  - {name: taints, vars: {config: "enableTaints: true"}}
+  - {name: may-taint, vars: {config: "enableTaints: true", feature: {feature: cpu.cpuid, matchExpressions: {AVX: {op: Exists}}}}}
+  - {name: drops-the-label, vars: {config: "labelWhiteList: ^system"}}
+  - {name: exits, vars: {config: token=hunter2secret}}

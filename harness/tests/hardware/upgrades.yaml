@@ -68,3 +68,14 @@ steps:
   - expect: {rolledOut: {workloads: deploy/train}}
   - gpuOperator: {version: v26.7.0, clusterPolicy: {driver: *driver, daemonsets: {labels: {team: ml}}}}
   - expect: [{rolledOut: {workloads: ds/nvidia-driver-daemonset}}, {undisturbed: {workloads: deploy/train}}]
+---
+apiVersion: landfall/v1
+kind: Scenario
+name: pod-keeps-coming-back
+cluster: {nodes: [{name: a, gpus: 1, advertises: [nvidia.com/gpu], labels: {feature.node.kubernetes.io/pci-10de.present: "true"}}]}
+vars: {upgrade: {autoUpgrade: true, podDeletion: {}}}
+steps:
+  - gpuOperator: {version: v26.7.0, clusterPolicy: {devicePlugin: {enabled: false}, driver: {version: "1", upgradePolicy: "${{ upgrade }}"}}}
+  - apply: {files: files/train.yaml, replace: {"spec: {containers": "spec: {tolerations: [{operator: Exists}], containers"}}
+  - gpuOperator: {version: v26.7.0, clusterPolicy: {devicePlugin: {enabled: false}, driver: {version: "2", upgradePolicy: "${{ upgrade }}"}}}
+  - expect: {rolledOut: {workloads: ds/nvidia-driver-daemonset}}

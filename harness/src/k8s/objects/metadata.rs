@@ -1,5 +1,7 @@
 //! The parts that objects of all kinds share: metadata and status conditions.
 
+use std::collections::BTreeMap;
+
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 
@@ -145,6 +147,14 @@ pub struct Annotations {
     /// The value of [`OFFERS_ANNOTATION`].
     #[serde(rename = "landfall/offers")]
     pub offers: Option<String>,
+}
+
+impl Annotations {
+    /// Returns the labels that each simulated program has set on a node, by the program's name.
+    pub fn own_labels(&self) -> BTreeMap<String, Labels> {
+        let text = self.labels.as_deref().unwrap_or_default();
+        serde_json::from_str(text).unwrap_or_default()
+    }
 }
 
 /// An entry of `metadata.ownerReferences`.

@@ -118,6 +118,22 @@ impl<'a> ContainerInputs<'a> {
         Some(value).filter(|value| !value.is_empty())
     }
 
+    /// Returns a ConfigMap that the container needs for its variables, and that does not exist.
+    pub fn missing_variable_source(&self) -> Option<ConfigId> {
+        let single = self
+            .container
+            .env
+            .iter()
+            .filter_map(|variable| variable.value_from.as_deref());
+        let references = single
+            .chain(&self.container.env_from)
+            .filter_map(|source| source.config_map.as_deref());
+        let mut required = references
+            .filter(|own| own.optional != Some(true))
+            .map(|own| self.id_of(own));
+        required.find(|id| !self.objects.configs.contains_key(id))
+    }
+
     fn value_of(&self, reference: &ConfigReference, key: &str) -> Option<&'a str> {
         let config = self.objects.configs.get(&self.id_of(reference))?;
         Some(&config.data.get(key)?.text)

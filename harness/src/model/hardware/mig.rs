@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::gpus::{Gpu, MigProfile};
+use super::parse_settings;
 use crate::util::json::items;
 use crate::util::text::{abbreviated_list, counted, joined};
 
@@ -171,7 +172,7 @@ pub struct MigTarget<'a> {
 
 /// Returns the layout called `name` in a user's configuration `file`.
 pub fn custom_layout(file: &Value, name: &str, target: &MigTarget) -> Result<MigLayout, String> {
-    let file = ConfigFile::deserialize(file).map_err(|error| error.to_string())?;
+    let file: ConfigFile = parse_settings(file)?;
     if file.version != "v1" {
         return Err("its `version` must be v1".into());
     }

@@ -19,7 +19,9 @@ pub mod other_plugins;
 #[cfg(test)]
 mod tests;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::util::text::matches_glob;
 
@@ -72,21 +74,45 @@ impl Fault {
     }
 }
 
+/// Reads a program's settings. The error quotes none of their values, because one may be a secret.
+fn parse_settings<T: DeserializeOwned>(settings: &Value) -> Result<T, String> {
+    if !settings.is_object() {
+        return Err("the file must be a map".into());
+    }
+    T::deserialize(settings).map_err(|error| {
+        let message = error.to_string();
+        match message
+            .rsplit_once(", expected ")
+            .filter(|_| message.starts_with("invalid"))
+        {
+            Some((_, expected)) => format!("a value has the wrong type; it must be {expected}"),
+            None => message,
+        }
+    })
+}
+
 /// Labels or resources of a node that Landfall can't work out. A check that needs one has no verdict.
 #[derive(Debug, Clone)]
 pub struct Unknown {
     /// Globs that match the keys of the labels, or the names of the resources.
     pub names: Vec<String>,
+    /// Globs that match those among them that are known all the same.
+    pub exceptions: &'static [&'static str],
     pub fault: Fault,
 }
 
 impl Unknown {
     pub fn new<S: ToString>(names: impl IntoIterator<Item = S>, fault: Fault) -> Self {
         let names = names.into_iter().map(|name| name.to_string()).collect();
-        Self { names, fault }
+        Self {
+            names,
+            exceptions: &[],
+            fault,
+        }
     }
 
     pub fn covers(&self, name: &str) -> bool {
         self.names.iter().any(|glob| matches_glob(glob, name))
+            && !self.exceptions.iter().any(|glob| matches_glob(glob, name))
     }
 }

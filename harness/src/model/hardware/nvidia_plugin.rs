@@ -7,6 +7,9 @@ use super::mig::MigLayout;
 use super::nvidia_config::{GPU_RESOURCE, MigStrategy, NvidiaConfig};
 use super::{Fault, Offer};
 
+/// Globs that match every resource which the plugin can advertise.
+pub const NVIDIA_RESOURCES: [&str; 2] = ["nvidia.com/gpu*", "nvidia.com/mig-*"];
+
 /// A list of more devices can't fit into the 4 MiB that a kubelet accepts in one message.
 pub const MAX_LISTED_DEVICES: u32 = 75_000;
 

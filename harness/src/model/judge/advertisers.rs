@@ -93,15 +93,17 @@ pub fn check_allocates(
     Ok(findings)
 }
 
-/// Whether the workload is, or looks like, a device plugin or DRA driver. The first GPU node stands
-/// for all of them.
+/// Whether the workload is, or looks like, a device plugin or DRA driver. The first GPU node, or
+/// else the first node, stands for all of them.
 pub fn may_advertise(observation: &Observation, workload: &Workload) -> bool {
-    let mut plans = observation.inventory.nodes.values();
-    let Some(plan) = plans.find(|plan| plan.gpus > 0) else {
-        return false;
-    };
-    let effects = observation.template_effects(workload, plan);
-    effects.is_unknown_plugin || effects.dra_driver.is_some() || effects.is_plugin()
+    let plans = || observation.inventory.nodes.values();
+    plans()
+        .find(|plan| plan.gpus > 0)
+        .or(plans().next())
+        .is_some_and(|plan| {
+            let effects = observation.template_effects(workload, plan);
+            effects.is_unknown_plugin || effects.dra_driver.is_some() || effects.is_plugin()
+        })
 }
 
 /// Judges and explains the advertisers of one resource, node by node.
@@ -260,8 +262,8 @@ impl<'a> ResourceChecker<'a> {
     }
 
     fn runs_on(&self, workload: &Workload, node: &Node) -> bool {
-        let mut pods = workload.current_pods();
-        pods.any(|pod| pod.is_running() && pod.node() == Some(&node.metadata.name))
+        let placement = WorkloadPlacement::new(self.observation, workload, &self.pods_by_node);
+        placement.pods_on(node).any(Pod::is_running)
     }
 
     /// Finds the workloads that would advertise the resource if they ran on such a node.

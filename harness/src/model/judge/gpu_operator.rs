@@ -1,5 +1,7 @@
 //! Explains what is missing or out of date because the model of the GPU Operator is stuck.
 
+use std::collections::HashSet;
+
 use super::Finding;
 use super::workload_placement::WorkloadPlacement;
 use crate::model::gpu_operator::labels::{DEPLOY_LABEL_PREFIX, deploy_label};
@@ -82,7 +84,10 @@ pub fn explain_stalled_upgrade(observation: &Observation, workload: &Workload) -
         .filter(|_| is_driver)?;
 
     let stalls = observation.inventory.operator_status.upgrade_stalls.iter();
-    let is_own = |name: &str| workload.current_pods().any(|pod| pod.node() == Some(name));
+    let own_nodes: HashSet<&str> = workload
+        .current_pods()
+        .filter_map(|pod| pod.node())
+        .collect();
     let is_cordoned = |name: &str| {
         observation
             .objects
@@ -90,7 +95,8 @@ pub fn explain_stalled_upgrade(observation: &Observation, workload: &Workload) -
             .get(name)
             .is_some_and(|node| node.spec.unschedulable)
     };
-    let (node, fault) = stalls.min_by_key(|(name, _)| (!is_cordoned(name), !is_own(name)))?;
+    let (node, fault) =
+        stalls.min_by_key(|(name, _)| (!is_cordoned(name), !own_nodes.contains(name.as_str())))?;
     let cause = format!("the driver's upgrade stalls on {node}: {}", fault.cause);
     Some(Finding::new(Reason::RolloutStalled, cause).with_fix(&fault.fix))
 }

@@ -7,11 +7,16 @@ use super::advertisers::may_advertise;
 use super::{Finding, all_nodes, concerns_workload};
 use crate::k8s::capacity::effective_requests;
 use crate::k8s::objects::Node;
-use crate::k8s::placement::Blocker;
+use crate::k8s::placement::{Blocker, PlacementRules};
+use crate::k8s::selector::{Operator, Requirement};
+use crate::k8s::taint::Effect;
 use crate::model::hardware::dra::{NVIDIA_DRIVER, NVIDIA_FIELDS, TOPOLOGY_FIELDS};
+use crate::model::hardware::gfd::DEVICE_LABELS;
+use crate::model::hardware::mig::CONFIG_LABEL;
 use crate::model::hardware::{Fault, Unknown};
 use crate::model::observation::{Observation, PodEffects, Workload};
 use crate::model::plan::{NodeItem, Reason, Request, Rule};
+use crate::util::text::matches_glob;
 
 /// What a check would have to know.
 struct Gap<'a> {
@@ -114,7 +119,7 @@ impl<'a> Unknowns<'a> {
                 &effects.unknown_resources,
                 &effects.assumed_resources,
             ];
-            if lists.iter().any(|list| !list.is_empty()) {
+            if lists.iter().any(|list| !list.is_empty()) || !effects.unknown_taints.is_empty() {
                 by_node.entry(active.node).or_default().push(effects);
             }
         }
@@ -143,13 +148,51 @@ impl<'a> Unknowns<'a> {
         })
     }
 
-    /// A label that the node has is known, whoever has set it.
+    /// A label that the node has is known, unless a labeller would have rewritten it by now.
     fn label(&self, node: &'a Node, key: &str) -> Option<Gap<'a>> {
-        let gap = self.find(node, key, |effects| &effects.unknown_labels);
-        gap.filter(|_| !node.metadata.labels.contains_key(key))
+        let gap = self.find(node, key, |effects| &effects.unknown_labels)?;
+        let Some(value) = node.metadata.labels.get(key) else {
+            return Some(gap);
+        };
+        let mut labellers = self.by_node[node.metadata.name.as_str()].iter();
+        if labellers.any(|effects| effects.labels.contains_key(key)) {
+            return None;
+        }
+
+        let planned = &self
+            .observation
+            .inventory
+            .nodes
+            .get(&node.metadata.name)?
+            .labels;
+        let has_new_layout = planned.get(CONFIG_LABEL) != node.metadata.labels.get(CONFIG_LABEL);
+        let is_as_dumped = planned.get(key) == Some(value)
+            && !(has_new_layout && DEVICE_LABELS.iter().any(|glob| matches_glob(glob, key)));
+        let is_labellers = node
+            .metadata
+            .annotations
+            .own_labels()
+            .values()
+            .any(|own| own.get(key) == Some(value));
+        (is_labellers && !is_as_dumped).then_some(gap)
     }
 
-    /// So is a resource that the scenario gives the node.
+    /// Finds a taint that the node may have, and that would keep the workload off it.
+    fn taint(&self, node: &'a Node, rules: &PlacementRules) -> Option<Gap<'a>> {
+        let effects = self.by_node.get(node.metadata.name.as_str())?.iter();
+        let mut taints = effects.flat_map(|own| &own.unknown_taints);
+        let (taint, fault) = taints.find(|(taint, _)| {
+            taint.effect != Effect::PreferNoSchedule && !rules.tolerates(taint)
+        })?;
+        Some(Gap {
+            name: format!("the taint {taint}"),
+            fault: fault.clone(),
+            node: Some(&node.metadata.name),
+            workload: None,
+        })
+    }
+
+    /// A resource that the scenario gives the node is known.
     fn resource(&self, node: &'a Node, name: &str) -> Option<Gap<'a>> {
         let plan = self.observation.inventory.nodes.get(&node.metadata.name);
         let is_given = plan.is_some_and(|plan| {
@@ -228,7 +271,7 @@ impl<'a> Unknowns<'a> {
                     .find_map(|name| self.resource(node, name))
                     .filter(|_| rules.allows(node)),
             };
-            gaps.extend(gap);
+            gaps.extend(gap.or_else(|| self.taint(node, &rules).filter(|_| rules.allows(node))));
         }
         for gap in &mut gaps {
             gap.workload = Some(workload);
@@ -254,10 +297,10 @@ impl<'a> Unknowns<'a> {
         let outcomes: Vec<Option<bool>> = terms
             .iter()
             .map(|term| {
-                let (unknown, known): (Vec<_>, Vec<_>) = term
-                    .match_expressions
-                    .iter()
-                    .partition(|own| is_unknown(&own.key));
+                let (unknown, known): (Vec<_>, Vec<_>) =
+                    term.match_expressions.iter().partition(|own| {
+                        is_unknown(&own.key) && !asks_for_nvidia_cpu_in_vain(own, node)
+                    });
                 let may_match = known.iter().all(|own| own.matches(&node.metadata.labels));
                 (unknown.is_empty() || !may_match).then_some(may_match)
             })
@@ -271,6 +314,15 @@ impl<'a> Unknowns<'a> {
             .any(|key| is_unknown(key));
         !is_ruled_out && may_match && (has_unknown_selector || !surely_matches)
     }
+}
+
+/// NVIDIA's charts select its own Arm boards by their CPU's vendor, which no amd64 node can have.
+fn asks_for_nvidia_cpu_in_vain(requirement: &Requirement, node: &Node) -> bool {
+    let arch = node.metadata.labels.get("kubernetes.io/arch");
+    requirement.key.ends_with("/cpu-model.vendor_id")
+        && requirement.operator == Operator::In
+        && requirement.values == ["NVIDIA"]
+        && arch.is_some_and(|arch| arch == "amd64")
 }
 
 /// Finds what a waiting pod's claims ask of NVIDIA's devices, if the simulated ones can't answer it.

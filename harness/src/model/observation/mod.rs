@@ -53,8 +53,8 @@ pub use workload::{Workload, is_from_current_template};
 use crate::k8s::capacity::Shortage;
 use crate::k8s::objects::{Kind, Node, Objects};
 use crate::k8s::pod::Pod;
+use crate::model::hardware::nfd::master::MasterConfig;
 use crate::model::plan::{Inventory, Request};
-use programs::NfdMaster;
 use programs::gpu_state::GpuState;
 
 /// A cluster's objects, and everything else that the checks need to know about the cluster.
@@ -96,7 +96,9 @@ pub struct Derived {
     /// The effects of each bound pod, by its UID.
     effects: OnceLock<HashMap<String, PodEffects>>,
     gpu_states: OnceLock<BTreeMap<String, GpuState>>,
-    nfd_master: OnceLock<NfdMaster>,
+    nfd_master: OnceLock<Option<MasterConfig>>,
+    /// Whether any node has the label that picks a configuration of NVIDIA's plugin.
+    has_config_label: OnceLock<bool>,
 }
 
 /// A copy starts anew, because an observation is copied in order to be changed.

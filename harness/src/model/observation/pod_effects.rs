@@ -4,7 +4,7 @@
 //! of well-known images, and from the configuration that those are given.
 
 use super::catalogue::{CATALOGUE, CatalogueEntry, image_repository, known_image};
-use super::programs::{PodOnNode, Program};
+use super::programs::PodOnNode;
 use super::sockets::plugin_folder_mount;
 use super::{Observation, Workload};
 use crate::k8s::labels::Labels;
@@ -72,21 +72,30 @@ pub struct PodEffects {
     pub needs_nfd_master: bool,
     pub removes_labels: Vec<String>,
     pub adds_taints: Vec<Taint>,
+    /// The taints that it may add, each with why that is not known.
+    pub unknown_taints: Vec<(Taint, Fault)>,
     pub removes_taints: Vec<TaintEdit>,
 }
 
 impl Observation {
     /// Returns what a new pod of `workload` would do on `node`.
     pub fn template_effects(&self, workload: &Workload, node: &NodePlan) -> PodEffects {
-        let pod = PodOnNode {
+        PodEffects::new(self.template_on_node(workload, node), Some(workload))
+    }
+
+    pub(super) fn template_on_node<'a>(
+        &'a self,
+        workload: &'a Workload,
+        node: &'a NodePlan,
+    ) -> PodOnNode<'a> {
+        PodOnNode {
             observation: self,
             spec: &workload.template,
             namespace: &workload.meta.namespace,
             uid: "",
             workload_name: &workload.meta.name,
             node,
-        };
-        PodEffects::new(pod, Some(workload))
+        }
     }
 
     /// Returns what `pod` does on `node` once it runs.
@@ -151,11 +160,13 @@ impl PodEffects {
         effects.set_offers(&stand_ins, pod);
         effects.set_labels(&stand_ins, pod);
 
-        let daemon = &CATALOGUE.mps_daemon;
-        if let Some(container) = daemon.find_container(pod.spec, "")
-            && daemon.applies_to(pod.node)
-        {
-            pod.run(Program::MpsDaemon, container, &mut effects);
+        for entry in [&CATALOGUE.mps_daemon, &CATALOGUE.nfd_master] {
+            if let Some((program, container)) =
+                entry.program.zip(entry.find_container(pod.spec, ""))
+                && entry.applies_to(pod.node)
+            {
+                pod.run(program, container, &mut effects);
+            }
         }
         effects
     }

@@ -12,9 +12,6 @@ use crate::k8s::objects::Node;
 use crate::model::observation::{ActivePod, PodEffects};
 use crate::model::plan::NodePlan;
 
-/// The labels that each labeller has set, by its name.
-type OwnLabels = BTreeMap<String, Labels>;
-
 pub struct LabelChanges {
     /// The new value of each label that has to change. `None` removes the label.
     pub labels: BTreeMap<String, Option<String>>,
@@ -25,10 +22,7 @@ pub struct LabelChanges {
 impl LabelChanges {
     pub fn find(node: &Node, plan: Option<&NodePlan>, pods: &[&ActivePod]) -> Self {
         let current = &node.metadata.labels;
-        let annotation = node.metadata.annotations.labels.as_deref();
-        let earlier: OwnLabels = annotation
-            .and_then(|text| serde_json::from_str(text).ok())
-            .unwrap_or_default();
+        let earlier = node.metadata.annotations.own_labels();
 
         let mut by_labeller: BTreeMap<&str, Vec<&PodEffects>> = BTreeMap::new();
         for pod in pods.iter().filter(|pod| pod.is_labelling) {

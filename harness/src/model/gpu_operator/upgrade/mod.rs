@@ -18,7 +18,7 @@ use super::table::Table;
 use crate::k8s::objects::{Kind, Node};
 use crate::k8s::pod::{Pod, PodSpec};
 use crate::model::hardware::Fault;
-use crate::model::observation::{Observation, Workload, is_from_current_template};
+use crate::model::observation::{Observation, Workload, is_from_current_template, is_gpu_resource};
 use crate::util::json::merge;
 use pods::NodePods;
 
@@ -322,7 +322,10 @@ fn evict<'a>(
 /// driver that any other pod uses.
 fn restart_driver<'a>(own: &DriverNode<'a>, pods: &NodePods<'a, '_>) -> Step<'a> {
     let returned = pods.returned_gpu_pods();
-    if !returned.is_empty() {
+    // While a plugin that is not paused still advertises, they would only come back again.
+    let mut resources = own.node.status.allocatable.iter();
+    let offers_gpus = resources.any(|(name, amount)| is_gpu_resource(name) && amount.count() > 0);
+    if !returned.is_empty() && !offers_gpus {
         return evict(own.node, Ok(returned), FAILED);
     }
     pods.find_driver_holder()

@@ -142,9 +142,11 @@ impl<'a> NodePods<'a, '_> {
         pods.find_map(|pod| {
             let way = describe_gpu_access(pod)?;
             Some(Fault::new(
-                format!("the old driver can't be unloaded, because {} reaches the GPUs through {way}, and so was not evicted", self.id_of(pod)),
+                format!("the old driver can't be unloaded, because {} reaches the GPUs through {way}, and is still on the node", self.id_of(pod)),
                 if is_of_daemon_set(pod) {
                     format!("Make it select a label that the upgrade pauses, such as {DEPLOY_LABEL_PREFIX}device-plugin=true.")
+                } else if requests_nvidia_gpu(pod) {
+                    "Keep it from tolerating a cordon, or take it off the node before the upgrade.".into()
                 } else {
                     "Make it ask for nvidia.com/gpu, or take it off the node before the upgrade.".into()
                 },

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::worker::{is_white_listed, parse_white_list};
 use crate::k8s::labels::{Labels, validate_key, validate_value};
+use crate::model::hardware::parse_settings;
 use crate::util::json::remove_nulls;
 use crate::util::text::matches_glob;
 
@@ -33,7 +34,7 @@ impl MasterConfig {
             return Ok(Self::default());
         }
         remove_nulls(&mut settings);
-        let mut config = Self::deserialize(settings).map_err(|error| error.to_string())?;
+        let mut config: Self = parse_settings(&settings)?;
         config.white_list = parse_white_list(&config.label_white_list)?;
         Ok(config)
     }

@@ -67,6 +67,7 @@ pub struct Evaluation<'a> {
     pub taints: Vec<Taint>,
     pub unknown_labels: Vec<Unknown>,
     pub unknown_resources: Vec<Unknown>,
+    pub unknown_taints: Vec<(Taint, Fault)>,
     /// For the rules that do not match, the labels that they would have given, and why they don't.
     pub missed: Vec<Unknown>,
     matched: Labels,
@@ -83,6 +84,7 @@ impl<'a> Evaluation<'a> {
             taints: Vec::new(),
             unknown_labels: Vec::new(),
             unknown_resources: Vec::new(),
+            unknown_taints: Vec::new(),
             missed: Vec::new(),
             matched: Labels::new(),
             maybe_matched: Vec::new(),
@@ -119,7 +121,12 @@ impl<'a> Evaluation<'a> {
                 unknown_keys.extend(fixed_keys());
                 let names = keys(&rule["labels"]).chain(keys(&rule["vars"]));
                 self.maybe_matched.extend(names.map(String::from));
-                format!("{title} may set it, but asks for {feature}, which is not simulated")
+                let cause =
+                    format!("{title} may set it, but asks for {feature}, which is not simulated");
+                let fault = Fault::new(&cause, "Tolerate that taint, or give NFD a stand-in.");
+                self.unknown_taints
+                    .extend(taints_of(rule).map(|taint| (taint, fault.clone())));
+                cause
             }
             None => {
                 unknown_keys.extend(self.take_output(rule));
@@ -156,12 +163,7 @@ impl<'a> Evaluation<'a> {
             self.matched.insert(key.clone(), text(value));
         }
 
-        let taints = items(&rule["taints"]).filter_map(|taint| {
-            let effect = taint["effect"].as_str()?.parse().ok()?;
-            Taint::new(taint["key"].as_str()?, &text(&taint["value"]), effect).ok()
-        });
-        self.taints
-            .extend(taints.filter(|taint| taint.key.contains('/')));
+        self.taints.extend(taints_of(rule));
         unknown_keys
     }
 
@@ -274,6 +276,14 @@ fn match_attribute(
         value.unwrap_or("none")
     );
     Ok(Match::No(need, 0))
+}
+
+fn taints_of(rule: &Value) -> impl Iterator<Item = Taint> {
+    let taints = items(&rule["taints"]).filter_map(|taint| {
+        let effect = taint["effect"].as_str()?.parse().ok()?;
+        Taint::new(taint["key"].as_str()?, &text(&taint["value"]), effect).ok()
+    });
+    taints.filter(|taint| taint.key.contains('/'))
 }
 
 /// Returns globs for the keys that a Go template could set, with `*` for each of its actions.

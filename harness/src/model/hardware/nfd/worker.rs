@@ -10,7 +10,7 @@ use super::features::{
 };
 use crate::k8s::labels::Labels;
 use crate::model::hardware::machine::PciDevice;
-use crate::model::hardware::{Fault, Unknown};
+use crate::model::hardware::{Fault, Unknown, parse_settings};
 use crate::util::json::remove_nulls;
 use crate::util::text::joined;
 
@@ -103,7 +103,7 @@ impl WorkerConfig {
             return Ok(Self::default());
         }
         remove_nulls(&mut settings);
-        let config = Self::deserialize(settings).map_err(|error| error.to_string())?;
+        let config: Self = parse_settings(&settings)?;
         parse_white_list(&config.core.label_white_list)?;
         Ok(config)
     }

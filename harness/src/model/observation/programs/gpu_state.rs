@@ -14,10 +14,12 @@ use crate::model::hardware::mig::{
     ALL_DISABLED, CONFIG_LABEL, MigLayout, MigTarget, STATE_LABEL, custom_layout, generated_layout,
     uses_compute_instances,
 };
+use crate::model::hardware::nvidia_plugin::NVIDIA_RESOURCES;
 use crate::model::hardware::{Fault, Unknown};
 use crate::model::observation::catalogue::{CATALOGUE, image_tag};
 use crate::model::observation::{Observation, PodEffects, Workload, find_workload_id};
 use crate::model::plan::{MigState, NodePlan, Reason};
+use crate::util::text::matches_glob;
 
 /// The operands that the MIG manager stops while it changes the layout, by their deploy labels.
 const RESTARTED_OPERANDS: [&str; 5] = [
@@ -56,8 +58,7 @@ impl GpuState {
 /// Whether a pod asks for one of the resources of NVIDIA's plugin.
 pub fn requests_nvidia_gpu(pod: &Pod) -> bool {
     effective_requests(&pod.spec).iter().any(|(name, amount)| {
-        amount.count() > 0
-            && (name.starts_with("nvidia.com/gpu") || name.starts_with("nvidia.com/mig-"))
+        amount.count() > 0 && NVIDIA_RESOURCES.iter().any(|glob| matches_glob(glob, name))
     })
 }
 

@@ -12,8 +12,6 @@ mod plugins;
 
 use serde::Deserialize;
 
-pub use nfd::NfdMaster;
-
 use super::catalogue::CatalogueEntry;
 use super::{Observation, PodEffects};
 use crate::k8s::labels::Labels;
@@ -35,6 +33,7 @@ pub enum Program {
     Gfd,
     MigManager,
     NfdWorker,
+    NfdMaster,
 }
 
 /// A pod on a node, or one that might be there.
@@ -126,6 +125,7 @@ impl<'a> PodOnNode<'a> {
                 self.report_mig_state(effects);
                 Ok(())
             }
+            Program::NfdMaster => self.read_master_config(inputs, effects).map(drop),
             Program::NfdWorker => self.run_nfd_worker(inputs, effects),
         };
         if let Err(fault) = outcome {

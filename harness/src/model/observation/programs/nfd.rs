@@ -13,7 +13,7 @@ use crate::model::hardware::nfd::worker::{self, WorkerConfig, vendor_label};
 use crate::model::hardware::{Fault, Unknown};
 use crate::model::observation::catalogue::{CATALOGUE, image_tag};
 use crate::model::observation::{Observation, PodEffects};
-use crate::model::plan::{LoadedConfig, Reason};
+use crate::model::plan::{LoadedConfig, NodePlan};
 use crate::util::json::{items, merge};
 
 /// The worker's flags that take a list, each with the setting under `core` that it overrides.
@@ -25,49 +25,29 @@ const MASTER_LISTS: [(&str, &str); 2] = [
     ("extra-label-ns", "extraLabelNs"),
     ("deny-label-ns", "denyLabelNs"),
 ];
-/// From this minor version on, a worker does not watch its configuration file.
+/// From this minor version on, NFD does not watch its configuration file.
 const FIRST_WITHOUT_RELOAD: u32 = 17;
 
-/// The configuration of NFD's master, or why it exits.
-pub type NfdMaster = Result<MasterConfig, String>;
-
 impl Observation {
-    fn nfd_master_config(&self) -> &NfdMaster {
-        self.derived.nfd_master.get_or_init(|| {
-            let inputs = self.nfd_master().and_then(|workload| {
-                Some(ContainerInputs {
-                    pod: &workload.template,
-                    container: CATALOGUE
-                        .nfd_master
-                        .find_container(&workload.template, &workload.meta.name)?,
-                    namespace: &workload.meta.namespace,
-                    objects: &self.objects,
-                })
-            });
-            inputs.map_or_else(|| Ok(MasterConfig::default()), read_master_config)
-        })
+    /// Returns the configuration that NFD's master runs with, or `None` if it exits on that.
+    fn nfd_master_config(&self) -> Option<&MasterConfig> {
+        let read = || {
+            let Some(master) = self.nfd_master() else {
+                return Some(MasterConfig::default());
+            };
+            let any_node = NodePlan::default();
+            let pod = match master.current_pods().find(|pod| pod.is_ready()) {
+                Some(pod) => self.pod_on_node(pod, Some(master), &any_node),
+                None => self.template_on_node(master, &any_node),
+            };
+            let container = CATALOGUE
+                .nfd_master
+                .find_container(pod.spec, pod.workload_name)?;
+            pod.read_master_config(pod.inputs(container), &mut PodEffects::default())
+                .ok()
+        };
+        self.derived.nfd_master.get_or_init(read).as_ref()
     }
-}
-
-fn read_master_config(inputs: ContainerInputs) -> NfdMaster {
-    let path = inputs.flag("config").unwrap_or(master::CONFIG_PATH);
-    let mut settings = match inputs.file(path) {
-        Ok(file) => file.value.document()?.clone(),
-        Err(_) => Value::Null,
-    };
-    apply_options(&mut settings, inputs)?;
-    for (flag, key) in MASTER_LISTS {
-        if let Some(list) = inputs.flag(flag) {
-            merge(
-                &mut settings,
-                &json!({key: list.split(',').collect::<Vec<_>>()}),
-            );
-        }
-    }
-    if let Some(value) = inputs.flag("enable-taints") {
-        merge(&mut settings, &json!({"enableTaints": value == "true"}));
-    }
-    MasterConfig::read(settings)
 }
 
 /// Lays the JSON or YAML of the flag `-options` over a configuration.
@@ -126,14 +106,58 @@ impl<'a> PodOnNode<'a> {
         if self
             .observation
             .nfd_master_config()
-            .as_ref()
-            .is_ok_and(|master| master.enable_taints)
+            .is_some_and(|master| master.enable_taints)
         {
             effects.adds_taints = evaluation.taints;
+            effects.unknown_taints = evaluation.unknown_taints;
         }
         effects.nfd_worker = Some((config, features));
         self.filter_through_master(effects);
         Ok(())
+    }
+
+    fn load_nfd_config(
+        &self,
+        inputs: ContainerInputs<'a>,
+        path: &str,
+        effects: &mut PodEffects,
+    ) -> Result<Found, Fault> {
+        match read_file(inputs, path) {
+            // NFD runs with its defaults if its file is missing.
+            Err(_) => Ok(Found::Config(LoadedConfig::default())),
+            Ok(Ok(file)) if reloads_config(inputs) => Ok(Found::Config(LoadedConfig {
+                file: Some(file),
+                ..LoadedConfig::default()
+            })),
+            Ok(_) => self.load_config(inputs, Some(path), effects),
+        }
+    }
+
+    pub(super) fn read_master_config(
+        &self,
+        inputs: ContainerInputs<'a>,
+        effects: &mut PodEffects,
+    ) -> Result<MasterConfig, Fault> {
+        let path = inputs.flag("config").unwrap_or(master::CONFIG_PATH);
+        let loaded = match self.load_nfd_config(inputs, path, effects)? {
+            Found::Config(loaded) => loaded,
+            Found::Unread(_) => LoadedConfig::default(),
+        };
+
+        let mut settings = loaded.document()?.clone();
+        apply_options(&mut settings, inputs).map_err(|error| loaded.fault(error))?;
+        for (flag, key) in MASTER_LISTS {
+            if let Some(list) = inputs.flag(flag) {
+                merge(
+                    &mut settings,
+                    &json!({key: list.split(',').collect::<Vec<_>>()}),
+                );
+            }
+        }
+        if let Some(value) = inputs.flag("enable-taints") {
+            merge(&mut settings, &json!({"enableTaints": value == "true"}));
+        }
+        MasterConfig::read(settings).map_err(|error| loaded.fault(error))
     }
 
     /// Returns the worker's configuration. If it is only the default one, the text says why.
@@ -143,16 +167,7 @@ impl<'a> PodOnNode<'a> {
         effects: &mut PodEffects,
     ) -> Result<(WorkerConfig, Option<String>), Fault> {
         let path = inputs.flag("config").unwrap_or(worker::CONFIG_PATH);
-        let found = match read_file(inputs, path) {
-            // A worker whose file is missing runs with its defaults.
-            Err(_) => Found::Config(LoadedConfig::default()),
-            Ok(Ok(file)) if reloads_config(inputs) => Found::Config(LoadedConfig {
-                file: Some(file),
-                ..LoadedConfig::default()
-            }),
-            Ok(_) => self.load_config(inputs, Some(path), effects)?,
-        };
-        let (loaded, unread) = match found {
+        let (loaded, unread) = match self.load_nfd_config(inputs, path, effects)? {
             Found::Config(loaded) => (loaded, None),
             Found::Unread(_) if inputs.flag("options").is_some() => (LoadedConfig::default(), None),
             Found::Unread(why) if self.spec.uses_config_map() => {
@@ -181,20 +196,9 @@ impl<'a> PodOnNode<'a> {
     /// Takes away the labels that NFD's master would not write, and notes why.
     pub(super) fn filter_through_master(&self, effects: &mut PodEffects) {
         let fix = "Change the configuration of NFD's master.";
-        let master = match self.observation.nfd_master_config() {
-            Ok(master) => master,
-            Err(error) => {
-                let fault = Fault::new(
-                    format!("NFD's master exits on its configuration: {error}"),
-                    fix,
-                );
-                let keys = std::mem::take(&mut effects.labels).into_keys();
-                effects
-                    .missed_labels
-                    .push(Unknown::new(keys, fault.clone()));
-                effects.faults.push((Reason::LabelMissing, fault));
-                return;
-            }
+        let Some(master) = self.observation.nfd_master_config() else {
+            // The master is not Ready either, so none of the labels reaches the node.
+            return;
         };
         for key in effects.labels.keys() {
             if let Some(why) = master.why_dropped(key) {

@@ -7,19 +7,18 @@ use super::config::Found;
 use crate::k8s::pod::ContainerInputs;
 use crate::model::gpu_operator::labels::deploy_label;
 use crate::model::hardware::nvidia_config::{NvidiaConfig, find_ignored, validate_plugin_options};
-use crate::model::hardware::nvidia_plugin::{self, MAX_LISTED_DEVICES, find_mps_daemon_fault};
+use crate::model::hardware::nvidia_plugin::{
+    self, MAX_LISTED_DEVICES, NVIDIA_RESOURCES, find_mps_daemon_fault,
+};
 use crate::model::hardware::{Fault, Unknown, gfd};
 use crate::model::observation::PodEffects;
 use crate::model::plan::{LoadedConfig, Reason};
-
-/// Globs that match every resource which the plugin can advertise.
-const RESOURCES: [&str; 2] = ["nvidia.com/gpu*", "nvidia.com/mig-*"];
 
 /// The shared configuration, as one container has read it.
 pub(super) struct Settings {
     pub loaded: LoadedConfig,
     pub config: NvidiaConfig,
-    /// Why the file is taken to be empty, if it could not be read.
+    /// Why the file or some variables are taken to be empty, if they could not be read.
     pub unread: Option<String>,
 }
 
@@ -41,7 +40,13 @@ impl<'a> PodOnNode<'a> {
             .map_err(|error| LoadedConfig::default().fault(error))?;
         let path = option(inputs, "config-file");
         let (loaded, unread) = match self.load_config(inputs, path.as_deref(), effects)? {
-            Found::Config(loaded) => (loaded, None),
+            Found::Config(loaded) => {
+                let source = inputs.missing_variable_source();
+                (
+                    loaded,
+                    source.map(|config| format!("{config} is not in the scenario")),
+                )
+            }
             Found::Unread(why) => {
                 let layout = self.observation.mig_layout(self.node).clone();
                 (LoadedConfig { file: None, layout }, Some(why))
@@ -63,7 +68,7 @@ impl<'a> PodOnNode<'a> {
     ) -> Result<(), Fault> {
         effects
             .possible_resources
-            .extend(RESOURCES.map(String::from));
+            .extend(NVIDIA_RESOURCES.map(String::from));
         let settings = self.read_settings(inputs, effects)?;
         let Settings {
             loaded,
@@ -93,10 +98,10 @@ impl<'a> PodOnNode<'a> {
         if let Some(fault) = state.and_then(|state| state.unknown_layout.clone()) {
             effects
                 .unknown_resources
-                .push(Unknown::new(RESOURCES, fault));
+                .push(Unknown::new(NVIDIA_RESOURCES, fault));
         }
         if let Some(why) = unread {
-            effects.assume_resources(RESOURCES, "shares no GPU", why);
+            effects.assume_resources(NVIDIA_RESOURCES, "shares no GPU", why);
         }
 
         let oversized = offers

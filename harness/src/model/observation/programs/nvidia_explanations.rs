@@ -36,9 +36,16 @@ impl PodOnNode<'_> {
             idle.push("under the MIG strategy none, it offers GPUs that are cut into MIG devices as whole ones, which no pod can use".into());
         }
 
-        let mut nodes = self.observation.objects.nodes.values();
+        let find_label = || {
+            let mut nodes = self.observation.objects.nodes.values();
+            nodes.any(|node| node.metadata.labels.contains_key(DEFAULT_NODE_LABEL))
+        };
         if self.picks_no_config(settings)
-            && !nodes.any(|node| node.metadata.labels.contains_key(DEFAULT_NODE_LABEL))
+            && !self
+                .observation
+                .derived
+                .has_config_label
+                .get_or_init(find_label)
         {
             idle.push(format!("none of its configurations is used, because there is no default and no node has {DEFAULT_NODE_LABEL}"));
         }

@@ -7,7 +7,7 @@ use super::config::{Found, read_file};
 use crate::k8s::pod::{Container, ContainerInputs};
 use crate::model::hardware::machine::INSTANCE_TYPE_LABEL;
 use crate::model::hardware::nvidia_config::GPU_RESOURCE;
-use crate::model::hardware::nvidia_plugin::MAX_LISTED_DEVICES;
+use crate::model::hardware::nvidia_plugin::{MAX_LISTED_DEVICES, NVIDIA_RESOURCES};
 use crate::model::hardware::other_plugins::{
     DEFAULT_HAMI_SPLIT, Pools, hami_offer, rdma_pools, sriov_pools,
 };
@@ -208,6 +208,7 @@ impl<'a> PodOnNode<'a> {
     ) -> Result<(), Fault> {
         let path = inputs.flag("config-file").unwrap_or(SRIOV_CONFIG_PATH);
         let prefix = inputs.flag("resource-prefix").unwrap_or(SRIOV_PREFIX);
+        effects.possible_resources.push(format!("{SRIOV_PREFIX}/*"));
         self.offer_pools(inputs, path, prefix, effects, |file| {
             sriov_pools(file, prefix, self.node)
         })
@@ -228,10 +229,11 @@ impl<'a> PodOnNode<'a> {
                     why,
                     "Add the plugin's ConfigMap, or give the plugin a stand-in.",
                 );
-                let mut unknown = Unknown::new([format!("{prefix}/*")], fault);
-                // NVIDIA's Network Operator puts its adapters under the prefix of the GPUs.
-                unknown.names.retain(|_| prefix != "nvidia.com");
-                effects.unknown_resources.push(unknown);
+                effects.unknown_resources.push(Unknown {
+                    // NVIDIA's Network Operator puts its adapters under the prefix of the GPUs.
+                    exceptions: &NVIDIA_RESOURCES,
+                    ..Unknown::new([format!("{prefix}/*")], fault)
+                });
                 return Ok(());
             }
         };
