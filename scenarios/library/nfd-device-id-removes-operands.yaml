@@ -41,7 +41,7 @@ steps:
                     volumeMounts: [{name: settings, mountPath: /etc/kubernetes/node-feature-discovery}]
                 volumes: [{name: settings, configMap: {name: nfd-worker}}]
   - apply:
-      files: crds/node-feature-rule.yaml
+      files: ../../manifests/library/crds/node-feature-rule.yaml
       objects:
         - apiVersion: nfd.k8s-sigs.io/v1alpha1
           kind: NodeFeatureRule

@@ -36,7 +36,7 @@ cluster:
 steps:
   - apply:
       namespace: kube-amd-gpu
-      files: [crds/node-feature-rule.yaml, ../../manifests/library/nfd-worker.yaml]
+      files: [../../manifests/library/crds/node-feature-rule.yaml, ../../manifests/library/nfd-worker.yaml]
       objects:
         - apiVersion: nfd.k8s-sigs.io/v1alpha1
           kind: NodeFeatureRule

@@ -23,7 +23,7 @@ cluster:
 steps:
   - apply:
       namespace: gpu-operator
-      files: crds/nvidia-driver.yaml
+      files: ../../manifests/library/crds/nvidia-driver.yaml
       objects:
         - apiVersion: apps/v1
           kind: DaemonSet
