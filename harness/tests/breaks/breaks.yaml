@@ -426,3 +426,11 @@
   change: {spec: {replicas: 0}}
   reason: SelectorMismatch
   words: [daemonset/plugin, NFD's master, scaled to zero]
+- name: leaves NFD's label fields at their default
+  targets: [plugin]
+  onlyAtInstall: true
+  change: {objects: [{apiVersion: v1, kind: ConfigMap, metadata: {name: nfd}, data: {nfd-worker.conf: ""}}]}
+  reason: SelectorMismatch
+  words: [pci-0302_10de.present instead]
+  fix: Set sources.pci.deviceLabelFields to [vendor]
+  cure: {objects: [{apiVersion: v1, kind: ConfigMap, metadata: {name: nfd}, data: {nfd-worker.conf: "sources: {pci: {deviceLabelFields: [vendor]}}"}}]}

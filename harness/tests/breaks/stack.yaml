@@ -11,7 +11,7 @@ workloads:
       volumeMounts: [{name: settings, mountPath: /etc/kubernetes/node-feature-discovery}]
     pod:
       tolerations: &gpu-taint [{key: TAINT, operator: Exists}]
-      volumes: [{name: settings, configMap: {name: settings}}]
+      volumes: [{name: settings, configMap: {name: nfd}}]
       nodeSelector: {kubernetes.io/os: linux, role: worker}
   plugin:
     kind: DaemonSet
@@ -32,6 +32,7 @@ workloads:
   report: {kind: CronJob, pod: *on-gpu-nodes}
 objects:
   - {apiVersion: v1, kind: ConfigMap, metadata: {name: settings}, data: {mode: fast}, binaryData: {blob: AA==}}
+  - {apiVersion: v1, kind: ConfigMap, metadata: {name: nfd}, data: {nfd-worker.conf: "sources: {pci: {deviceLabelFields: [vendor]}}"}}
   - {apiVersion: v1, kind: Secret, metadata: {name: token}, stringData: {token: not-a-real-token}}
 checks:
   - everythingScheduled: {}
