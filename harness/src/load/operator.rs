@@ -240,7 +240,10 @@ fn reject_contents(reader: &mut Reader, field: &YamlNode, mistake: &str, objects
     let kinds = objects
         .iter()
         .map(|object| object.get_text("kind").unwrap_or("a document with no kind"));
-    let message = format!("this {mistake}; it holds: {}", abbreviated_list(kinds));
+    let message = match objects {
+        [] => format!("this {mistake}; it is empty"),
+        _ => format!("this {mistake}; it holds: {}", abbreviated_list(kinds)),
+    };
     reader.reject(field, message);
 }
 

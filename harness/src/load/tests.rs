@@ -354,6 +354,10 @@ fn helm_and_operator_steps_say_what_is_available() {
             "it holds: ConfigMap",
         ),
         (
+            "{gpuOperator: {version: v26.3.3, clusterPolicy: {kind: List, items: []}}}",
+            "it is empty",
+        ),
+        (
             "{gpuOperator: {version: v26.3.3, clusterPolicy: {devicePlugn: {}}}}",
             "did you mean `devicePlugin`?",
         ),
