@@ -134,13 +134,21 @@ impl Verdict {
         let mut daemon_set_placements = result["placements"].as_object().unwrap().clone();
         daemon_set_placements.retain(|workload, _| workload.contains("/daemonset/"));
 
+        // A kind node has its host's disk and sizes of hugepages.
+        let mut nodes = result["nodes"].clone();
+        for node in nodes.as_object_mut().unwrap().values_mut() {
+            let allocatable = node["allocatable"].as_object_mut().unwrap();
+            allocatable
+                .retain(|name, _| name != "ephemeral-storage" && !name.starts_with("hugepages-"));
+        }
+
         Self {
             scenario: result["scenario"].clone(),
             variant: result["variant"].clone(),
             outcome: result["outcome"].clone(),
             findings,
             daemon_set_placements,
-            nodes: result["nodes"].clone(),
+            nodes,
             assumptions: result["assumptions"].clone(),
         }
     }
@@ -178,9 +186,12 @@ fn assert_both_backends_agree(exit_code: i32, patterns: &[&str]) {
         .filter(|(local, kind)| !local.is_skipped() && !kind.is_skipped())
         .collect();
     assert!(pairs.len() > 25, "only {} ran on both", pairs.len());
-    for (local, kind) in pairs {
-        assert_eq!(local, kind);
-    }
+    let differences: Vec<String> = pairs
+        .iter()
+        .filter(|(local, kind)| local != kind)
+        .map(|(local, kind)| format!("local: {local:?}\nkind: {kind:?}"))
+        .collect();
+    assert!(differences.is_empty(), "{}", differences.join("\n\n"));
 }
 
 #[test]

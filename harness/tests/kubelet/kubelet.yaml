@@ -79,7 +79,8 @@ variants:
         run: |
           ${{ inNode }} sh -ec 'cd /var/lib/landfall
             sed "s/serve$/advertise \"\$1\"/" agent.sh > node/stranger.sh
-            sh node/stranger.sh "[{\"resource\": \"nvidia.com/gpu\", \"ids\": [\"x\"], \"pod\": \"none\"}]" > /dev/null 2>&1 &
+            sed "s/\"pod\":\"[^\"]*\"/\"pod\":\"none\"/" node/plugins-*.json > node/stranger.json
+            sh node/stranger.sh "$PWD/node/stranger.json" > /dev/null 2>&1 &
             until grep -q none node/registrations; do sleep 0.1; done
             sed -i /none/d node/registrations'
     reproduces: MultipleAdvertisers
