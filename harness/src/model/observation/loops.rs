@@ -109,11 +109,16 @@ fn lacks_room(objects: &Objects, pod: &Pod, node: &Node) -> bool {
 
 /// Whether the controller lacks a pod if those that the loop dooms are left out.
 fn needs_replacement(objects: &Objects, controller: &Controller, pod_loop: &PodLoop) -> bool {
+    // Evictions never pause, so the next pod is nearly always with the scheduler.
+    let is_on_its_way = |pod: &Pod| {
+        pod_loop.pod.is_evicted_by_taint() && pod.node().is_none() && !pod.is_unschedulable()
+    };
     let mut lasting = objects.pods.values().filter(|pod| {
         let owner = pod.metadata.controller();
         owner.is_some_and(|owner| owner.uid == controller.metadata.uid)
             && pod.is_active()
             && !pod_loop.dooms(pod)
+            && !is_on_its_way(pod)
     });
     if controller.kind == Kind::DaemonSet {
         !lasting.any(|pod| {

@@ -98,3 +98,34 @@ fn outdated_and_orphaned_pods_are_waited_for() {
     objects.controllers.clear();
     assert!(waiting_for(&objects).contains("the garbage collector"));
 }
+
+#[test]
+fn eviction_loop_holds_while_its_next_pod_is_with_the_scheduler() {
+    let with_replacement = |is_refused: bool| {
+        let case = case_from(
+            "cluster: {nodes: [{name: b, taints: ['out:NoExecute']}]}\n\
+             steps: {expect: {allocates: {}}}",
+        );
+        let template =
+            "tolerations: [{key: out, operator: Exists, effect: NoExecute, tolerationSeconds: 0}]";
+        let mut builder = ObservationBuilder::from_case(&case);
+        builder.add_workload(Kind::ReplicationController, "w", template, &["b", "?"]);
+        let mut objects = builder.objects;
+        Arc::make_mut(objects.controllers.get_mut("w").unwrap())
+            .spec
+            .replicas = Some(1);
+
+        let evicted = objects.pods.get_mut("w-0").unwrap();
+        let condition = &mut Arc::make_mut(evicted).status.conditions[0];
+        condition.name = "DisruptionTarget".into();
+        condition.reason = "DeletionByTaintManager".into();
+        objects.lost_pods.record(None, evicted);
+        if !is_refused {
+            let replacement = Arc::make_mut(objects.pods.get_mut("w-1").unwrap());
+            replacement.status.conditions.clear();
+        }
+        objects
+    };
+    assert_eq!(waiting_for(&with_replacement(false)), "");
+    assert_ne!(waiting_for(&with_replacement(true)), "");
+}
