@@ -7,6 +7,7 @@ mod credentials;
 mod kubelets;
 mod pods;
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 use async_trait::async_trait;
@@ -99,8 +100,15 @@ impl Backend for LocalCluster {
 }
 
 fn pending_work(observation: &Observation) -> Option<String> {
+    // A loop brings new pods for ever, so the writes to those never end.
+    let mut doomed = HashSet::new();
+    for workload in &observation.workloads {
+        let pods = workload.pods.iter().filter(|pod| workload.is_doomed(pod));
+        doomed.extend(pods.map(|pod| (pod.metadata.name.clone(), pod.metadata.revision())));
+    }
     let writes = kubelets::pending_writes(observation);
-    let (name, _revision) = &writes.first()?.subject;
+    let mut subjects = writes.iter().map(|write| &write.subject);
+    let (name, _revision) = subjects.find(|subject| !doomed.contains(*subject))?;
     Some(format!("the simulated kubelet to update {name}"))
 }
 
