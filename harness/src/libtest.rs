@@ -12,7 +12,8 @@ use clap::ValueEnum;
 use libtest_mimic::{Arguments, Failed, Trial};
 use tokio::runtime::Runtime;
 
-use crate::cluster::backend::{BackendConfig, BackendType, KubeContext, run_if_agent};
+use crate::cluster::backend::{BackendConfig, BackendType, KubeContext};
+use crate::cluster::run_if_agent;
 use crate::cluster::tools::ToolSource;
 use crate::load;
 use crate::model::plan::Case;

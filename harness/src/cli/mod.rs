@@ -13,7 +13,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::cluster::backend::run_if_agent;
+use crate::cluster::run_if_agent;
 use crate::report::log;
 use crate::report::terminal::{lost_output, print_error, print_problems, record_write_result};
 use crate::util::error::CommandError;

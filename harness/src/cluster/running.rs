@@ -1,8 +1,10 @@
 //! A running cluster, with the parts that are the same on every backend.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -12,9 +14,14 @@ use tokio::time::timeout;
 use super::backend::admission::{self, Admission, Plugin};
 use super::backend::reset::Baseline;
 use super::backend::{Backend, BackendConfig, Capabilities, ClusterCredentials, StartedCluster};
-use super::client::api::Api;
+use super::client::api::{Api, if_found};
+use super::client::discovery::Discovery;
+use super::sandbox::Ports;
 use super::tools::Tools;
 use super::watch::{Actors, ClusterCache, Settler};
+use crate::k8s::admission::{PROBE_NAMESPACE, PROBE_PREFIX};
+use crate::k8s::paths::escape_segment;
+use crate::k8s::protobuf::Envelope;
 use crate::model::observation::{Observation, Workload};
 use crate::model::plan::{ApiServerPlan, Case, Inventory};
 use crate::util::error::{Context, Result};
@@ -40,6 +47,8 @@ pub struct Cluster {
     /// Answers the API server's calls to webhooks. `None` unless Landfall created the cluster.
     admission_server: Option<admission::Server>,
     needs_reset: bool,
+    /// The ServiceAccount tokens that real controllers have been given.
+    tokens: RefCell<Vec<String>>,
     /// Declared last, so that it is dropped after everything that talks to it.
     backend: Box<dyn Backend>,
 }
@@ -69,6 +78,7 @@ impl Cluster {
             baseline,
             admission_server,
             needs_reset: false,
+            tokens: RefCell::default(),
             backend,
         })
     }
@@ -115,7 +125,7 @@ impl Cluster {
             .edit_inventory(|inventory| *inventory = initial_inventory(case));
         self.cache.forget_history();
         if let Some(admission) = self.admission() {
-            admission.begin_case();
+            admission.begin_case(case.has_real_containers());
         }
         self.backend.begin_case(case).await
     }
@@ -189,9 +199,22 @@ impl Cluster {
         secrets
     }
 
-    /// The credentials in the kubeconfig, which must not reach a report.
+    /// The credentials that programs have been given, which must not reach a report.
     pub fn secret_values(&self) -> Vec<String> {
-        self.credentials.secrets.clone()
+        [&self.credentials.secrets[..], &self.tokens.borrow()].concat()
+    }
+
+    /// Keeps a token out of the reports.
+    pub fn record_token(&self, token: &str) {
+        self.tokens.borrow_mut().push(token.into());
+    }
+
+    /// Sends the API server's calls to a container of the workload `id` to `ports`, for as long as
+    /// those exist.
+    pub fn route_calls(&self, id: &str, container: &str, ports: &Arc<Ports>) {
+        if let Some(admission) = self.admission() {
+            admission.add_real_server(id, container, ports);
+        }
     }
 
     /// A private folder that is emptied for each case.
@@ -225,7 +248,7 @@ impl Cluster {
         Ok(environment)
     }
 
-    /// The revision of every object except events and leases, by its key in etcd. Two calls give
+    /// The revision of every object except events, leases and probes, by its key in etcd. Two calls give
     /// the same result only if the case has written nothing in between.
     pub async fn revisions(&self) -> Result<BTreeMap<String, String>> {
         let Some(etcd) = &self.credentials.etcd else {
@@ -233,15 +256,49 @@ impl Cluster {
             return Ok(BTreeMap::from([("the number of writes".into(), writes)]));
         };
         let entries = etcd.entries(false).await?;
+        let probes = format!("pods/{PROBE_NAMESPACE}/{PROBE_PREFIX}");
         Ok(entries
             .into_iter()
             .filter(|(key, _)| {
                 !EVER_CHANGING_KEYS
                     .iter()
                     .any(|prefix| key.starts_with(prefix))
+                    && !key.starts_with(&probes)
             })
             .map(|(key, entry)| (key, entry.mod_revision))
             .collect())
+    }
+
+    /// Reads the object at one of the keys of [`Self::revisions`]. Returns `None` if there is none.
+    pub async fn read_stored(&self, key: &str, discovery: &Discovery) -> Result<Option<Value>> {
+        let Some(etcd) = &self.credentials.etcd else {
+            return Ok(None);
+        };
+        let Some((revision, bytes)) = etcd.get(key).await? else {
+            return Ok(None);
+        };
+        let Some(type_meta) = Envelope::parse(&bytes).and_then(|own| own.type_meta) else {
+            // A custom resource is stored as JSON, without its version.
+            let object = serde_json::from_slice::<Value>(&bytes).ok();
+            return Ok(object
+                .filter(|own| own["metadata"].is_object())
+                .map(|mut object| {
+                    object["metadata"]["resourceVersion"] = revision.into();
+                    object
+                }));
+        };
+
+        let api = &self.cache.api;
+        let resource = discovery
+            .find(api, &type_meta.api_version, &type_meta.kind)
+            .await?;
+        let Some(resource) = resource else {
+            return Ok(None);
+        };
+        let mut segments = key.rsplit('/');
+        let name = escape_segment(segments.next().unwrap_or_default());
+        let collection = resource.collection_path(segments.next().unwrap_or_default());
+        Ok(if_found(api.get(&format!("{collection}/{name}")).await)?)
     }
 
     /// Deletes a namespace directly in etcd if it holds only what Kubernetes put there, and

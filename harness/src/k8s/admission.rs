@@ -64,14 +64,17 @@ pub fn is_admission_denial(message: &str) -> bool {
 }
 
 /// Adds the exemption to each webhook or policy in `object`, and makes each webhook trust the
-/// certificate `authority_pem`. Any earlier amendments are replaced.
-pub fn amend(object: &mut Value, authority_pem: &str) {
+/// certificate `authority_pem`, unless `is_really_called` accepts its `clientConfig`. Any earlier
+/// amendments are replaced.
+pub fn amend(object: &mut Value, authority_pem: &str, is_really_called: impl Fn(&Value) -> bool) {
     strip_amendments(object);
     for spec in webhook_and_policy_specs(object) {
         add_exemption(spec);
     }
     for client_config in client_configs(object) {
-        add_authority(client_config, authority_pem);
+        if !is_really_called(client_config) {
+            add_authority(client_config, authority_pem);
+        }
     }
 }
 
@@ -244,7 +247,7 @@ fn webhook_and_policy_specs(object: &mut Value) -> Vec<&mut Value> {
 
 /// Returns the `clientConfig` of each admission webhook in `object`, or of a CRD's conversion
 /// webhook.
-fn client_configs(object: &mut Value) -> Vec<&mut Value> {
+pub fn client_configs(object: &mut Value) -> Vec<&mut Value> {
     if kind_in_group(object, GROUP).is_some() {
         webhooks(object)
             .filter_map(|webhook| webhook.get_mut("clientConfig"))
@@ -293,8 +296,8 @@ mod tests {
     #[test]
     fn amendments_are_made_once_and_leave_no_trace_when_stripped() {
         let mut object = yaml(CONFIGURATION);
-        amend(&mut object, "earlier");
-        amend(&mut object, "PEM");
+        amend(&mut object, "earlier", |_| false);
+        amend(&mut object, "PEM", |_| false);
 
         let webhooks = object["webhooks"].as_array().unwrap();
         let condition_counts: Vec<usize> = webhooks
@@ -322,7 +325,7 @@ mod tests {
     fn a_custom_resource_that_looks_like_a_configuration_is_left_alone() {
         let lookalike = yaml(&CONFIGURATION.replace(GROUP, "example.com"));
         let mut object = lookalike.clone();
-        amend(&mut object, "PEM");
+        amend(&mut object, "PEM", |_| false);
         assert_eq!(object, lookalike);
     }
 

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::labels::Labels;
 use super::objects::{Meta, Objects};
-use super::pod::Pod;
+use super::pod::{Container, Pod};
 
 /// A Service, with only the fields that Landfall reads.
 #[derive(Debug, Default, Deserialize)]
@@ -20,6 +20,8 @@ pub struct Service {
 #[serde(default, rename_all = "camelCase")]
 pub struct ServiceSpec {
     pub selector: Labels,
+    #[serde(rename = "clusterIP")]
+    pub cluster_ip: String,
     pub external_name: Option<String>,
     ports: Vec<ServicePort>,
     publish_not_ready_addresses: bool,
@@ -31,6 +33,13 @@ struct ServicePort {
     port: u16,
     /// A port number, or the name of a container's port.
     target_port: Value,
+}
+
+/// The port of a pod to which a Service sends a call.
+pub struct TargetPort<'a> {
+    pub number: u16,
+    /// The container that declares the port, if one does.
+    pub container: Option<&'a Container>,
 }
 
 impl Service {
@@ -67,8 +76,31 @@ impl Service {
         None
     }
 
-    fn selects(&self, pod: &Pod) -> bool {
-        if !pod.is_active() || pod.metadata.namespace != self.metadata.namespace {
+    /// Returns where in `pod` a call to `port` would arrive, whether or not the pod is Ready.
+    pub fn target_in<'a>(&self, pod: &'a Pod, port: u16) -> Option<TargetPort<'a>> {
+        let service_port = self.spec.ports.iter().find(|listed| listed.port == port)?;
+        let wanted = &service_port.target_port;
+        let declared = pod.spec.long_running_containers().find_map(|container| {
+            let mut ports = container.ports.iter();
+            let port = ports.find(|own| *wanted == own.name || *wanted == own.container_port)?;
+            Some(TargetPort {
+                number: port.container_port,
+                container: Some(container),
+            })
+        });
+        declared.or_else(|| {
+            Some(TargetPort {
+                number: wanted.as_u64()?.try_into().ok()?,
+                container: None,
+            })
+        })
+    }
+
+    pub fn selects(&self, pod: &Pod) -> bool {
+        if self.spec.selector.is_empty()
+            || !pod.is_active()
+            || pod.metadata.namespace != self.metadata.namespace
+        {
             return false;
         }
         self.spec
@@ -78,7 +110,7 @@ impl Service {
     }
 
     /// Whether a selected pod is listed among the Service's endpoints.
-    fn publishes(&self, pod: &Pod) -> bool {
+    pub fn publishes(&self, pod: &Pod) -> bool {
         pod.is_ready() || (self.spec.publish_not_ready_addresses && pod.is_running())
     }
 }

@@ -1,21 +1,34 @@
 //! Reads the `controller` step, which runs a real controller from a command or an image.
 
 use std::collections::BTreeMap;
-use std::path::Path;
-use std::time::Duration;
+use std::path::{Component, Path, PathBuf};
 
 use super::format::{Field, MapFormat, TEXTS, Type};
 use super::reader::Reader;
-use crate::model::plan::{ControllerPlan, Program};
+use super::scenario::Folders;
+use crate::model::plan::{ControllerPlan, Program, Purpose, ReplacedContainer};
 use crate::util::text::{joined, shell_quote};
 use crate::util::yaml::YamlNode;
-
-const DEFAULT_QUIET_PERIOD: Duration = Duration::from_secs(2);
 
 /// The fields of the `controller` step.
 pub const CONTROLLER: MapFormat = MapFormat {
     name: "`controller`",
     fields: &[
+        Field::optional(
+            "as",
+            Type::Text,
+            "The workload in whose place it runs, as KIND/NAME or NAMESPACE/KIND/NAME.",
+        ),
+        Field::optional(
+            "container",
+            Type::Text,
+            "With `as`, the container in whose place it runs, if the pod has several.",
+        ),
+        Field::optional(
+            "mounts",
+            Type::MapOf(&Type::Text),
+            "With `as`, paths in the container, and the folder or file to show at each.",
+        ),
         Field::optional("command", TEXTS, "The program to run on this machine."),
         Field::optional("image", Type::Text, "The image to run in Docker."),
         Field::optional("args", TEXTS, "The controller's arguments."),
@@ -32,16 +45,18 @@ pub const CONTROLLER: MapFormat = MapFormat {
     ],
 };
 
-/// Reads the step. A command runs in `home`, the folder of the file that has the step.
-pub fn read(reader: &mut Reader, fields: &YamlNode, home: &Path) -> Option<ControllerPlan> {
+/// Reads the step. A command runs in the folder of the file that has the step.
+pub fn read(reader: &mut Reader, fields: &YamlNode, folders: &Folders) -> Option<ControllerPlan> {
     reader.map(fields, &CONTROLLER)?;
 
+    let home = folders.home;
+    let replaces = read_replaced_container(reader, fields, folders);
     let arguments = read_words(reader, fields.get("args"));
     let environment = read_environment(reader, fields.get("env"));
     let quiet_period = fields
         .get("quiet")
         .and_then(|field| reader.duration(field))
-        .unwrap_or(DEFAULT_QUIET_PERIOD);
+        .unwrap_or(ControllerPlan::DEFAULT_QUIET_PERIOD);
     let program = read_program(reader, fields, home)?;
 
     Some(ControllerPlan {
@@ -51,7 +66,69 @@ pub fn read(reader: &mut Reader, fields: &YamlNode, home: &Path) -> Option<Contr
         // `home` may be the empty path, which is not a valid working directory.
         folder: home.join("."),
         quiet_period,
+        replaces,
     })
+}
+
+fn read_replaced_container(
+    reader: &mut Reader,
+    fields: &YamlNode,
+    folders: &Folders,
+) -> Option<ReplacedContainer> {
+    // An `as` that is empty must not fall back to running as the administrator.
+    let mut entries = fields.entries().iter();
+    let Some((_, workload)) = entries.rfind(|(key, _)| key.text() == Some("as")) else {
+        for key in ["container", "mounts"] {
+            if let Some(field) = fields.get(key) {
+                reader.reject(
+                    field,
+                    format!("`{key}` needs `as`, which names the workload"),
+                );
+            }
+        }
+        return None;
+    };
+    if reader.purpose == Purpose::Existing {
+        let message = "on an existing cluster the pod itself runs, so nothing can take its place";
+        reader.reject(workload, message);
+    }
+
+    let container = fields.get("container").and_then(|name| reader.text(name));
+    let container = container.map(String::from);
+    let mounts = read_mounts(reader, fields.get("mounts"), folders);
+    Some(ReplacedContainer {
+        workload: reader.parsed(workload)?,
+        container,
+        mounts,
+    })
+}
+
+fn read_mounts(
+    reader: &mut Reader,
+    field: Option<&YamlNode>,
+    folders: &Folders,
+) -> BTreeMap<PathBuf, PathBuf> {
+    let mut mounts = BTreeMap::new();
+    for (key, value) in reader.entries(field) {
+        let (Some(target), Some(source)) = (reader.text(key), reader.text(value)) else {
+            continue;
+        };
+        let target = PathBuf::from(target);
+        let goes_up = target.components().any(|part| part == Component::ParentDir);
+        if !target.is_absolute() || target.parent().is_none() || goes_up {
+            reader.reject(
+                key,
+                "write an absolute path in the container, such as /opt/assets",
+            );
+        }
+        let source = folders.home.join(source);
+        // An earlier step may yet make what is in the scratch folder.
+        if !source.exists() && !source.starts_with(folders.scratch) {
+            reader.reject(value, format!("{} does not exist", source.display()));
+        }
+        mounts.insert(target, source);
+    }
+    mounts
 }
 
 fn read_program(reader: &mut Reader, fields: &YamlNode, home: &Path) -> Option<Program> {

@@ -93,7 +93,9 @@ impl Flattener<'_> {
                     self.add_included_steps(reader, &key.span.source.folder, fields, vars);
                 }
                 // An `expect` that was written with no checks is kept, to be rejected later.
-                [(key, checks)] if key.text() == Some("expect") && !checks.items().is_empty() => {
+                [(key, checks)]
+                    if key.text() == Some("expect") && !when::checks_of(checks).is_empty() =>
+                {
                     if let Some(checks) = when::keep_enabled_checks(reader, checks) {
                         self.steps.push(YamlNode {
                             value: Value::Map(vec![(key.clone(), checks)]),

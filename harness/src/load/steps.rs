@@ -82,6 +82,16 @@ const REFRESH_DEVICES: MapFormat = MapFormat {
     )],
 };
 
+pub const EVENTUALLY_KEY: &str = "eventually";
+const EVENTUALLY: MapFormat = MapFormat {
+    name: "an `expect` that waits",
+    fields: &[Field::required(
+        EVENTUALLY_KEY,
+        Type::Checks,
+        "Checks that are judged again until they all hold, or until `timeout` is over.",
+    )],
+};
+
 /// Returns the type of a step's value, and the description that an editor shows for the step.
 pub fn format(kind: StepKind) -> (Type, &'static str) {
     match kind {
@@ -118,7 +128,7 @@ pub fn format(kind: StepKind) -> (Type, &'static str) {
             "Runs the Chainsaw Tests in a file, folder or glob.",
         ),
         StepKind::Expect => (
-            Type::Checks,
+            Type::Either(&[Type::Checks, Type::Map(&EVENTUALLY)]),
             "Waits until the cluster has settled, and then judges all of these checks.",
         ),
     }
@@ -245,8 +255,15 @@ impl<'a> Sequence<'a> {
         };
         let action = self.read_action(reader, kind, value, folders)?;
 
-        if let Action::Expect(checks) = &action {
+        if let Action::Expect { checks, .. } = &action {
             self.reject_unusable_checks(reader, key, checks);
+        }
+        if reader.purpose == Purpose::Check && matches!(action, Action::Expect { waits: true, .. })
+        {
+            reader.reject(
+                key,
+                "`check` reads a cluster once, so it can't wait with `eventually`",
+            );
         }
         if let Action::GpuOperator(plan) = &action
             && !plan.resources.has_main_resource()
@@ -278,7 +295,7 @@ impl<'a> Sequence<'a> {
                     .map(Action::GpuOperator)
             }
             StepKind::Controller => {
-                controller::read(reader, value, folders.home).map(Action::Controller)
+                controller::read(reader, value, folders).map(Action::Controller)
             }
             StepKind::Node => read_node_step(reader, value, self.cluster, &mut self.node_names),
             StepKind::Delete => read_delete(reader, value, folders),
@@ -417,11 +434,19 @@ fn read_run(reader: &mut Reader, node: &YamlNode, folders: &Folders) -> Option<A
     })
 }
 
-fn read_expect(reader: &mut Reader, checks: &YamlNode) -> Action {
+fn read_expect(reader: &mut Reader, value: &YamlNode) -> Action {
+    let waited_for = value.get(EVENTUALLY_KEY);
+    if waited_for.is_some() {
+        reader.map(value, &EVENTUALLY);
+    }
+    let checks = waited_for.unwrap_or(value);
     if checks.items().is_empty() {
         reader.reject(checks, "`expect` has no check");
     }
-    Action::Expect(reader.each(Some(checks), checks::read))
+    Action::Expect {
+        checks: reader.each(Some(checks), checks::read),
+        waits: waited_for.is_some(),
+    }
 }
 
 /// Rejects a map that has none of `keys`. A map with an unknown key is left alone, since that key

@@ -453,7 +453,7 @@ fn matrix_includes_shared_steps_and_leaves_out_disabled_ones() {
         ]
     );
 
-    let Action::Expect(checks) = &cases[0].steps[1].action else {
+    let Action::Expect { checks, .. } = &cases[0].steps[1].action else {
         panic!("the second step is not `expect`");
     };
     assert!(matches!(

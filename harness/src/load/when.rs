@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::reader::{Reader, parse_bool};
+use super::steps::EVENTUALLY_KEY;
 use crate::util::yaml::{Value, YamlNode};
 
 /// An operand with one of these is part of a longer expression. That is not supported, and
@@ -33,7 +34,7 @@ impl CheckUse {
         if step.get("include").is_some() {
             self.record(step, is_reached);
         } else if !is_reached {
-            for check in step.get("expect").into_iter().flat_map(YamlNode::items) {
+            for check in step.get("expect").into_iter().flat_map(checks_of) {
                 self.record(check, false);
             }
         }
@@ -77,8 +78,29 @@ pub fn keep_if_enabled(reader: &mut Reader, map: &YamlNode) -> Option<YamlNode> 
     Some(map.without(&["when"]))
 }
 
-/// Returns the list of the enabled checks of an `expect` step, or `None` if none is left.
-pub fn keep_enabled_checks(reader: &mut Reader, checks: &YamlNode) -> Option<YamlNode> {
+/// Returns the checks in the value of an `expect` step, whether or not it waits for them.
+pub fn checks_of(expect: &YamlNode) -> &[YamlNode] {
+    expect.get(EVENTUALLY_KEY).unwrap_or(expect).items()
+}
+
+/// Returns the value of an `expect` step with only its enabled checks, or `None` if none is left.
+pub fn keep_enabled_checks(reader: &mut Reader, expect: &YamlNode) -> Option<YamlNode> {
+    if expect.get(EVENTUALLY_KEY).is_none() {
+        return filter_checks(reader, expect);
+    }
+    let mut entries = expect.entries().to_vec();
+    for (key, value) in &mut entries {
+        if key.text() == Some(EVENTUALLY_KEY) {
+            *value = filter_checks(reader, value)?;
+        }
+    }
+    Some(YamlNode {
+        value: Value::Map(entries),
+        span: expect.span.clone(),
+    })
+}
+
+fn filter_checks(reader: &mut Reader, checks: &YamlNode) -> Option<YamlNode> {
     let enabled = reader.each(Some(checks), |reader, check| {
         let kept = keep_check_if_enabled(reader, check);
         reader.checks.record(check, kept.is_some());

@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 use tokio::time::timeout;
 
 use super::record::Record;
-use super::{CaseResult, Outcome, redaction};
+use super::{CaseResult, Outcome, last_errors, redaction};
 use crate::cluster::Cluster;
 use crate::cluster::client::api::Api;
 use crate::k8s::objects::{Kind, Meta};
@@ -60,9 +60,15 @@ pub async fn attach_and_redact(
         result.evidence = gather_files(cluster, objects, &redactor).await;
     }
     // A controller's log is kept whatever the outcome.
+    let mut quotes = Vec::new();
     for (name, path) in logs {
+        let file = format!("{name}.log");
         let log = redactor.redact_text(&tail(&path, 0, MAX_LOG_BYTES));
-        result.evidence.push((format!("{name}.log"), log));
+        quotes.extend(last_errors::quote(&file, &log));
+        result.evidence.push((file, log));
+    }
+    if (!has_passed || result.reproduced) && result.log.is_none() && !quotes.is_empty() {
+        result.log = Some(quotes.join("\n"));
     }
     redactor
 }

@@ -7,6 +7,7 @@ mod check;
 mod event;
 mod evidence;
 mod gpu_operator;
+mod last_errors;
 mod record;
 mod redaction;
 mod result;

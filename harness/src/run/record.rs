@@ -45,16 +45,22 @@ impl Record {
             self.assume(assumption);
         }
         for warning in judge::config_warnings(&self.observation) {
-            if !self.warnings.contains(&warning) {
-                self.warnings.push(warning);
-            }
+            self.warn(warning);
         }
         if checks
             .iter()
             .any(|check| check.kind() == CheckKind::NoLikelyMistake)
         {
-            self.warnings
-                .extend(judge::warnings(&self.observation, &self.failures));
+            for warning in judge::warnings(&self.observation, &self.failures) {
+                self.warn(warning);
+            }
+        }
+    }
+
+    /// Adds a warning, unless it is listed already.
+    pub fn warn(&mut self, warning: String) {
+        if !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
         }
     }
 

@@ -86,7 +86,7 @@ fn redact_finding(finding: &mut Finding, replacements: &[Replacement], redactor:
 /// Returns the error messages of the API server and of containers. A finding with any reason may
 /// quote one of them as its underlying cause.
 fn quotable_messages(observation: &Observation) -> BTreeSet<String> {
-    let mut messages = BTreeSet::new();
+    let mut messages: BTreeSet<String> = observation.holds.values().cloned().collect();
     for workload in &observation.workloads {
         if let Some(refusal) = &workload.refusal {
             messages.insert(refusal.clone());

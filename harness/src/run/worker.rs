@@ -14,6 +14,7 @@ use super::record::Record;
 use super::{CaseResult, Event, Outcome, Settings, StepTiming, evidence, steps};
 use crate::cluster::Cluster;
 use crate::cluster::backend::BackendType;
+use crate::cluster::sandbox::bubblewrap;
 use crate::cluster::tools::{Progress, Tools};
 use crate::model::plan::{ApiServerPlan, Case, DEFAULT_KUBERNETES};
 use crate::util::error::{Error, Result};
@@ -237,6 +238,9 @@ impl Worker {
         let mut programs = self.backend_type().programs().to_vec();
         if case.needs_helm() || (case.mentions_helm() && source.bin_dir.is_none()) {
             programs.push("helm");
+        }
+        if case.needs_bubblewrap() {
+            programs.extend(bubblewrap::programs(source));
         }
         let key = ToolsKey {
             programs,

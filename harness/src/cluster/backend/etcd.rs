@@ -37,6 +37,13 @@ impl Entry {
     }
 }
 
+/// The answer to a read.
+#[derive(Deserialize)]
+struct Range {
+    #[serde(default)]
+    kvs: Vec<Entry>,
+}
+
 /// A client for the etcd of one control plane.
 ///
 /// Its methods take and return keys without the API server's prefix, such as `pods/default/a`.
@@ -86,11 +93,6 @@ impl Etcd {
     /// Lists everything that the API server has stored, by key. Unless `with_values` is set, each
     /// [`Entry::value`] is empty.
     pub async fn entries(&self, with_values: bool) -> Result<BTreeMap<String, Entry>> {
-        #[derive(Deserialize)]
-        struct Range {
-            kvs: Vec<Entry>,
-        }
-
         let request = json!({
             "key": encode_key(""),
             "range_end": encode_range_end(""),
@@ -102,6 +104,18 @@ impl Etcd {
         Ok(entries
             .filter_map(|entry| Some((entry.relative_key()?, entry)))
             .collect())
+    }
+
+    /// Returns the revision and the stored bytes of one key, if it exists.
+    pub async fn get(&self, key: &str) -> Result<Option<(String, Vec<u8>)>> {
+        let range: Range = self.call("range", json!({"key": encode_key(key)})).await?;
+        let Some(entry) = range.kvs.into_iter().next() else {
+            return Ok(None);
+        };
+        let bytes = BASE64
+            .decode(entry.value)
+            .context("reading etcd's answer")?;
+        Ok(Some((entry.mod_revision, bytes)))
     }
 
     /// Writes the entry's value to `key`, and returns the revision of the write.

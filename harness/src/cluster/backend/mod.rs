@@ -21,5 +21,5 @@ mod tunnel;
 pub use config::{BackendConfig, BackendType};
 pub use existing::KubeContext;
 pub use interface::{Backend, Capabilities, ClusterCredentials, PendingWork, StartedCluster};
-pub use kind::agent::run_if_agent;
+pub use kind::agent::{HOME as AGENT_HOME, Launcher, run_if_agent as run_if_node_agent};
 pub use kind::{Docker, WORKSPACE_LABEL, remove_abandoned_containers};

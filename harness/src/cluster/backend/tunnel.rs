@@ -3,6 +3,7 @@
 //! This module never dials. The caller decides where each connection goes.
 
 use std::io;
+use std::net::SocketAddr;
 
 use tokio::io::{
     AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader, copy_bidirectional,
@@ -12,6 +13,7 @@ use tokio::net::UnixStream;
 use crate::util::error::{Context, Error, Result};
 
 const READ_CONTEXT: &str = "reading a request for a connection";
+const REDIRECT_PREFIX: &str = "HTTP/1.1 307 ";
 const WRITE_CONTEXT: &str = "answering a request for a connection";
 
 /// A CONNECT request that has been read but not yet answered.
@@ -65,7 +67,7 @@ impl Tunnel {
     /// Copies data between the client and `server` until the connection closes. If `server` is an
     /// error, the client gets a 502 with the reason instead.
     pub async fn relay_to(
-        mut self,
+        self,
         server: io::Result<impl AsyncRead + AsyncWrite + Unpin>,
     ) -> Result<()> {
         match server {
@@ -75,27 +77,51 @@ impl Tunnel {
                     .await
                     .context(WRITE_CONTEXT)?;
             }
-            Err(error) => {
-                let response = format!("HTTP/1.1 502 {error}\r\n\r\n");
-                self.client
-                    .write_all(response.as_bytes())
-                    .await
-                    .context(WRITE_CONTEXT)?;
-            }
+            Err(error) => self.refuse(&error.to_string()).await?,
         }
         Ok(())
     }
 
-    /// Forwards the request to another proxy, which answers it, and copies data both ways.
-    pub async fn forward_to(mut self, mut proxy: UnixStream) -> Result<()> {
+    /// Answers with a 502, whose `reason` the API server quotes.
+    pub async fn refuse(mut self, reason: &str) -> Result<()> {
+        let response = format!("HTTP/1.1 502 {reason}\r\n\r\n");
+        self.client
+            .write_all(response.as_bytes())
+            .await
+            .context(WRITE_CONTEXT)
+    }
+
+    /// Tells a proxy that called [`Self::forward_to`] to connect to `address` itself.
+    pub async fn redirect(mut self, address: &str) -> Result<()> {
+        let response = format!("{REDIRECT_PREFIX}{address}\r\n\r\n");
+        self.client
+            .write_all(response.as_bytes())
+            .await
+            .context(WRITE_CONTEXT)
+    }
+
+    /// Forwards the request to another proxy, which answers it, and copies data both ways. If that
+    /// proxy redirects it, the request is returned unanswered, with the new address.
+    pub async fn forward_to(mut self, proxy: UnixStream) -> Result<Option<(Self, SocketAddr)>> {
+        let mut proxy = BufReader::new(proxy);
         proxy
             .write_all(self.request_head.as_bytes())
+            .await
+            .context(WRITE_CONTEXT)?;
+        let mut status = String::new();
+        proxy.read_line(&mut status).await.context(WRITE_CONTEXT)?;
+        if let Some(address) = status.strip_prefix(REDIRECT_PREFIX) {
+            return Ok(Some((self, address.trim().parse().context(WRITE_CONTEXT)?)));
+        }
+
+        self.client
+            .write_all(status.as_bytes())
             .await
             .context(WRITE_CONTEXT)?;
         copy_bidirectional(&mut self.client, &mut proxy)
             .await
             .context(WRITE_CONTEXT)?;
-        Ok(())
+        Ok(None)
     }
 }
 

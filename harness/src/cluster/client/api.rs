@@ -12,7 +12,7 @@ use http::response::Parts;
 use http::{Method, Request, Response};
 use http_body_util::BodyExt;
 use kube::client::Body;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::{AuthInfo, KubeConfigOptions, Kubeconfig};
 use rustls::crypto::CryptoProvider;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -166,6 +166,17 @@ impl Api {
     /// Makes a client for a cluster on this machine, from the text of its kubeconfig. The client
     /// ignores proxy settings, which would divert its requests.
     pub async fn from_local_kubeconfig(kubeconfig: &str) -> Result<Self, Error> {
+        Self::from_config(Self::read_local_config(kubeconfig).await?)
+    }
+
+    /// Like [`Self::from_local_kubeconfig`], without the kubeconfig's credentials.
+    pub async fn anonymous(kubeconfig: &str) -> Result<Self, Error> {
+        let mut config = Self::read_local_config(kubeconfig).await?;
+        config.auth_info = AuthInfo::default();
+        Self::from_config(config)
+    }
+
+    async fn read_local_config(kubeconfig: &str) -> Result<kube::Config, Error> {
         install_tls();
 
         let reading = "reading the cluster's kubeconfig";
@@ -176,7 +187,10 @@ impl Api {
             .context(reading)?;
         config.proxy_url = None;
         config.default_retry = false;
+        Ok(config)
+    }
 
+    fn from_config(config: kube::Config) -> Result<Self, Error> {
         let client = kube::Client::try_from(config).context("making a client for the cluster")?;
         Ok(client.into())
     }

@@ -35,7 +35,7 @@ fn failure_reasons(document: &Value, check: &str) -> String {
     let case = case_from(&format!(
         "cluster: {{nodes: {{name: n}}}}\nsteps: {{expect: {{{check}}}}}"
     ));
-    let Action::Expect(checks) = &case.steps[0].action else {
+    let Action::Expect { checks, .. } = &case.steps[0].action else {
         unreachable!()
     };
 

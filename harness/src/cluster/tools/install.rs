@@ -196,7 +196,9 @@ fn collect_programs(pin: &Pin, package_dir: &Path, target_dir: &Path) -> io::Res
     fs::create_dir(target_dir)?;
     for program in &pin.programs {
         let target = target_dir.join(program);
-        fs::rename(package_dir.join("bin").join(program), &target)?;
+        let folder = package_dir.join(pin.folder.as_deref().unwrap_or("bin"));
+        // A library's name is a link to the file of its exact version.
+        fs::rename(folder.join(program).canonicalize()?, &target)?;
         File::open(&target)?.sync_all()?;
     }
     fs::write(target_dir.join(SIZES_FILE), list_sizes(pin, target_dir)?)
@@ -228,6 +230,7 @@ mod tests {
             archive: "tool-1-0.tar.bz2".into(),
             sha256: hex(&Sha256::digest(&archive)),
             programs: vec!["tool".into()],
+            folder: None,
             kubernetes: None,
         };
         (pin, archive)

@@ -27,6 +27,8 @@ struct Pin {
     archive: String,
     sha256: String,
     programs: Vec<String>,
+    /// The folder of the package that holds them, if it is not `bin`.
+    folder: Option<String>,
     /// The minor version of Kubernetes. `None` means that the package is used with every version.
     kubernetes: Option<String>,
 }
@@ -58,6 +60,11 @@ impl Tools {
     /// for that program.
     pub fn path(&self, program: &str) -> &Path {
         &self.paths[program]
+    }
+
+    /// Returns the absolute path of `program`, if it was asked for.
+    pub fn find(&self, program: &str) -> Option<&Path> {
+        self.paths.get(program).map(PathBuf::as_path)
     }
 
     /// Returns the user's `PATH`, with the folders of these programs in front.
@@ -135,6 +142,20 @@ impl ToolSource {
             "the first run downloads what {} lacks of {names}",
             cache.display()
         ))
+    }
+
+    /// Finds `programs` without installing any. Returns `None` if one is missing.
+    pub async fn find_installed(&self, programs: &[&str]) -> Option<Tools> {
+        if self.bin_dir.is_none() {
+            let cache = self.package_cache().ok()?;
+            for program in programs {
+                let pin = find_pin(program, DEFAULT_KUBERNETES).ok()?;
+                install::is_installed(&pin, &cache).then_some(())?;
+            }
+        }
+        self.provide(programs, DEFAULT_KUBERNETES, &|_| {})
+            .await
+            .ok()
     }
 
     /// Finds `programs` for a minor version of Kubernetes, and installs any that the cache lacks.

@@ -46,3 +46,13 @@
   archive: kubernetes-helm-4.1.3-h519d9b9_0.conda
   sha256: 8c8fbc224bbff34cfebed75cb06fc79695bc86d19fb9d6e751e6878068666edf
   programs: [helm]
+- platform: linux-64
+  archive: bubblewrap-0.11.1-h008f793_0.conda
+  sha256: 63cba44b69dc6c5685d393b9a9354c775519f9dc5cbf3429e1c5a31350479133
+  programs: [bwrap]
+# bwrap links to this library.
+- platform: linux-64
+  archive: libcap-2.77-hd0affe5_1.conda
+  sha256: 37c41b1024d0c75da76822e3c079aabaf121618a32fe05e53a897b35a88008fc
+  programs: [libcap.so.2]
+  folder: lib

@@ -11,6 +11,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::assumed::AssumedConfigs;
+use super::barrier::SeenNodes;
 use super::watcher::{self, Change, Object};
 use crate::cluster::client::api::{Api, ApiError};
 use crate::k8s::objects::{ConfigId, Kind, LostPods, Objects};
@@ -92,10 +93,22 @@ impl ClusterCache {
         self.state.borrow().assumed.list()
     }
 
+    pub(super) fn seen_nodes(&self) -> Option<Arc<SeenNodes>> {
+        self.state.borrow().seen_nodes.clone()
+    }
+
+    pub(super) fn set_seen_nodes(&self, seen: Option<Arc<SeenNodes>>) {
+        self.state.send_if_modified(|state| {
+            state.seen_nodes = seen;
+            false
+        });
+    }
+
     /// Forgets what happened to the pods of the last case.
     pub fn forget_history(&self) {
         self.state.send_modify(|state| {
             state.disruptions.clear();
+            state.seen_nodes = None;
             state.assumed = AssumedConfigs::default();
             state.objects.lost_pods = LostPods::default();
             state.objects.written_configs.clear();
@@ -189,6 +202,8 @@ struct State {
     failure: Option<Error>,
     disruptions: Vec<PodDisruption>,
     assumed: AssumedConfigs,
+    /// The controller manager's last answer to a barrier, unless that has to be asked for again.
+    seen_nodes: Option<Arc<SeenNodes>>,
 }
 
 impl State {

@@ -232,6 +232,8 @@ pub struct PodStatus {
     pub reason: String,
     pub message: String,
     pub conditions: Vec<Condition>,
+    #[serde(rename = "podIP")]
+    pub pod_ip: String,
     pub nominated_node_name: Option<String>,
     /// The entries of `resourceClaims` whose claims have been made from their templates.
     pub resource_claim_statuses: Vec<Named>,

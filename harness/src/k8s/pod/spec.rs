@@ -226,6 +226,7 @@ pub struct ResourceRequirements {
 #[serde(default, rename_all = "camelCase")]
 pub struct ContainerPort {
     pub name: String,
+    pub container_port: u16,
     /// The port that the container takes on its node. It is 0 if there is none.
     pub host_port: u16,
     #[serde(rename = "hostIP")]

@@ -36,7 +36,10 @@ impl WorkloadPlacement<'_> {
             let cause = describe_shortage(&shortage, node);
             Some(Finding::new(Reason::Unschedulable, cause))
         };
-        let cause = self.explain_refusal().or_else(explain_request);
+        let cause = self
+            .explain_refusal()
+            .or_else(|| self.explain_hold())
+            .or_else(explain_request);
         cause.into_iter().collect()
     }
 

@@ -4,7 +4,8 @@ use crate::model::observation::Unmatched;
 use crate::model::plan::Reason;
 
 /// The reasons that have nothing to do with where pods are placed.
-const NON_PLACEMENT_REASONS: [Reason; 10] = [
+const NON_PLACEMENT_REASONS: [Reason; 11] = [
+    Reason::Forbidden,
     Reason::ApplyRejected,
     Reason::ScriptFailed,
     Reason::DroppedValue,

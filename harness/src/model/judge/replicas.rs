@@ -37,7 +37,7 @@ impl WorkloadPlacement<'_> {
         } else {
             return None;
         };
-        Some(Finding::new(Reason::NoPodsWanted, cause))
+        Some(Finding::new(Reason::NoPodsWanted, self.with_hold(cause)))
     }
 
     /// Explains why the workload has too few pods. Having no pod at all is too few even for a

@@ -84,7 +84,7 @@ fn observe(workloads: &[TestWorkload]) -> Observation {
 
 fn run_check(observation: &Observation, check: &str) -> Vec<Failure> {
     let case = load_case("", check);
-    let Action::Expect(checks) = &case.steps[0].action else {
+    let Action::Expect { checks, .. } = &case.steps[0].action else {
         unreachable!()
     };
     failures(observation, checks)

@@ -69,8 +69,8 @@ fn explain_decider(observation: &Observation, workload: &Workload) -> Option<Fin
         wait.permission.describe()
     );
     let fix = format!(
-        "Run the real program in a `controller` step, or leave {} out with `except`. If {decider} \
-         has no part in this, say so:\n    standIns: [{{workloads: {decider}}}]",
+        "Run the real program with `controller: {{as: {decider}, command: …}}`, or leave {} out with \
+         `except`. If {decider} has no part in this, say so:\n    standIns: [{{workloads: {decider}}}]",
         workload.id
     );
     Some(Finding {

@@ -69,6 +69,25 @@ impl WorkloadPlacement<'_> {
         finding
     }
 
+    /// Adds to `cause` what a real scheduler or queue has said about the workload.
+    pub fn with_hold(&self, cause: String) -> String {
+        match self.observation.holds.get(&self.workload.id) {
+            Some(hold) => format!("{cause}; {hold}"),
+            None => cause,
+        }
+    }
+
+    /// Explains why a queue keeps a workload from having any pod, if one has said so.
+    pub fn explain_hold(&self) -> Option<Finding> {
+        self.observation.holds.get(&self.workload.id)?;
+        let wait = self.observation.wait_of(self.workload)?;
+        let cause = self.with_hold(wait.description);
+        self.workload
+            .pods
+            .is_empty()
+            .then(|| Finding::new(Reason::Unschedulable, cause))
+    }
+
     fn describe_dra_devices(&self, node: &Node) -> String {
         let observation = self.observation;
         let pods = self
@@ -103,10 +122,15 @@ impl WorkloadPlacement<'_> {
         let objects = &self.observation.objects;
         if !pod.spec.scheduling_gates.is_empty() {
             let gates = pod.spec.scheduling_gates.iter().map(|gate| &gate.name);
-            return format!("it waits at the scheduling gate {}", joined(gates, ", "));
+            return self.with_hold(format!(
+                "it waits at the scheduling gate {}",
+                joined(gates, ", ")
+            ));
         }
         if let Some(scheduler) = pod.spec.custom_scheduler() {
-            return format!("it names the scheduler {scheduler}, which has not placed it");
+            return self.with_hold(format!(
+                "it names the scheduler {scheduler}, which has not placed it"
+            ));
         }
         if let Some(missing) = &self.workload.missing_claim {
             return missing.clone();

@@ -74,6 +74,8 @@ pub struct Observation {
     pub workloads_with_pods: BTreeSet<String>,
     /// What could have acted if it were not simulated. It is gathered only where that matters.
     pub simulated: Simulated,
+    /// What a real scheduler or queue has said about a workload that it holds back, by its ID.
+    pub holds: BTreeMap<String, String>,
     /// The extended resources that DeviceClasses serve. `None` means that they were not read.
     pub dra_resources: Option<BTreeSet<String>>,
     /// The specs of the claims of each pod that waits for a node, as JSON text, by the pod's UID.

@@ -20,6 +20,7 @@ pub enum Permission {
     CreateVolumes,
     CreateResourceClaims,
     CreateWorkloads,
+    CreateNodeClaims,
 }
 
 impl Permission {
@@ -44,6 +45,7 @@ impl Permission {
                 "resource.k8s.io",
                 &["resourceclaims", "resourceclaimtemplates"],
             ),
+            Self::CreateNodeClaims => (CREATE, "karpenter.sh", &["nodeclaims"]),
             Self::CreateWorkloads => (
                 CREATE,
                 "apps",
@@ -61,6 +63,7 @@ impl Permission {
             Self::UpdateCronJobs => "update CronJobs",
             Self::CreateVolumes => "create PersistentVolumes",
             Self::CreateResourceClaims => "create ResourceClaims or their templates",
+            Self::CreateNodeClaims => "create NodeClaims",
             Self::CreateWorkloads => "create workloads",
         }
     }
@@ -160,10 +163,22 @@ impl Observation {
             })
     }
 
-    /// Whether a workload has a running pod whose doings no stand-in or real image decides.
+    /// Whether a real program runs in one of a workload's pods, or in its place.
+    pub fn is_running_real(&self, workload: &Workload) -> bool {
+        let inventory = &self.inventory;
+        workload.current_pods().any(|pod| {
+            let mut containers = pod.spec.long_running_containers();
+            pod.is_running()
+                && (inventory.real_workloads.contains(&workload.id)
+                    || containers.any(|own| inventory.is_real_image(&own.image)))
+        })
+    }
+
+    /// Whether a workload has a running pod whose doings no stand-in or real program decides.
     pub fn is_running_simulated(&self, workload: &Workload) -> bool {
         let mut stand_ins = self.inventory.stand_ins.iter();
-        !stand_ins.any(|stand_in| stand_in.covers(&workload.template, Some(workload)))
+        !self.inventory.real_workloads.contains(&workload.id)
+            && !stand_ins.any(|stand_in| stand_in.covers(&workload.template, Some(workload)))
             && workload
                 .current_pods()
                 .any(|pod| pod.is_running() && !self.runs_only_real_images(pod))

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::WorkloadName;
 use crate::model::hardware::Fault;
 use crate::util::text::matches_glob;
 
@@ -107,6 +108,22 @@ pub struct ControllerPlan {
     pub folder: PathBuf,
     /// How long the controller must leave the cluster unchanged to count as finished.
     pub quiet_period: Duration,
+    /// The container in whose place it runs. Without one, it runs as the cluster's administrator.
+    pub replaces: Option<ReplacedContainer>,
+}
+
+impl ControllerPlan {
+    pub const DEFAULT_QUIET_PERIOD: Duration = Duration::from_secs(2);
+}
+
+/// The container that a `controller` step names with `as`.
+#[derive(Debug, Clone)]
+pub struct ReplacedContainer {
+    pub workload: WorkloadName,
+    /// `None` means the pod's only container, or its default one.
+    pub container: Option<String>,
+    /// The files and folders that the image would hold, by their path in the container.
+    pub mounts: BTreeMap<PathBuf, PathBuf>,
 }
 
 /// How to start a controller.

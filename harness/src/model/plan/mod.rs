@@ -21,7 +21,7 @@ use std::time::Duration;
 
 pub use actors::{
     ControllerPlan, OperatorError, OperatorPlan, OperatorResources, OperatorStatus, Program,
-    SelectorMerge,
+    ReplacedContainer, SelectorMerge,
 };
 pub use check::{Advertiser, Check, CheckKind, LabelRule, Request, Rule, Subjects};
 pub use cluster::{ApiServerPlan, ClusterPlan, Inventory, NodePlan, Vendor};
@@ -91,6 +91,24 @@ impl Case {
         })
     }
 
+    /// Returns whether a real program runs as a pod's container, or in the place of one.
+    pub fn has_real_containers(&self) -> bool {
+        !self.real_images.is_empty() || self.replacing_programs().next().is_some()
+    }
+
+    /// Returns whether a command runs in the place of a container.
+    pub fn needs_bubblewrap(&self) -> bool {
+        self.replacing_programs()
+            .any(|program| matches!(program, Program::Command(_)))
+    }
+
+    fn replacing_programs(&self) -> impl Iterator<Item = &Program> {
+        self.steps.iter().filter_map(|step| match &step.action {
+            Action::Controller(plan) if plan.replaces.is_some() => Some(&plan.program),
+            _ => None,
+        })
+    }
+
     /// Iterates over the checks of all the `expect` steps.
     pub fn checks(&self) -> impl Iterator<Item = &Check> {
         self.expect_steps().flatten()
@@ -99,7 +117,7 @@ impl Case {
     /// Iterates over the `expect` steps, yielding the checks of each.
     pub fn expect_steps(&self) -> impl Iterator<Item = &[Check]> {
         self.steps.iter().filter_map(|step| match &step.action {
-            Action::Expect(checks) => Some(checks.as_slice()),
+            Action::Expect { checks, .. } => Some(checks.as_slice()),
             _ => None,
         })
     }

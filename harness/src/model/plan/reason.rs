@@ -92,6 +92,8 @@ reasons! {
     NoSuchWorkload,
     /// A step's change to the cluster was refused.
     ApplyRejected,
+    /// RBAC refused a request of a real controller.
+    Forbidden,
     /// A script failed.
     ScriptFailed,
     /// A scenario did not fail in the way that its `reproduces` says.

@@ -45,7 +45,11 @@ pub enum Action {
         folder: PathBuf,
     },
     Chainsaw(Vec<Test>),
-    Expect(Vec<Check>),
+    Expect {
+        checks: Vec<Check>,
+        /// Whether checks that fail are judged again, until they hold or the timeout is over.
+        waits: bool,
+    },
 }
 
 /// The steps that a scenario can have. A variant's name in camelCase is its key in the file.
@@ -97,7 +101,7 @@ impl Action {
             Self::RefreshDevices(_) => StepKind::RefreshDevices,
             Self::Run { .. } => StepKind::Run,
             Self::Chainsaw(_) => StepKind::Chainsaw,
-            Self::Expect(_) => StepKind::Expect,
+            Self::Expect { .. } => StepKind::Expect,
         }
     }
 
@@ -119,7 +123,7 @@ impl Action {
             | Self::RefreshDevices(_)
             | Self::Run { .. }
             | Self::Chainsaw(_)
-            | Self::Expect(_) => false,
+            | Self::Expect { .. } => false,
         }
     }
 
@@ -167,7 +171,7 @@ impl Action {
             | Self::EditNodes(_)
             | Self::Delete(_)
             | Self::RefreshDevices(_)
-            | Self::Expect(_) => {}
+            | Self::Expect { .. } => {}
         }
         inputs
     }

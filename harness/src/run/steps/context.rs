@@ -7,8 +7,9 @@ use std::time::Duration;
 use humantime::format_duration;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::cert_manager::CertManager;
 use super::config_makers;
-use super::controller::Controllers;
+use super::controller::{self, Controllers};
 use super::operator::RunningOperator;
 use super::{crds, feature_rules};
 use crate::cluster::Cluster;
@@ -37,6 +38,7 @@ pub struct StepContext<'a> {
     pub operator: Option<RunningOperator>,
     /// The real controllers that steps have started. Settling waits for them too.
     pub controllers: Controllers,
+    pub cert_manager: CertManager,
     /// The objects of the releases that have run a hook, each with its namespace.
     pub release_objects: Vec<Manifest>,
     on_wait: &'a dyn Fn(&str),
@@ -60,6 +62,7 @@ impl<'a> StepContext<'a> {
             discovery: Discovery::default(),
             operator: None,
             controllers: Controllers::default(),
+            cert_manager: CertManager::default(),
             release_objects: Vec::new(),
             on_wait,
             needs_settle: false,
@@ -75,6 +78,7 @@ impl<'a> StepContext<'a> {
     /// Makes the next step wait until the cluster has settled.
     pub fn mark_changed(&mut self) {
         self.needs_settle = true;
+        self.controllers.mark_active();
     }
 
     /// Makes the next settling wait until the API server serves every CRD.
@@ -82,10 +86,14 @@ impl<'a> StepContext<'a> {
         self.may_have_new_crds = true;
     }
 
-    /// Names the ConfigMaps and Secrets that pods have started without so far.
+    /// Names the ConfigMaps and Secrets that pods have started without so far, and those that
+    /// Landfall has made for them.
     pub fn record_assumed_configs(&mut self) {
         let cache = &self.cluster.cache;
         let inventory = cache.inventory();
+        for assumption in self.cert_manager.assumptions() {
+            self.record.assume(assumption);
+        }
         for (config, workload) in cache.assumed_configs() {
             let assumption = judge::config_assumption(&inventory, &config, &workload);
             self.record.assume(assumption);
@@ -157,7 +165,13 @@ impl<'a> StepContext<'a> {
     pub async fn settle_workloads(&self) -> Result<Observation> {
         let matters =
             |observation: &Observation, workload: &Workload| self.matters(observation, workload);
-        self.cluster.settle(self.case.timeout, self, matters).await
+        let mut settled = self.cluster.settle(self.case.timeout, self, matters).await;
+        if let Err(error) = &mut settled {
+            for writes in controller::describe_repeated_writes(self).await {
+                error.message += &format!(". {writes}");
+            }
+        }
+        settled
     }
 
     /// Settles the cluster if it was changed. Not settling is only a warning here, because the
@@ -241,25 +255,6 @@ impl<'a> StepContext<'a> {
                 .checks()
                 .any(|check| judge::concerns_workload(observation, &check.rule, workload))
     }
-
-    /// Says which real controller has yet to connect or to go quiet, if one has.
-    async fn find_busy_controller(&self, observation: &Observation) -> Result<Option<String>> {
-        let Some(quiet) = self.controllers.longest_quiet_period() else {
-            return Ok(None);
-        };
-        if let Some(name) = self.controllers.find_unconnected() {
-            return Ok(Some(format!(
-                "the controller {name} to reach the API server; does it read KUBECONFIG?"
-            )));
-        }
-        let changed = self.change_within(quiet, observation).await?;
-        Ok(changed.map(|key| {
-            format!(
-                "the controller to leave the cluster unchanged for {}; {key} keeps changing",
-                format_duration(quiet)
-            )
-        }))
-    }
 }
 
 /// Settling waits for the backend's kubelets, the operator model and the real controllers.
@@ -292,6 +287,9 @@ impl Actors for StepContext<'_> {
         {
             return Ok(Some("the operator model to finish".into()));
         }
+        if self.cert_manager.reconcile(self, observation).await? {
+            return Ok(Some("the Certificates to be issued".into()));
+        }
         if config_makers::expect_made_configs(self, observation).await? {
             return Ok(Some(
                 "the pods that need what an add-on or a hook would make".into(),
@@ -306,7 +304,7 @@ impl Actors for StepContext<'_> {
         if let Some(awaited) = self.cluster.backend().confirm(observation).await? {
             return Ok(Some(awaited));
         }
-        self.find_busy_controller(observation).await
+        controller::find_busy(self, observation).await
     }
 
     fn on_wait(&self, awaited: &str) {

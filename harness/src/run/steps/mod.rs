@@ -5,6 +5,7 @@
 
 mod apply;
 mod assumed_crds;
+mod cert_manager;
 mod chainsaw;
 mod config_makers;
 mod context;
@@ -60,18 +61,14 @@ pub async fn run(
         history: expect::History::new(case),
     };
 
-    // A real controller that exits at any point voids the verdict.
     let controllers = context.controllers.clone();
     let outcome = tokio::select! {
         outcome = run_steps(&mut context, &mut state) => outcome,
-        error = controllers.wait_for_exit() => Err(error),
+        error = controllers.supervise(cluster) => Err(error),
     };
     context.record_assumed_configs();
     context.record.assumptions.extend(cluster.assumptions());
-    match controllers.find_exit().await {
-        Some(error) => Err(error),
-        None => outcome,
-    }
+    controller::conclude(&mut context, outcome).await
 }
 
 async fn run_steps(context: &mut StepContext<'_>, state: &mut State<'_>) -> Result<()> {
@@ -135,7 +132,7 @@ async fn run_action(
     state: &mut State<'_>,
     action: &Action,
 ) -> StepResult {
-    if matches!(action, Action::Expect(_)) {
+    if matches!(action, Action::Expect { .. }) {
         return dispatch(context, state, action).await;
     }
     context.wait_for_earlier_changes().await;
@@ -171,7 +168,7 @@ async fn dispatch(
             run_bundle(context, state, &load::read_generated_bundle(folder)?).await
         }
         Action::GpuOperator(plan) => operator::run(context, releases, pruned_fields, plan).await,
-        Action::Controller(plan) => Ok(controller::run(context, scratch, plan).await?),
+        Action::Controller(plan) => controller::run(context, scratch, plan).await,
         Action::AddNodes(plans) => Ok(nodes::add(context, plans).await?),
         Action::EditNodes(edit) => nodes::edit(context, edit).await,
         Action::Delete(deletion) => delete::run(context, history, deletion).await,
@@ -185,8 +182,8 @@ async fn dispatch(
                 .is_some_and(|last| std::ptr::eq(&last.action, action));
             Ok(chainsaw::run(context, scratch, tests, is_last_step).await?)
         }
-        Action::Expect(checks) => {
-            expect::run(context, history, releases, pruned_fields, checks).await
+        Action::Expect { checks, waits } => {
+            expect::run(context, history, releases, pruned_fields, checks, *waits).await
         }
     }
 }

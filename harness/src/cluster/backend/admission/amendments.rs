@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Admission;
+use super::{Admission, real_servers};
 use crate::cluster::client::api::{Api, if_found};
 use crate::k8s::admission::{amend, ca_bundle, contains_certificate};
 use crate::k8s::objects::{Meta, Object};
@@ -113,7 +113,12 @@ async fn amend_object(admission: &Admission, path: &str) -> Result<bool> {
         }
 
         let mut amended = original.clone();
-        amend(&mut amended, &admission.authority.certificate_pem());
+        // A real server may keep its own `caBundle` in order, and would undo each amendment.
+        let real = real_servers::find_called(admission, &mut amended).await?;
+        let authority = admission.authority.certificate_pem();
+        amend(&mut amended, &authority, |config| {
+            real.contains(&config["service"])
+        });
         if amended == original {
             return Ok(false);
         }

@@ -1,8 +1,8 @@
 //! Serves the Unix socket to which the API server's egress selector sends every outgoing call,
 //! instead of to the network.
 //!
-//! A call to a loopback address is forwarded. Every other call is answered here: this module must
-//! never dial or look up any other address.
+//! A call to a loopback address or to a real server is forwarded. Every other call is answered
+//! here: this module must never dial or look up any other address.
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
@@ -24,7 +24,7 @@ use tokio::net::{TcpStream, UnixListener, UnixStream};
 use tokio::task::JoinSet;
 use tokio_rustls::LazyConfigAcceptor;
 
-use super::{Admission, LANDFALL_HOST, audit, canary, reviews};
+use super::{Admission, LANDFALL_HOST, audit, canary, real_servers, reviews};
 use crate::cluster::backend::tunnel::Tunnel;
 use crate::k8s::admission::loopback_address;
 use crate::util::error::{Context, Error, Result};
@@ -32,7 +32,7 @@ use crate::util::error::{Context, Error, Result};
 const HTTP_PORT: u16 = 80;
 
 /// Which webhook the API server is calling on a connection.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Route {
     /// Landfall's audit webhook.
     Audit,
@@ -96,6 +96,10 @@ async fn handle_connection(stream: UnixStream, admission: Arc<Admission>) -> Res
         return serve_http(tunnel.accept().await?, admission, Route::Audit).await;
     }
 
+    if let Some(destination) = real_servers::find(&admission, &tunnel.host, tunnel.port).await? {
+        return destination.connect(tunnel).await;
+    }
+
     let dialled_host = tunnel.host.clone();
     let stream = tunnel.accept().await?;
     let handshake = LazyConfigAcceptor::new(Acceptor::default(), stream)
@@ -107,18 +111,21 @@ async fn handle_connection(stream: UnixStream, admission: Arc<Admission>) -> Res
         .client_hello()
         .server_name()
         .map_or(dialled_host, String::from);
-    let tls_config = admission.authority.server_config(&host)?;
+    let tls_config = admission.authority.server_config(&[&host])?;
     let stream = handshake
         .into_stream(tls_config)
         .await
         .context("starting TLS")?;
 
-    let route = if host == LANDFALL_HOST {
-        Route::Canary
-    } else {
-        Route::Scenario
-    };
-    serve_http(stream, admission, route).await
+    if host == LANDFALL_HOST {
+        return serve_http(stream, admission, Route::Canary).await;
+    }
+    let connections = admission.case().connections.clone();
+    let serving = serve_http(stream, admission, Route::Scenario);
+    connections
+        .run_until_cancelled(serving)
+        .await
+        .unwrap_or(Ok(()))
 }
 
 async fn serve_http(
@@ -126,11 +133,15 @@ async fn serve_http(
     admission: Arc<Admission>,
     route: Route,
 ) -> Result<()> {
+    // A real server may take over from Landfall before the next call.
+    let is_reusable = route != Route::Scenario || admission.case().real_servers.is_none();
     let service = service_fn(move |request| {
         handle_request(admission.clone(), route, request)
             .map(|result| Ok::<_, Infallible>(http_response(result)))
     });
-    let connection = http1::Builder::new().serve_connection(TokioIo::new(stream), service);
+    let connection = http1::Builder::new()
+        .keep_alive(is_reusable)
+        .serve_connection(TokioIo::new(stream), service);
     connection.await.context("answering the API server")
 }
 

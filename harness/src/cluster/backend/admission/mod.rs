@@ -3,14 +3,15 @@
 //!
 //! The API server can reach nothing but a Unix socket that Landfall listens on ([`egress`]). There,
 //! [`reviews`] answers on behalf of the missing webhook servers, and [`audit`] is told of every
-//! change to a webhook or policy, so that it can exempt Landfall's own writes from it.
+//! change to a webhook or policy, so that it can exempt Landfall's own writes from it. A call
+//! to one of the [`real_servers`] is passed on.
 
 mod aggregation;
 mod amendments;
 mod audit;
-mod authority;
 mod canary;
 mod egress;
+mod real_servers;
 mod reviews;
 mod webhook;
 
@@ -29,11 +30,12 @@ use super::api_server::{
     AUDIT_KUBECONFIG_FILE, AUDIT_POLICY_FILE, CONFIG_FOLDER, EGRESS_CONFIG_FILE, EGRESS_SOCKET,
     TRUSTED_CA_FOLDER,
 };
+use crate::cluster::authority::CertificateAuthority;
 use crate::cluster::watch::{Actors, ClusterCache, Settler};
 use crate::model::observation::Observation;
 use crate::util::error::{Context, Error, Result};
 use crate::util::process::workspace::Workspace;
-use authority::CertificateAuthority;
+use real_servers::RealServers;
 use webhook::{Webhook, WebhookCall};
 
 /// The host name under which the API server calls Landfall itself. It is never looked up in DNS.
@@ -137,6 +139,10 @@ struct CaseState {
     configured_plugins: BTreeMap<Plugin, String>,
     /// The configured plugins that may not have loaded their latest change.
     stale_plugins: BTreeSet<Plugin>,
+    /// `None` if the case runs no real container.
+    real_servers: Option<RealServers>,
+    /// Cancelled in order to close the connections on which Landfall answers for a server.
+    connections: CancellationToken,
     /// Cancelled when the case ends.
     ended: CancellationToken,
     /// The task that finalizes namespaces. It runs once the case has an unanswered APIService.
@@ -145,11 +151,17 @@ struct CaseState {
 
 impl Admission {
     /// Forgets the previous case, except for which objects it converted.
-    pub fn begin_case(&self) {
+    pub fn begin_case(&self, has_real_containers: bool) {
         let mut case = self.case();
+        // The API server would reuse an open connection, whoever serves its Service by then.
+        if has_real_containers {
+            std::mem::take(&mut case.connections).cancel();
+        }
         let earlier_converted_uids = &case.earlier_converted_uids | &case.converted_uids;
         *case = CaseState {
             earlier_converted_uids,
+            real_servers: has_real_containers.then(RealServers::default),
+            connections: case.connections.clone(),
             ..CaseState::default()
         };
     }

@@ -12,8 +12,8 @@ use http::{Request, header};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Admission;
 use super::webhook::{Webhook, WebhookCall, WebhookServer};
+use super::{Admission, real_servers};
 use crate::cluster::client::api::{Api, if_found};
 use crate::cluster::client::discovery;
 use crate::k8s::admission::is_control_plane;
@@ -116,6 +116,11 @@ async fn build_review_response(
     }
     if let Some(cause) = unreachable_cause {
         return Err(Error::new(cause));
+    }
+    if real_servers::serves(admission, &server).await? {
+        return Err(Error::new(
+            "its real server had not started when the call came",
+        ));
     }
 
     match review.desired_api_version.clone() {

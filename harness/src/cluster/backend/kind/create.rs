@@ -86,19 +86,6 @@ pub struct ClusterCreator<'a> {
 }
 
 impl ClusterCreator<'_> {
-    /// Pulls an image unless Docker has it. If the pull fails, the error ends with `hint`.
-    pub async fn ensure_image(docker: &Docker, image: &str, hint: &str) -> Result<()> {
-        if docker.has_image(image).await {
-            return Ok(());
-        }
-        if let Err(error) = docker.run(&["pull", "--quiet", "--", image]).await {
-            let message =
-                format!("Docker does not have the image {image}, and can't pull it. {hint}");
-            return Err(Error { message, ..error });
-        }
-        Ok(())
-    }
-
     /// Sets up the API server's outgoing connections. Call it before the API server starts.
     pub fn prepare_egress(&self) -> Result<Egress> {
         Egress::prepare(self.workspace, &mounted_egress_socket(), CLUSTER_SOCKET)

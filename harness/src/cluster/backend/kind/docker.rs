@@ -98,6 +98,19 @@ impl Docker {
             .is_ok()
     }
 
+    /// Pulls an image unless Docker has it. If the pull fails, the error ends with `hint`.
+    pub async fn ensure_image(&self, image: &str, hint: &str) -> Result<()> {
+        if self.has_image(image).await {
+            return Ok(());
+        }
+        if let Err(error) = self.run(&["pull", "--quiet", "--", image]).await {
+            let message =
+                format!("Docker does not have the image {image}, and can't pull it. {hint}");
+            return Err(Error { message, ..error });
+        }
+        Ok(())
+    }
+
     /// Returns the node image to use. Unless the user has requested one, that is the default image,
     /// or the locally built image if the daemon has only that.
     pub async fn choose_image(&self, requested: Option<&str>) -> String {

@@ -73,7 +73,9 @@ impl KindCluster {
     ) -> Result<StartedCluster> {
         let docker = Docker::connect("the kind backend").await?;
         let image = docker.choose_image(image).await;
-        ClusterCreator::ensure_image(&docker, &image, doctor::missing_image_hint(&image)).await?;
+        docker
+            .ensure_image(&image, doctor::missing_image_hint(&image))
+            .await?;
 
         let folder = unique_temp_path("cluster");
         let mut workspace =
@@ -206,12 +208,9 @@ impl Backend for KindCluster {
         self.cache.add_to_inventory(plans);
         let inventory = self.cache.inventory();
         for image in &inventory.real_images {
-            ClusterCreator::ensure_image(
-                &self.docker,
-                image,
-                "Build it, or load it with `docker load`",
-            )
-            .await?;
+            self.docker
+                .ensure_image(image, "Build it, or load it with `docker load`")
+                .await?;
         }
         try_join_all(plans.iter().map(|plan| self.add_node(plan, &inventory))).await?;
         nodes::wait_until_known(&self.cache).await
@@ -328,18 +327,21 @@ async fn set_up_workers(
         .collect();
 
     let install = async |(index, container): (usize, &mut NodeContainer)| {
-        let index = index.to_string();
-        let arguments: Vec<&str> = [&index, &server]
-            .into_iter()
-            .chain(&addresses)
-            .map(String::as_str)
-            .collect();
+        container.route_pods(&addresses).await?;
         container
-            .install(workspace.path(), &arguments, &kubeconfig)
+            .install(
+                workspace.path(),
+                &[&index.to_string(), &server],
+                &kubeconfig,
+            )
             .await
     };
     let installing = try_join_all(containers.iter_mut().enumerate().map(install));
-    tokio::try_join!(installing, creation.start_relay(launcher, &addresses))?;
+    tokio::try_join!(
+        installing,
+        control_plane.route_pods(&addresses),
+        creation.start_relay(launcher, &addresses)
+    )?;
     Ok(containers)
 }
 

@@ -96,6 +96,18 @@ impl NodeContainer {
         Ok(())
     }
 
+    /// Lets the container reach the pods of the workers that have these addresses.
+    pub async fn route_pods(&self, workers: &[String]) -> Result<()> {
+        let arguments: Vec<&str> = [&self.address]
+            .into_iter()
+            .chain(workers)
+            .map(String::as_str)
+            .collect();
+        self.run_script(include_str!("scripts/routes.sh"), &arguments, "")
+            .await?;
+        Ok(())
+    }
+
     /// Starts the agent and a kubelet for `node`. It does not wait for the node to be Ready.
     pub async fn start_node(
         &self,
@@ -108,7 +120,7 @@ impl NodeContainer {
         }
 
         let settings = self.kubelet_settings(node);
-        let config = AgentConfig::new(node, inventory, &self.pause_image, launcher);
+        let config = AgentConfig::new(node, &self.address, inventory, &self.pause_image, launcher);
         let config_json = serde_json::to_string(&config).context("briefing a node")?;
         self.run_script(
             START_NODE_SCRIPT,

@@ -108,12 +108,16 @@ fn is_admitted(pod: &Pod) -> bool {
     !pod.status.container_statuses.is_empty()
 }
 
+fn is_placed_by_default_scheduler(pod: &Pod) -> bool {
+    !pod.metadata.has_preset_node_name && pod.spec.custom_scheduler().is_none()
+}
+
 fn admit_if_new<'a>(pod: &Pod, node: &Node, pods_on_node: &[&'a Arc<Pod>]) -> Admission<'a> {
     if is_admitted(pod) || pod.is_running() {
         return Admission::Admitted;
     }
-    // The scheduler has already checked everything else that a kubelet does.
-    if !pod.metadata.has_preset_node_name {
+    // The default scheduler has already checked everything else that a kubelet does.
+    if is_placed_by_default_scheduler(pod) {
         return find_unsupported(pod, node).map_or(Admission::Admitted, Admission::Rejected);
     }
 
@@ -123,7 +127,7 @@ fn admit_if_new<'a>(pod: &Pod, node: &Node, pods_on_node: &[&'a Arc<Pod>]) -> Ad
         .copied()
         .filter(|other| {
             is_admitted(other)
-                || !other.metadata.has_preset_node_name
+                || is_placed_by_default_scheduler(other)
                 || (other.metadata.revision() < pod.metadata.revision()
                     && !matches!(admit(other, node, &[]), Admission::Rejected(_)))
         })

@@ -187,9 +187,12 @@ impl<A: Actors> Settler<'_, A> {
                 Some(stale)
             });
             let mut stale = tokio::select! {
-                stale = stale_or_finished => stale?,
-                () = self.cache.unchanged_for(IDLE_TIMEOUT) => return Ok(None),
-            };
+                           stale = stale_or_finished => stale?,
+                           () = self.cache.unchanged_for(IDLE_TIMEOUT) => {
+            self.cache.set_seen_nodes(None);
+            return Ok(None);
+            }
+                       };
 
             // The cache may lag, so the API server has to confirm that the work is finished.
             if stale.is_empty() {
@@ -263,13 +266,24 @@ impl<A: Actors> Settler<'_, A> {
         }
     }
 
-    async fn wait_for_controller_manager(&self) -> Result<SeenNodes> {
+    /// The writes of this barrier, and of the reconciles that follow it, would wake a real
+    /// controller. With one, the last answer therefore stands until a node changes.
+    async fn wait_for_controller_manager(&self) -> Result<Arc<SeenNodes>> {
+        if self.cache.inventory().has_real_controller
+            && let Some(seen) = self.cache.seen_nodes()
+        {
+            let is_current =
+                |objects: &Objects| Some(are_same_for_placement(&seen.nodes, &objects.nodes));
+            if self.cache.wait_for(is_current).await? {
+                return Ok(seen);
+            }
+        }
+
         let awaited = "the controller manager to answer; is it running?";
-        self.wait_for_barrier(
-            awaited,
-            wait_for_controller_manager_to_see_nodes(self.cache),
-        )
-        .await
+        let barrier = wait_for_controller_manager_to_see_nodes(self.cache);
+        let seen = Arc::new(self.wait_for_barrier(awaited, barrier).await?);
+        self.cache.set_seen_nodes(Some(seen.clone()));
+        Ok(seen)
     }
 
     async fn wait_for_scheduler(&self) -> Result<()> {

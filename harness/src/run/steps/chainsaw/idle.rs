@@ -23,7 +23,7 @@ impl TestRun<'_, '_> {
     pub(super) async fn wait_until_nothing_can_change(&self) {
         let context = &*self.context;
         let has_other_actors = context.cluster.capabilities().runs_real_pods
-            || context.controllers.longest_quiet_period().is_some()
+            || !context.controllers.is_empty()
             || !context.case.real_images.is_empty();
 
         sleep(IDLE_CHECK_DELAY).await;

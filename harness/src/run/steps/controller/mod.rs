@@ -1,106 +1,137 @@
 //! The `controller` step: the user's real controller, as a process or a container.
 //!
-//! Nothing tells when somebody else's controller has finished. It counts as finished once it has
-//! reached the API server and then left the cluster unchanged for its quiet period.
+//! With `as` it runs [in the place of a pod](in_pod), and otherwise as the [`administrator`]. Nothing
+//! tells when somebody else's controller has finished, so settling waits until it is [`quiet`].
 
-mod container;
+mod administrator;
+mod changes;
+mod in_pod;
+mod launch;
+mod quiet;
 mod relay;
+mod target;
 
-use std::cell::RefCell;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::cell::{Cell, RefCell};
+use std::path::PathBuf;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use super::StepContext;
+use tokio::sync::Mutex;
+
+pub use quiet::{changes_within, describe_repeated_writes, find_busy, quiet_period};
+
 use super::script::{QUOTED_BYTES, Scratch};
+use super::{StepContext, StepResult};
 use crate::cluster::Cluster;
-use crate::model::plan::{ControllerPlan, Program};
-use crate::util::error::{Context, Error, Result};
+use crate::cluster::sandbox::Process;
+use crate::model::judge::{Failure, Finding};
+use crate::model::plan::{ControllerPlan, Program, Reason, StepKind};
+use crate::util::error::{Error, Result};
 use crate::util::files::tail;
-use crate::util::process::workspace::{Workspace, unique_temp_path};
-use container::Container;
+use changes::ChangeTracker;
+use in_pod::PodController;
 use relay::Relay;
 
-const EXIT_POLL_INTERVAL: Duration = Duration::from_millis(100);
+const SUPERVISION_INTERVAL: Duration = Duration::from_millis(100);
 
-/// The controllers that a case has started. Clones share the list, so that it can be watched while
+/// The controllers that a case has started. Clones share them, so that they can be looked after while
 /// a step is running.
 #[derive(Clone, Default)]
-pub struct Controllers(Rc<RefCell<Vec<Rc<Controller>>>>);
+pub struct Controllers(Rc<Shared>);
 
-impl Controllers {
-    /// Returns only when one of them has exited.
-    pub async fn wait_for_exit(&self) -> Error {
-        loop {
-            if let Some(error) = self.find_exit().await {
-                return error;
-            }
-            tokio::time::sleep(EXIT_POLL_INTERVAL).await;
-        }
-    }
-
-    /// Describes a controller that has exited, if one has.
-    pub async fn find_exit(&self) -> Option<Error> {
-        let controllers = self.0.borrow().clone();
-        for controller in controllers {
-            if let Some(status) = controller.exit_status().await {
-                let error = Error::new(format!(
-                    "the controller {} exited ({status})",
-                    controller.name
-                ));
-                return Some(error.with_log(tail(&controller.log, 0, QUOTED_BYTES)));
-            }
-        }
-        None
-    }
-
-    /// Returns `None` if the case has no controller.
-    pub fn longest_quiet_period(&self) -> Option<Duration> {
-        self.0
-            .borrow()
-            .iter()
-            .map(|controller| controller.quiet)
-            .max()
-    }
-
-    /// Names a controller that has not yet connected to the API server.
-    pub fn find_unconnected(&self) -> Option<String> {
-        let controllers = self.0.borrow();
-        let unconnected = controllers
-            .iter()
-            .find(|controller| !controller.relay.has_been_used())?;
-        Some(unconnected.name.clone())
-    }
+#[derive(Default)]
+struct Shared {
+    all: RefCell<Vec<Rc<Controller>>>,
+    changes: Mutex<ChangeTracker>,
+    /// When a controller was last given something to react to.
+    last_activity: Cell<Option<Instant>>,
+    /// When settling began to wait for real images to go quiet.
+    images_awaited_since: Cell<Option<Instant>>,
+    has_given_up_on_images: Cell<bool>,
 }
 
 struct Controller {
-    /// Its image, or the first line of its command, in backticks.
+    /// The ID of its workload. Without one, its image or the first line of its command in backticks.
     name: String,
+    /// Its step's `file:line`.
+    location: String,
     quiet: Duration,
     log: PathBuf,
-    relay: Relay,
-    instance: Instance,
+    role: Role,
 }
 
-/// A running controller. Dropping it stops the controller.
-enum Instance {
-    Process {
-        workspace: RefCell<Workspace>,
-        child: usize,
+enum Role {
+    Administrator {
+        relay: Relay,
+        process: Mutex<Process>,
     },
-    Container(Box<Container>),
+    InPod(Box<PodController>),
 }
 
 impl Controller {
-    async fn exit_status(&self) -> Option<String> {
-        match &self.instance {
-            Instance::Process { workspace, child } => workspace
-                .borrow_mut()
-                .exit_status(*child)
-                .map(|status| status.to_string()),
-            Instance::Container(container) => container.exit_status(&self.log).await,
+    fn in_pod(&self) -> Option<&PodController> {
+        match &self.role {
+            Role::InPod(controller) => Some(controller),
+            Role::Administrator { .. } => None,
         }
+    }
+
+    /// Fails if the controller has exited.
+    async fn check_running(&self, cluster: &Cluster) -> Result<()> {
+        let status = match &self.role {
+            Role::Administrator { process, .. } => process.lock().await.exit_status().await,
+            Role::InPod(controller) => controller.exit_status(cluster).await?,
+        };
+        let Some(status) = status else {
+            return Ok(());
+        };
+        let error = Error::new(format!("the controller {} exited ({status})", self.name));
+        Err(error.with_log(tail(&self.log, 0, QUOTED_BYTES)))
+    }
+}
+
+impl Controllers {
+    pub fn is_empty(&self) -> bool {
+        self.0.all.borrow().is_empty()
+    }
+
+    /// Whether one of them runs without `as`.
+    pub fn has_administrator(&self) -> bool {
+        self.list().iter().any(|own| own.in_pod().is_none())
+    }
+
+    /// Makes the quiet period begin anew.
+    pub fn mark_active(&self) {
+        self.0.last_activity.set(Some(Instant::now()));
+    }
+
+    /// Keeps each controller in step with its pod. It returns only when one has exited or broken.
+    pub async fn supervise(&self, cluster: &Cluster) -> Error {
+        loop {
+            if let Err(error) = self.supervise_once(cluster).await {
+                return error;
+            }
+            tokio::time::sleep(SUPERVISION_INTERVAL).await;
+        }
+    }
+
+    async fn supervise_once(&self, cluster: &Cluster) -> Result<()> {
+        for controller in self.list() {
+            if let Some(own) = controller.in_pod()
+                && own.follow_pod(cluster).await?
+            {
+                self.mark_active();
+            }
+            controller.check_running(cluster).await?;
+        }
+        if !self.is_empty() {
+            self.0.changes.lock().await.poll_if_due(cluster).await;
+        }
+        Ok(())
+    }
+
+    fn list(&self) -> Vec<Rc<Controller>> {
+        self.0.all.borrow().clone()
     }
 }
 
@@ -109,69 +140,136 @@ pub async fn run(
     context: &mut StepContext<'_>,
     scratch: &mut Scratch,
     plan: &ControllerPlan,
-) -> Result<()> {
-    let cluster = context.cluster;
+) -> StepResult {
+    scratch.get_or_create()?;
     let log_name = format!("controller-{}", context.record.logs.len() + 1);
-    let log = cluster.case_folder().join(format!("{log_name}.log"));
-    let kubeconfig_path = cluster.case_folder().join(format!("{log_name}.kubeconfig"));
-    let (relay, kubeconfig) = Relay::start(cluster.kubeconfig_text()).await?;
-    std::fs::write(&kubeconfig_path, &kubeconfig).context("writing the controller's kubeconfig")?;
-    context.record.logs.push((log_name, log.clone()));
+    let log = context
+        .cluster
+        .case_folder()
+        .join(format!("{log_name}.log"));
 
-    let (name, instance) = match &plan.program {
-        Program::Command(command) => {
-            scratch.get_or_create()?;
-            let process = start_process(cluster, command, plan, &kubeconfig_path, &log)?;
-            (command.lines().next().unwrap_or_default(), process)
+    let (name, role) = match &plan.replaces {
+        Some(replaced) => {
+            let controller = in_pod::start(context, plan, replaced, log.clone()).await?;
+            (controller.workload.clone(), Role::InPod(controller.into()))
         }
-        Program::Image(image) => {
-            let starting = Container::start(image, plan, kubeconfig, &log);
-            let container = context
-                .within("the controller's container to start", starting)
-                .await?;
-            (image.as_str(), Instance::Container(container.into()))
+        None => {
+            let (relay, process) = administrator::start(context, plan, &log).await?;
+            let (Program::Command(program) | Program::Image(program)) = &plan.program;
+            let name = format!("`{}`", program.lines().next().unwrap_or_default());
+            let process = process.into();
+            (name, Role::Administrator { relay, process })
         }
     };
-    let controller = Controller {
-        name: format!("`{name}`"),
+    context.record.logs.push((log_name, log.clone()));
+    let step = context.record.timeline.last();
+    let controller = Rc::new(Controller {
+        name,
+        location: step.map(|step| step.location.clone()).unwrap_or_default(),
         quiet: plan.quiet_period,
         log,
-        relay,
-        instance,
-    };
-    context.controllers.0.borrow_mut().push(Rc::new(controller));
+        role,
+    });
+    context
+        .controllers
+        .0
+        .all
+        .borrow_mut()
+        .push(controller.clone());
+    context
+        .cluster
+        .cache
+        .edit_inventory(|inventory| inventory.has_real_controller = true);
+
+    if let Some(controller) = controller.in_pod() {
+        controller.wait_until_ready(context).await?;
+    }
     Ok(())
 }
 
-fn start_process(
-    cluster: &Cluster,
-    command: &str,
-    plan: &ControllerPlan,
-    kubeconfig: &Path,
-    log: &Path,
-) -> Result<Instance> {
-    let mut workspace = Workspace::create(unique_temp_path("scratch"))?;
-    let script = if plan.arguments.is_empty() {
-        command.into()
-    } else {
-        format!("{command} \"$@\"")
+/// Adds to the `outcome` of a case's steps what has become of its controllers.
+///
+/// One that has exited takes the verdict away, unless RBAC has refused it something. The refusal is
+/// then the failure, as it is for one that never became ready.
+pub async fn conclude(context: &mut StepContext<'_>, mut outcome: Result<()>) -> Result<()> {
+    if context.controllers.0.has_given_up_on_images.get() {
+        let assumption = "the real images have done their work, although the cluster kept changing";
+        context.record.assume(assumption.into());
+    }
+    let controllers = context.controllers.list();
+    let mut broken = controllers
+        .iter()
+        .find(|own| own.in_pod().is_some_and(PodController::has_timed_out));
+    for controller in &controllers {
+        if let Err(error) = controller.check_running(context.cluster).await {
+            outcome = Err(error);
+            broken = Some(controller);
+            break;
+        }
+    }
+
+    let mut findings = context.record.failures.iter().flat_map(|own| &own.findings);
+    let mut has_failed = outcome.is_ok() && findings.any(|own| own.reason != Reason::Unmodelled);
+    let mut aftermath = None;
+    if broken.is_some_and(|own| !find_forbidden(own).is_empty())
+        && let Err(error) = std::mem::replace(&mut outcome, Ok(()))
+    {
+        context.record.failures.clear();
+        aftermath = Some(error.message);
+        has_failed = true;
+    }
+
+    for controller in controllers.iter().rev() {
+        for (right, _) in controller
+            .in_pod()
+            .map(PodController::missing_rights)
+            .unwrap_or_default()
+        {
+            context.record.warn(format!(
+                "RBAC did not let the controller {} {right}",
+                controller.name
+            ));
+        }
+        let findings = find_forbidden(controller);
+        if has_failed && !findings.is_empty() {
+            let failure = Failure::for_step(
+                StepKind::Controller.keyword(),
+                &controller.location,
+                findings,
+            );
+            context.record.failures.insert(0, failure);
+        }
+    }
+    context.record.warnings.extend(aftermath);
+    outcome
+}
+
+/// Returns a finding for each right that a controller has lacked and not been given since.
+fn find_forbidden(controller: &Controller) -> Vec<Finding> {
+    let Some(own) = controller.in_pod() else {
+        return Vec::new();
     };
-    let mut shell = Command::new("/bin/sh");
-    shell
-        .args(["-c", "--", &script, "controller"])
-        .args(&plan.arguments)
-        .current_dir(&plan.folder)
-        .env_clear()
-        .envs(cluster.environment()?)
-        .envs(&plan.environment)
-        .env("KUBECONFIG", kubeconfig)
-        // With these, a client library would look for a pod's credentials instead of the
-        // kubeconfig.
-        .env_remove("KUBERNETES_SERVICE_HOST")
-        .env_remove("KUBERNETES_SERVICE_PORT");
-    let child = workspace.spawn(&mut shell, log)?;
-    Ok(Instance::Process {
-        workspace: workspace.into(),
-        child,
-    })
+    let rights = own.missing_rights().into_iter();
+    rights
+        .filter(|(_, is_still_missing)| *is_still_missing)
+        .map(|(right, _)| {
+            let cause = format!(
+                "its ServiceAccount {} may not {right}",
+                own.service_account()
+            );
+            Finding::new(Reason::Forbidden, cause)
+                .for_workload(&own.workload)
+                .with_fix(right.suggest_fix())
+        })
+        .collect()
+}
+
+/// Returns the words with which `sh` runs a command line that has `arguments` appended.
+fn shell_words(command: &str, arguments: &[String]) -> Vec<String> {
+    let script = match arguments {
+        [] => command.into(),
+        _ => format!("{command} \"$@\""),
+    };
+    let shell = ["/bin/sh", "-c", "--", &script, "controller"].map(String::from);
+    [&shell[..], arguments].concat()
 }

@@ -4,6 +4,7 @@
 //! Failed checks go straight into the record, because each has its own place in the scenario.
 
 mod history;
+mod holds;
 mod real_pods;
 mod simulated;
 
@@ -11,14 +12,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde_json::Value;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 pub use history::History;
 
 use super::apply::PrunedFields;
-use super::config_makers;
 use super::helm::{self, Releases};
 use super::{StepContext, StepResult};
+use super::{config_makers, controller};
 use crate::cluster::watch::{self, PLACEHOLDER_IMAGE};
 use crate::k8s::pod::Pod;
 use crate::model::judge;
@@ -31,6 +32,8 @@ use crate::util::text::joined;
 /// The quiet period after a failed `match`. That check may read any kind, and settling follows only
 /// the controllers of workloads.
 const OTHER_CONTROLLERS_QUIET_PERIOD: Duration = Duration::from_millis(500);
+/// The pause before `eventually` judges again. A check may read events, which settling ignores.
+const EVENTUALLY_INTERVAL: Duration = Duration::from_millis(500);
 const DEFAULT_PROBE_IMAGE: &str = "registry.k8s.io/pause:3.10";
 
 const DEVICE_CLASSES: &str = "/apis/resource.k8s.io/v1/deviceclasses";
@@ -52,6 +55,7 @@ pub async fn run(
     releases: &Releases,
     pruned_fields: &PrunedFields,
     checks: &[Check],
+    waits: bool,
 ) -> StepResult {
     let mut expect = Expect {
         checks,
@@ -59,10 +63,23 @@ pub async fn run(
         releases,
         pruned_fields,
     };
-    if context.cluster.capabilities().runs_real_pods {
-        real_pods::judge_when_stable(context, &mut expect).await?;
-    } else {
-        judge_when_settled(context, &mut expect).await?;
+    let started = Instant::now();
+    loop {
+        if context.cluster.capabilities().runs_real_pods {
+            real_pods::judge_when_stable(context, &mut expect).await?;
+        } else {
+            judge_when_settled(context, &mut expect, waits).await?;
+        }
+        let may_hold_later = context
+            .record
+            .failures
+            .iter()
+            .any(|own| !own.is_unmodelled());
+        if !waits || !may_hold_later || started.elapsed() >= context.case.timeout {
+            break;
+        }
+        context.report_waiting(&format!("`{}` to hold", context.record.failures[0].title));
+        sleep(EVENTUALLY_INTERVAL).await;
     }
     history.start_from(&context.record.observation);
     Ok(())
@@ -73,6 +90,7 @@ pub async fn run(
 async fn judge_when_settled(
     context: &mut StepContext<'_>,
     expect: &mut Expect<'_, '_>,
+    is_judged_again: bool,
 ) -> StepResult {
     let started = Instant::now();
     loop {
@@ -83,22 +101,22 @@ async fn judge_when_settled(
         expect.judge(context, observation).await?;
 
         let failures = &context.record.failures;
-        if failures.is_empty() || started.elapsed() >= context.case.timeout {
+        if failures.is_empty() || is_judged_again || started.elapsed() >= context.case.timeout {
             return Ok(());
         }
         let has_failed_match = failures
             .iter()
             .any(|failure| failure.check == CheckKind::Match.keyword());
-        let quiet = match context.controllers.longest_quiet_period() {
-            Some(quiet) => quiet,
-            None if has_failed_match => OTHER_CONTROLLERS_QUIET_PERIOD,
-            None => return Ok(()),
+        let observation = &context.record.observation;
+        let has_changed = match controller::quiet_period(context, observation) {
+            Some(quiet) => controller::changes_within(context, quiet * 2).await?,
+            None if has_failed_match => {
+                let change = context.change_within(OTHER_CONTROLLERS_QUIET_PERIOD * 2, observation);
+                change.await?.is_some()
+            }
+            None => false,
         };
-        if context
-            .change_within(quiet * 2, &context.record.observation)
-            .await?
-            .is_none()
-        {
+        if !has_changed {
             return Ok(());
         }
     }
@@ -125,6 +143,7 @@ impl Expect<'_, '_> {
         self.admit_templates(context, &mut observation).await?;
         observation.dra_resources = find_dra_resources(context, &observation).await?;
         observation.waiting_claims = find_waiting_claims(context, &observation).await?;
+        observation.holds = holds::gather(context, &observation).await?;
         observation.simulated = simulated::gather(context, self.checks, &observation).await?;
         context.record_assumed_configs();
 

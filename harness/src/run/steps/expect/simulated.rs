@@ -13,21 +13,22 @@ use crate::util::error::Result;
 
 const ACCESS_REVIEWS: &str = "/apis/authorization.k8s.io/v1/subjectaccessreviews";
 
-/// Finds what could have acted on the cluster. A real controller is taken to be the program that the
-/// scenario is about, so with one of those the plain verdicts stand.
+/// Finds what could have acted on the cluster. A controller without `as` could be the program of any
+/// simulated pod, so with one of those the plain verdicts stand.
 pub async fn gather(
     context: &StepContext<'_>,
     checks: &[Check],
     observation: &Observation,
 ) -> Result<Simulated> {
     let mut simulated = Simulated::default();
-    if observation.inventory.is_inferred || context.controllers.longest_quiet_period().is_some() {
+    if observation.inventory.is_inferred || context.controllers.has_administrator() {
         return Ok(simulated);
     }
 
     let workloads = &observation.workloads;
     let waits: Vec<_> = workloads
         .iter()
+        .filter(|workload| !observation.holds.contains_key(&workload.id))
         .filter_map(|workload| Some((workload, observation.wait_of(workload)?)))
         .collect();
     let judges_operators = checks
@@ -56,6 +57,7 @@ pub async fn gather(
     if workloads
         .iter()
         .any(|own| observation.needs_another_node(own))
+        && !has_real_autoscaler(api, observation).await?
     {
         simulated.autoscaler = find_node_pool(context).await?;
     }
@@ -73,6 +75,17 @@ async fn find_workload_makers(api: &Api, workloads: &[Workload]) -> Result<Vec<S
         }
     }
     Ok(makers)
+}
+
+async fn has_real_autoscaler(api: &Api, observation: &Observation) -> Result<bool> {
+    for workload in &observation.workloads {
+        if observation.is_running_real(workload)
+            && may(api, workload, Permission::CreateNodeClaims, "").await?
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 async fn find_node_pool(context: &StepContext<'_>) -> Result<Option<String>> {

@@ -231,9 +231,7 @@ fn record_warnings(context: &mut StepContext<'_>, plan: &HelmPlan, output: &Helm
     for warning in output.warnings() {
         // The API server's warnings name no object, so several objects may earn the same one.
         let warning = format!("release {}: {warning}", plan.release);
-        if !context.record.warnings.contains(&warning) {
-            context.record.warnings.push(warning);
-        }
+        context.record.warn(warning);
     }
 }
 

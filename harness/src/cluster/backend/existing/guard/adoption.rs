@@ -14,8 +14,8 @@ use serde::de::Error as _;
 use serde_json::{Error, Result, Value};
 
 use super::relation::{ClaimName, Relation, Resource, VolumeOffer, VolumeRequest, required};
-use super::request::Target;
 use crate::k8s::objects::{Meta, Object};
+use crate::k8s::target::Target;
 
 /// The label that assigns an EndpointSlice to a Service.
 const SERVICE_NAME_LABEL: &str = "kubernetes.io/service-name";

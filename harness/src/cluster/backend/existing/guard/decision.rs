@@ -14,10 +14,11 @@ use serde_json::Value;
 
 use super::adoption::{can_have_relations, find_relations, is_default_storage_class};
 use super::relation::Relation;
-use super::request::{Target, orphans_dependents};
+use super::request::orphans_dependents;
 use crate::cluster::backend::existing::ledger::Ledger;
 use crate::cluster::client::api::{Api, if_found};
 use crate::k8s::objects::{Kind, Meta, Object};
+use crate::k8s::target::Target;
 use crate::util::error::{Context, Result};
 
 /// The rule that most refusals end with.

@@ -34,12 +34,13 @@ use tokio_util::task::AbortOnDropHandle;
 use super::ledger::Ledger;
 use crate::cluster::client::api::Api;
 use crate::k8s::objects::Object;
+use crate::k8s::target::Target;
 use crate::util::error::{Context, Error, Result};
 use crate::util::hex::random_hex;
 use adoption::find_relations;
 use decision::{Decision, WritePolicy, send_write};
 use relation::Relation;
-use request::{Target, stores_nothing};
+use request::stores_nothing;
 
 /// The running proxy. It stops when this value is dropped.
 pub struct Guard {

@@ -1,111 +1,16 @@
-//! Reads what a request to the API server is about: its target, and the options of a deletion.
+//! Reads what a request to the API server does: whether it stores anything, and the options of a deletion.
 //!
 //! Anything that can't be read gives `None` and never a default, so that the guard can refuse it.
 
 use bytes::Bytes;
 use http::{Method, Request, header};
-use percent_encoding::percent_decode_str;
 use prost::Message;
 use serde::Deserialize;
 
-use crate::k8s::paths::escape_segment;
-use crate::util::text::joined;
+use crate::k8s::protobuf::Envelope;
+use crate::k8s::target::Target;
 
 const PROTOBUF_CONTENT_TYPE: &str = "application/vnd.kubernetes.protobuf";
-/// The bytes with which every protobuf body of the Kubernetes API starts.
-const PROTOBUF_MAGIC: &[u8] = b"k8s\0";
-
-/// The object or the collection that a request's path refers to.
-#[derive(Debug, PartialEq)]
-pub struct Target {
-    /// The path of the collection, such as `/apis/apps/v1/namespaces/a/daemonsets`.
-    pub collection: String,
-    /// The API group, which is empty for the core group.
-    pub group: String,
-    pub namespace: Option<String>,
-    /// The plural name of the resource, such as `daemonsets`.
-    pub plural: String,
-    /// The name of the object. `None` means that the target is the whole collection.
-    pub name: Option<String>,
-    pub subresource: Option<String>,
-}
-
-impl Target {
-    /// Parses the path of a request.
-    ///
-    /// Returns `None` if the path names no resource, or if the API server could take it for another
-    /// path because it has an empty, `.` or `..` segment.
-    pub fn parse(path: &str) -> Option<Self> {
-        let decoded = percent_decode_str(path).decode_utf8().ok()?;
-        let trimmed = decoded.strip_prefix('/')?.trim_end_matches('/');
-        let segments: Vec<&str> = trimmed.split('/').collect();
-        if segments
-            .iter()
-            .any(|segment| matches!(*segment, "" | "." | ".."))
-        {
-            return None;
-        }
-
-        let (group, after_version) = split_group(&segments)?;
-        let (namespace, after_namespace) = split_namespace(group, after_version);
-        let (plural, after_plural) = after_namespace.split_first()?;
-
-        let collection_len = segments.len() - after_plural.len();
-        let collection_segments = segments[..collection_len]
-            .iter()
-            .map(|segment| escape_segment(segment));
-        Some(Self {
-            collection: format!("/{}", joined(collection_segments, "/")),
-            group: group.into(),
-            namespace: namespace.map(String::from),
-            plural: (*plural).into(),
-            name: after_plural.first().copied().map(String::from),
-            subresource: after_plural.get(1).copied().map(String::from),
-        })
-    }
-
-    /// Returns the path of the object without any subresource, or `None` for a collection.
-    pub fn object_path(&self) -> Option<String> {
-        let name = self.name.as_ref()?;
-        Some(format!("{}/{}", self.collection, escape_segment(name)))
-    }
-
-    pub fn is_resource(&self, group: &str, plural: &str) -> bool {
-        self.group == group && self.plural == plural
-    }
-
-    /// Whether this is a subresource that stores nothing when written to, as for `kubectl exec`.
-    fn is_unstored_subresource(&self) -> bool {
-        let Some(subresource) = self.subresource.as_deref() else {
-            return false;
-        };
-        match (self.group.as_str(), self.plural.as_str()) {
-            ("", "pods") => matches!(subresource, "exec" | "attach" | "portforward" | "proxy"),
-            ("", "services") => subresource == "proxy",
-            ("", "serviceaccounts") => subresource == "token",
-            _ => false,
-        }
-    }
-}
-
-/// Returns the API group of a path, and the segments that follow the version.
-fn split_group<'a>(segments: &'a [&'a str]) -> Option<(&'a str, &'a [&'a str])> {
-    match segments {
-        ["api", _version, rest @ ..] => Some(("", rest)),
-        ["apis", group, _version, rest @ ..] => Some((*group, rest)),
-        _ => None,
-    }
-}
-
-/// Splits off a leading `namespaces/NAME`, unless the target is that Namespace object itself.
-fn split_namespace<'a>(group: &str, segments: &'a [&'a str]) -> (Option<&'a str>, &'a [&'a str]) {
-    match segments {
-        // These are subresources of the Namespace, not resources in it.
-        ["namespaces", _, "status" | "finalize"] if group.is_empty() => (None, segments),
-        ["namespaces", namespace, rest @ ..] if !rest.is_empty() => (Some(*namespace), rest),
-        _ => (None, segments),
-    }
-}
 
 /// Whether a request cannot change what the cluster stores, and so needs no decision.
 pub fn stores_nothing<B>(request: &Request<B>) -> bool {
@@ -139,13 +44,6 @@ struct DeleteOptions {
     orphan_dependents: Option<bool>,
     #[prost(string, optional, tag = "4")]
     propagation_policy: Option<String>,
-}
-
-/// The `runtime.Unknown` in which Kubernetes wraps a protobuf message.
-#[derive(Message)]
-struct ProtobufEnvelope {
-    #[prost(bytes, tag = "2")]
-    raw: Vec<u8>,
 }
 
 /// Whether a deletion leaves the object's dependents behind. Returns `None` if its options can't be
@@ -183,7 +81,7 @@ fn parse_delete_options(request: &Request<Bytes>) -> Option<DeleteOptions> {
         "" | "application/json" => serde_json::from_slice(body).ok(),
         "application/yaml" => serde_saphyr::from_slice(body).ok(),
         PROTOBUF_CONTENT_TYPE => {
-            let envelope = ProtobufEnvelope::decode(body.strip_prefix(PROTOBUF_MAGIC)?).ok()?;
+            let envelope = Envelope::parse(body)?;
             DeleteOptions::decode(envelope.raw.as_slice()).ok()
         }
         _ => None,

@@ -9,10 +9,11 @@ use kube::client::Body;
 use serde_json::{Value, json};
 
 use super::decision::{Decision, WritePolicy};
-use super::request::{Target, stores_nothing};
+use super::request::stores_nothing;
 use crate::cluster::backend::existing::ledger::Ledger;
 use crate::cluster::client::api::Api;
 use crate::k8s::objects::Meta;
+use crate::k8s::target::Target;
 use crate::model::observation::builder::yaml;
 
 const JSON: &str = "application/json";

@@ -6,7 +6,8 @@ use std::fs;
 use serde::{Deserialize, Serialize};
 
 use super::plugin::FakePlugin;
-use super::{Launcher, NODE_FOLDER};
+use super::{HOME, Launcher, NODE_FOLDER};
+use crate::cluster::client::api::Api;
 use crate::model::hardware::Offer;
 use crate::model::observation::device_id_style;
 use crate::model::plan::{Inventory, NodePlan, StandIn, Vendor};
@@ -17,6 +18,8 @@ use crate::util::error::{Context, Result};
 pub struct AgentConfig {
     /// The node's name.
     name: String,
+    /// The IP address of the node's container.
+    pub address: String,
     gpus: u32,
     vendor: Vendor,
     /// The number of devices of each resource that the host advertises outside any pod.
@@ -32,12 +35,14 @@ pub struct AgentConfig {
 impl AgentConfig {
     pub fn new(
         node: &NodePlan,
+        address: &str,
         inventory: &Inventory,
         pause_image: &str,
         launcher: &Launcher,
     ) -> Self {
         Self {
             name: node.name.clone(),
+            address: address.into(),
             gpus: node.gpus,
             vendor: node.vendor,
             host_services: node.host_services.clone(),
@@ -53,6 +58,13 @@ impl AgentConfig {
         let context = "reading the node's brief";
         let text = fs::read_to_string(format!("{NODE_FOLDER}/brief.json")).context(context)?;
         serde_json::from_str(&text).context(context)
+    }
+
+    /// Makes a client with the rights of the cluster's administrator.
+    pub async fn connect() -> Result<Api> {
+        let path = format!("{HOME}/upstream.kubeconfig");
+        let kubeconfig = fs::read_to_string(path).context("reading the kubeconfig")?;
+        Api::from_local_kubeconfig(&kubeconfig).await
     }
 
     /// Returns the node's plan. Only its name and its GPUs are filled in.

@@ -1,9 +1,11 @@
 //! Runs next to kind's API server, and relays its connections to the cluster.
 //!
 //! The relay dials nodes itself, so that `kubectl logs` and `kubectl exec` work even on a kept
-//! cluster. It passes every other address to Landfall, which dials none of them.
+//! cluster. It passes every other address to Landfall, which dials none of them, but may name the
+//! real pod behind a Service for the relay to dial.
 
 use std::convert::Infallible;
+use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 use tokio::net::{TcpStream, UnixListener, UnixStream};
@@ -15,7 +17,7 @@ use crate::util::error::{Context, Result};
 /// Where the relay sends connections.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Routes {
-    /// The IP addresses of the node containers, which are the only hosts that the relay dials.
+    /// The IP addresses of the node containers. The relay dials only these and their pods.
     pub node_addresses: Vec<String>,
     /// The path of Landfall's egress socket, which gets all other connections.
     pub landfall_socket: String,
@@ -41,5 +43,23 @@ async fn relay_connection(stream: UnixStream, routes: Routes) -> Result<()> {
     let landfall = UnixStream::connect(&routes.landfall_socket)
         .await
         .context("reaching Landfall")?;
-    tunnel.forward_to(landfall).await
+    match tunnel.forward_to(landfall).await? {
+        Some((tunnel, pod))
+            if is_pod_address(pod.ip())
+                || routes.node_addresses.contains(&pod.ip().to_string()) =>
+        {
+            tunnel.relay_to(TcpStream::connect(pod).await).await
+        }
+        Some((tunnel, address)) => {
+            tunnel
+                .refuse(&format!("{address} is not in the cluster"))
+                .await
+        }
+        None => Ok(()),
+    }
+}
+
+/// Whether `address` is in the network that `scripts/routes.sh` gives to pods.
+fn is_pod_address(address: IpAddr) -> bool {
+    matches!(address, IpAddr::V4(address) if address.octets().starts_with(&[10, 245]))
 }

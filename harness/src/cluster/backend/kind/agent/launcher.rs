@@ -48,6 +48,14 @@ impl Launcher {
 
     /// Returns the command that starts the agent in a node, or in a container that mounts [`HOME`].
     pub fn command(&self, arguments: &[&str]) -> Vec<String> {
+        let mut command = self.program();
+        command.push(AGENT_FLAG.into());
+        command.extend(arguments.iter().copied().map(String::from));
+        command
+    }
+
+    /// Returns the words that start this program from the files in [`HOME`].
+    pub fn program(&self) -> Vec<String> {
         let mut command = vec![];
         let has_loader = self.files.iter().any(|(name, _)| name == LOADER_FILE);
         if has_loader {
@@ -57,8 +65,6 @@ impl Launcher {
         }
 
         command.push(format!("{HOME}/{PROGRAM_FILE}"));
-        command.push(AGENT_FLAG.into());
-        command.extend(arguments.iter().copied().map(String::from));
         command
     }
 }

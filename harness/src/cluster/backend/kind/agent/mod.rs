@@ -1,16 +1,18 @@
 //! The agent: the part of Landfall that runs inside kind's containers. It is this same program,
 //! started with [`AGENT_FLAG`] and a role.
 //!
-//! In a node, the agent shows the kubelet its pods with stand-ins instead of their containers. In
-//! some of those stand-ins, it is a fake device plugin. Next to the API server, it relays
+//! In a node, the agent shows the kubelet its pods with stand-ins instead of their containers, and
+//! does the work of kube-proxy and the cluster's DNS. In some of those stand-ins, it is a fake device plugin. Next to the API server, it relays
 //! connections to the nodes.
 
 mod config;
+mod dns;
 mod egress;
 mod launcher;
 mod plugin;
 mod protocol;
 mod proxy;
+mod services;
 mod stand_in;
 
 use std::collections::BTreeMap;
@@ -51,8 +53,7 @@ pub const CLUSTER_SOCKET: &str = "/run/landfall/cluster.sock";
 
 const PLUGINS_FILE_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-/// Runs the agent and returns its exit code, if the process was started as the agent. Every `main`
-/// must call this first.
+/// Runs the agent and returns its exit code, if the process was started as the agent.
 pub fn run_if_agent() -> Option<ExitCode> {
     let mut arguments = env::args_os()
         .skip(1)
@@ -83,11 +84,20 @@ async fn run_until_sigterm(role: &str, payload: &str) -> Result<()> {
 /// Does the work of one role. `payload` is the argument of the roles that take one.
 async fn run_role(role: &str, payload: &str) -> Result<()> {
     match role {
-        // The service on a node runs the kubelet's proxy and the host's device plugins.
+        // The service on a node runs the kubelet's proxy, the host's device plugins and Services.
         "serve" => {
             let config = AgentConfig::read()?;
             let host_plugins = run_plugins(config.host_plugins());
-            tokio::try_join!(proxy::serve(config), host_plugins)?;
+            // Stand-ins call nothing, so only real images need Services.
+            let address = config.address.clone();
+            let needs_services = !config.inventory().real_images.is_empty();
+            let services = async {
+                if needs_services {
+                    services::serve(&address).await?;
+                }
+                Ok(())
+            };
+            tokio::try_join!(proxy::serve(config), host_plugins, services)?;
         }
         // A stand-in runs its pod's device plugins.
         "advertise" => follow_plugins_file(payload).await?,

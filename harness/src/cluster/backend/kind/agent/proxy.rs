@@ -24,7 +24,7 @@ use tokio::net::TcpListener;
 
 use super::plugin::FakePlugin;
 use super::stand_in::{self, StandInPlan};
-use super::{AgentConfig, HOME, NODE_FOLDER, PROXY_ADDRESS};
+use super::{AgentConfig, NODE_FOLDER, PROXY_ADDRESS};
 use crate::cluster::backend::kind::held_pods;
 use crate::cluster::client::api::{Api, if_found};
 use crate::k8s::objects::{Kind, Meta, OFFERS_ANNOTATION, Objects};
@@ -46,10 +46,8 @@ struct Proxy {
 
 /// Serves the kubelet until the listener fails.
 pub async fn serve(config: AgentConfig) -> Result<Infallible> {
-    let kubeconfig = fs::read_to_string(format!("{HOME}/upstream.kubeconfig"))
-        .context("reading the kubeconfig")?;
     let proxy = Arc::new(Proxy {
-        api: Api::from_local_kubeconfig(&kubeconfig).await?.exempt(),
+        api: AgentConfig::connect().await?.exempt(),
         config,
         plans: Mutex::default(),
     });

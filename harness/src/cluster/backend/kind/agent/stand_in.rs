@@ -241,7 +241,7 @@ mod tests {
             ..Inventory::default()
         };
         let launcher = Launcher::default();
-        let config = AgentConfig::new(&NodePlan::default(), &inventory, "pause", &launcher);
+        let config = AgentConfig::new(&NodePlan::default(), "", &inventory, "pause", &launcher);
         let plan = StandInPlan {
             plugins_file: Some("plugins.json".into()),
             ..StandInPlan::default()

@@ -1,12 +1,11 @@
 #!/bin/sh
 # Prepares a worker container to act as any node, and prints the name of the pause image.
 #
-# The arguments are the worker's index, the API server's address, and then every worker's address.
+# The arguments are the worker's index and the API server's address.
 # Standard input is the kubeconfig with which the agent reaches the API server.
 set -eu
 home=/var/lib/landfall
 number=$1 server=$2
-shift 2
 (umask 077 && cat >$home/upstream.kubeconfig)
 systemctl stop kubelet
 
@@ -15,17 +14,12 @@ printf '[Service]\nExecStart=\nExecStart=/bin/sh %s/kubelet.sh\n' $home >/etc/sy
 printf '[Service]\nExecStart=/bin/sh %s/agent.sh\nKillSignal=SIGKILL\n' $home >/etc/systemd/system/landfall-agent.service
 systemctl daemon-reload
 
-# Set up a pod network that needs no CNI or kube-proxy pods: a subnet for each worker, routes
-# between the subnets, and the API server at its usual Service address.
+# Set up a pod network that needs no CNI or kube-proxy pods: a subnet for each worker, which
+# routes.sh connects, and the API server at its usual Service address.
 cat >/etc/cni/net.d/00-landfall.conflist <<END
 {"cniVersion": "0.4.0", "name": "landfall", "plugins": [{"type": "ptp", "ipam": {"type": "host-local",
  "dataDir": "/run/landfall-addresses", "subnet": "10.245.$((number * 4)).0/22", "routes": [{"dst": "0.0.0.0/0"}]}}]}
 END
-other=0
-for address; do
-    [ $other = "$number" ] || ip route replace "10.245.$((other * 4)).0/22" via "$address"
-    other=$((other + 1))
-done
 iptables -t nat -A POSTROUTING -s 10.245.0.0/16 ! -d 10.245.0.0/16 -j MASQUERADE
 for chain in PREROUTING OUTPUT; do
     iptables -t nat -A $chain -p tcp -d 10.96.0.1 --dport 443 -j DNAT --to-destination "$server"

@@ -1,0 +1,386 @@
+//! A controller with `as`, which runs in the place of one container of a workload.
+//!
+//! The program follows the workload's pod: it gets new files when the pod's would change, stops when
+//! the pod is gone, and starts again as the next one.
+
+use std::cell::{Cell, RefCell};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde_json::json;
+use tokio::sync::Mutex;
+
+use super::{launch, target};
+use crate::cluster::Cluster;
+use crate::cluster::client::api::if_found;
+use crate::cluster::sandbox::agent::Readiness;
+use crate::cluster::sandbox::{Process, Sandbox, bubblewrap};
+use crate::k8s::kubelet::container::PodContainer;
+use crate::k8s::objects::{ConfigId, Objects};
+use crate::k8s::pod::Pod;
+use crate::k8s::rbac::MissingRight;
+use crate::model::judge::Finding;
+use crate::model::observation::Observation;
+use crate::model::plan::{ControllerPlan, Program, Reason, ReplacedContainer};
+use crate::run::steps::{StepContext, StepResult};
+use crate::util::error::{Error, Result};
+use crate::util::runtime::poll_until;
+
+const READINESS_POLL_INTERVAL: Duration = Duration::from_millis(20);
+
+pub struct PodController {
+    /// The ID of the workload.
+    pub workload: String,
+    plan: ControllerPlan,
+    replaced: ReplacedContainer,
+    scratch: PathBuf,
+    service_account: RefCell<String>,
+    instance: RefCell<Option<Instance>>,
+    has_timed_out: Cell<bool>,
+    /// Declared before the sandbox, so that the program ends before its files are removed.
+    running: Mutex<Option<(Process, PodContainer)>>,
+    pub sandbox: Sandbox,
+}
+
+/// The pod that the program was last started as.
+#[derive(Clone)]
+struct Instance {
+    pod_uid: String,
+    /// The revision of each ConfigMap and Secret that it was given. A missing one has none.
+    configs: Vec<(ConfigId, Option<u64>)>,
+    has_probe: bool,
+    /// What the container lacks, if the program could not be started.
+    obstacle: Option<String>,
+}
+
+impl Instance {
+    fn has_old_configs(&self, objects: &Objects) -> bool {
+        let mut configs = self.configs.iter();
+        configs.any(|(id, revision)| revision_of(id, objects) != *revision)
+    }
+}
+
+fn revision_of(id: &ConfigId, objects: &Objects) -> Option<u64> {
+    Some(objects.configs.get(id)?.metadata.revision())
+}
+
+/// Starts the program, once its workload has a running pod.
+pub async fn start(
+    context: &mut StepContext<'_>,
+    plan: &ControllerPlan,
+    replaced: &ReplacedContainer,
+    log: PathBuf,
+) -> StepResult<PodController> {
+    let cluster = context.cluster;
+    if matches!(plan.program, Program::Command(_)) {
+        bubblewrap::check_permission(Some(&cluster.tools)).await?;
+    }
+    let observation = context.settle().await?;
+    context.record.observation = observation.clone();
+    let (workload, pod) = target::find(&observation, &replaced.workload)?;
+    let is_modelled = observation
+        .gpu_operator()
+        .is_some_and(|own| own.id == workload.id);
+    if is_modelled && observation.inventory.has_operator_model {
+        let message = format!(
+            "a `gpuOperator` step already stands in for {}; keep only one",
+            workload.id
+        );
+        return Err(Error::new(message).into());
+    }
+    context.wait_for_role_aggregation().await?;
+
+    let mut controller = PodController {
+        workload: workload.id.clone(),
+        plan: plan.clone(),
+        replaced: replaced.clone(),
+        scratch: context.case.scratch.clone(),
+        service_account: RefCell::default(),
+        instance: RefCell::default(),
+        has_timed_out: Cell::default(),
+        running: Mutex::default(),
+        sandbox: Sandbox::new(cluster, log).await?,
+    };
+    let Some(container) =
+        launch::read_container(cluster, pod, &observation.objects, replaced).await?
+    else {
+        return Err(controller
+            .not_ready("its pod or its ServiceAccount is gone".into())
+            .into());
+    };
+    check_is_simulated(context, &controller.workload, &container)?;
+    controller.replaced.container = Some(container.name().into());
+    cluster.route_calls(&workload.id, container.name(), &controller.sandbox.ports);
+    cluster.cache.edit_inventory(|inventory| {
+        inventory.real_workloads.insert(workload.id.clone());
+    });
+
+    let starting = controller.start_as(cluster, pod, &observation.objects, container);
+    context.within("the controller to start", starting).await?;
+    if let Some(obstacle) = controller.instance().and_then(|own| own.obstacle) {
+        let fix = "A real program can't run on an assumption. Apply what it lacks in an earlier step, or \
+                   show a folder at its path with `mounts`.";
+        return Err(controller.not_ready(obstacle).with_fix(fix).into());
+    }
+    if let Some((_, container)) = controller.running.get_mut() {
+        record_differences(context, &workload.id, plan, container);
+    }
+    Ok(controller)
+}
+
+/// Fails if something real runs as this container already.
+fn check_is_simulated(context: &StepContext<'_>, id: &str, container: &PodContainer) -> Result<()> {
+    let image = container.container["image"].as_str().unwrap_or_default();
+    if context.cluster.cache.inventory().is_real_image(image) {
+        return Err(Error::new(format!(
+            "{id} already runs for real, because {image} is in `realImages`"
+        )));
+    }
+    let controllers = context.controllers.list();
+    let mut earlier = controllers.iter().filter_map(|own| own.in_pod());
+    if earlier.any(|own| {
+        own.workload == id && own.replaced.container.as_deref() == Some(container.name())
+    }) {
+        return Err(Error::new(format!(
+            "an earlier `controller` step already runs as {id}"
+        )));
+    }
+    Ok(())
+}
+
+/// Tells the user what the program does not get of its container.
+fn record_differences(
+    context: &mut StepContext<'_>,
+    id: &str,
+    plan: &ControllerPlan,
+    container: &PodContainer,
+) {
+    let variables = container.variables().unwrap_or_default();
+    let command = container.words("command", &variables);
+    if matches!(plan.program, Program::Command(_)) && launch::flags_in(&command).is_none() {
+        context.record.warn(format!(
+            "the controller {id} takes the place of its container's whole command, `{}`; give it any \
+             arguments from there in `args`",
+            command.join(" ")
+        ));
+    }
+    for volume in container.volumes(&variables).unwrap_or_default() {
+        if volume.files.is_none() && volume.kind != "emptyDir" {
+            let (kind, name) = (volume.kind, volume.name);
+            context.record.assume(format!(
+                "the {kind} volume {name} of {id} is an empty folder"
+            ));
+        }
+    }
+}
+
+impl PodController {
+    /// Restarts, stops or updates the program, if its pod calls for that. Returns whether the program
+    /// has something new to do.
+    pub async fn follow_pod(&self, cluster: &Cluster) -> Result<bool> {
+        let observation = cluster.cache.wait_for_observation(Some).await?;
+        let objects = &observation.objects;
+        let instance = self.instance();
+        let pod = self.wanted_pod(&observation);
+        let is_same_pod =
+            pod.map(|own| &own.metadata.uid) == instance.as_ref().map(|own| &own.pod_uid);
+        let has_old_configs = instance
+            .as_ref()
+            .is_some_and(|own| own.has_old_configs(objects));
+        let is_blocked = instance.as_ref().is_some_and(|own| own.obstacle.is_some());
+
+        if !is_same_pod || (is_blocked && has_old_configs) {
+            self.stop(cluster).await?;
+            if let Some(pod) = pod
+                && let Some(container) =
+                    launch::read_container(cluster, pod, objects, &self.replaced).await?
+            {
+                self.start_as(cluster, pod, objects, container).await?;
+            }
+            return Ok(true);
+        }
+        if has_old_configs {
+            self.update_volumes(cluster, objects).await?;
+            return Ok(true);
+        }
+
+        let is_starting = instance.is_some() && !is_blocked && self.describe_start().is_some();
+        if is_starting {
+            self.sandbox.ports.mark_starting();
+        }
+        Ok(is_starting)
+    }
+
+    /// Describes what has to happen before the program matches `observation` and is under way.
+    pub fn describe_pending_work(&self, observation: &Observation) -> Option<String> {
+        let id = &self.workload;
+        let instance = self.instance();
+        let pod = self.wanted_pod(observation);
+        if pod.map(|own| &own.metadata.uid) != instance.as_ref().map(|own| &own.pod_uid) {
+            return Some(format!("the controller {id} to follow its pod"));
+        }
+        let instance = instance?;
+        if let Some(obstacle) = &instance.obstacle {
+            return Some(format!("the controller {id} to start again; {obstacle}"));
+        }
+        if instance.has_old_configs(&observation.objects) {
+            return Some(format!("the volumes of the controller {id} to be updated"));
+        }
+        self.describe_start()
+    }
+
+    /// Waits until the program has passed its container's probes. Like a pod, it is ready at once if
+    /// there are none.
+    pub async fn wait_until_ready(&self, context: &StepContext<'_>) -> Result<()> {
+        let describe = || {
+            self.describe_start()
+                .filter(|_| self.instance().is_some_and(|own| own.has_probe))
+        };
+        let Some(awaited) = describe() else {
+            return Ok(());
+        };
+        let ready = poll_until(READINESS_POLL_INTERVAL, async || Ok(describe().is_none()));
+        let mut outcome = context.within(&awaited, ready).await;
+        if let Err(error) = &mut outcome {
+            error.message = error
+                .message
+                .replace(&awaited, &describe().unwrap_or_default());
+            self.has_timed_out.set(true);
+        }
+        outcome
+    }
+
+    /// Whether the program failed its probes for as long as its step could wait.
+    pub fn has_timed_out(&self) -> bool {
+        self.has_timed_out.get()
+    }
+
+    /// Describes how the program ended, if it has although its pod still runs.
+    pub async fn exit_status(&self, cluster: &Cluster) -> Result<Option<String>> {
+        let status = match &mut *self.running.lock().await {
+            Some((process, _)) => process.exit_status().await,
+            None => None,
+        };
+        if status.is_none() {
+            return Ok(None);
+        }
+        // The token stops working when the pod is deleted, which the cache may not show yet.
+        let observation = cluster.cache.list_fresh().await?;
+        let wanted = self
+            .wanted_pod(&observation)
+            .map(|pod| pod.metadata.uid.clone());
+        Ok(status.filter(|_| wanted == self.instance().map(|own| own.pod_uid)))
+    }
+
+    pub fn missing_rights(&self) -> Vec<(MissingRight, bool)> {
+        self.sandbox.traffic().missing_rights()
+    }
+
+    pub fn service_account(&self) -> String {
+        self.service_account.borrow().clone()
+    }
+
+    fn instance(&self) -> Option<Instance> {
+        self.instance.borrow().clone()
+    }
+
+    fn wanted_pod<'a>(&self, observation: &'a Observation) -> Option<&'a Pod> {
+        let current = self.instance().map(|own| own.pod_uid);
+        target::pick_pod(observation, &self.workload, current.as_deref()).map(|pod| &**pod)
+    }
+
+    /// Describes the wait for a program that has shown no sign of being under way.
+    fn describe_start(&self) -> Option<String> {
+        let id = &self.workload;
+        let has_connected = self.sandbox.traffic().last_first_request().is_some();
+        match self.sandbox.readiness() {
+            Readiness::Ready => None,
+            Readiness::Failing(cause) => {
+                Some(format!("the controller {id} to pass its probe; {cause}"))
+            }
+            Readiness::Unknown if self.instance()?.has_probe => {
+                Some(format!("the controller {id} to pass its probe"))
+            }
+            Readiness::Unknown if has_connected => None,
+            Readiness::Unknown => Some(format!(
+                "the controller {id} to reach the API server or to open a port"
+            )),
+        }
+    }
+
+    async fn start_as(
+        &self,
+        cluster: &Cluster,
+        pod: &Pod,
+        objects: &Objects,
+        mut container: PodContainer,
+    ) -> Result<()> {
+        self.sandbox.ports.mark_starting();
+        launch::read_configs(cluster, &self.sandbox, &mut container).await?;
+        let mut instance = Instance {
+            pod_uid: pod.metadata.uid.clone(),
+            configs: config_revisions(&container, objects),
+            has_probe: false,
+            obstacle: None,
+        };
+        match launch::plan_launch(&container, &self.plan, &self.replaced) {
+            Ok(launch) => {
+                instance.has_probe = !launch.probes.is_empty();
+                let starting = launch::start_program(
+                    cluster,
+                    &self.sandbox,
+                    &container,
+                    &self.plan,
+                    launch,
+                    &self.scratch,
+                );
+                let process = starting.await?;
+                *self.running.lock().await = Some((process, container));
+            }
+            Err(lack) => {
+                instance.obstacle = Some(format!("its container {} {lack}", container.name()))
+            }
+        }
+        self.service_account
+            .replace(pod.spec.service_account().into());
+        self.instance.replace(Some(instance));
+        Ok(())
+    }
+
+    /// Stops the program and frees its Leases, for whose expiry the next one would wait in silence.
+    async fn stop(&self, cluster: &Cluster) -> Result<()> {
+        self.sandbox.ports.mark_starting();
+        *self.running.lock().await = None;
+        for lease in self.sandbox.traffic().end_run() {
+            if_found(cluster.cache.exempt_api.delete(&lease, &json!({})).await)?;
+        }
+        self.instance.replace(None);
+        Ok(())
+    }
+
+    async fn update_volumes(&self, cluster: &Cluster, objects: &Objects) -> Result<()> {
+        let mut running = self.running.lock().await;
+        let Some((_, container)) = &mut *running else {
+            return Ok(());
+        };
+        launch::read_configs(cluster, &self.sandbox, container).await?;
+        // Like a kubelet, this leaves the old files in place if a key has gone missing.
+        if let Ok(launch) = launch::plan_launch(container, &self.plan, &self.replaced) {
+            self.sandbox.update_volumes(&launch.volumes)?;
+        }
+        if let Some(instance) = &mut *self.instance.borrow_mut() {
+            instance.configs = config_revisions(container, objects);
+        }
+        Ok(())
+    }
+
+    fn not_ready(&self, cause: String) -> Finding {
+        Finding::new(Reason::NotReady, cause).for_workload(&self.workload)
+    }
+}
+
+fn config_revisions(container: &PodContainer, objects: &Objects) -> Vec<(ConfigId, Option<u64>)> {
+    let ids = container.config_ids().into_iter();
+    ids.map(|id| (id.clone(), revision_of(&id, objects)))
+        .collect()
+}
