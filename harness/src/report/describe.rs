@@ -17,8 +17,9 @@ const MAX_CAUSES: usize = 20;
 
 /// Describes everything that went wrong in a result, or why the case did not run.
 pub fn describe(result: &CaseResult) -> String {
-    let mut paragraphs = message_and_log(result);
+    let mut paragraphs = Vec::from_iter(result.message.clone());
     paragraphs.extend(result.failures.iter().map(describe_failure));
+    paragraphs.extend(quote_log(result));
     if result.failures.iter().any(Failure::is_about_placement)
         && let Some(table) = table::render(&result.placement_table)
     {
@@ -30,27 +31,20 @@ pub fn describe(result: &CaseResult) -> String {
 /// Like [`describe`], but leaves out the checks that found the causes, and always shows the
 /// placement table.
 pub fn describe_overview(result: &CaseResult) -> String {
-    let mut paragraphs = message_and_log(result);
+    let mut paragraphs = Vec::from_iter(result.message.clone());
     for failure in &result.failures {
         let causes = describe_findings(&failure.findings);
         paragraphs.push(causes.trim_start().to_owned());
     }
+    paragraphs.extend(quote_log(result));
     if let Some(table) = table::render(&result.placement_table) {
         paragraphs.push(table);
     }
     printable(&paragraphs.join("\n\n"))
 }
 
-/// Returns a paragraph each for the result's message and its log, if it has them.
-fn message_and_log(result: &CaseResult) -> Vec<String> {
-    let mut paragraphs = Vec::new();
-    if let Some(message) = &result.message {
-        paragraphs.push(message.clone());
-    }
-    if let Some(log) = &result.log {
-        paragraphs.push(indented(log.trim_end(), "| "));
-    }
-    paragraphs
+fn quote_log(result: &CaseResult) -> Option<String> {
+    Some(indented(result.log.as_ref()?.trim_end(), "| "))
 }
 
 /// Describes a failed check or step: where it is written, its causes, and its remediation.

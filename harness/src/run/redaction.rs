@@ -13,7 +13,8 @@ use crate::model::redact::Redactor;
 
 /// The reasons whose findings Landfall words by itself, from names, labels and taints. A search for
 /// secrets could only garble them.
-const REASONS_WORDED_BY_LANDFALL: [Reason; 23] = [
+const REASONS_WORDED_BY_LANDFALL: [Reason; 24] = [
+    Reason::Forbidden,
     Reason::UntoleratedTaint,
     Reason::SelectorMismatch,
     Reason::AffinityMismatch,

@@ -3,6 +3,10 @@
 //! It adds the label `served=yes` to each node that has a `pool` label, after waiting for as many
 //! milliseconds as the environment variable `DELAY` says. Its optional argument names a pool: the
 //! controller exits with an error when it sees a node of that pool.
+//!
+//! With the argument `webhook` it is [a webhook's server](webhook) instead.
+
+mod webhook;
 
 use std::env;
 use std::error::Error;
@@ -18,6 +22,10 @@ use serde_json::json;
 async fn main() -> Result<(), Box<dyn Error>> {
     #[allow(deprecated, reason = "ring is the only provider that is built")]
     let _ = rustls::crypto::ring::default_provider().install_default();
+
+    if env::args().nth(1).as_deref() == Some("webhook") {
+        return webhook::serve().await;
+    }
 
     let fatal_pool = env::args().nth(1);
     let delay = Duration::from_millis(env::var("DELAY")?.parse()?);

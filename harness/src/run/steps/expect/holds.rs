@@ -14,6 +14,7 @@ use crate::model::observation::{Observation, Workload};
 use crate::run::steps::StepContext;
 use crate::util::error::Result;
 use crate::util::json::items;
+use crate::util::text::joined;
 
 /// The sources of events that are parts of Kubernetes itself.
 const BUILT_IN_SOURCES: [&str; 10] = [
@@ -114,7 +115,7 @@ fn quote(workload: &Workload, objects: &[Value], events: &Value) -> Option<Strin
             items(&object["metadata"]["ownerReferences"]).any(|owner| has_uid(owner, &uids))
         })
         .collect();
-    if let Some(quotation) = owned.iter().find_map(|object| quote_condition(object)) {
+    if let Some(quotation) = owned.iter().find_map(|object| quote_conditions(object)) {
         return Some(quotation);
     }
 
@@ -137,20 +138,20 @@ fn quote(workload: &Workload, objects: &[Value], events: &Value) -> Option<Strin
     Some(format!("{source} says: {}", event["message"].as_str()?))
 }
 
-/// Quotes a condition that says what an object lacks.
-fn quote_condition(object: &Value) -> Option<String> {
-    let message = items(&object["status"]["conditions"]).find_map(|condition| {
-        let is_obstacle =
-            (condition["status"] == "False") != (condition["type"] == "Unschedulable");
-        condition["message"]
-            .as_str()
-            .filter(|message| is_obstacle && !message.is_empty())
-    })?;
-    let name = object["metadata"]["name"].as_str()?;
-    Some(format!(
-        "its {} {name} says: {message}",
-        object["kind"].as_str()?
-    ))
+/// Quotes the conditions that say what an object lacks.
+fn quote_conditions(object: &Value) -> Option<String> {
+    let obstacles = items(&object["status"]["conditions"]).filter_map(|condition| {
+        let (name, status) = (condition["type"].as_str()?, condition["status"].as_str()?);
+        let message = condition["message"].as_str()?;
+        let is_obstacle = (status == "False") != (name == "Unschedulable");
+        (is_obstacle && !message.is_empty()).then(|| format!("{name}={status}: {message}"))
+    });
+    let obstacles = joined(obstacles, "; and ");
+    let (kind, name) = (
+        object["kind"].as_str()?,
+        object["metadata"]["name"].as_str()?,
+    );
+    (!obstacles.is_empty()).then(|| format!("its {kind} {name} has {obstacles}"))
 }
 
 fn source_of(event: &Value) -> &str {

@@ -1,0 +1,7 @@
+stamp: first
+address: 0.0.0.0:9443
+certificateName: stamper.default.svc
+verbs: [list]
+probe: true
+# A host and port that the server has to reach before it is ready.
+peer: ""
