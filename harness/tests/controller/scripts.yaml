@@ -30,9 +30,8 @@ steps:
       eventually:
         - nodeLabel: {nodes: a, rule: now=silver}
         - nodeLabel: {nodes: a, rule: at-start=gold}
-        - nodeLabel: {nodes: a, rule: never, when: "${{ never }}"}
+        - nodeLabel: {nodes: a, rule: never, when: false}
   - run: test ! -e /etc/landfall-test -a ! -e /tier.txt -a ! -e /opt/landfall-test -a ! -e chart/more
-vars: {never: false}
 ---
 apiVersion: landfall/v1
 kind: Scenario
@@ -43,7 +42,7 @@ steps:
   - run: kubectl delete configmap settings
   - controller: {as: deploy/operator, command: sleep 999}
   - expect: {nodeCount: {nodes: all, min: 1}}
-reproduces: NotReady
+variants: [{name: fails, reproduces: NotReady}]
 ---
 # Like a leader, it can't start while the Lease of its predecessor is there.
 apiVersion: landfall/v1
@@ -57,7 +56,7 @@ steps:
       quiet: 200ms
       command: |
         set -e
-        ! kubectl get lease leader
+        kubectl get lease leader --ignore-not-found
         echo '{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {name: leader}}' | kubectl create -f -
         kubectl label node a "$HOSTNAME=led"
         touch /state/ready
@@ -138,7 +137,9 @@ steps:
       - notScheduled: {workloads: job/held, nodes: a, because: Unschedulable}
   - expect:
       - scheduled: {workloads: [pod/refused, pod/large, job/held], nodes: a}
-reproduces:
-  - {reason: Unschedulable, workload: pod/refused}
-  - {reason: Unschedulable, workload: pod/large}
-  - {reason: NoPodsWanted, workload: job/held}
+variants:
+  - name: refuses
+    reproduces:
+      - {reason: Unschedulable, workload: pod/refused}
+      - {reason: Unschedulable, workload: pod/large}
+      - {reason: NoPodsWanted, workload: job/held}

@@ -56,7 +56,7 @@ struct Instance {
 impl Instance {
     fn has_old_configs(&self, objects: &Objects) -> bool {
         let mut configs = self.configs.iter();
-        configs.any(|(id, revision)| revision_of(id, objects) != *revision)
+        configs.any(|(id, revision)| revision_of(id, objects) > *revision)
     }
 }
 
@@ -184,9 +184,7 @@ impl PodController {
         let pod = self.wanted_pod(&observation);
         let is_same_pod =
             pod.map(|own| &own.metadata.uid) == instance.as_ref().map(|own| &own.pod_uid);
-        let has_old_configs = instance
-            .as_ref()
-            .is_some_and(|own| own.has_old_configs(objects));
+        let has_old_configs = self.has_old_configs(objects);
         let is_blocked = instance.as_ref().is_some_and(|own| own.obstacle.is_some());
 
         if !is_same_pod || (is_blocked && has_old_configs) {
@@ -200,8 +198,7 @@ impl PodController {
             return Ok(true);
         }
         if has_old_configs {
-            self.update_volumes(cluster, objects).await?;
-            return Ok(true);
+            return self.update_volumes(cluster, objects).await;
         }
 
         let is_starting = instance.is_some() && !is_blocked && self.describe_start().is_some();
@@ -223,10 +220,13 @@ impl PodController {
         if let Some(obstacle) = &instance.obstacle {
             return Some(format!("the controller {id} to start again; {obstacle}"));
         }
-        if instance.has_old_configs(&observation.objects) {
-            return Some(format!("the volumes of the controller {id} to be updated"));
-        }
         self.describe_start()
+    }
+
+    /// Whether `objects` has a newer ConfigMap or Secret than the program's volumes.
+    pub fn has_old_configs(&self, objects: &Objects) -> bool {
+        self.instance()
+            .is_some_and(|own| own.has_old_configs(objects))
     }
 
     /// Waits until the program has passed its container's probes. Like a pod, it is ready at once if
@@ -358,20 +358,25 @@ impl PodController {
         Ok(())
     }
 
-    async fn update_volumes(&self, cluster: &Cluster, objects: &Objects) -> Result<()> {
+    /// Returns whether the program has been given new files.
+    async fn update_volumes(&self, cluster: &Cluster, objects: &Objects) -> Result<bool> {
         let mut running = self.running.lock().await;
         let Some((_, container)) = &mut *running else {
-            return Ok(());
+            return Ok(false);
         };
+        let earlier = container.configs.clone();
         launch::read_configs(cluster, &self.sandbox, container).await?;
+        let has_changed = container.configs != earlier;
         // Like a kubelet, this leaves the old files in place if a key has gone missing.
-        if let Ok(launch) = launch::plan_launch(container, &self.plan, &self.replaced) {
+        if has_changed
+            && let Ok(launch) = launch::plan_launch(container, &self.plan, &self.replaced)
+        {
             self.sandbox.update_volumes(&launch.volumes)?;
         }
         if let Some(instance) = &mut *self.instance.borrow_mut() {
             instance.configs = config_revisions(container, objects);
         }
-        Ok(())
+        Ok(has_changed)
     }
 
     fn not_ready(&self, cause: String) -> Finding {

@@ -65,7 +65,12 @@ pub async fn find_busy(
             return Ok(Some(awaited));
         }
         // The time is read first, so that the poll covers all of it.
-        let is_over = last_activity(context).is_some_and(|last| last.elapsed() >= quiet);
+        let is_over = last_activity(context).is_some_and(|last| last.elapsed() >= quiet)
+            && !controllers
+                .list()
+                .iter()
+                .filter_map(|own| own.in_pod())
+                .any(|own| own.has_old_configs(&observation.objects));
         if take_change(context).await? {
             let quiet = format_duration(quiet);
             return Ok(Some(format!(
