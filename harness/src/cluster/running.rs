@@ -256,14 +256,14 @@ impl Cluster {
             return Ok(BTreeMap::from([("the number of writes".into(), writes)]));
         };
         let entries = etcd.entries(false).await?;
-        let probes = format!("pods/{PROBE_NAMESPACE}/{PROBE_PREFIX}");
+        let probes = format!("/{PROBE_NAMESPACE}/{PROBE_PREFIX}");
         Ok(entries
             .into_iter()
             .filter(|(key, _)| {
                 !EVER_CHANGING_KEYS
                     .iter()
                     .any(|prefix| key.starts_with(prefix))
-                    && !key.starts_with(&probes)
+                    && !key.contains(&probes)
             })
             .map(|(key, entry)| (key, entry.mod_revision))
             .collect())

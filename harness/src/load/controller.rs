@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use super::format::{Field, MapFormat, TEXTS, Type};
 use super::reader::Reader;
 use super::scenario::Folders;
-use crate::model::plan::{ControllerPlan, Program, Purpose, ReplacedContainer};
+use crate::model::plan::{ArgumentUse, ControllerPlan, Program, Purpose, ReplacedContainer};
 use crate::util::text::{joined, shell_quote};
 use crate::util::yaml::YamlNode;
 
@@ -100,7 +100,32 @@ fn read_replaced_container(
         workload: reader.parsed(workload)?,
         container,
         mounts,
+        arguments: fields
+            .get_text("command")
+            .map_or(ArgumentUse::Appended, find_argument_use),
     })
+}
+
+fn find_argument_use(command: &str) -> ArgumentUse {
+    let unquoted: String = command.trim_end().split('\'').step_by(2).collect();
+    if ["$@", "$*", "$1", "${@", "${1"]
+        .iter()
+        .any(|word| unquoted.contains(word))
+    {
+        return ArgumentUse::Explicit;
+    }
+    let last_line = unquoted.lines().last().unwrap_or_default();
+    let last_word = last_line.rsplit([' ', ';']).next().unwrap_or_default();
+    let is_closed =
+        ["done", "fi", "esac", "}"].contains(&last_word) || last_line.ends_with(['&', ';']);
+    if is_closed
+        || last_line.contains('|')
+        || last_line.split(' ').any(|word| word.starts_with('#'))
+    {
+        ArgumentUse::Unused
+    } else {
+        ArgumentUse::Appended
+    }
 }
 
 fn read_mounts(
@@ -170,4 +195,24 @@ fn read_environment(reader: &mut Reader, field: Option<&YamlNode>) -> BTreeMap<S
         }
     }
     environment
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn arguments_are_appended_only_where_the_program_would_get_them() {
+        for (command, expected) in [
+            ("cd bin && ./manager 2>&1", ArgumentUse::Appended),
+            ("ls | wc\nexec ./manager\n", ArgumentUse::Appended),
+            ("sh -c 'echo $1 | cat' name", ArgumentUse::Appended),
+            ("./manager \"$@\" | tee log", ArgumentUse::Explicit),
+            ("./manager | tee log", ArgumentUse::Unused),
+            ("./manager # a note", ArgumentUse::Unused),
+            ("while :; do ./manager; done", ArgumentUse::Unused),
+        ] {
+            assert_eq!(find_argument_use(command), expected, "{command}");
+        }
+    }
 }

@@ -152,13 +152,15 @@ fn a_script_has_what_its_pod_has_and_is_left_alone() {
         return;
     };
     let phrases = [
-        "6 passed",
+        "7 passed, 1 with no verdict",
+        "Unmodelled: default/job/held: it is suspended; default/deployment/operator may",
+        "does not get its container's arguments, `--node=a`",
         "its container operator needs ConfigMap default/settings, which does not exist",
         "its pod's condition says: its gang is incomplete",
         "the kubelet turned it away: OutOfcpu",
         "it is suspended; queue says: over quota",
     ];
-    let run = run.assert_exit(0, &phrases);
+    let run = run.assert_exit(3, &phrases);
     assert!(
         !run.output.contains("went on to the next step"),
         "{}",
@@ -172,7 +174,7 @@ fn a_controller_that_goes_wrong_is_quoted_without_its_token() {
     let project = project_with_fixtures();
     let operator = "{apply: {files: ../controller/operator.yaml}}";
     let controller = |script: &str| {
-        let command = format!("touch /state/ready; {script}; :");
+        let command = format!("touch /state/ready; {script}");
         json!({"controller": {"as": "deploy/operator", "command": command, "quiet": "3s"}})
             .to_string()
     };

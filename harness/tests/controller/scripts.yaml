@@ -36,13 +36,19 @@ steps:
 apiVersion: landfall/v1
 kind: Scenario
 name: lacks-its-config
+vars: {at_first: true}
 cluster: {nodes: [{name: a}]}
 steps:
   - apply: {files: operator.yaml}
   - run: kubectl delete configmap settings
-  - controller: {as: deploy/operator, command: sleep 999}
+    when: ${{ at_first }}
+  - controller: {as: deploy/operator, command: touch /state/ready; sleep 999 | cat, quiet: 200ms}
+  - run: |
+      kubectl patch deploy/operator --patch '{"spec": {"template": {"spec": {"volumes": [{"name": "settings", "configMap": {"name": "other"}}]}}}}'
   - expect: {nodeCount: {nodes: all, min: 1}}
-variants: [{name: fails, reproduces: NotReady}]
+variants:
+  - {name: at-first, vars: {at_first: true}, reproduces: NotReady}
+  - {name: after-an-upgrade, vars: {at_first: false}, reproduces: NotReady}
 ---
 # Like a leader, it can't start while the Lease of its predecessor is there.
 apiVersion: landfall/v1
@@ -60,7 +66,7 @@ steps:
         echo '{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {name: leader}}' | kubectl create -f -
         kubectl label node a "$HOSTNAME=led"
         touch /state/ready
-        sleep 999; :
+        sleep 999 | cat
   - delete: {podsOf: deploy/operator}
   - run: test "$(kubectl get node a -o yaml | grep -c ':.led$')" = 2
   - expect: {nodeCount: {nodes: all, min: 1}}
@@ -78,7 +84,7 @@ steps:
       command: |
         touch /state/ready
         { kubectl get daemonsets --watch -o name & kubectl get nodes --watch -o name; } |
-          while read -r _; do kubectl annotate --overwrite configmap settings "at=$(date +%N)"; done; :
+          while read -r _; do kubectl annotate --overwrite configmap settings "at=$(date +%N)"; done
   - node: {nodes: a, label: new=label}
   - expect: {scheduled: {workloads: ds/agent, nodes: a}}
 ---
@@ -96,7 +102,7 @@ steps:
         while sleep 0.2; do
           echo '{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}, data: {tier: gold}}' |
             kubectl apply --server-side --field-manager "m$(date +%N)" -f -
-        done; :
+        done
   - expect: {nodeCount: {nodes: all, min: 1}}
 ---
 apiVersion: landfall/v1
@@ -131,7 +137,7 @@ steps:
         echo "{apiVersion: v1, kind: Event, metadata: {name: held}, type: Warning, message: over quota,
           source: {component: queue}, involvedObject: {namespace: default, uid: $uid}}" | kubectl create -f -
         touch /state/ready
-        sleep 999; :
+        sleep 999 | cat
   - expect:
       - scheduled: {workloads: pod/small, nodes: a}
       - notScheduled: {workloads: job/held, nodes: a, because: Unschedulable}
@@ -143,3 +149,24 @@ variants:
       - {reason: Unschedulable, workload: pod/refused}
       - {reason: Unschedulable, workload: pod/large}
       - {reason: NoPodsWanted, workload: job/held}
+---
+# Its event is no reason to think that the simulated queue would hold the Job.
+apiVersion: landfall/v1
+kind: Scenario
+name: only-a-bystander-is-real
+cluster: {nodes: [{name: a}]}
+steps:
+  - apply: {files: operator.yaml}
+  - run: |
+      set -e
+      kubectl create deployment bystander --image example.com/bystander:1
+      kubectl create role events --verb create --resource events
+      kubectl create rolebinding events --role events --serviceaccount default:default
+      echo '{apiVersion: batch/v1, kind: Job, metadata: {name: held},
+        spec: {suspend: true, template: {spec: {restartPolicy: Never, containers: [{name: c, image: example.com/a:1}]}}}}' | kubectl create -f -
+      echo "{apiVersion: v1, kind: Event, metadata: {name: held}, message: seen, source: {component: bystander},
+        involvedObject: {namespace: default, uid: $(kubectl get job held -o jsonpath='{.metadata.uid}')}}" >"${{ scratch }}/event.yaml"
+  - controller:
+      as: deploy/bystander
+      command: kubectl create --validate=false -f "${{ scratch }}/event.yaml" && sleep 999
+  - expect: {notScheduled: {workloads: job/held, nodes: a, because: Unschedulable}}

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::cluster::client::api::install_tls;
+use crate::cluster::client::api::{REQUEST_TIMEOUT, install_tls};
 use crate::util::error::{Context, Result};
 
 /// The prefix under which the API server stores all objects.
@@ -146,6 +146,7 @@ impl Etcd {
             .client
             .post(format!("{}/v3/kv/{method}", self.url))
             .body(request.to_string())
+            .timeout(REQUEST_TIMEOUT)
             .send()
             .await
             .and_then(Response::error_for_status)

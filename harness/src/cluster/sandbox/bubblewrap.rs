@@ -62,7 +62,7 @@ const TOOL_VARIABLES: &[&str] = &[
 pub struct LocalCommand<'a> {
     pub words: Vec<String>,
     pub folder: &'a Path,
-    /// Other paths that no volume may hide.
+    /// Other paths that an empty volume above them must not hide.
     pub needed_paths: Vec<PathBuf>,
 }
 
@@ -154,8 +154,7 @@ impl Sandbox {
             .canonicalize()
             .context("finding the scenario's folder")?;
         let mut needed = command.needed_paths;
-        needed.extend(env::split_paths(&search_path).chain(env::home_dir()));
-        needed.push(folder.clone());
+        needed.extend(env::split_paths(&search_path));
 
         let mut mounts = self.prepare(&launch, command.words)?;
         let agent = env::current_exe().context("finding Landfall's own program")?;
@@ -170,7 +169,7 @@ impl Sandbox {
             .current_dir(&folder)
             .args(NAMESPACE_FLAGS)
             .args(["--hostname", &launch.hostname, "--clearenv"])
-            .args(mount_arguments(mounts, &needed)?);
+            .args(mount_arguments(mounts, &folder, &needed)?);
         for (name, value) in variables {
             bubblewrap.arg("--setenv").args([name, value]);
         }

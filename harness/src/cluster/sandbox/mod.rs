@@ -149,8 +149,8 @@ impl Sandbox {
         serde_json::from_str(&text.unwrap_or_default()).unwrap_or_default()
     }
 
-    /// Gives the volumes of a running program their new files.
-    pub fn update_volumes(&self, volumes: &[MountedVolume]) -> Result<()> {
+    /// Gives volumes their files, also while the program runs.
+    pub fn write_volumes(&self, volumes: &[MountedVolume]) -> Result<()> {
         for volume in volumes {
             if let Some(content) = &volume.files {
                 files::write_volume(&self.volume_folder(volume), content)?;
@@ -165,7 +165,7 @@ impl Sandbox {
             let _ = fs::remove_file(self.shared_file(name));
         }
         let _ = fs::remove_dir_all(self.workspace.path().join("volumes"));
-        self.update_volumes(&launch.volumes)?;
+        self.write_volumes(&launch.volumes)?;
         self.write_agent_files(launch, command)?;
 
         let mut mounts = vec![
@@ -229,7 +229,15 @@ impl Sandbox {
     }
 
     fn volume_folder(&self, volume: &MountedVolume) -> PathBuf {
-        self.workspace.path().join("volumes").join(&volume.name)
+        // A mount of a `subPath` keeps its first files, so it has a copy of its own.
+        let suffix = if volume.sub_path.is_empty() {
+            ""
+        } else {
+            ".fixed"
+        };
+        self.workspace
+            .path()
+            .join(format!("volumes/{}{suffix}", volume.name))
     }
 }
 

@@ -10,26 +10,26 @@ use crate::util::error::{Context, Result};
 /// bubblewrap takes only a few thousand mounts. Of a larger folder, only what is needed is shown.
 const MAX_ENTRIES_PER_FOLDER: usize = 1000;
 
-/// Returns the arguments that lay `mounts` over this machine's files, without hiding `needed`.
-pub fn mount_arguments(mut mounts: Vec<Mount>, needed: &[PathBuf]) -> Result<Vec<OsString>> {
-    let needed: Vec<PathBuf> = needed
-        .iter()
-        .filter_map(|path| path.canonicalize().ok())
-        .collect();
+/// Returns the arguments that lay `mounts` over this machine's files. An empty volume does not hide
+/// `folder`, in which the command starts, or the `needed` paths below it.
+pub fn mount_arguments(
+    mut mounts: Vec<Mount>,
+    folder: &Path,
+    needed: &[PathBuf],
+) -> Result<Vec<OsString>> {
+    let needed = needed.iter().filter_map(|path| path.canonicalize().ok());
+    let needed: Vec<PathBuf> = needed.chain([folder.into()]).collect();
     for mount in &mut mounts {
         mount.target = resolve_links(&mount.target);
     }
-    let is_empty = |mount: &Mount| matches!(mount.source, MountSource::Empty);
-    mounts.retain(|mount| !(is_empty(mount) && needed.contains(&mount.target)));
+    mounts.retain(|mount| !(mount.is_empty() && mount.target == folder));
     for path in &needed {
-        let hiding = mounts
-            .iter()
-            .find(|mount| is_empty(mount) && path.starts_with(&mount.target));
-        let entry = hiding.and_then(|mount| {
-            path.ancestors()
-                .find(|own| own.parent() == Some(&mount.target))
-        });
-        if let Some(entry) = entry
+        // Many charts mount an empty volume at /tmp, where the scratch folder is.
+        let is_in_empty_volume = |entry: &&Path| {
+            let mut empty = mounts.iter().filter(|mount| mount.is_empty());
+            empty.any(|mount| entry.parent() == Some(&mount.target))
+        };
+        if let Some(entry) = path.ancestors().find(is_in_empty_volume)
             && mounts.iter().all(|mount| mount.target != entry)
         {
             mounts.push(Mount::new(entry, MountSource::Writable(entry.into())));
@@ -125,6 +125,10 @@ impl MountTree<'_> {
 }
 
 impl Mount {
+    fn is_empty(&self) -> bool {
+        matches!(self.source, MountSource::Empty)
+    }
+
     fn is_folder(&self) -> bool {
         match &self.source {
             MountSource::Empty => true,

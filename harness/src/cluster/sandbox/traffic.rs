@@ -27,9 +27,10 @@ struct Run {
     /// The paths that it has listed or watched.
     collections: HashSet<String>,
     last_first_request: Option<Instant>,
-    /// The paths of the Leases that it has asked about.
+    /// The paths of the Leases that it has written.
     leases: BTreeSet<String>,
-    has_written_lease: bool,
+    /// The path of the Lease that it last found missing, which names the one that it then creates.
+    missing_lease: Option<String>,
 }
 
 /// The method and path of a request, and whether it is a watch.
@@ -49,7 +50,7 @@ impl Traffic {
         let request = (method.clone(), uri.path().to_owned(), is_watch);
         if let Some(right) = missing_right {
             state.refusals.entry(right).or_default().insert(request);
-        } else if status.is_success() {
+        } else if status != StatusCode::UNAUTHORIZED && !status.is_server_error() {
             for requests in state.refusals.values_mut() {
                 requests.remove(&request);
             }
@@ -68,8 +69,12 @@ impl Traffic {
         let is_write = !method.is_safe() && status.is_success();
         let is_node_lease = target.namespace.as_deref() == Some("kube-node-lease");
         if target.is_resource("coordination.k8s.io", "leases") && !is_node_lease {
-            state.run.leases.extend(target.object_path());
-            state.run.has_written_lease |= is_write;
+            let run = &mut state.run;
+            match target.object_path() {
+                Some(path) if status == StatusCode::NOT_FOUND => run.missing_lease = Some(path),
+                path if is_write => run.leases.extend(path.or(run.missing_lease.take())),
+                _ => {}
+            }
         }
         if is_write {
             state.writes.insert((target.plural, target.name));
@@ -82,13 +87,19 @@ impl Traffic {
         self.state().run.last_first_request
     }
 
-    /// Returns each right that it has lacked, and whether one of those requests has never succeeded.
-    pub fn missing_rights(&self) -> Vec<(MissingRight, bool)> {
+    /// Returns each right that it has lacked at any time.
+    pub fn refused_rights(&self) -> Vec<MissingRight> {
+        self.state().refusals.keys().cloned().collect()
+    }
+
+    /// Returns the rights for want of which a request was refused, and has not been allowed since.
+    pub fn missing_rights(&self) -> Vec<MissingRight> {
         let state = self.state();
-        let refusals = state.refusals.iter();
-        refusals
-            .map(|(right, requests)| (right.clone(), !requests.is_empty()))
-            .collect()
+        let refusals = state
+            .refusals
+            .iter()
+            .filter(|(_, requests)| !requests.is_empty());
+        refusals.map(|(right, _)| right.clone()).collect()
     }
 
     /// Whether it has written the object `name` of a resource. `None` stands for any object.
@@ -101,15 +112,48 @@ impl Traffic {
 
     /// Forgets a program that has stopped, and returns the paths of the Leases that it held.
     pub fn end_run(&self) -> BTreeSet<String> {
-        let run = std::mem::take(&mut self.state().run);
-        if run.has_written_lease {
-            run.leases
-        } else {
-            BTreeSet::new()
-        }
+        std::mem::take(&mut self.state().run).leases
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/a/leases";
+
+    fn record(traffic: &Traffic, method: Method, name: &str, status: u16) {
+        let uri = format!("{LEASES}{name}").parse().unwrap();
+        let right = (status == 403).then(|| MissingRight::Grant(name.into()));
+        traffic.record(&method, &uri, StatusCode::from_u16(status).unwrap(), right);
+    }
+
+    #[test]
+    fn a_program_holds_only_the_leases_that_it_has_written() {
+        let traffic = Traffic::default();
+        record(&traffic, Method::GET, "/read", 200);
+        record(&traffic, Method::PUT, "/lost", 409);
+        record(&traffic, Method::PUT, "/renewed", 200);
+        record(&traffic, Method::GET, "/created", 404);
+        record(&traffic, Method::POST, "", 201);
+
+        let held = ["created", "renewed"].map(|name| format!("{LEASES}/{name}"));
+        assert_eq!(traffic.end_run(), held.into());
+    }
+
+    #[test]
+    fn a_right_is_missing_until_its_request_gets_past_rbac() {
+        let traffic = Traffic::default();
+        record(&traffic, Method::GET, "/a", 403);
+        record(&traffic, Method::GET, "/b", 200);
+        assert_eq!(traffic.missing_rights().len(), 1);
+
+        record(&traffic, Method::GET, "/a", 404);
+        assert_eq!(traffic.missing_rights(), []);
+        assert_eq!(traffic.refused_rights().len(), 1);
     }
 }

@@ -174,7 +174,8 @@ impl ClusterCache {
         let mut objects = Objects::default();
         self.list_into(&mut objects, Kind::all_with_slices().collect())
             .await?;
-        if self.reads_pod_inputs && objects.may_need_pod_inputs() {
+        let has_real_workloads = !self.inventory().real_workloads.is_empty();
+        if self.reads_pod_inputs && (has_real_workloads || objects.may_need_pod_inputs()) {
             self.list_into(&mut objects, Kind::POD_INPUTS.into())
                 .await?;
         }

@@ -22,6 +22,7 @@ pub struct File {
 pub type Files = BTreeMap<PathBuf, File>;
 
 /// One entry of a container's `volumeMounts`.
+#[derive(PartialEq)]
 pub struct MountedVolume {
     pub name: String,
     /// The field that gives the volume's source, such as `emptyDir`.

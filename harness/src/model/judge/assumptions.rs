@@ -45,6 +45,10 @@ fn operator_assumption(observation: &Observation, workload: &Workload) -> Option
             .gpu_operator()
             .is_some_and(|own| own.id == workload.id);
     let is_unseen = !is_modelled
+        && !observation
+            .inventory
+            .real_workloads
+            .contains_key(&workload.id)
         && is_operator(observation, workload)
         && observation.is_running_simulated(workload);
     is_unseen.then(|| {

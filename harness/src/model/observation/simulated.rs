@@ -169,7 +169,7 @@ impl Observation {
         workload.current_pods().any(|pod| {
             let mut containers = pod.spec.long_running_containers();
             pod.is_running()
-                && (inventory.real_workloads.contains(&workload.id)
+                && (inventory.real_workloads.contains_key(&workload.id)
                     || containers.any(|own| inventory.is_real_image(&own.image)))
         })
     }
@@ -177,7 +177,11 @@ impl Observation {
     /// Whether a workload has a running pod whose doings no stand-in or real program decides.
     pub fn is_running_simulated(&self, workload: &Workload) -> bool {
         let mut stand_ins = self.inventory.stand_ins.iter();
-        !self.inventory.real_workloads.contains(&workload.id)
+        let replaced = self.inventory.real_workloads.get(&workload.id);
+        let mut containers = workload.template.long_running_containers();
+        let is_replaced =
+            replaced.is_some_and(|names| containers.all(|own| names.contains(&own.name)));
+        !is_replaced
             && !stand_ins.any(|stand_in| stand_in.covers(&workload.template, Some(workload)))
             && workload
                 .current_pods()

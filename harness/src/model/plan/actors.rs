@@ -124,6 +124,17 @@ pub struct ReplacedContainer {
     pub container: Option<String>,
     /// The files and folders that the image would hold, by their path in the container.
     pub mounts: BTreeMap<PathBuf, PathBuf>,
+    pub arguments: ArgumentUse,
+}
+
+/// How a command line gets the container's arguments.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum ArgumentUse {
+    Appended,
+    /// The line refers to them itself, as with `"$@"`.
+    Explicit,
+    /// The line ends in something other than the program, such as a pipe or a loop.
+    Unused,
 }
 
 /// How to start a controller.

@@ -143,8 +143,8 @@ pub struct Inventory {
     pub preexisting_workloads: BTreeSet<String>,
     /// The images that really run, with no stand-in.
     pub real_images: Vec<String>,
-    /// The IDs of the workloads in whose place a `controller` step runs a real program.
-    pub real_workloads: BTreeSet<String>,
+    /// The containers in whose place `controller` steps run real programs, by their workload's ID.
+    pub real_workloads: BTreeMap<String, BTreeSet<String>>,
     /// Whether a real controller watches the cluster, and so may react to any write.
     pub has_real_controller: bool,
     /// Whether the scenario is the whole cluster, so that nothing outside it is assumed.

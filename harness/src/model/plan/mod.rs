@@ -20,8 +20,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use actors::{
-    ControllerPlan, OperatorError, OperatorPlan, OperatorResources, OperatorStatus, Program,
-    ReplacedContainer, SelectorMerge,
+    ArgumentUse, ControllerPlan, OperatorError, OperatorPlan, OperatorResources, OperatorStatus,
+    Program, ReplacedContainer, SelectorMerge,
 };
 pub use check::{Advertiser, Check, CheckKind, LabelRule, Request, Rule, Subjects};
 pub use cluster::{ApiServerPlan, ClusterPlan, Inventory, NodePlan, Vendor};

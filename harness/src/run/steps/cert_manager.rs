@@ -25,8 +25,10 @@ const API_VERSION: &str = "cert-manager.io/v1";
 const CONTROLLER_IMAGE: &str = "cert-manager-controller";
 const INJECT_FROM_CERTIFICATE: &str = "cert-manager.io/inject-ca-from";
 const INJECT_FROM_SECRET: &str = "cert-manager.io/inject-ca-from-secret";
+const ALLOW_INJECTION: &str = "cert-manager.io/allow-direct-injection";
 /// The group and kind of each object that can ask for a `caBundle`.
-const INJECTABLE_KINDS: [(&str, &str); 3] = [
+const INJECTABLE_KINDS: [(&str, &str); 4] = [
+    ("apiregistration.k8s.io", "APIService"),
     (GROUP, "MutatingWebhookConfiguration"),
     (GROUP, "ValidatingWebhookConfiguration"),
     ("apiextensions.k8s.io", "CustomResourceDefinition"),
@@ -72,7 +74,12 @@ impl CertManager {
             .iter()
             .filter(|own| own["kind"] == "Certificate")
             .collect();
-        if certificates.is_empty() {
+        if context
+            .discovery
+            .find(context.api(), API_VERSION, "Certificate")
+            .await?
+            .is_none()
+        {
             return Ok(false);
         }
 
@@ -223,25 +230,29 @@ async fn inject_authorities(api: &Api, certificates: &[&Value]) -> Result<bool> 
                 let (namespace, name) = id.split_once('/')?;
                 Some(ConfigId::new(Kind::Secret, namespace, name))
             });
+            let is_direct = from_certificate.is_none();
             if let Some(secret) = from_certificate.or(from_secret) {
                 let path = format!(
                     "/apis/{group}/v1/{}/{}",
                     resource.plural,
                     escape_segment(&object.name_any())
                 );
-                has_written |= inject(api, &path, &secret).await?;
+                has_written |= inject(api, &path, &secret, is_direct).await?;
             }
         }
     }
     Ok(has_written)
 }
 
-async fn inject(api: &Api, path: &str, secret: &ConfigId) -> Result<bool> {
+/// `is_direct` means that the object names the Secret itself, which the Secret has to allow.
+async fn inject(api: &Api, path: &str, secret: &ConfigId, is_direct: bool) -> Result<bool> {
     let secrets = collection_path("v1", "secrets", &secret.namespace);
     let secret = if_found(
         api.get::<Value>(&format!("{secrets}/{}", escape_segment(&secret.name)))
             .await,
     )?;
+    let secret = secret
+        .filter(|own| !is_direct || own["metadata"]["annotations"][ALLOW_INJECTION] == "true");
     let authority = secret.and_then(|own| BASE64.decode(own["data"]["ca.crt"].as_str()?).ok());
     let object = if_found(api.get::<Value>(path).await)?;
     let (Some(authority), Some(mut object)) = (authority.filter(|pem| !pem.is_empty()), object)
@@ -250,7 +261,12 @@ async fn inject(api: &Api, path: &str, secret: &ConfigId) -> Result<bool> {
     };
 
     let mut is_outdated = false;
-    for config in client_configs(&mut object) {
+    let configs = if object["kind"] == "APIService" {
+        vec![&mut object["spec"]]
+    } else {
+        client_configs(&mut object)
+    };
+    for config in configs {
         if !ca_bundle(config).is_some_and(|bundle| bundle.starts_with(&authority)) {
             config["caBundle"] = BASE64.encode(&authority).into();
             is_outdated = true;

@@ -165,6 +165,7 @@ impl<'a> StepContext<'a> {
     pub async fn settle_workloads(&self) -> Result<Observation> {
         let matters =
             |observation: &Observation, workload: &Workload| self.matters(observation, workload);
+        self.controllers.begin_settling();
         let mut settled = self.cluster.settle(self.case.timeout, self, matters).await;
         if let Err(error) = &mut settled {
             for writes in controller::describe_repeated_writes(self).await {

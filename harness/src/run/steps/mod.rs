@@ -35,7 +35,7 @@ use crate::model::judge::Failure;
 use crate::model::plan::{Action, Case, Manifests, Step};
 use crate::util::error::{Error, Result};
 use context::StepContext;
-use error::{StepError, StepResult};
+use error::{StepError, StepResult, fail_if_any};
 
 /// What some steps leave behind for later ones.
 struct State<'a> {
@@ -133,7 +133,8 @@ async fn run_action(
     action: &Action,
 ) -> StepResult {
     if matches!(action, Action::Expect { .. }) {
-        return dispatch(context, state, action).await;
+        dispatch(context, state, action).await?;
+        return fail_if_any(context.controllers.find_obstacles());
     }
     context.wait_for_earlier_changes().await;
     dispatch(context, state, action).await?;

@@ -174,7 +174,10 @@ impl RealServers {
         {
             return Some(destination);
         }
-        self.services.get(&key)?;
+        if !self.services.contains(&key) {
+            return None;
+        }
+        // If the Service still has an endpoint, that is a simulated pod, for which Landfall answers.
         let cause = service.why_no_endpoints(port, objects)?;
         Some(Destination::Nowhere(format!(
             "no endpoints available for service {}/{}: {cause}",

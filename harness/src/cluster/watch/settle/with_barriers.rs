@@ -189,10 +189,11 @@ impl<A: Actors> Settler<'_, A> {
             let mut stale = tokio::select! {
                            stale = stale_or_finished => stale?,
                            () = self.cache.unchanged_for(IDLE_TIMEOUT) => {
-            self.cache.set_seen_nodes(None);
-            return Ok(None);
-            }
-                       };
+                    // Only a new barrier makes the DaemonSets be reconciled again.
+                    self.cache.set_seen_nodes(None);
+                    return Ok(None);
+                }
+            };
 
             // The cache may lag, so the API server has to confirm that the work is finished.
             if stale.is_empty() {

@@ -26,7 +26,7 @@ pub async fn start(
         Program::Command(command) => {
             let path = log.with_extension("kubeconfig");
             std::fs::write(&path, &kubeconfig).context("writing the controller's kubeconfig")?;
-            let words = shell_words(command, &plan.arguments);
+            let words = shell_words(command, &plan.arguments, true);
             let mut shell = Command::new(&words[0]);
             shell
                 .args(&words[1..])

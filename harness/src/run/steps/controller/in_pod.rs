@@ -18,10 +18,9 @@ use crate::cluster::sandbox::{Process, Sandbox, bubblewrap};
 use crate::k8s::kubelet::container::PodContainer;
 use crate::k8s::objects::{ConfigId, Objects};
 use crate::k8s::pod::Pod;
-use crate::k8s::rbac::MissingRight;
 use crate::model::judge::Finding;
 use crate::model::observation::Observation;
-use crate::model::plan::{ControllerPlan, Program, Reason, ReplacedContainer};
+use crate::model::plan::{ArgumentUse, ControllerPlan, Program, Reason, ReplacedContainer};
 use crate::run::steps::{StepContext, StepResult};
 use crate::util::error::{Error, Result};
 use crate::util::runtime::poll_until;
@@ -46,6 +45,7 @@ pub struct PodController {
 #[derive(Clone)]
 struct Instance {
     pod_uid: String,
+    pod_revision: u64,
     /// The revision of each ConfigMap and Secret that it was given. A missing one has none.
     configs: Vec<(ConfigId, Option<u64>)>,
     has_probe: bool,
@@ -54,9 +54,11 @@ struct Instance {
 }
 
 impl Instance {
-    fn has_old_configs(&self, objects: &Objects) -> bool {
+    fn has_old_inputs(&self, objects: &Objects) -> bool {
         let mut configs = self.configs.iter();
-        configs.any(|(id, revision)| revision_of(id, objects) > *revision)
+        let pod = objects.pods.get(&self.pod_uid);
+        pod.is_some_and(|pod| pod.metadata.revision() > self.pod_revision)
+            || configs.any(|(id, revision)| revision_of(id, objects) > *revision)
     }
 }
 
@@ -112,15 +114,14 @@ pub async fn start(
     controller.replaced.container = Some(container.name().into());
     cluster.route_calls(&workload.id, container.name(), &controller.sandbox.ports);
     cluster.cache.edit_inventory(|inventory| {
-        inventory.real_workloads.insert(workload.id.clone());
+        let containers = inventory.real_workloads.entry(workload.id.clone());
+        containers.or_default().insert(container.name().into());
     });
 
     let starting = controller.start_as(cluster, pod, &observation.objects, container);
     context.within("the controller to start", starting).await?;
-    if let Some(obstacle) = controller.instance().and_then(|own| own.obstacle) {
-        let fix = "A real program can't run on an assumption. Apply what it lacks in an earlier step, or \
-                   show a folder at its path with `mounts`.";
-        return Err(controller.not_ready(obstacle).with_fix(fix).into());
+    if let Some(finding) = controller.explain_obstacle() {
+        return Err(finding.into());
     }
     if let Some((_, container)) = controller.running.get_mut() {
         record_differences(context, &workload.id, plan, container);
@@ -164,6 +165,15 @@ fn record_differences(
             command.join(" ")
         ));
     }
+    let arguments = container.words("args", &variables);
+    let is_unused = |own: &ReplacedContainer| own.arguments == ArgumentUse::Unused;
+    if !arguments.is_empty() && plan.replaces.as_ref().is_some_and(is_unused) {
+        context.record.warn(format!(
+            "the controller {id} does not get its container's arguments, `{}`; write \"$@\" where its \
+             command should have them",
+            arguments.join(" ")
+        ));
+    }
     for volume in container.volumes(&variables).unwrap_or_default() {
         if volume.files.is_none() && volume.kind != "emptyDir" {
             let (kind, name) = (volume.kind, volume.name);
@@ -184,10 +194,10 @@ impl PodController {
         let pod = self.wanted_pod(&observation);
         let is_same_pod =
             pod.map(|own| &own.metadata.uid) == instance.as_ref().map(|own| &own.pod_uid);
-        let has_old_configs = self.has_old_configs(objects);
+        let has_old_inputs = self.has_old_inputs(objects);
         let is_blocked = instance.as_ref().is_some_and(|own| own.obstacle.is_some());
 
-        if !is_same_pod || (is_blocked && has_old_configs) {
+        if !is_same_pod || (is_blocked && has_old_inputs) {
             self.stop(cluster).await?;
             if let Some(pod) = pod
                 && let Some(container) =
@@ -197,7 +207,7 @@ impl PodController {
             }
             return Ok(true);
         }
-        if has_old_configs {
+        if has_old_inputs {
             return self.update_volumes(cluster, objects).await;
         }
 
@@ -216,17 +226,16 @@ impl PodController {
         if pod.map(|own| &own.metadata.uid) != instance.as_ref().map(|own| &own.pod_uid) {
             return Some(format!("the controller {id} to follow its pod"));
         }
-        let instance = instance?;
-        if let Some(obstacle) = &instance.obstacle {
-            return Some(format!("the controller {id} to start again; {obstacle}"));
+        if instance?.obstacle.is_some() {
+            return None;
         }
         self.describe_start()
     }
 
-    /// Whether `objects` has a newer ConfigMap or Secret than the program's volumes.
-    pub fn has_old_configs(&self, objects: &Objects) -> bool {
+    /// Whether `objects` has a newer pod, ConfigMap or Secret than the program's volumes.
+    pub fn has_old_inputs(&self, objects: &Objects) -> bool {
         self.instance()
-            .is_some_and(|own| own.has_old_configs(objects))
+            .is_some_and(|own| own.has_old_inputs(objects))
     }
 
     /// Waits until the program has passed its container's probes. Like a pod, it is ready at once if
@@ -272,8 +281,11 @@ impl PodController {
         Ok(status.filter(|_| wanted == self.instance().map(|own| own.pod_uid)))
     }
 
-    pub fn missing_rights(&self) -> Vec<(MissingRight, bool)> {
-        self.sandbox.traffic().missing_rights()
+    /// Explains why the program can't start as its pod, if it can't.
+    pub fn explain_obstacle(&self) -> Option<Finding> {
+        let fix = "A real program can't run on an assumption. Apply what it lacks in an earlier step, \
+                   or show a folder at its path with `mounts`.";
+        Some(self.not_ready(self.instance()?.obstacle?).with_fix(fix))
     }
 
     pub fn service_account(&self) -> String {
@@ -319,6 +331,7 @@ impl PodController {
         launch::read_configs(cluster, &self.sandbox, &mut container).await?;
         let mut instance = Instance {
             pod_uid: pod.metadata.uid.clone(),
+            pod_revision: pod.metadata.revision(),
             configs: config_revisions(&container, objects),
             has_probe: false,
             obstacle: None,
@@ -331,6 +344,7 @@ impl PodController {
                     &self.sandbox,
                     &container,
                     &self.plan,
+                    &self.replaced,
                     launch,
                     &self.scratch,
                 );
@@ -364,19 +378,23 @@ impl PodController {
         let Some((_, container)) = &mut *running else {
             return Ok(false);
         };
-        let earlier = container.configs.clone();
+        let volumes_of = |container: &PodContainer| {
+            launch::plan_launch(container, &self.plan, &self.replaced).map(|launch| launch.volumes)
+        };
+        let earlier = volumes_of(container).unwrap_or_default();
+        launch::read_metadata(cluster, container).await?;
         launch::read_configs(cluster, &self.sandbox, container).await?;
-        let has_changed = container.configs != earlier;
         // Like a kubelet, this leaves the old files in place if a key has gone missing.
-        if has_changed
-            && let Ok(launch) = launch::plan_launch(container, &self.plan, &self.replaced)
-        {
-            self.sandbox.update_volumes(&launch.volumes)?;
-        }
+        let mut changed = volumes_of(container).unwrap_or_default();
+        changed.retain(|volume| volume.sub_path.is_empty() && !earlier.contains(volume));
+        self.sandbox.write_volumes(&changed)?;
+
         if let Some(instance) = &mut *self.instance.borrow_mut() {
             instance.configs = config_revisions(container, objects);
+            let pod = objects.pods.get(&instance.pod_uid);
+            instance.pod_revision = pod.map_or(0, |pod| pod.metadata.revision());
         }
-        Ok(has_changed)
+        Ok(!changed.is_empty())
     }
 
     fn not_ready(&self, cause: String) -> Finding {

@@ -14,7 +14,7 @@ use crate::k8s::kubelet::container::{PodContainer, decode_config};
 use crate::k8s::objects::{Kind, Objects};
 use crate::k8s::paths::{collection_path, escape_segment};
 use crate::k8s::pod::{Pod, ROOT_CERTIFICATE};
-use crate::model::plan::{ControllerPlan, Program, ReplacedContainer};
+use crate::model::plan::{ArgumentUse, ControllerPlan, Program, ReplacedContainer};
 use crate::util::error::{Error, Result};
 
 /// Longer than any case takes, so that no token has to be renewed.
@@ -69,6 +69,21 @@ pub async fn read_container(
         container.tokens.insert(audience, token.into());
     }
     Ok(Some(container))
+}
+
+/// Reads the labels and annotations of a container's pod again.
+pub async fn read_metadata(cluster: &Cluster, container: &mut PodContainer) -> Result<()> {
+    let name = container.pod["metadata"]["name"]
+        .as_str()
+        .unwrap_or_default();
+    let path = format!(
+        "{}/{name}",
+        Kind::Pod.collection_path(container.namespace())
+    );
+    if let Some(pod) = if_found(cluster.cache.api.get::<Value>(&path).await)? {
+        container.pod["metadata"] = pod["metadata"].clone();
+    }
+    Ok(())
 }
 
 /// Reads the ConfigMaps and Secrets of a container. One that is gone keeps its last content.
@@ -127,6 +142,7 @@ pub async fn start_program(
     sandbox: &Sandbox,
     container: &PodContainer,
     plan: &ControllerPlan,
+    replaced: &ReplacedContainer,
     launch: Launch,
     scratch: &Path,
 ) -> Result<Process> {
@@ -140,11 +156,15 @@ pub async fn start_program(
             let named = words
                 .iter()
                 .chain(&plan.arguments)
-                .chain(plan.environment.values());
-            let mut needed_paths: Vec<PathBuf> = named.map(|word| plan.folder.join(word)).collect();
+                .map(|word| plan.folder.join(word));
+            let mut needed_paths: Vec<PathBuf> = named.filter(|path| path.is_file()).collect();
             needed_paths.push(scratch.into());
             let command = LocalCommand {
-                words: shell_words(line, &arguments),
+                words: shell_words(
+                    line,
+                    &arguments,
+                    replaced.arguments == ArgumentUse::Appended,
+                ),
                 folder: &plan.folder,
                 needed_paths,
             };

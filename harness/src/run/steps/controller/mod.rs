@@ -5,6 +5,7 @@
 
 mod administrator;
 mod changes;
+mod conclusion;
 mod in_pod;
 mod launch;
 mod quiet;
@@ -18,14 +19,15 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::Mutex;
 
+pub use conclusion::conclude;
 pub use quiet::{changes_within, describe_repeated_writes, find_busy, quiet_period};
 
 use super::script::{QUOTED_BYTES, Scratch};
 use super::{StepContext, StepResult};
 use crate::cluster::Cluster;
 use crate::cluster::sandbox::Process;
-use crate::model::judge::{Failure, Finding};
-use crate::model::plan::{ControllerPlan, Program, Reason, StepKind};
+use crate::model::judge::Finding;
+use crate::model::plan::{ControllerPlan, Program};
 use crate::util::error::{Error, Result};
 use crate::util::files::tail;
 use changes::ChangeTracker;
@@ -45,8 +47,7 @@ struct Shared {
     changes: Mutex<ChangeTracker>,
     /// When a controller was last given something to react to.
     last_activity: Cell<Option<Instant>>,
-    /// When settling began to wait for real images to go quiet.
-    images_awaited_since: Cell<Option<Instant>>,
+    settling_since: Cell<Option<Instant>>,
     has_given_up_on_images: Cell<bool>,
 }
 
@@ -103,6 +104,18 @@ impl Controllers {
     /// Makes the quiet period begin anew.
     pub fn mark_active(&self) {
         self.0.last_activity.set(Some(Instant::now()));
+    }
+
+    pub fn begin_settling(&self) {
+        self.0.settling_since.set(Some(Instant::now()));
+    }
+
+    /// Returns a finding for each controller that can't start as its workload's new pod.
+    pub fn find_obstacles(&self) -> Vec<Finding> {
+        self.list()
+            .iter()
+            .filter_map(|own| own.in_pod()?.explain_obstacle())
+            .collect()
     }
 
     /// Keeps each controller in step with its pod. It returns only when one has exited or broken.
@@ -187,88 +200,12 @@ pub async fn run(
     Ok(())
 }
 
-/// Adds to the `outcome` of a case's steps what has become of its controllers.
-///
-/// One that has exited takes the verdict away, unless RBAC has refused it something. The refusal is
-/// then the failure, as it is for one that never became ready.
-pub async fn conclude(context: &mut StepContext<'_>, mut outcome: Result<()>) -> Result<()> {
-    if context.controllers.0.has_given_up_on_images.get() {
-        let assumption = "the real images have done their work, although the cluster kept changing";
-        context.record.assume(assumption.into());
-    }
-    let controllers = context.controllers.list();
-    let mut broken = controllers
-        .iter()
-        .find(|own| own.in_pod().is_some_and(PodController::has_timed_out));
-    for controller in &controllers {
-        if let Err(error) = controller.check_running(context.cluster).await {
-            outcome = Err(error);
-            broken = Some(controller);
-            break;
-        }
-    }
-
-    let mut findings = context.record.failures.iter().flat_map(|own| &own.findings);
-    let mut has_failed = outcome.is_ok() && findings.any(|own| own.reason != Reason::Unmodelled);
-    let mut aftermath = None;
-    if broken.is_some_and(|own| !find_forbidden(own).is_empty())
-        && let Err(error) = std::mem::replace(&mut outcome, Ok(()))
-    {
-        context.record.failures.clear();
-        aftermath = Some(error.message);
-        has_failed = true;
-    }
-
-    for controller in controllers.iter().rev() {
-        for (right, _) in controller
-            .in_pod()
-            .map(PodController::missing_rights)
-            .unwrap_or_default()
-        {
-            context.record.warn(format!(
-                "RBAC did not let the controller {} {right}",
-                controller.name
-            ));
-        }
-        let findings = find_forbidden(controller);
-        if has_failed && !findings.is_empty() {
-            let failure = Failure::for_step(
-                StepKind::Controller.keyword(),
-                &controller.location,
-                findings,
-            );
-            context.record.failures.insert(0, failure);
-        }
-    }
-    context.record.warnings.extend(aftermath);
-    outcome
-}
-
-/// Returns a finding for each right that a controller has lacked and not been given since.
-fn find_forbidden(controller: &Controller) -> Vec<Finding> {
-    let Some(own) = controller.in_pod() else {
-        return Vec::new();
-    };
-    let rights = own.missing_rights().into_iter();
-    rights
-        .filter(|(_, is_still_missing)| *is_still_missing)
-        .map(|(right, _)| {
-            let cause = format!(
-                "its ServiceAccount {} may not {right}",
-                own.service_account()
-            );
-            Finding::new(Reason::Forbidden, cause)
-                .for_workload(&own.workload)
-                .with_fix(right.suggest_fix())
-        })
-        .collect()
-}
-
-/// Returns the words with which `sh` runs a command line that has `arguments` appended.
-fn shell_words(command: &str, arguments: &[String]) -> Vec<String> {
-    let script = match arguments {
-        [] => command.into(),
-        _ => format!("{command} \"$@\""),
+/// Returns the words with which `sh` runs a command line that has `arguments` as its `"$@"`.
+fn shell_words(command: &str, arguments: &[String], appends_them: bool) -> Vec<String> {
+    let script = if appends_them && !arguments.is_empty() {
+        format!("{command} \"$@\"")
+    } else {
+        command.into()
     };
     let shell = ["/bin/sh", "-c", "--", &script, "controller"].map(String::from);
     [&shell[..], arguments].concat()

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use std::time::{Duration, Instant};
 
 use humantime::format_duration;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::changes::{Subject, Writes};
 use super::{Controller, Role};
@@ -15,6 +15,7 @@ use crate::run::steps::StepContext;
 use crate::util::error::Result;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
+const DIAGNOSIS_TIMEOUT: Duration = Duration::from_secs(3);
 /// An object that has changed this often counts as one that keeps changing.
 const MIN_REPEATS: usize = 2;
 const MAX_NAMED_WRITES: usize = 3;
@@ -50,12 +51,12 @@ pub async fn find_busy(
             .edit_inventory(|inventory| inventory.has_real_controller = true);
     }
     let controllers = &context.controllers;
-    if controllers.is_empty() && has_waited_enough_for_images(context) {
-        controllers.0.has_given_up_on_images.set(true);
-        return Ok(None);
-    }
 
     loop {
+        if controllers.is_empty() && has_waited_enough_for_images(context) {
+            controllers.0.has_given_up_on_images.set(true);
+            return Ok(None);
+        }
         if let Some(awaited) = controllers
             .list()
             .iter()
@@ -70,7 +71,7 @@ pub async fn find_busy(
                 .list()
                 .iter()
                 .filter_map(|own| own.in_pod())
-                .any(|own| own.has_old_configs(&observation.objects));
+                .any(|own| own.has_old_inputs(&observation.objects));
         if take_change(context).await? {
             let quiet = format_duration(quiet);
             return Ok(Some(format!(
@@ -78,7 +79,6 @@ pub async fn find_busy(
             )));
         }
         if is_over {
-            controllers.0.images_awaited_since.set(None);
             return Ok(None);
         }
         sleep(POLL_INTERVAL).await;
@@ -105,7 +105,10 @@ pub async fn describe_repeated_writes(context: &StepContext<'_>) -> Vec<String> 
         .map(|own| own.quiet)
         .max()
         .unwrap_or(ControllerPlan::DEFAULT_QUIET_PERIOD);
-    let tracker = context.controllers.0.changes.lock().await;
+    // A poll that hangs would hold the tracker, and etcd may be what kept the cluster from settling.
+    let Ok(tracker) = timeout(DIAGNOSIS_TIMEOUT, context.controllers.0.changes.lock()).await else {
+        return Vec::new();
+    };
     let mut repeated: Vec<(Option<String>, &Subject, &Writes)> = tracker
         .history()
         .iter()
@@ -176,13 +179,17 @@ fn describe_pending_work(controller: &Controller, observation: &Observation) -> 
 }
 
 /// A real image has no step that could give it a `quiet` period, and may write all the time. So the
-/// wait for it ends after half the timeout.
+/// wait for it ends after half the timeout, and sooner once that has been in vain.
 fn has_waited_enough_for_images(context: &StepContext<'_>) -> bool {
-    let since = &context.controllers.0.images_awaited_since;
-    since.set(since.get().or(Some(Instant::now())));
-    since
+    let shared = &context.controllers.0;
+    let mut limit = context.case.timeout / 2;
+    if shared.has_given_up_on_images.get() {
+        limit = limit.min(ControllerPlan::DEFAULT_QUIET_PERIOD * 2);
+    }
+    shared
+        .settling_since
         .get()
-        .is_some_and(|since| since.elapsed() > context.case.timeout / 2)
+        .is_some_and(|since| since.elapsed() > limit)
 }
 
 /// Whether a controller has sent a write for an object, or for any in a collection.

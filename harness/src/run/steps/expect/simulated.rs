@@ -28,7 +28,6 @@ pub async fn gather(
     let workloads = &observation.workloads;
     let waits: Vec<_> = workloads
         .iter()
-        .filter(|workload| !observation.holds.contains_key(&workload.id))
         .filter_map(|workload| Some((workload, observation.wait_of(workload)?)))
         .collect();
     let judges_operators = checks
@@ -40,6 +39,12 @@ pub async fn gather(
 
     let api = &context.cluster.cache.exempt_api;
     for (waiting, wait) in waits {
+        // A real program that could end the wait has said why it does not.
+        if observation.holds.contains_key(&waiting.id)
+            && may_real_program(api, observation, wait.permission, &waiting.meta.namespace).await?
+        {
+            continue;
+        }
         for candidate in workloads {
             if observation.is_running_simulated(candidate)
                 && may(api, candidate, wait.permission, &waiting.meta.namespace).await?
@@ -57,7 +62,7 @@ pub async fn gather(
     if workloads
         .iter()
         .any(|own| observation.needs_another_node(own))
-        && !has_real_autoscaler(api, observation).await?
+        && !may_real_program(api, observation, Permission::CreateNodeClaims, "").await?
     {
         simulated.autoscaler = find_node_pool(context).await?;
     }
@@ -77,10 +82,15 @@ async fn find_workload_makers(api: &Api, workloads: &[Workload]) -> Result<Vec<S
     Ok(makers)
 }
 
-async fn has_real_autoscaler(api: &Api, observation: &Observation) -> Result<bool> {
+async fn may_real_program(
+    api: &Api,
+    observation: &Observation,
+    permission: Permission,
+    namespace: &str,
+) -> Result<bool> {
     for workload in &observation.workloads {
         if observation.is_running_real(workload)
-            && may(api, workload, Permission::CreateNodeClaims, "").await?
+            && may(api, workload, permission, namespace).await?
         {
             return Ok(true);
         }
