@@ -17,6 +17,7 @@ use super::{
 use crate::model::plan::{
     Action, Check, CheckKind, ClusterPlan, Deletion, NodeEdit, Purpose, Step, StepKind,
 };
+use crate::util::text::nearest;
 use crate::util::yaml::YamlNode;
 
 const APPLY: MapFormat = MapFormat {
@@ -434,18 +435,27 @@ fn read_run(reader: &mut Reader, node: &YamlNode, folders: &Folders) -> Option<A
     })
 }
 
+/// Whether the value of an `expect` step has the key `eventually`, or a misspelling of it.
+pub fn is_meant_to_wait(expect: &YamlNode) -> bool {
+    let mut keys = expect.entries().iter().filter_map(|(key, _)| key.text());
+    keys.any(|key| nearest(key, [EVENTUALLY_KEY]).is_some())
+}
+
 fn read_expect(reader: &mut Reader, value: &YamlNode) -> Action {
     let waited_for = value.get(EVENTUALLY_KEY);
-    if waited_for.is_some() {
+    let waits = is_meant_to_wait(value);
+    if waits {
         reader.map(value, &EVENTUALLY);
     }
-    let checks = waited_for.unwrap_or(value);
-    if checks.items().is_empty() {
+    let checks = if waits { waited_for } else { Some(value) };
+    if let Some(checks) = checks
+        && checks.items().is_empty()
+    {
         reader.reject(checks, "`expect` has no check");
     }
     Action::Expect {
-        checks: reader.each(Some(checks), checks::read),
-        waits: waited_for.is_some(),
+        checks: reader.each(checks, checks::read),
+        waits,
     }
 }
 

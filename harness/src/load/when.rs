@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::reader::{Reader, parse_bool};
-use super::steps::EVENTUALLY_KEY;
+use super::steps::{EVENTUALLY_KEY, is_meant_to_wait};
 use crate::util::yaml::{Value, YamlNode};
 
 /// An operand with one of these is part of a longer expression. That is not supported, and
@@ -85,7 +85,7 @@ pub fn checks_of(expect: &YamlNode) -> &[YamlNode] {
 
 /// Returns the value of an `expect` step with only its enabled checks, or `None` if none is left.
 pub fn keep_enabled_checks(reader: &mut Reader, expect: &YamlNode) -> Option<YamlNode> {
-    if expect.get(EVENTUALLY_KEY).is_none() {
+    if !is_meant_to_wait(expect) {
         return filter_checks(reader, expect);
     }
     let mut entries = expect.entries().to_vec();

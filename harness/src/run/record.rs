@@ -44,7 +44,11 @@ impl Record {
         for assumption in judge::assumptions(&self.observation, checks) {
             self.assume(assumption);
         }
-        for warning in judge::config_warnings(&self.observation) {
+        let doubts = judge::refusal_warnings(&self.observation, checks);
+        for warning in judge::config_warnings(&self.observation)
+            .into_iter()
+            .chain(doubts)
+        {
             self.warn(warning);
         }
         if checks

@@ -135,7 +135,9 @@ fn a_real_webhook_is_called_through_its_service_and_follows_its_pod() {
         return;
     };
     let phrases = [
-        "3 passed",
+        "4 passed",
+        "the caBundle of the Certificate default/typo, which does not exist",
+        "a call to the webhook stamper.example.com failed, and its failurePolicy let the request through",
         "cert-manager issues the Certificate default/stamper",
         "certificate is valid for other.default.svc, not stamper.default.svc",
         "does not listen on port 9443 of its pod's address",
@@ -159,6 +161,7 @@ fn a_script_has_what_its_pod_has_and_is_left_alone() {
         "its pod's condition says: its gang is incomplete",
         "the kubelet turned it away: OutOfcpu",
         "it is suspended; queue says: over quota",
+        "nothing has refused default/pod/ignored: it names the scheduler own, and no real program has said why",
     ];
     let run = run.assert_exit(3, &phrases);
     assert!(
@@ -234,7 +237,13 @@ fn the_fields_of_as_are_checked_before_anything_starts() {
         let step = format!("{{controller: {{command: a, {fields}}}}}");
         project.add_scenario(name, "", &[&step, PASSING_CHECK]);
     }
+    project.add_scenario(
+        "typo",
+        "",
+        &["{expect: {eventualy: {everythingScheduled: {}}}}"],
+    );
     let phrases = [
+        "did you mean `eventually`",
         "`container` needs `as`",
         "as: null",
         "write an absolute path",

@@ -35,4 +35,5 @@ spec:
             - {name: settings, mountPath: /etc/landfall-test}
             - {name: settings, mountPath: /tier.txt, subPath: tier}
             - {name: state, mountPath: /state}
+            - {name: state, mountPath: /fixed, readOnly: true}
       volumes: [{name: settings, configMap: {name: settings}}, {name: state, emptyDir: {}}]

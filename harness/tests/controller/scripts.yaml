@@ -19,6 +19,7 @@ steps:
           test -f /opt/landfall-test/Chart.yaml
           cmp /opt/landfall-test/values.yaml /opt/landfall-test/more/values
           test ! -w /etc/landfall-test/tier
+          test ! -w /fixed
           kubectl --server https://kubernetes.default.svc auth whoami | grep system:serviceaccount:default:operator
           touch /state/ready
           while [ "$(cat /etc/landfall-test/tier)" = gold ]; do sleep 0.1; done
@@ -114,6 +115,7 @@ steps:
   - apply:
       objects:
         - {apiVersion: v1, kind: Pod, metadata: {name: small}, spec: {schedulerName: own, containers: [{name: c, image: example.com/a:1}]}}
+        - {apiVersion: v1, kind: Pod, metadata: {name: ignored}, spec: {schedulerName: own, containers: [{name: c, image: example.com/a:1}]}}
         - {apiVersion: v1, kind: Pod, metadata: {name: refused}, spec: {schedulerName: own, containers: [{name: c, image: example.com/a:1}]}}
         - apiVersion: v1
           kind: Pod
@@ -140,7 +142,7 @@ steps:
         sleep 999 | cat
   - expect:
       - scheduled: {workloads: pod/small, nodes: a}
-      - notScheduled: {workloads: job/held, nodes: a, because: Unschedulable}
+      - notScheduled: {workloads: [job/held, pod/ignored], nodes: a, because: Unschedulable}
   - expect:
       - scheduled: {workloads: [pod/refused, pod/large, job/held], nodes: a}
 variants:

@@ -26,6 +26,7 @@ steps:
 variants:
   - {name: command}
   - {name: wrong-certificate, vars: {values: {certificateName: other.default.svc}}, reproduces: ApplyRejected}
+  - {name: wrong-authority, vars: {values: {injectFrom: default/typo, failurePolicy: Ignore}}, reproduces: Mismatch}
   - {name: on-loopback, vars: {values: {address: "127.0.0.1:9443", probe: false}}, reproduces: ApplyRejected}
   - {name: never-ready, vars: {values: {"verbs[0]": get}, timeout: 12s}, reproduces: Forbidden}
   - {name: image, vars: {controller: {as: deploy/stamper, image: landfall-test/controller, quiet: 200ms}}}

@@ -137,6 +137,10 @@ async fn probe_until_ready(config: AgentConfig, own_listeners: usize) -> io::Res
         loop {
             let cause = match timeout(PROBE_TIMEOUT, run_probe(probe, &config.variables)).await {
                 Ok(Ok(())) => break,
+                Ok(Err(error)) if error.message.contains("Connection refused") => format!(
+                    "{}; that is its pod's address, so it has to listen on all addresses",
+                    error.message
+                ),
                 Ok(Err(error)) => error.message,
                 Err(_) => "it got no answer".into(),
             };

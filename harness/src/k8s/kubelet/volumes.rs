@@ -30,8 +30,15 @@ pub struct MountedVolume {
     pub mount_path: PathBuf,
     /// The part of the volume that is mounted. It is empty for all of it.
     pub sub_path: String,
-    /// `None` unless the files come from the API server.
+    /// `None` for a volume that starts empty and that the container may write to.
     pub files: Option<Files>,
+}
+
+impl MountedVolume {
+    /// Whether its files would come from a disk, and so are not known.
+    pub fn is_storage(&self) -> bool {
+        self.kind != "emptyDir" && !PROJECTED_KINDS.contains(&self.kind.as_str())
+    }
 }
 
 impl PodContainer {
@@ -52,7 +59,9 @@ impl PodContainer {
                     Some(template) => expand(template, variables),
                     None => text(&mount["subPath"]).into(),
                 },
-                files: files.transpose()?,
+                files: files
+                    .transpose()?
+                    .or((mount["readOnly"] == true).then(Files::new)),
                 kind,
             });
         }
@@ -153,11 +162,11 @@ mod tests {
             - {name: tmp, emptyDir: {}}
             - name: all
               projected:
-                defaultMode: 0400
+                defaultMode: 256
                 sources:
                   - serviceAccountToken: {path: token, audience: vault}
                   - downwardAPI: {items: [{path: labels, fieldRef: {fieldPath: metadata.labels}}]}
-                  - configMap: {name: m, items: [{key: one, path: bin/run, mode: 0755}]}
+                  - configMap: {name: m, items: [{key: one, path: bin/run, mode: 493}]}
                   - secret: {name: missing, optional: true}";
 
     #[test]

@@ -69,8 +69,17 @@ pub fn suggest_webhook_fix(refusal: &str) -> Option<String> {
     if !refusal.contains("failed calling webhook") {
         return None;
     }
-    let fix = "Give the webhook's Service a Ready pod, or leave these pods out of the webhook \
-               with a namespaceSelector, or set its failurePolicy to Ignore.";
+    let fix = if refusal.contains("x509") {
+        "Give the server a certificate for the name of its Service, and give the webhook the caBundle \
+         that goes with it."
+    } else if refusal.contains("does not listen on port") {
+        "Make the Service's targetPort the one that the server listens on, on all addresses."
+    } else if refusal.ends_with("EOF") {
+        "The server closed the connection without an answer. Its log may say why."
+    } else {
+        "Give the webhook's Service a Ready pod, or leave these pods out of the webhook with a \
+         namespaceSelector, or set its failurePolicy to Ignore."
+    };
     Some(fix.into())
 }
 

@@ -42,6 +42,8 @@ pub struct CertManager {
     authorities: RefCell<BTreeMap<String, CertificateAuthority>>,
     /// The `spec` for which each Certificate was last issued, by its `namespace/name`.
     issued: RefCell<BTreeMap<String, Value>>,
+    /// A sentence for each object that last asked for the `caBundle` of a missing Certificate.
+    pub warnings: RefCell<Vec<String>>,
 }
 
 impl CertManager {
@@ -85,14 +87,20 @@ impl CertManager {
 
         let mut has_written = false;
         for certificate in &certificates {
-            // Without its Issuer, cert-manager would leave a Certificate waiting.
-            if !context.case.is_strict || find_issuer(certificate, &objects).is_some() {
+            // Without an Issuer that works, cert-manager would leave a Certificate waiting.
+            if !context.case.is_strict
+                || find_issuer(certificate, &objects)
+                    .is_some_and(|issuer| has_its_authority(issuer, &certificates, observation))
+            {
                 has_written |= self
                     .issue(context, certificate, &root_of(certificate, &objects))
                     .await?;
             }
         }
-        Ok(inject_authorities(context.api(), &certificates).await? || has_written)
+        let mut warnings = Vec::new();
+        has_written |= inject_authorities(context.api(), &certificates, &mut warnings).await?;
+        self.warnings.replace(warnings);
+        Ok(has_written)
     }
 
     async fn issue(
@@ -191,6 +199,16 @@ fn find_issuer<'a>(certificate: &Value, objects: &'a [Value]) -> Option<&'a Valu
     })
 }
 
+/// Whether the Secret from which an Issuer signs exists or is to be made, if it signs from one.
+fn has_its_authority(issuer: &Value, certificates: &[&Value], observation: &Observation) -> bool {
+    let Some(name) = issuer["spec"]["ca"]["secretName"].as_str() else {
+        return true;
+    };
+    let made = certificates.iter().map(|own| secret_of(own));
+    let mut secrets = made.chain(observation.objects.configs.keys().cloned());
+    secrets.any(|id| id.kind == Kind::Secret && id.name == name)
+}
+
 /// Names the authority behind a Certificate. Two with different ones must not verify each other.
 fn root_of<'a>(mut certificate: &'a Value, objects: &'a [Value]) -> String {
     for _ in 0..MAX_CHAIN_LENGTH {
@@ -213,7 +231,11 @@ fn root_of<'a>(mut certificate: &'a Value, objects: &'a [Value]) -> String {
 }
 
 /// Does the work of cert-manager's CA injector, and returns whether there was any.
-async fn inject_authorities(api: &Api, certificates: &[&Value]) -> Result<bool> {
+async fn inject_authorities(
+    api: &Api,
+    certificates: &[&Value],
+    warnings: &mut Vec<String>,
+) -> Result<bool> {
     let mut has_written = false;
     for (group, kind) in INJECTABLE_KINDS {
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", kind));
@@ -226,6 +248,11 @@ async fn inject_authorities(api: &Api, certificates: &[&Value]) -> Result<bool> 
                     certificates.iter().find(|own| id_of(own) == *id)?,
                 ))
             });
+            if let (Some(id), None) = (annotations.get(INJECT_FROM_CERTIFICATE), &from_certificate)
+            {
+                let name = object.name_any();
+                warnings.push(format!("the {kind} {name} asks for the caBundle of the Certificate {id}, which does not exist"));
+            }
             let from_secret = annotations.get(INJECT_FROM_SECRET).and_then(|id| {
                 let (namespace, name) = id.split_once('/')?;
                 Some(ConfigId::new(Kind::Secret, namespace, name))

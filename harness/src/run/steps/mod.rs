@@ -22,6 +22,7 @@ mod namespaces;
 mod nodes;
 mod operator;
 mod prepare;
+mod real_webhooks;
 mod script;
 #[cfg(test)]
 mod tests;
@@ -68,6 +69,7 @@ pub async fn run(
     };
     context.record_assumed_configs();
     context.record.assumptions.extend(cluster.assumptions());
+    real_webhooks::warn(&mut context).await;
     controller::conclude(&mut context, outcome).await
 }
 

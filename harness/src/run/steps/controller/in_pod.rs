@@ -49,6 +49,7 @@ struct Instance {
     /// The revision of each ConfigMap and Secret that it was given. A missing one has none.
     configs: Vec<(ConfigId, Option<u64>)>,
     has_probe: bool,
+    has_token: bool,
     /// What the container lacks, if the program could not be started.
     obstacle: Option<String>,
 }
@@ -175,7 +176,7 @@ fn record_differences(
         ));
     }
     for volume in container.volumes(&variables).unwrap_or_default() {
-        if volume.files.is_none() && volume.kind != "emptyDir" {
+        if volume.is_storage() {
             let (kind, name) = (volume.kind, volume.name);
             context.record.assume(format!(
                 "the {kind} volume {name} of {id} is an empty folder"
@@ -314,6 +315,9 @@ impl PodController {
                 Some(format!("the controller {id} to pass its probe"))
             }
             Readiness::Unknown if has_connected => None,
+            Readiness::Unknown if !self.instance()?.has_token => Some(format!(
+                "the controller {id} to open a port; its pod mounts no token for the API server"
+            )),
             Readiness::Unknown => Some(format!(
                 "the controller {id} to reach the API server or to open a port"
             )),
@@ -334,6 +338,7 @@ impl PodController {
             pod_revision: pod.metadata.revision(),
             configs: config_revisions(&container, objects),
             has_probe: false,
+            has_token: !container.tokens.is_empty(),
             obstacle: None,
         };
         match launch::plan_launch(&container, &self.plan, &self.replaced) {

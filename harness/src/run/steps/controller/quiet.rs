@@ -13,6 +13,7 @@ use crate::model::observation::{Observation, Workload};
 use crate::model::plan::ControllerPlan;
 use crate::run::steps::StepContext;
 use crate::util::error::Result;
+use crate::util::text::joined;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const DIAGNOSIS_TIMEOUT: Duration = Duration::from_secs(3);
@@ -114,11 +115,12 @@ pub async fn describe_repeated_writes(context: &StepContext<'_>) -> Vec<String> 
         .iter()
         .filter(|(_, writes)| writes.count >= MIN_REPEATS && writes.last.elapsed() < quiet * 2)
         .map(|(subject, writes)| {
-            let writer = controllers.iter().find(|own| has_written(own, subject));
-            let writer = match (writer, &writes.manager) {
-                (Some(writer), _) => Some(format!("The controller {}", writer.name)),
-                (None, Some(manager)) => Some(format!("The field manager {manager}")),
-                (None, None) => None,
+            let writers = controllers.iter().filter(|own| has_written(own, subject));
+            let writers = joined(writers.map(|own| &own.name), " or ");
+            let writer = match &writes.manager {
+                _ if !writers.is_empty() => Some(format!("The controller {writers}")),
+                Some(manager) => Some(format!("The field manager {manager}")),
+                None => None,
             };
             (writer, subject, writes)
         })

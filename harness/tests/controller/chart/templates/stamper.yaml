@@ -52,11 +52,12 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   name: stamper
-  annotations: {cert-manager.io/inject-ca-from: default/stamper}
+  annotations: {cert-manager.io/inject-ca-from: {{ .Values.injectFrom }}}
 webhooks:
   - name: stamper.example.com
     admissionReviewVersions: [v1]
     sideEffects: None
+    failurePolicy: {{ .Values.failurePolicy }}
     objectSelector: {matchLabels: {stamp: wanted}}
     clientConfig: {service: {name: stamper, namespace: default}}
     rules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [configmaps]}]
