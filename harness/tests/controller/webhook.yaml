@@ -36,8 +36,9 @@ kind: Scenario
 name: real-image
 assumeCrds: true
 realImages: [landfall-test/controller]
-vars: {values: {peer: "stamper:443"}}
-cluster: {nodes: [{name: a}]}
+# The Service leads to one of the two pods, so one calls itself and the other calls another node.
+vars: {values: {peer: "stamper:443", replicas: 2}}
+cluster: {nodes: [{name: a, count: 2}]}
 steps:
   - helm: {chart: chart, release: stamper, set: "${{ values }}"}
   - apply: {objects: {apiVersion: v1, kind: ConfigMap, metadata: {name: one, labels: {stamp: wanted}}}}

@@ -1,3 +1,4 @@
+replicas: 1
 stamp: first
 address: 0.0.0.0:9443
 certificateName: stamper.default.svc

@@ -10,7 +10,7 @@ use std::time::Duration;
 use serde_json::json;
 use tokio::sync::Mutex;
 
-use super::{launch, target};
+use super::{differences, launch, target};
 use crate::cluster::Cluster;
 use crate::cluster::client::api::if_found;
 use crate::cluster::sandbox::agent::Readiness;
@@ -20,7 +20,7 @@ use crate::k8s::objects::{ConfigId, Objects};
 use crate::k8s::pod::Pod;
 use crate::model::judge::Finding;
 use crate::model::observation::Observation;
-use crate::model::plan::{ArgumentUse, ControllerPlan, Program, Reason, ReplacedContainer};
+use crate::model::plan::{ControllerPlan, Program, Reason, ReplacedContainer};
 use crate::run::steps::{StepContext, StepResult};
 use crate::util::error::{Error, Result};
 use crate::util::runtime::poll_until;
@@ -125,7 +125,7 @@ pub async fn start(
         return Err(finding.into());
     }
     if let Some((_, container)) = controller.running.get_mut() {
-        record_differences(context, &workload.id, plan, container);
+        differences::record(context.record, &workload.id, plan, container);
     }
     Ok(controller)
 }
@@ -148,41 +148,6 @@ fn check_is_simulated(context: &StepContext<'_>, id: &str, container: &PodContai
         )));
     }
     Ok(())
-}
-
-/// Tells the user what the program does not get of its container.
-fn record_differences(
-    context: &mut StepContext<'_>,
-    id: &str,
-    plan: &ControllerPlan,
-    container: &PodContainer,
-) {
-    let variables = container.variables().unwrap_or_default();
-    let command = container.words("command", &variables);
-    if matches!(plan.program, Program::Command(_)) && launch::flags_in(&command).is_none() {
-        context.record.warn(format!(
-            "the controller {id} takes the place of its container's whole command, `{}`; give it any \
-             arguments from there in `args`",
-            command.join(" ")
-        ));
-    }
-    let arguments = container.words("args", &variables);
-    let is_unused = |own: &ReplacedContainer| own.arguments == ArgumentUse::Unused;
-    if !arguments.is_empty() && plan.replaces.as_ref().is_some_and(is_unused) {
-        context.record.warn(format!(
-            "the controller {id} does not get its container's arguments, `{}`; write \"$@\" where its \
-             command should have them",
-            arguments.join(" ")
-        ));
-    }
-    for volume in container.volumes(&variables).unwrap_or_default() {
-        if volume.is_storage() {
-            let (kind, name) = (volume.kind, volume.name);
-            context.record.assume(format!(
-                "the {kind} volume {name} of {id} is an empty folder"
-            ));
-        }
-    }
 }
 
 impl PodController {

@@ -6,6 +6,7 @@
 mod administrator;
 mod changes;
 mod conclusion;
+mod differences;
 mod in_pod;
 mod launch;
 mod quiet;

@@ -27,12 +27,15 @@ apiVersion: apps/v1
 kind: Deployment
 metadata: {name: stamper}
 spec:
+  replicas: {{ .Values.replicas }}
   selector: {matchLabels: {app: stamper}}
   template:
     metadata: {labels: {app: stamper}}
     spec:
       serviceAccountName: stamper
       securityContext: {runAsUser: 65532}
+      topologySpreadConstraints:
+        - {maxSkew: 1, topologyKey: kubernetes.io/hostname, whenUnsatisfiable: DoNotSchedule, labelSelector: {matchLabels: {app: stamper}}}
       terminationGracePeriodSeconds: 1
       containers:
         - name: stamper
