@@ -140,9 +140,13 @@ fn program_assumptions(observation: &Observation) -> BTreeSet<String> {
 /// The operator needs to know each GPU node's operating system, and a workload may select one.
 fn os_assumption(observation: &Observation, checks: &[Check]) -> Option<String> {
     let mut nodes = BTreeSet::new();
-    let has_operator =
+    let has_model =
         observation.inventory.has_operator_model && observation.operator_blocker().is_none();
-    if has_operator {
+    let has_operator = has_model
+        || observation
+            .gpu_operator()
+            .is_some_and(|own| observation.is_running_real(own));
+    if has_model {
         let unlabelled = observation
             .operator_nodes()
             .filter(|node| lacks_os_labels(node));
