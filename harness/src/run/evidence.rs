@@ -61,10 +61,12 @@ pub async fn attach_and_redact(
     }
     // A controller's log is kept whatever the outcome.
     let mut quotes = Vec::new();
-    for (name, path) in logs {
-        let file = format!("{name}.log");
-        let log = redactor.redact_text(&tail(&path, 0, MAX_LOG_BYTES));
-        quotes.extend(last_errors::quote(&file, &log));
+    for kept in logs {
+        let file = format!("{}.log", kept.name);
+        let log = redactor.redact_text(&tail(&kept.path, 0, MAX_LOG_BYTES));
+        if kept.is_quoted {
+            quotes.extend(last_errors::quote(&file, &log));
+        }
         result.evidence.push((file, log));
     }
     if (!has_passed || result.reproduced) && result.log.is_none() && !quotes.is_empty() {

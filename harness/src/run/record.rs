@@ -22,10 +22,17 @@ pub struct Record {
     pub secrets: Secrets,
     /// What was modelled, besides what the backend always simulates.
     pub simulated: Vec<String>,
-    /// The name and file of each log that is kept as evidence.
-    pub logs: Vec<(String, PathBuf)>,
+    pub logs: Vec<KeptLog>,
     /// The steps that were begun.
     pub timeline: Vec<StepStart>,
+}
+
+/// A log that is kept as evidence.
+pub struct KeptLog {
+    pub name: String,
+    pub path: PathBuf,
+    /// Whether a failure quotes its last errors. A Chainsaw Test's log would only repeat the findings.
+    pub is_quoted: bool,
 }
 
 #[derive(Debug, Clone)]

@@ -30,6 +30,7 @@ use crate::model::assertion::Scope;
 use crate::model::judge::Failure;
 use crate::model::plan::chainsaw::{Test, TestStep};
 use crate::model::redact::Secrets;
+use crate::run::record::KeptLog;
 use crate::util::error::{Context, Error, Result};
 use crate::util::hex::random_hex;
 use crate::util::process::workspace::Workspace;
@@ -160,7 +161,11 @@ impl<'s, 'a> TestRun<'s, 'a> {
             let name = format!("chainsaw-{}", context.record.logs.len() + 1);
             let path = context.cluster.case_folder().join(format!("{name}.log"));
             std::fs::write(&path, &self.log).context("writing the Test's log")?;
-            context.record.logs.push((name, path));
+            context.record.logs.push(KeptLog {
+                name,
+                path,
+                is_quoted: false,
+            });
         }
 
         match self.error {

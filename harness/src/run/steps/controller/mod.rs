@@ -29,6 +29,7 @@ use crate::cluster::Cluster;
 use crate::cluster::sandbox::Process;
 use crate::model::judge::Finding;
 use crate::model::plan::{ControllerPlan, Program};
+use crate::run::record::KeptLog;
 use crate::util::error::{Error, Result};
 use crate::util::files::tail;
 use changes::ChangeTracker;
@@ -175,7 +176,11 @@ pub async fn run(
             (name, Role::Administrator { relay, process })
         }
     };
-    context.record.logs.push((log_name, log.clone()));
+    context.record.logs.push(KeptLog {
+        name: log_name,
+        path: log.clone(),
+        is_quoted: true,
+    });
     let step = context.record.timeline.last();
     let controller = Rc::new(Controller {
         name,
