@@ -3,7 +3,9 @@
 
 use std::sync::Arc;
 
-use super::{Failure, PlacementTable, compare_with_expected, failures, unused_stand_in};
+use super::{
+    Failure, PlacementTable, assumptions, compare_with_expected, failures, unused_stand_in,
+};
 use crate::k8s::objects::Kind::{self, DaemonSet, ReplicaSet};
 use crate::load::case_from;
 use crate::model::observation::builder::ObservationBuilder;
@@ -514,4 +516,31 @@ fn node_count_has_both_bounds_and_takes_no_misspelling_for_zero() {
 
     assert_eq!(check("nodes: typo, max: 0"), ["EmptyNodeSet"]);
     assert_eq!(check("nodes: {selector: a=b}, max: 3"), ["EmptyNodeSet"]);
+}
+
+#[test]
+fn an_assumed_operating_system_is_named_only_if_an_operator_reads_it() {
+    let worker = "{containers: [{image: nfd/node-feature-discovery, command: [nfd-worker]}]}";
+    let operator = "{containers: [{name: main, image: nvidia/gpu-operator}]}";
+    let mut builder = observation_builder("", &[daemon_set("nfd-worker", worker, &POOL[..1])]);
+    builder.add_workload(Kind::Deployment, "operator", operator, &["cpu"]);
+    let labelled = serde_json::json!({"metadata": {"name": "pool-1", "labels": {
+        "nvidia.com/gpu.present": "true",
+        "feature.node.kubernetes.io/system-os_release.ID": "ubuntu",
+        "feature.node.kubernetes.io/system-os_release.VERSION_ID": "22.04",
+    }}});
+    let objects = &mut builder.objects;
+    objects.insert(Kind::Node, &labelled.to_string()).unwrap();
+    let mut observation = builder.build();
+    let names_system = |observation: &Observation| {
+        let start = "NFD finds Ubuntu 22.04 on pool-1; the GPU Operator needs";
+        let sentences = assumptions(observation, &[]);
+        sentences.iter().any(|own| own.starts_with(start))
+    };
+    assert!(!names_system(&observation));
+
+    let id = observation.gpu_operator().unwrap().id.clone();
+    let inventory = Arc::make_mut(&mut observation.inventory);
+    inventory.real_workloads.insert(id, ["main".into()].into());
+    assert!(names_system(&observation));
 }
