@@ -7,6 +7,9 @@ use super::labels::Labels;
 use super::objects::{Meta, Objects};
 use super::pod::{Container, Pod};
 
+/// The label that assigns an EndpointSlice to a Service.
+pub const SERVICE_NAME_LABEL: &str = "kubernetes.io/service-name";
+
 /// A Service, with only the fields that Landfall reads.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]

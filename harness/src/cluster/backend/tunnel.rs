@@ -57,10 +57,7 @@ impl Tunnel {
     /// Tells the client that it is connected, and returns the stream. The caller then acts as the
     /// server.
     pub async fn accept(mut self) -> Result<BufReader<UnixStream>> {
-        self.client
-            .write_all(b"HTTP/1.1 200 OK\r\n\r\n")
-            .await
-            .context(WRITE_CONTEXT)?;
+        self.send("HTTP/1.1 200 OK\r\n\r\n").await?;
         Ok(self.client)
     }
 
@@ -84,20 +81,13 @@ impl Tunnel {
 
     /// Answers with a 502, whose `reason` the API server quotes.
     pub async fn refuse(mut self, reason: &str) -> Result<()> {
-        let response = format!("HTTP/1.1 502 {reason}\r\n\r\n");
-        self.client
-            .write_all(response.as_bytes())
-            .await
-            .context(WRITE_CONTEXT)
+        self.send(&format!("HTTP/1.1 502 {reason}\r\n\r\n")).await
     }
 
     /// Tells a proxy that called [`Self::forward_to`] to connect to `address` itself.
     pub async fn redirect(mut self, address: &str) -> Result<()> {
-        let response = format!("{REDIRECT_PREFIX}{address}\r\n\r\n");
-        self.client
-            .write_all(response.as_bytes())
+        self.send(&format!("{REDIRECT_PREFIX}{address}\r\n\r\n"))
             .await
-            .context(WRITE_CONTEXT)
     }
 
     /// Forwards the request to another proxy, which answers it, and copies data both ways. If that
@@ -114,14 +104,16 @@ impl Tunnel {
             return Ok(Some((self, address.trim().parse().context(WRITE_CONTEXT)?)));
         }
 
-        self.client
-            .write_all(status.as_bytes())
-            .await
-            .context(WRITE_CONTEXT)?;
+        self.send(&status).await?;
         copy_bidirectional(&mut self.client, &mut proxy)
             .await
             .context(WRITE_CONTEXT)?;
         Ok(None)
+    }
+
+    async fn send(&mut self, text: &str) -> Result<()> {
+        let written = self.client.write_all(text.as_bytes()).await;
+        written.context(WRITE_CONTEXT)
     }
 }
 

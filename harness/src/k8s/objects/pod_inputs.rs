@@ -9,6 +9,7 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::{Kind, Meta};
+use crate::k8s::paths::escape_segment;
 use crate::util::yaml::parse_to_json;
 
 /// Identifies a ConfigMap or a Secret. It is displayed like `Secret gpu/token`.
@@ -26,6 +27,12 @@ impl ConfigId {
             namespace: namespace.into(),
             name: name.into(),
         }
+    }
+
+    /// Returns the object's API path.
+    pub fn path(&self) -> String {
+        let collection = self.kind.collection_path(&self.namespace);
+        format!("{collection}/{}", escape_segment(&self.name))
     }
 }
 

@@ -5,11 +5,11 @@ use crate::model::observation::{Observation, Workload};
 use crate::model::plan::{Check, Reason, Rule};
 
 pub fn refusal_warnings(observation: &Observation, checks: &[Check]) -> Vec<String> {
+    if !observation.inventory.has_real_controller {
+        return Vec::new();
+    }
     let mut warnings = Vec::new();
-    for check in checks
-        .iter()
-        .filter(|_| observation.inventory.has_real_controller)
-    {
+    for check in checks {
         let Rule::NotScheduled {
             because: Some(reason),
             ..

@@ -13,10 +13,11 @@ use serde_json::{Value, json};
 use super::StepContext;
 use crate::cluster::authority::CertificateAuthority;
 use crate::cluster::client::api::{Api, if_found};
+use crate::cluster::client::discovery::Resource;
 use crate::k8s::admission::{GROUP, ca_bundle, client_configs};
 use crate::k8s::lookup::Lookup;
 use crate::k8s::objects::{ConfigId, Kind};
-use crate::k8s::paths::{collection_path, escape_segment};
+use crate::k8s::paths::escape_segment;
 use crate::model::observation::Observation;
 use crate::util::error::{Context, Result};
 use crate::util::json::items;
@@ -66,6 +67,12 @@ impl CertManager {
         {
             return Ok(false);
         }
+        let found = context
+            .discovery
+            .find(context.api(), API_VERSION, "Certificate");
+        let Some(resource) = found.await? else {
+            return Ok(false);
+        };
         let lookups = ["Certificate", "Issuer", "ClusterIssuer"]
             .map(|kind| Lookup::for_kind(API_VERSION, kind));
         let objects = context
@@ -76,15 +83,8 @@ impl CertManager {
             .iter()
             .filter(|own| own["kind"] == "Certificate")
             .collect();
-        if context
-            .discovery
-            .find(context.api(), API_VERSION, "Certificate")
-            .await?
-            .is_none()
-        {
-            return Ok(false);
-        }
 
+        let api = &context.cluster.cache.exempt_api;
         let mut has_written = false;
         for certificate in &certificates {
             // Without an Issuer that works, cert-manager would leave a Certificate waiting.
@@ -92,9 +92,8 @@ impl CertManager {
                 || find_issuer(certificate, &objects)
                     .is_some_and(|issuer| has_its_authority(issuer, &certificates, observation))
             {
-                has_written |= self
-                    .issue(context, certificate, &root_of(certificate, &objects))
-                    .await?;
+                let root = root_of(certificate, &objects);
+                has_written |= self.issue(api, &resource, certificate, &root).await?;
             }
         }
         let mut warnings = Vec::new();
@@ -105,15 +104,14 @@ impl CertManager {
 
     async fn issue(
         &self,
-        context: &StepContext<'_>,
+        api: &Api,
+        resource: &Resource,
         certificate: &Value,
         root: &str,
     ) -> Result<bool> {
-        let api = &context.cluster.cache.exempt_api;
         let (id, spec) = (id_of(certificate), &certificate["spec"]);
         let secret = secret_of(certificate);
-        let collection = collection_path("v1", "secrets", &secret.namespace);
-        let path = format!("{collection}/{}", escape_segment(&secret.name));
+        let path = secret.path();
         let stored = if_found(api.get::<Value>(&path).await)?;
 
         let has_certificate = stored.as_ref().is_some_and(|own| {
@@ -135,10 +133,11 @@ impl CertManager {
             api.merge_patch(&path, &json!({"stringData": data})).await?;
         } else {
             let object = json!({"metadata": {"name": secret.name}, "type": "kubernetes.io/tls", "stringData": data});
+            let collection = secret.kind.collection_path(&secret.namespace);
             api.create(&collection, &object).await?;
         }
         self.issued.borrow_mut().insert(id, spec.clone());
-        mark_ready(context, certificate).await?;
+        mark_ready(api, resource, certificate).await?;
         Ok(true)
     }
 
@@ -171,15 +170,7 @@ fn is_real(observation: &Observation) -> bool {
     })
 }
 
-async fn mark_ready(context: &StepContext<'_>, certificate: &Value) -> Result<()> {
-    let api = &context.cluster.cache.exempt_api;
-    let Some(resource) = context
-        .discovery
-        .find(api, API_VERSION, "Certificate")
-        .await?
-    else {
-        return Ok(());
-    };
+async fn mark_ready(api: &Api, resource: &Resource, certificate: &Value) -> Result<()> {
     let collection = resource.collection_path(field(certificate, "namespace"));
     let path = format!("{collection}/{}/status", field(certificate, "name"));
     let status =
@@ -251,7 +242,10 @@ async fn inject_authorities(
             if let (Some(id), None) = (annotations.get(INJECT_FROM_CERTIFICATE), &from_certificate)
             {
                 let name = object.name_any();
-                warnings.push(format!("the {kind} {name} asks for the caBundle of the Certificate {id}, which does not exist"));
+                warnings.push(format!(
+                    "the {kind} {name} asks for the caBundle of the Certificate {id}, which does \
+                     not exist"
+                ));
             }
             let from_secret = annotations.get(INJECT_FROM_SECRET).and_then(|id| {
                 let (namespace, name) = id.split_once('/')?;
@@ -273,11 +267,7 @@ async fn inject_authorities(
 
 /// `is_direct` means that the object names the Secret itself, which the Secret has to allow.
 async fn inject(api: &Api, path: &str, secret: &ConfigId, is_direct: bool) -> Result<bool> {
-    let secrets = collection_path("v1", "secrets", &secret.namespace);
-    let secret = if_found(
-        api.get::<Value>(&format!("{secrets}/{}", escape_segment(&secret.name)))
-            .await,
-    )?;
+    let secret = if_found(api.get::<Value>(&secret.path()).await)?;
     let secret = secret
         .filter(|own| !is_direct || own["metadata"]["annotations"][ALLOW_INJECTION] == "true");
     let authority = secret.and_then(|own| BASE64.decode(own["data"]["ca.crt"].as_str()?).ok());

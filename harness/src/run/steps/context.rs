@@ -215,12 +215,12 @@ impl<'a> StepContext<'a> {
             .await
     }
 
-    /// Names an object that is written between the time of `observation` and `duration` from now.
-    pub async fn change_within(
+    /// Whether any object is written between the time of `observation` and `duration` from now.
+    pub async fn is_written_within(
         &self,
         duration: Duration,
         observation: &Observation,
-    ) -> Result<Option<String>> {
+    ) -> Result<bool> {
         let before = self.cluster.revisions().await?;
         let started = Instant::now();
         let current = self.cluster.cache.list_fresh().await?;
@@ -229,18 +229,14 @@ impl<'a> StepContext<'a> {
             .revisions()
             .ne(observation.objects.revisions())
         {
-            return Ok(Some("a node or workload".into()));
+            return Ok(true);
         }
         loop {
             sleep(REVISION_POLL_INTERVAL).await;
             let is_over = started.elapsed() >= duration;
-            let now = self.cluster.revisions().await?;
-            let changed = now
-                .keys()
-                .chain(before.keys())
-                .find(|key| now.get(*key) != before.get(*key));
-            if changed.is_some() || is_over {
-                return Ok(changed.cloned());
+            let is_written = self.cluster.revisions().await? != before;
+            if is_written || is_over {
+                return Ok(is_written);
             }
         }
     }

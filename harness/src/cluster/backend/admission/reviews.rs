@@ -18,7 +18,7 @@ use crate::cluster::client::api::{Api, if_found};
 use crate::cluster::client::discovery;
 use crate::k8s::admission::is_control_plane;
 use crate::k8s::paths::collection_path;
-use crate::k8s::service::Service;
+use crate::k8s::service::{SERVICE_NAME_LABEL, Service};
 use crate::util::error::{Context, Error, Result};
 
 /// The timeout of a call that does not state one, such as a conversion.
@@ -283,7 +283,7 @@ async fn why_no_endpoints(
 /// Whether an EndpointSlice or an Endpoints object gives addresses to a Service without a selector.
 async fn has_manual_endpoints(api: &Api, namespace: &str, name: &str) -> Result<bool> {
     let slices_path = format!(
-        "{}?labelSelector=kubernetes.io/service-name%3D{name}",
+        "{}?labelSelector={SERVICE_NAME_LABEL}%3D{name}",
         collection_path("discovery.k8s.io/v1", "endpointslices", namespace)
     );
     let slices: Value = api.get(&slices_path).await?;

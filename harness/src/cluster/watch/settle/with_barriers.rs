@@ -187,8 +187,8 @@ impl<A: Actors> Settler<'_, A> {
                 Some(stale)
             });
             let mut stale = tokio::select! {
-                           stale = stale_or_finished => stale?,
-                           () = self.cache.unchanged_for(IDLE_TIMEOUT) => {
+                stale = stale_or_finished => stale?,
+                () = self.cache.unchanged_for(IDLE_TIMEOUT) => {
                     // Only a new barrier makes the DaemonSets be reconciled again.
                     self.cache.set_seen_nodes(None);
                     return Ok(None);

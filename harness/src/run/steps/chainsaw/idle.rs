@@ -40,10 +40,14 @@ impl TestRun<'_, '_> {
             let Ok(observation) = self.context.settle_workloads().await else {
                 return false;
             };
-            let Ok(changed) = self.context.change_within(IDLE_PERIOD, &observation).await else {
+            let Ok(is_written) = self
+                .context
+                .is_written_within(IDLE_PERIOD, &observation)
+                .await
+            else {
                 return false;
             };
-            if changed.is_none() {
+            if !is_written {
                 return !has_pending_timers(&observation);
             }
         }

@@ -38,7 +38,10 @@ pub async fn conclude(context: &mut StepContext<'_>, outcome: Result<()>) -> Res
             findings.any(|own| own.reason != Reason::Unmodelled)
         }
     };
-    for controller in controllers.iter().rev().filter(|_| has_failed) {
+    if !has_failed {
+        return Ok(());
+    }
+    for controller in controllers.iter().rev() {
         let findings = find_forbidden(controller);
         if !findings.is_empty() {
             let step = StepKind::Controller.keyword();

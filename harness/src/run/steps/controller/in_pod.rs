@@ -158,12 +158,10 @@ impl PodController {
         let objects = &observation.objects;
         let instance = self.instance();
         let pod = self.wanted_pod(&observation);
-        let is_same_pod =
-            pod.map(|own| &own.metadata.uid) == instance.as_ref().map(|own| &own.pod_uid);
         let has_old_inputs = self.has_old_inputs(objects);
         let is_blocked = instance.as_ref().is_some_and(|own| own.obstacle.is_some());
 
-        if !is_same_pod || (is_blocked && has_old_inputs) {
+        if !self.is_started_as(pod) || (is_blocked && has_old_inputs) {
             self.stop(cluster).await?;
             if let Some(pod) = pod
                 && let Some(container) =
@@ -187,12 +185,10 @@ impl PodController {
     /// Describes what has to happen before the program matches `observation` and is under way.
     pub fn describe_pending_work(&self, observation: &Observation) -> Option<String> {
         let id = &self.workload;
-        let instance = self.instance();
-        let pod = self.wanted_pod(observation);
-        if pod.map(|own| &own.metadata.uid) != instance.as_ref().map(|own| &own.pod_uid) {
+        if !self.is_started_as(self.wanted_pod(observation)) {
             return Some(format!("the controller {id} to follow its pod"));
         }
-        if instance?.obstacle.is_some() {
+        if self.instance()?.obstacle.is_some() {
             return None;
         }
         self.describe_start()
@@ -241,10 +237,7 @@ impl PodController {
         }
         // The token stops working when the pod is deleted, which the cache may not show yet.
         let observation = cluster.cache.list_fresh().await?;
-        let wanted = self
-            .wanted_pod(&observation)
-            .map(|pod| pod.metadata.uid.clone());
-        Ok(status.filter(|_| wanted == self.instance().map(|own| own.pod_uid)))
+        Ok(status.filter(|_| self.is_started_as(self.wanted_pod(&observation))))
     }
 
     /// Explains why the program can't start as its pod, if it can't.
@@ -260,6 +253,11 @@ impl PodController {
 
     fn instance(&self) -> Option<Instance> {
         self.instance.borrow().clone()
+    }
+
+    /// Whether the program was last started as `pod`. With no pod, whether it is stopped.
+    fn is_started_as(&self, pod: Option<&Pod>) -> bool {
+        pod.map(|own| &own.metadata.uid) == self.instance().as_ref().map(|own| &own.pod_uid)
     }
 
     fn wanted_pod<'a>(&self, observation: &'a Observation) -> Option<&'a Pod> {

@@ -12,7 +12,7 @@ use crate::cluster::sandbox::container::ImageCommand;
 use crate::cluster::sandbox::{Launch, POD_ADDRESS, Process, Sandbox};
 use crate::k8s::kubelet::container::{PodContainer, decode_config};
 use crate::k8s::objects::{Kind, Objects};
-use crate::k8s::paths::{collection_path, escape_segment};
+use crate::k8s::paths::collection_path;
 use crate::k8s::pod::{Pod, ROOT_CERTIFICATE};
 use crate::model::plan::{ArgumentUse, ControllerPlan, Program, ReplacedContainer};
 use crate::util::error::{Error, Result};
@@ -93,12 +93,7 @@ pub async fn read_configs(
     container: &mut PodContainer,
 ) -> Result<()> {
     for id in container.config_ids() {
-        let path = format!(
-            "{}/{}",
-            id.kind.collection_path(&id.namespace),
-            escape_segment(&id.name)
-        );
-        let Some(object) = if_found(cluster.cache.api.get::<Value>(&path).await)? else {
+        let Some(object) = if_found(cluster.cache.api.get::<Value>(&id.path()).await)? else {
             continue;
         };
         let mut data = decode_config(id.kind, &object);

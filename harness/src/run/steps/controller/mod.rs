@@ -145,6 +145,10 @@ impl Controllers {
         Ok(())
     }
 
+    fn longest_quiet_period(&self) -> Option<Duration> {
+        self.0.all.borrow().iter().map(|own| own.quiet).max()
+    }
+
     fn list(&self) -> Vec<Rc<Controller>> {
         self.0.all.borrow().clone()
     }

@@ -23,8 +23,7 @@ const MAX_NAMED_WRITES: usize = 3;
 
 /// Returns how long the cluster has to stay unchanged, or `None` if no real controller runs.
 pub fn quiet_period(context: &StepContext<'_>, observation: &Observation) -> Option<Duration> {
-    let of_steps = context.controllers.list().iter().map(|own| own.quiet).max();
-    of_steps.or_else(|| {
+    context.controllers.longest_quiet_period().or_else(|| {
         // A real image that has an account of its own is there to use the API.
         let is_controller = |workload: &Workload| {
             workload.template.service_account() != "default"
@@ -101,10 +100,9 @@ pub async fn changes_within(context: &StepContext<'_>, duration: Duration) -> Re
 /// Returns a sentence for each of the objects that were still changing when settling gave up.
 pub async fn describe_repeated_writes(context: &StepContext<'_>) -> Vec<String> {
     let controllers = context.controllers.list();
-    let quiet = controllers
-        .iter()
-        .map(|own| own.quiet)
-        .max()
+    let quiet = context
+        .controllers
+        .longest_quiet_period()
         .unwrap_or(ControllerPlan::DEFAULT_QUIET_PERIOD);
     // A poll that hangs would hold the tracker, and etcd may be what kept the cluster from settling.
     let Ok(tracker) = timeout(DIAGNOSIS_TIMEOUT, context.controllers.0.changes.lock()).await else {

@@ -111,8 +111,8 @@ async fn judge_when_settled(
         let has_changed = match controller::quiet_period(context, observation) {
             Some(quiet) => controller::changes_within(context, quiet * 2).await?,
             None if has_failed_match => {
-                let change = context.change_within(OTHER_CONTROLLERS_QUIET_PERIOD * 2, observation);
-                change.await?.is_some()
+                let duration = OTHER_CONTROLLERS_QUIET_PERIOD * 2;
+                context.is_written_within(duration, observation).await?
             }
             None => false,
         };

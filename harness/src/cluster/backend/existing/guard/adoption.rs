@@ -15,10 +15,8 @@ use serde_json::{Error, Result, Value};
 
 use super::relation::{ClaimName, Relation, Resource, VolumeOffer, VolumeRequest, required};
 use crate::k8s::objects::{Meta, Object};
+use crate::k8s::service::SERVICE_NAME_LABEL;
 use crate::k8s::target::Target;
-
-/// The label that assigns an EndpointSlice to a Service.
-const SERVICE_NAME_LABEL: &str = "kubernetes.io/service-name";
 
 /// The group and plural name of each resource whose objects can have relations.
 const RESOURCES_WITH_RELATIONS: [(&str, &str); 15] = [

@@ -2,8 +2,8 @@
 //! started with [`AGENT_FLAG`] and a role.
 //!
 //! In a node, the agent shows the kubelet its pods with stand-ins instead of their containers, and
-//! does the work of kube-proxy and the cluster's DNS. In some of those stand-ins, it is a fake device plugin. Next to the API server, it relays
-//! connections to the nodes.
+//! does the work of kube-proxy and the cluster's DNS. In some of those stand-ins, it is a fake device
+//! plugin. Next to the API server, it relays connections to the nodes.
 
 mod config;
 mod dns;

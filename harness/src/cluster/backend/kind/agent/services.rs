@@ -13,13 +13,13 @@ use tokio::net::UdpSocket;
 use tokio::sync::watch;
 
 use super::{AgentConfig, dns};
+use crate::k8s::service::SERVICE_NAME_LABEL;
 use crate::util::error::{Context, Error, Result};
 use crate::util::json::items;
 
 const SERVICE_NETWORK: &str = "10.96.0.0/16";
 /// The address that kubeadm tells each kubelet to give its pods as their name server.
 const DNS_ADDRESS: &str = "10.96.0.10";
-const SERVICE_NAME_LABEL: &str = "kubernetes.io/service-name";
 
 /// Sends traffic through the chains that [`rules`] fills. It may run more than once.
 const HOOK_SCRIPT: &str = "\
