@@ -212,7 +212,34 @@ fn a_controller_that_goes_wrong_is_quoted_without_its_token() {
 }
 
 #[test]
-fn only_eventually_waits_and_only_until_the_timeout() {
+fn as_needs_one_workload_that_runs_and_is_still_simulated() {
+    let project = project_with_fixtures();
+    let operator = "{apply: {files: ../controller/operator.yaml}}";
+    let controller = "{controller: {as: deploy/operator, command: touch /state/ready; sleep 999 | cat, quiet: 200ms}}";
+    let namesake = script_step("kubectl -n kube-public create deployment operator --image a");
+    let scale_down = script_step("kubectl scale deployment operator --replicas 0");
+    for (name, step) in [
+        ("ambiguous", namesake.as_str()),
+        ("no-pod", &scale_down),
+        ("twice", controller),
+    ] {
+        project.add_scenario(name, "", &[operator, step, controller, PASSING_CHECK]);
+    }
+
+    let Some(run) = run_sandboxed(&project, "run scenarios") else {
+        return;
+    };
+    let phrases = [
+        "`as` has to name one workload",
+        "NoPodsWanted: default/deployment/operator",
+        "an earlier `controller` step already runs as default/deployment/operator",
+    ];
+    run.assert_exit(3, &phrases);
+    assert_eq!(project.outcomes(), ["error", "failed", "error"]);
+}
+
+#[test]
+fn eventually_waits_until_its_checks_hold_or_the_timeout_is_over() {
     let project = Project::new();
     let later = script_step("(sleep 3; kubectl label nodes --all served=yes) >/dev/null 2>&1 &");
     let eventually = |rule: &str| {
