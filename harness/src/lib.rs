@@ -16,6 +16,8 @@ mod model;
 mod cluster;
 mod load;
 
+mod gitops;
+
 mod run;
 
 mod report;

@@ -226,7 +226,7 @@ impl TestRunner {
         let (result, signal) = self.runtime.block_on(running)?;
 
         print_assumptions_and_warnings(&result);
-        github::annotate_result(&result);
+        github::annotate_result(&result, &mut std::io::stdout());
         let outcome = result.outcome;
         let mut description = github::escape_commands(describe(&result));
         if let Some(evidence) = folder.add(result)? {

@@ -15,6 +15,7 @@ use crate::k8s::selector::Selector;
 use crate::model::plan::Vendor;
 
 const CHAINSAW_HEADING: &str = "Chainsaw Tests";
+const GITOPS_HEADING: &str = "GitOps";
 const EXIT_CODES: &str = "Exit codes:
   0    everything that ran passed
   1    a check failed
@@ -36,9 +37,12 @@ pub enum Command {
     /// Run scenarios and write reports
     #[command(after_help = EXIT_CODES)]
     Run(Run),
-    /// Install a chart, bundle, kustomization or manifests on a typical cluster of each provider, and look for likely mistakes
+    /// Install a chart, a GitOps repository, a bundle or manifests on a typical cluster of each provider, and look for likely mistakes
     #[command(after_help = EXIT_CODES)]
     Try(Try),
+    /// Say what a change to any of those does to the nodes: what restarts, what is lost, and how the GPUs change
+    #[command(after_help = EXIT_CODES)]
+    Diff(Diff),
     /// Judge a real cluster, a dump or an AICR snapshot by scenarios that only expect. It never writes
     #[command(after_help = EXIT_CODES)]
     Check(Check),
@@ -125,6 +129,9 @@ pub struct Input {
     /// Take each scenario to be the whole cluster, and assume nothing outside it
     #[arg(long)]
     pub strict: bool,
+    /// Let a helmfile run its repository's own commands, such as hooks
+    #[arg(long)]
+    pub allow_exec: bool,
     /// Only the Ith of N even parts, such as 1/4
     #[arg(long, value_name = "I/N")]
     pub shard: Option<Shard>,
@@ -186,6 +193,9 @@ pub struct Run {
     /// Keep the cluster, and whenever a file is saved run again what it affects
     #[arg(long, short, conflicts_with_all = ["keep", "fail_fast"])]
     pub watch: bool,
+    /// Write Helm values that cure what fails to this file, and prove them by running again
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["keep", "watch", "fail_fast"])]
+    pub fix: Option<PathBuf>,
     /// Explain reproduced bugs as fully as failures
     #[arg(long, short)]
     pub verbose: bool,
@@ -250,9 +260,61 @@ pub struct Hints {
 
 #[derive(Args)]
 pub struct Try {
-    /// A chart (folder, archive, URL, or name in --repo), an AICR bundle, a kustomization, or manifests
-    #[arg(value_name = "PATH")]
-    pub path: String,
+    /// What to install, in order: a chart (folder, archive, URL, or name in --repo), Argo CD's or Flux's files, a helmfile, an AICR bundle, a kustomization, or manifests
+    #[arg(value_name = "PATH", required = true)]
+    pub paths: Vec<String>,
+    /// Write Helm values that cure what fails to this file, and prove them by running again
+    #[arg(long, value_name = "FILE")]
+    pub fix: Option<PathBuf>,
+    /// Write the scenarios to this folder, to be edited and run again
+    #[arg(long, value_name = "DIR")]
+    pub save: Option<PathBuf>,
+    #[command(flatten)]
+    pub options: StackOptions,
+}
+
+#[derive(Args)]
+pub struct Diff {
+    /// BEFORE and AFTER, each anything that `try` takes. With --base, what to install, in order
+    #[arg(value_name = "PATH", required = true)]
+    pub paths: Vec<String>,
+    /// Take BEFORE from this Git commit or branch, with its version of each file of values
+    #[arg(long, value_name = "REF")]
+    pub base: Option<String>,
+    /// A file of values for BEFORE only, over those of --values
+    #[arg(long, value_name = "FILE")]
+    pub before_values: Vec<PathBuf>,
+    /// A file of values for AFTER only, over those of --values
+    #[arg(long, value_name = "FILE")]
+    pub after_values: Vec<PathBuf>,
+    /// The chart's version for BEFORE only
+    #[arg(long, value_name = "VERSION")]
+    pub before_version: Option<String>,
+    /// The chart's version for AFTER only
+    #[arg(long, value_name = "VERSION")]
+    pub after_version: Option<String>,
+    #[arg(
+        long,
+        short,
+        value_enum,
+        default_value = "text",
+        help = "The form of the output"
+    )]
+    pub output: DiffFormat,
+    #[command(flatten)]
+    pub options: StackOptions,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum DiffFormat {
+    Text,
+    Markdown,
+    Json,
+}
+
+/// The flags that `try` and `diff` share.
+#[derive(Args)]
+pub struct StackOptions {
     /// A file of values for the chart; repeat it for more
     #[arg(long, short = 'f', value_name = "FILE")]
     pub values: Vec<PathBuf>,
@@ -274,6 +336,9 @@ pub struct Try {
     /// Only on these providers, or files of profiles; by default on all that are built in
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     pub profile: Vec<String>,
+    /// Your own nodes instead: a Cluster file, a kind config, a dump of Nodes, or a capture with its workloads
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["profile", "vendor"])]
+    pub cluster: Option<PathBuf>,
     /// The GPU Operator to model for a ClusterPolicy; by default the chart's, or else the newest
     #[arg(long, value_name = "VERSION")]
     pub operator_version: Option<String>,
@@ -283,14 +348,36 @@ pub struct Try {
     /// Assume nothing that the input lacks, such as another add-on's CRDs or a Secret
     #[arg(long)]
     pub strict: bool,
-    /// Write the scenarios to this folder, to be edited and run again
-    #[arg(long, value_name = "DIR")]
-    pub save: Option<PathBuf>,
     /// Where the reports and the evidence go
     #[arg(long, value_name = "DIR", default_value = "reports/latest")]
     pub report_dir: PathBuf,
     #[command(flatten)]
     pub machine: Machine,
+    /// The repository, which every Git source stands for; by default the checkout that holds PATH
+    #[arg(long, value_name = "DIR", help_heading = GITOPS_HEADING)]
+    pub root: Option<PathBuf>,
+    /// A local chart to use instead of pulling NAME, or NAME@VERSION; repeat it for more
+    #[arg(long, value_name = "NAME=PATH", value_parser = split_assignment, help_heading = GITOPS_HEADING)]
+    pub chart: Vec<(String, String)>,
+    /// Only the releases and Applications whose names match; repeat it for any of several
+    #[arg(long, value_name = "GLOB", value_delimiter = ',', help_heading = GITOPS_HEADING)]
+    pub only: Vec<String>,
+    /// A variable that the repository keeps encrypted or elsewhere; repeat it for more
+    #[arg(long, value_name = "NAME=VALUE", value_parser = split_assignment, help_heading = GITOPS_HEADING)]
+    pub var: Vec<(String, String)>,
+    /// helmfile's environment
+    #[arg(long, value_name = "NAME", help_heading = GITOPS_HEADING)]
+    pub environment: Option<String>,
+    /// Let a helmfile run its repository's own commands, such as hooks
+    #[arg(long, help_heading = GITOPS_HEADING)]
+    pub allow_exec: bool,
+}
+
+fn split_assignment(text: &str) -> Result<(String, String), &'static str> {
+    let parts = text.split_once('=').filter(|(name, _)| !name.is_empty());
+    parts
+        .map(|(name, value)| (name.into(), value.into()))
+        .ok_or("it needs a name, then `=`")
 }
 
 #[derive(Args)]

@@ -101,6 +101,9 @@ impl Input {
         let mut all = suite.cases?;
         for case in &mut all {
             case.is_strict |= self.strict;
+            if self.allow_exec {
+                case.allow_exec();
+            }
             if case.cluster.kubernetes.is_none() {
                 case.cluster.kubernetes.clone_from(&minor);
             }

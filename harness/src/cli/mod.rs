@@ -4,8 +4,11 @@ mod arguments;
 mod capture;
 mod commands;
 mod exit;
+mod fix;
+mod generated;
 mod input;
 mod origin;
+mod repositories;
 mod session;
 mod watch;
 
@@ -52,11 +55,12 @@ fn run(command: &Command) -> CommandResult {
     match command {
         Command::Run(arguments) => block_on(commands::run::run(arguments)),
         Command::Try(arguments) => block_on(commands::try_install::run(arguments)),
+        Command::Diff(arguments) => block_on(commands::diff::run(arguments)),
         Command::Check(arguments) => block_on(commands::check::run(arguments)),
         Command::Explain(arguments) => block_on(commands::explain::run(arguments)),
         Command::Capture(arguments) => block_on(commands::capture::run(arguments)),
         Command::Merge(arguments) => commands::merge::run(arguments),
-        Command::Lint(arguments) => commands::lint::run(arguments),
+        Command::Lint(arguments) => block_on(commands::lint::run(arguments)),
         Command::List(arguments) => commands::list::run(arguments),
         Command::Init(arguments) => commands::init::run(arguments),
         Command::Schema(arguments) => commands::schema::run(arguments),

@@ -10,10 +10,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::arguments::Run;
 use super::exit::Exit;
+use super::fix;
 use crate::cluster::backend::{BackendConfig, KubeContext};
 use crate::model::plan::Case;
 use crate::report::shards::ShardId;
-use crate::report::terminal::{Detail, Terminal, print_error, print_stdout};
+use crate::report::terminal::{Detail, Terminal, print_error};
 use crate::report::{ReportFolder, summarize};
 use crate::run::{self, CaseResult, Event, Runner, Settings};
 use crate::util::error::Result;
@@ -60,13 +61,26 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// Runs all the cases, unless a signal stops it first, and writes the reports.
-    pub async fn run_once(mut self, cases: &[Case], shard: &ShardId) -> Result<Exit> {
-        until_signal(async |stop| {
+    /// Runs all the cases, unless a signal stops it first, and writes the reports. If `fix_file` is
+    /// given, it then looks for a fix.
+    pub async fn run_once(
+        mut self,
+        cases: &[Case],
+        shard: &ShardId,
+        fix_file: Option<&Path>,
+    ) -> Result<(Exit, Vec<CaseResult>)> {
+        let mut results = Vec::new();
+        let exit = until_signal(async |stop| {
             let reused = vec![None; cases.len()];
-            self.run_round(cases, shard, reused, stop, &|_| {}).await
+            let exit;
+            (exit, results) = self.run_round(cases, shard, reused, stop, &|_| {}).await?;
+            if let Some(file) = fix_file.filter(|_| !stop.is_cancelled()) {
+                fix::run(&mut self.runner, cases, &results, file, stop).await?;
+            }
+            Ok(exit)
         })
-        .await
+        .await?;
+        Ok((exit, results))
     }
 
     /// Runs the cases that have no result to reuse, and writes reports that cover all the cases.
@@ -80,7 +94,7 @@ impl<'a> Session<'a> {
         reused: Vec<Option<CaseResult>>,
         stop: &CancellationToken,
         on_result: &dyn Fn(&CaseResult),
-    ) -> Result<Exit> {
+    ) -> Result<(Exit, Vec<CaseResult>)> {
         let started = Instant::now();
         let cases_to_run: Vec<&Case> = cases
             .iter()
@@ -93,6 +107,7 @@ impl<'a> Session<'a> {
             folder: ReportFolder::open(self.report_dir, shard.clone())?,
             reused: reused.into_iter(),
             on_result,
+            detail: self.detail,
             has_lost_evidence: false,
         });
 
@@ -106,11 +121,14 @@ impl<'a> Session<'a> {
 
         let mut collector = collector.into_inner();
         collector.add_reused_results();
-        let exit = write_reports_and_summary(&collector.folder, self.report_dir, started)?;
-        if collector.has_lost_evidence {
-            return Ok(Exit::NoVerdict);
-        }
-        Ok(exit)
+        let exit =
+            write_reports_and_summary(&collector.folder, self.report_dir, started, self.detail)?;
+        let exit = if collector.has_lost_evidence {
+            Exit::NoVerdict
+        } else {
+            exit
+        };
+        Ok((exit, collector.folder.into_results()))
     }
 }
 
@@ -120,6 +138,7 @@ struct ResultCollector<'a> {
     /// An entry for each case that has not been added yet. It is `None` for a case that runs.
     reused: vec::IntoIter<Option<CaseResult>>,
     on_result: &'a dyn Fn(&CaseResult),
+    detail: Detail,
     /// Whether the evidence of any result could not be written.
     has_lost_evidence: bool,
 }
@@ -129,7 +148,8 @@ impl ResultCollector<'_> {
     fn add_new_result(&mut self, result: CaseResult) {
         self.add_reused_results();
         if let Some(evidence) = self.add(result) {
-            print_stdout(printable(&format!("  Evidence: {}\n", evidence.display())));
+            self.detail
+                .print(printable(&format!("  Evidence: {}\n", evidence.display())));
         }
     }
 
@@ -173,10 +193,11 @@ pub fn write_reports_and_summary(
     folder: &ReportFolder,
     path: &Path,
     started: Instant,
+    detail: Detail,
 ) -> Result<Exit> {
     folder.write()?;
     let summary = summarize(folder.results(), started.elapsed());
     let line = format!("{summary}. Reports are in {}", path.display());
-    print_stdout(printable(&line));
+    detail.print(printable(&line));
     Ok(Exit::from_results(folder.results()))
 }

@@ -39,6 +39,10 @@ impl Manifest {
             .filter(|name| !name.is_empty())
     }
 
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.body["metadata"]["annotations"][key].as_str()
+    }
+
     /// Returns the object's kind if it is a workload.
     pub fn workload_kind(&self) -> Option<Kind> {
         Kind::parse_workload(self.api_version(), self.kind())

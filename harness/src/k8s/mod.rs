@@ -3,6 +3,7 @@
 //! Everything here is pure: it performs no I/O, and knows nothing about scenarios.
 
 pub mod admission;
+pub mod argo;
 pub mod capacity;
 pub mod content;
 pub mod controller;

@@ -131,6 +131,21 @@ impl Toleration {
         }
     }
 
+    /// Returns the toleration as a manifest would have it, without its empty fields.
+    pub fn to_json(&self) -> serde_json::Value {
+        let mut json = serde_json::json!({
+            "key": self.key,
+            "operator": self.operator,
+            "value": self.value,
+            "effect": self.effect,
+            "tolerationSeconds": self.toleration_seconds,
+        });
+        if let Some(fields) = json.as_object_mut() {
+            fields.retain(|_, value| !value.is_null() && *value != "");
+        }
+        json
+    }
+
     pub fn tolerates(&self, taint: &Taint) -> bool {
         let matches_key = self.key.is_empty() || self.key == taint.key;
         let matches_effect = self.effect.is_empty() || self.effect == taint.effect.name();

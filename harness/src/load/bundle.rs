@@ -6,15 +6,25 @@
 //! - Plain folders, `component/`, whose charts and order are in the bundle's `recipe.yaml`.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::helm::{read_values_file, resolve_chart, validate_release_name};
 use super::manifests;
 use super::reader::Reader;
 use super::scenario::Folders;
 use crate::k8s::labels::validate_namespace;
-use crate::model::plan::{Action, Chart, HelmPlan, Manifests, Replacements, ValuesSource};
+use crate::model::plan::{
+    Action, Chart, GitOpsPlan, HelmPlan, Manifests, Replacements, ValuesSource,
+};
 use crate::util::yaml::{Problem, Source, YamlNode};
+
+/// The top files of the bundles for helmfile, Argo CD, Argo CD through a chart, and Flux.
+const DEPLOYER_FILES: [&str; 4] = [
+    "helmfile.yaml",
+    "app-of-apps.yaml",
+    "Chart.yaml",
+    "kustomization.yaml",
+];
 
 /// A folder called `NNN-component`. The order of the fields makes it sort in install order.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -35,19 +45,31 @@ impl NumberedFolder {
     }
 }
 
-/// Reads the `bundle` step. A bundle in the scratch folder is not read until its step runs.
+/// Reads the `bundle` step. A bundle in the scratch folder is not read until its step runs, and one
+/// for a GitOps tool is left to [`crate::gitops`].
 pub fn read(reader: &mut Reader, field: &YamlNode, folders: &Folders) -> Option<Action> {
     let folder = folders.home.join(reader.text(field)?);
-    if folder.starts_with(folders.scratch) {
-        return Some(Action::GeneratedBundle(folder));
+    if folder.starts_with(folders.scratch) || find_deployer_file(&folder).is_some() {
+        return Some(Action::GitOps(GitOpsPlan {
+            root: Some(folder.clone()),
+            path: folder,
+            is_bundle: true,
+            ..GitOpsPlan::default()
+        }));
     }
 
     let actions = read_bundle(reader, &folder);
     reader.accept(field, actions).map(Action::Bundle)
 }
 
-/// Reads a bundle that an earlier step has written.
-pub fn read_generated_bundle(folder: &Path) -> Result<Vec<Action>, Vec<Problem>> {
+/// Returns the file from which a GitOps tool would install the bundle, if it was made for one.
+pub fn find_deployer_file(folder: &Path) -> Option<PathBuf> {
+    let mut files = DEPLOYER_FILES.iter().map(|name| folder.join(name));
+    files.find(|file| file.is_file())
+}
+
+/// Reads a bundle that its scripts would install with Helm.
+pub fn read_helm_bundle(folder: &Path) -> Result<Vec<Action>, Vec<Problem>> {
     let mut reader = Reader::default();
     let actions = match read_bundle(&mut reader, folder) {
         Ok(actions) => actions,
@@ -351,12 +373,11 @@ fn read_release(
     }
 
     Ok(Action::Helm(HelmPlan {
-        is_server_side: false,
         chart: Some(chart),
         release: name.into(),
         namespace: namespace.into(),
         values,
-        set: Vec::new(),
+        ..HelmPlan::default()
     }))
 }
 

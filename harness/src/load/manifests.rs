@@ -248,6 +248,14 @@ fn list_files(home: &Path, pattern: &str) -> Result<Vec<PathBuf>, String> {
     Ok(files)
 }
 
+/// Converts a document to the object that it is, or to the items of the List that it is.
+pub fn to_manifests(document: &YamlNode) -> Result<Vec<Arc<Manifest>>, Vec<Problem>> {
+    let mut reader = Reader::default();
+    let mut objects = Vec::new();
+    collect_objects(&mut reader, document, None, &mut objects);
+    reader.finish(objects)
+}
+
 /// Adds `node` to `objects`, or its items if it is a List. `parent_list` is the List that it is in.
 fn collect_objects(
     reader: &mut Reader,

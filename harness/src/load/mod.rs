@@ -10,6 +10,7 @@ mod cluster;
 mod controller;
 mod discover;
 mod format;
+mod gitops;
 mod helm;
 mod include;
 mod kind_config;
@@ -34,16 +35,19 @@ use std::collections::{BTreeSet, HashMap};
 use std::mem;
 use std::path::PathBuf;
 
-pub use bundle::{is_bundle, read_generated_bundle};
+pub use bundle::{find_deployer_file, is_bundle, read_helm_bundle};
 pub use chainsaw::{Options as ChainsawOptions, read_named_file};
-pub use helm::{find_missing_subcharts, read_generated_values};
-pub use manifests::{KUSTOMIZATIONS, read_generated};
+pub use helm::{
+    default_release_name, find_missing_subcharts, read_generated_values, remote_chart, to_values,
+    validate_release_name,
+};
+pub use manifests::{KUSTOMIZATIONS, expand_path_pattern, read_generated, to_manifests};
 pub use profile::{BUILT_IN as PROFILES, load_by_name as profile};
 
 pub use schema::schema;
 
 use crate::model::plan::{Case, KubernetesVersions, Purpose};
-use crate::util::yaml::Problem;
+use crate::util::yaml::{self, Problem, Source};
 use discover::Documents;
 use reader::Reader;
 use vars::Overrides;
@@ -78,6 +82,20 @@ pub struct Suite {
 /// Like [`suite`], for callers that need neither the warnings nor the files.
 pub fn cases(request: &Request) -> Result<Vec<Case>, Vec<Problem>> {
     suite(request).cases
+}
+
+/// Loads the only case of a scenario that Landfall has made up. Its paths start at the current folder.
+pub fn generated_case(
+    name: &str,
+    text: &str,
+    versions: KubernetesVersions,
+) -> Result<Case, Vec<Problem>> {
+    let mut reader = Reader::new(versions, Purpose::Run);
+    let overrides = Overrides::read(&mut reader, &[], &[]);
+    let documents =
+        yaml::documents(&Source::new(name, "", text)).map_err(|problem| vec![problem])?;
+    let mut cases = scenario::read_cases(&mut reader, &documents[0], &overrides);
+    reader.finish(()).map(|()| cases.remove(0))
 }
 
 /// Loads every scenario and Chainsaw Test under the request's paths.

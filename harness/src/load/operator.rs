@@ -108,6 +108,7 @@ pub fn read(
             .get("namespace")
             .and_then(|field| reader.valid(field, validate_namespace))
             .unwrap_or("gpu-operator".into()),
+        names_namespace: fields.get("namespace").is_some(),
         selector_merge: fields
             .get("daemonsetsNodeSelector")
             .and_then(|field| reader.named(field, "way", &SELECTOR_MERGES))
@@ -148,7 +149,7 @@ fn find_installed_version(actions: &[Action]) -> Option<OperatorVersion> {
             None => Some(OperatorVersion::Unknown),
         },
         Action::Bundle(actions) => find_installed_version(actions),
-        Action::GeneratedBundle(_) => Some(OperatorVersion::Unknown),
+        Action::GitOps(_) => Some(OperatorVersion::Unknown),
         _ => None,
     })
 }

@@ -12,7 +12,7 @@ use super::reader::{KeywordEntry, Reader};
 use super::scenario::Folders;
 use super::vars::Vars;
 use super::{
-    bundle, chainsaw, checks, cluster, controller, helm, include, manifests, operator, sets,
+    bundle, chainsaw, checks, cluster, controller, gitops, helm, include, manifests, operator, sets,
 };
 use crate::model::plan::{
     Action, Check, CheckKind, ClusterPlan, Deletion, NodeEdit, Purpose, Step, StepKind,
@@ -102,6 +102,10 @@ pub fn format(kind: StepKind) -> (Type, &'static str) {
             "Installs or upgrades a chart with real Helm.",
         ),
         StepKind::Bundle => (Type::Text, "Installs the AICR bundle in this folder."),
+        StepKind::Gitops => (
+            Type::Either(&[Type::Text, Type::Map(&gitops::GITOPS)]),
+            "Installs what Argo CD, Flux, kustomize or helmfile would from a repository.",
+        ),
         StepKind::GpuOperator => (
             Type::Map(&operator::OPERATOR),
             "Starts the model of the GPU Operator.",
@@ -150,7 +154,7 @@ struct Capabilities {
 fn capabilities(kind: StepKind) -> Capabilities {
     let none = Capabilities::default();
     match kind {
-        StepKind::Apply | StepKind::Helm | StepKind::Bundle => Capabilities {
+        StepKind::Apply | StepKind::Helm | StepKind::Bundle | StepKind::Gitops => Capabilities {
             sends_objects: true,
             may_create_objects: true,
             ..none
@@ -291,6 +295,7 @@ impl<'a> Sequence<'a> {
             StepKind::Apply => read_apply(reader, value, folders),
             StepKind::Helm => helm::read(reader, value, folders).map(Action::Helm),
             StepKind::Bundle => bundle::read(reader, value, folders),
+            StepKind::Gitops => gitops::read(reader, value, folders).map(Action::GitOps),
             StepKind::GpuOperator => {
                 operator::read(reader, value, folders.home, self.cluster, &self.actions)
                     .map(Action::GpuOperator)

@@ -5,6 +5,7 @@
 //! tested without a cluster.
 
 pub mod assertion;
+pub mod changes;
 pub mod gpu_operator;
 pub mod hardware;
 pub mod judge;

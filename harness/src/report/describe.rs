@@ -3,14 +3,13 @@
 //! The terminal, the reports and `cargo test` all take their wording from here, so that a failure
 //! reads the same everywhere.
 
-use std::collections::{HashMap, HashSet};
-use std::fmt::{self, Display};
 use std::time::Duration;
 
+use super::causes::{Cause, find_causes};
 use super::table;
-use crate::model::judge::{Failure, Finding};
+use crate::model::judge::Failure;
 use crate::run::{CaseResult, Outcome};
-use crate::util::text::{abbreviated_list, joined, printable};
+use crate::util::text::{joined, printable};
 
 /// How many causes of one failure are shown before the rest are only counted.
 const MAX_CAUSES: usize = 20;
@@ -18,7 +17,7 @@ const MAX_CAUSES: usize = 20;
 /// Describes everything that went wrong in a result, or why the case did not run.
 pub fn describe(result: &CaseResult) -> String {
     let mut paragraphs = Vec::from_iter(result.message.clone());
-    paragraphs.extend(result.failures.iter().map(describe_failure));
+    paragraphs.extend(describe_failures(result));
     paragraphs.extend(quote_log(result));
     if result.failures.iter().any(Failure::is_about_placement)
         && let Some(table) = table::render(&result.placement_table)
@@ -32,9 +31,8 @@ pub fn describe(result: &CaseResult) -> String {
 /// placement table.
 pub fn describe_overview(result: &CaseResult) -> String {
     let mut paragraphs = Vec::from_iter(result.message.clone());
-    for failure in &result.failures {
-        let causes = describe_findings(&failure.findings);
-        paragraphs.push(causes.trim_start().to_owned());
+    for causes in find_causes(result).chunk_by(|one, next| one.failure == next.failure) {
+        paragraphs.push(describe_causes(causes.iter()).trim_start().to_owned());
     }
     paragraphs.extend(quote_log(result));
     if let Some(table) = table::render(&result.placement_table) {
@@ -47,30 +45,50 @@ fn quote_log(result: &CaseResult) -> Option<String> {
     Some(indented(result.log.as_ref()?.trim_end(), "| "))
 }
 
-/// Describes a failed check or step: where it is written, its causes, and its remediation.
-pub(super) fn describe_failure(failure: &Failure) -> String {
-    let mut text = format!("{}  {}", failure.location, failure.title);
-    if let Some(name) = &failure.name {
-        text += &format!("  ({name})");
-    }
-    text += &describe_findings(&failure.findings);
-    if let Some(remediation) = &failure.remediation {
-        text += &format!("\nRemediation: {}", remediation.trim_end());
-    }
-    text
+/// Describes each failed check or step: where it is written, its causes, and its remediation.
+pub(super) fn describe_failures(result: &CaseResult) -> Vec<String> {
+    let causes = find_causes(result);
+    let describe = |(index, failure): (usize, &Failure)| {
+        let mut text = format!("{}  {}", failure.location, failure.title);
+        if let Some(name) = &failure.name {
+            text += &format!("  ({name})");
+        }
+        match describe_causes(causes.iter().filter(|cause| cause.failure == index)) {
+            own if own.is_empty() => text += "\nIts cause is named above.",
+            own => text += &own,
+        }
+        if let Some(remediation) = &failure.remediation {
+            text += &format!("\nRemediation: {}", remediation.trim_end());
+        }
+        text
+    };
+    result.failures.iter().enumerate().map(describe).collect()
+}
+
+/// Returns the first line of why a result has no verdict, or else of its first cause.
+pub fn describe_first_cause(result: &CaseResult) -> String {
+    let text = result
+        .message
+        .clone()
+        .or_else(|| Some(find_causes(result).first()?.to_string()));
+    text.unwrap_or_default()
+        .lines()
+        .next()
+        .unwrap_or_default()
+        .into()
 }
 
 /// Lists each cause with its fix. Every line, even the first, has a line break before it.
-pub(super) fn describe_findings(findings: &[Finding]) -> String {
-    let causes = group_by_cause(findings);
+pub(super) fn describe_causes<'a>(causes: impl Iterator<Item = &'a Cause>) -> String {
+    let causes: Vec<&Cause> = causes.collect();
     let shown = &causes[..causes.len().min(MAX_CAUSES)];
 
     let mut text = String::new();
     for (index, cause) in shown.iter().enumerate() {
         text += &format!("\n{cause}");
         // A fix that consecutive causes share is shown once, after the last of them.
-        let next_fix = shown.get(index + 1).and_then(Cause::fix);
-        if let Some(fix) = cause.fix()
+        let next_fix = shown.get(index + 1).and_then(|next| next.fix.as_ref());
+        if let Some(fix) = &cause.fix
             && next_fix != Some(fix)
         {
             text += &format!("\n{}", indented(fix, "  "));
@@ -81,62 +99,6 @@ pub(super) fn describe_findings(findings: &[Finding]) -> String {
         text += &format!("\n… and {omitted} more in report.json");
     }
     text
-}
-
-/// A group of findings that say the same thing about different nodes. It is displayed as
-/// `Reason: message`.
-pub struct Cause<'a> {
-    /// The first finding of the group, which supplies the reason and the fix.
-    pub finding: &'a Finding,
-    /// The findings' message, with the nodes of the entire group in it.
-    pub message: String,
-}
-
-impl<'a> Cause<'a> {
-    fn new(finding: &'a Finding, mut nodes: Vec<&str>) -> Self {
-        let mut seen = HashSet::new();
-        nodes.retain(|node| seen.insert(*node));
-
-        let message = if nodes.is_empty() {
-            finding.message_for(None)
-        } else {
-            finding.message_for(Some(abbreviated_list(nodes).as_str()))
-        };
-        Self { finding, message }
-    }
-
-    /// The suggested fix, if there is one.
-    pub fn fix(&self) -> Option<&str> {
-        self.finding.fix.as_deref()
-    }
-}
-
-impl Display for Cause<'_> {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}: {}", self.finding.reason, self.message)
-    }
-}
-
-/// Groups the findings whose messages differ only in the node, in the order of first appearance.
-pub fn group_by_cause(findings: &[Finding]) -> Vec<Cause<'_>> {
-    let mut groups: Vec<(&Finding, Vec<&str>)> = Vec::new();
-    let mut group_indices = HashMap::new();
-    for finding in findings {
-        let key = (&finding.workload, finding.prefix, &finding.cause);
-        let index = *group_indices.entry(key).or_insert(groups.len());
-        if index == groups.len() {
-            groups.push((finding, Vec::new()));
-        }
-        if let Some(node) = &finding.node {
-            let (_, nodes) = &mut groups[index];
-            nodes.push(node.as_str());
-        }
-    }
-
-    groups
-        .into_iter()
-        .map(|(finding, nodes)| Cause::new(finding, nodes))
-        .collect()
 }
 
 /// Formats each assumption as a line that starts with `assumed:`.

@@ -6,7 +6,8 @@ use std::io::Write;
 
 use serde::{Serialize, Serializer};
 
-use super::describe::{group_by_cause, indented};
+use super::causes::group_by_node;
+use super::describe::indented;
 use super::table;
 use crate::k8s::objects::Kind;
 use crate::k8s::placement::PlacementRules;
@@ -131,9 +132,9 @@ fn describe_workload(observation: &Observation, workload: &Workload) -> String {
     let mut text = format!("{} is on {}.", workload.id, counted(nodes.len(), "node"));
 
     let findings = judge::why_absent(observation, workload);
-    for cause in group_by_cause(&findings).iter().take(MAX_CAUSES) {
+    for cause in group_by_node(&findings).iter().take(MAX_CAUSES) {
         text += &format!("\n{cause}");
-        if let Some(fix) = cause.fix() {
+        if let Some(fix) = &cause.fix {
             text += &format!("\n{}", indented(fix, "  "));
         }
     }

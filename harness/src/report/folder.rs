@@ -11,7 +11,7 @@ use std::{mem, process};
 
 use super::json::{Report, ResultEntry};
 use super::shards::ShardId;
-use super::{html, junit};
+use super::{diff, html, junit};
 use crate::run::CaseResult;
 use crate::util::error::{Context, Result};
 use crate::util::text::slug;
@@ -67,6 +67,10 @@ impl ReportFolder {
 
     pub fn results(&self) -> &[CaseResult] {
         &self.results
+    }
+
+    pub fn into_results(self) -> Vec<CaseResult> {
+        self.results
     }
 
     /// Adds a result and writes its evidence at once. Returns the folder of the evidence, if there
@@ -131,7 +135,10 @@ fn lock_and_clear(path: &Path) -> io::Result<File> {
         ));
     }
 
-    for name in REPORT_FILES {
+    for name in REPORT_FILES
+        .into_iter()
+        .chain([diff::MARKDOWN_FILE, diff::JSON_FILE])
+    {
         if let Err(error) = fs::remove_file(path.join(name))
             && error.kind() != ErrorKind::NotFound
         {

@@ -6,7 +6,8 @@ use std::env;
 use std::io::{self, Write};
 use std::path::Path;
 
-use super::describe::describe_findings;
+use super::causes::{Cause, find_causes};
+use super::describe::describe_causes;
 use super::terminal::record_write_result;
 use crate::run::{CaseResult, Outcome};
 use crate::util::text::{joined, printable};
@@ -34,9 +35,9 @@ fn escape_leading_colons(line: &str) -> String {
     }
 }
 
-/// Annotates each failure of a result that failed or has no verdict. An error is shown on the last
-/// step that began, or else on the scenario.
-pub fn annotate_result(result: &CaseResult) {
+/// Annotates each cause of a result that failed or has no verdict: on the Helm value that decides
+/// it, or else on its check. An error is shown on the last step that began, or else on the scenario.
+pub fn annotate_result(result: &CaseResult, output: &mut dyn Write) {
     if !is_github_actions() || !matches!(result.outcome, Outcome::Failed | Outcome::Error) {
         return;
     }
@@ -46,12 +47,32 @@ pub fn annotate_result(result: &CaseResult) {
             Some(last_step) => last_step.location.as_str(),
             None => result.location.as_str(),
         };
-        annotate(Some(location), &result.title(), message);
+        annotate(output, Some(location), &result.title(), message);
     }
-    for failure in &result.failures {
-        let title = format!("{}: {}", result.title(), failure.title);
-        let causes = describe_findings(&failure.findings);
-        annotate(Some(&failure.location), &title, causes.trim_start());
+    let causes = find_causes(result);
+    let is_in_file = |location: &&String| location.contains(':');
+    let place_of = |cause: &'_ Cause| {
+        cause
+            .location
+            .as_ref()
+            .filter(is_in_file)
+            .unwrap_or(&result.failures[cause.failure].location)
+            .clone()
+    };
+    for alike in
+        causes.chunk_by(|one, next| one.failure == next.failure && place_of(one) == place_of(next))
+    {
+        let title = format!(
+            "{}: {}",
+            result.title(),
+            result.failures[alike[0].failure].title
+        );
+        annotate(
+            output,
+            Some(&place_of(&alike[0])),
+            &title,
+            describe_causes(alike.iter()).trim_start(),
+        );
     }
 }
 
@@ -61,14 +82,20 @@ pub fn annotate_problem(problem: &Problem) {
         return;
     }
     let location = problem.span.as_ref().map(|span| span.location());
-    annotate(location.as_deref(), "Bad input", &problem.message);
+    annotate(
+        &mut io::stdout(),
+        location.as_deref(),
+        "Bad input",
+        &problem.message,
+    );
 }
 
 /// Prints an `::error` workflow command. `location` has the form `file:line`.
-fn annotate(location: Option<&str>, title: &str, message: &str) {
+fn annotate(output: &mut dyn Write, location: Option<&str>, title: &str, message: &str) {
     let mut properties = String::new();
     if let Some(location) = location
         && let Some((file, line)) = location.rsplit_once(':')
+        && line.parse::<usize>().is_ok()
     {
         let file = path_in_checkout(file).unwrap_or_else(|| file.into());
         properties += &format!("file={},", escape_property(&file));
@@ -79,7 +106,7 @@ fn annotate(location: Option<&str>, title: &str, message: &str) {
 
     // `print_stdout` would escape the command. The line break comes first because a command must
     // start a line, and libtest may have begun one.
-    record_write_result(writeln!(io::stdout(), "\n::error {properties}::{message}"));
+    record_write_result(writeln!(output, "\n::error {properties}::{message}"));
 }
 
 /// Escapes the message of a workflow command.

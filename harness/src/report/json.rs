@@ -107,6 +107,22 @@ pub struct FindingEntry {
     pub fix: Option<String>,
     /// The check's own `remediation`.
     pub remediation: Option<String>,
+    /// The Helm value that decides it, if one does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value: Option<ValueEntry>,
+    #[serde(flatten)]
+    newer_fields: NewerFields,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "value")]
+pub struct ValueEntry {
+    /// NAMESPACE/NAME.
+    pub release: String,
+    /// As `--set` spells it.
+    pub path: String,
+    /// The file and line that set it. It is null for a chart's default.
+    pub location: Option<String>,
     #[serde(flatten)]
     newer_fields: NewerFields,
 }
@@ -131,6 +147,9 @@ pub struct NodeEntry {
 pub struct StepEntry {
     /// The step's key, such as `apply`.
     pub step: String,
+    /// The release, Application or Kustomization that it installed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
     pub location: String,
     /// In seconds from the start of the variant.
     pub began: f64,
@@ -238,7 +257,20 @@ impl FindingEntry {
             workload: finding.workload.clone(),
             node: finding.node.clone(),
             message: finding.message(),
-            fix: finding.fix.clone(),
+            fix: match finding.value.as_ref().filter(|_| finding.culprit.is_some()) {
+                Some(value) => Some(format!(
+                    "{} decides this. {}",
+                    value.describe(),
+                    finding.fix.as_deref().unwrap_or_default()
+                )),
+                None => finding.fix.clone(),
+            },
+            value: finding.value.as_ref().map(|value| ValueEntry {
+                release: value.release.clone(),
+                path: value.path.clone(),
+                location: value.location.clone(),
+                newer_fields: NewerFields::new(),
+            }),
             remediation: failure.remediation.clone(),
             newer_fields: NewerFields::new(),
         }
@@ -261,6 +293,7 @@ impl StepEntry {
     fn new(timing: &StepTiming) -> Self {
         Self {
             step: timing.step.into(),
+            name: timing.name.clone(),
             location: timing.location.clone(),
             began: seconds(timing.began),
             seconds: seconds(timing.took),

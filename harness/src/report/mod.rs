@@ -3,7 +3,9 @@
 //! Every reporter works from the same results, so they all state the same facts. None of them
 //! talks to a cluster.
 
+mod causes;
 mod describe;
+pub mod diff;
 pub mod explanation;
 mod folder;
 pub mod github;
@@ -16,6 +18,6 @@ pub mod shards;
 mod table;
 pub mod terminal;
 
-pub use describe::{assumption_lines, describe, summarize};
+pub use describe::{assumption_lines, describe, describe_first_cause, summarize};
 pub use folder::{ReportFolder, write_atomically};
 pub use json::Report;

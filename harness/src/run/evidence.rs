@@ -40,7 +40,9 @@ pub async fn attach_and_redact(
 
     // Most cases pass with no text that could hold a secret, and need no further requests.
     let has_passed = result.outcome == Outcome::Passed;
-    if has_passed && result.failures.is_empty() && result.warnings.is_empty() && logs.is_empty() {
+    let has_no_text =
+        result.failures.is_empty() && result.warnings.is_empty() && result.changes.is_none();
+    if has_passed && has_no_text && logs.is_empty() {
         return secrets.redactor();
     }
 

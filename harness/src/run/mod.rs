@@ -6,6 +6,7 @@
 mod check;
 mod event;
 mod evidence;
+mod fix;
 mod gpu_operator;
 mod last_errors;
 mod record;
@@ -18,6 +19,7 @@ mod worker;
 
 pub use check::check;
 pub use event::Event;
+pub use fix::{Fix, find_fix};
 pub use result::{CaseResult, NodeState, Outcome, StepTiming};
 pub use runner::{Runner, Settings, suitable_jobs};
 pub use signals::with_signal_handling;

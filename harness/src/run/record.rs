@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
+use crate::model::changes::Changes;
 use crate::model::judge::{self, Failure};
 use crate::model::observation::Observation;
 use crate::model::plan::{Check, CheckKind};
@@ -25,6 +26,18 @@ pub struct Record {
     pub logs: Vec<KeptLog>,
     /// The steps that were begun.
     pub timeline: Vec<StepStart>,
+    /// The Helm releases that were installed or rendered, in order.
+    pub releases: Vec<ReleaseSummary>,
+    pub changes: Option<Changes>,
+}
+
+/// A Helm release, as reports name it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct ReleaseSummary {
+    /// `namespace/name`.
+    pub id: String,
+    /// The chart's name and version.
+    pub chart: String,
 }
 
 /// A log that is kept as evidence.
@@ -39,6 +52,8 @@ pub struct KeptLog {
 pub struct StepStart {
     /// The step's key, such as `apply`.
     pub step: &'static str,
+    /// The release or Application that it installs.
+    pub name: Option<String>,
     pub location: String,
     pub began: Instant,
 }
@@ -65,6 +80,26 @@ impl Record {
             for warning in judge::warnings(&self.observation, &self.failures) {
                 self.warn(warning);
             }
+        }
+    }
+
+    /// Names what the current step installs. A second name begins a new entry in the timeline.
+    pub fn begin_part(&mut self, name: &str, location: Option<&str>) {
+        let Some(mut start) = self.timeline.pop() else {
+            return;
+        };
+        if start.name.is_some() {
+            self.timeline.push(start.clone());
+            start.began = Instant::now();
+        }
+        start.name = Some(name.into());
+        start.location = location.map_or(start.location, String::from);
+        self.timeline.push(start);
+    }
+
+    pub fn add_release(&mut self, release: ReleaseSummary) {
+        if !self.releases.contains(&release) {
+            self.releases.push(release);
         }
     }
 

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use super::CaseResult;
-use crate::model::judge::Finding;
+use crate::model::judge::{Finding, PodField};
 use crate::model::observation::Observation;
 use crate::model::plan::Reason;
 use crate::model::redact::Redactor;
@@ -56,10 +56,16 @@ pub fn redact(result: &mut CaseResult, observation: &Observation, redactor: &Red
             replacements.push(Replacement { original, redacted });
         }
     }
-    for failure in &mut result.failures {
-        for finding in &mut failure.findings {
-            redact_finding(finding, &replacements, redactor);
-        }
+    let findings = result
+        .failures
+        .iter_mut()
+        .flat_map(|failure| &mut failure.findings);
+    let earlier_findings = result
+        .changes
+        .iter_mut()
+        .flat_map(|changes| &mut changes.earlier_findings);
+    for finding in findings.chain(earlier_findings) {
+        redact_finding(finding, &replacements, redactor);
     }
 
     let other_texts = result
@@ -75,6 +81,13 @@ pub fn redact(result: &mut CaseResult, observation: &Observation, redactor: &Red
 fn redact_finding(finding: &mut Finding, replacements: &[Replacement], redactor: &Redactor) {
     if !REASONS_WORDED_BY_LANDFALL.contains(&finding.reason) {
         finding.cause = redactor.redact_text(&finding.cause);
+    }
+    if let Some(culprit) = finding
+        .culprit
+        .as_mut()
+        .filter(|own| matches!(own.field, PodField::Reference(_)))
+    {
+        culprit.fault = redactor.redact_text(&culprit.fault);
     }
     for Replacement { original, redacted } in replacements {
         finding.cause = finding.cause.replace(original, redacted);

@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::record::{Record, StepStart};
+use super::record::{Record, ReleaseSummary, StepStart};
 use crate::k8s::capacity::format_amount;
 use crate::k8s::labels::Labels;
+use crate::model::changes::Changes;
 use crate::model::judge::{self, Failure, PlacementTable};
 use crate::model::observation::{Observation, Workload};
 use crate::model::plan::{self, Case, Reason};
@@ -63,6 +64,9 @@ pub struct CaseResult {
     pub placement_table: PlacementTable,
     /// The steps that were begun, in order.
     pub timeline: Vec<StepTiming>,
+    pub releases: Vec<ReleaseSummary>,
+    /// What the upgrade has changed, if the case is one of `landfall diff` and got that far.
+    pub changes: Option<Changes>,
     /// The name and content of each file to keep with the report.
     pub evidence: Vec<(String, String)>,
 }
@@ -91,6 +95,7 @@ impl CaseResult {
             simulated: record.simulated.clone(),
             warnings: [&case.warnings[..], &record.warnings].concat(),
             assumptions: record.assumptions.clone(),
+            releases: record.releases.clone(),
             placements: placements(observation),
             nodes: node_states(observation),
             ..Self::empty(case, backend, Outcome::Passed)
@@ -101,6 +106,7 @@ impl CaseResult {
         }
 
         result.failures = record.failures.clone();
+        result.changes = record.changes.clone();
         result.placement_table = PlacementTable::new(observation, &result.failures);
 
         if result.failures.iter().any(Failure::is_unmodelled) {
@@ -150,6 +156,8 @@ impl CaseResult {
             nodes: BTreeMap::new(),
             placement_table: PlacementTable::default(),
             timeline: Vec::new(),
+            releases: Vec::new(),
+            changes: None,
             evidence: Vec::new(),
         }
     }
@@ -157,6 +165,33 @@ impl CaseResult {
     /// Returns `scenario/variant`, or the scenario alone if it has no variants.
     pub fn title(&self) -> String {
         plan::title(&self.scenario, self.variant.as_deref())
+    }
+
+    /// Gives temporary paths the names by which the user knows their files.
+    pub fn apply_aliases(&mut self, aliases: &[(String, String)]) {
+        let findings = self
+            .failures
+            .iter_mut()
+            .flat_map(|failure| &mut failure.findings);
+        let places = findings
+            .map(|finding| &mut finding.cause)
+            .chain(self.timeline.iter_mut().map(|step| &mut step.location));
+        for text in places
+            .chain(&mut self.message)
+            .chain(&mut self.warnings)
+            .chain(&mut self.assumptions)
+        {
+            for (start, alias) in aliases {
+                *text = text
+                    .replace(start, alias)
+                    .replace(start.trim_end_matches('/'), alias);
+            }
+        }
+        for step in &mut self.timeline {
+            for (start, alias) in aliases {
+                step.name = step.name.take().map(|name| name.replace(start, alias));
+            }
+        }
     }
 
     /// Replaces the verdict with [`Outcome::Error`]. The failures, any earlier message and any
@@ -176,6 +211,8 @@ impl CaseResult {
 /// A node as the case last observed it.
 #[derive(Debug, Clone)]
 pub struct NodeState {
+    /// The group that it was declared in.
+    pub group: String,
     pub labels: Labels,
     pub taints: Vec<String>,
     /// The device plugins and DRA drivers on the node, by the resource that they advertise.
@@ -189,6 +226,8 @@ pub struct NodeState {
 pub struct StepTiming {
     /// The step's key, such as `apply`.
     pub step: &'static str,
+    /// The release or Application that it installed.
+    pub name: Option<String>,
     /// Where the step is written, as `file:line`.
     pub location: String,
     /// The time from the start of the case to the start of the step.
@@ -210,6 +249,7 @@ impl StepTiming {
             .zip(ends)
             .map(|(start, end)| Self {
                 step: start.step,
+                name: start.name.clone(),
                 location: start.location.clone(),
                 began: start.began - case_started,
                 took: end - start.began,
@@ -265,6 +305,7 @@ fn node_states(observation: &Observation) -> BTreeMap<String, NodeState> {
         }
         let allocatable = node.status.allocatable.iter();
         let state = NodeState {
+            group: observation.group_of(name).into(),
             labels: node.metadata.labels.clone(),
             taints: node.spec.taints.iter().map(ToString::to_string).collect(),
             advertisers,

@@ -129,6 +129,7 @@ impl Worker {
             }
             end_case(case, cluster, record, &mut result).await;
         }
+        result.apply_aliases(&case.aliases);
         result
     }
 

@@ -9,17 +9,23 @@ use regex::Regex;
 use walkdir::WalkDir;
 
 /// Each top-level module, and the others that it may import.
-const ALLOWED_IMPORTS: [(&str, &[&str]); 9] = [
+const ALLOWED_IMPORTS: [(&str, &[&str]); 10] = [
     ("util", &[]),
     ("k8s", &["util"]),
     ("model", &["util", "k8s"]),
     ("load", &["util", "k8s", "model"]),
     ("cluster", &["util", "k8s", "model"]),
-    ("run", &["util", "k8s", "model", "load", "cluster"]),
+    ("gitops", &["util", "k8s", "model", "load", "cluster"]),
+    (
+        "run",
+        &["util", "k8s", "model", "load", "cluster", "gitops"],
+    ),
     ("report", &["util", "k8s", "model", "run"]),
     (
         "cli",
-        &["util", "k8s", "model", "load", "cluster", "run", "report"],
+        &[
+            "util", "k8s", "model", "load", "cluster", "gitops", "run", "report",
+        ],
     ),
     (
         "libtest",

@@ -115,6 +115,26 @@ pub fn helm_path(path: &[Key]) -> String {
     text.chars().skip(1).collect()
 }
 
+/// Parses a path in the syntax of Helm's `--set`.
+pub fn parse_helm_path(text: &str) -> Option<Vec<Key>> {
+    let mut path = Vec::new();
+    for segment in text.replace("\\.", "\0").split('.') {
+        let mut parts = segment.split('[');
+        path.push(Key::Field(
+            parts
+                .next()
+                .filter(|name| !name.is_empty())?
+                .replace('\0', "."),
+        ));
+        for index in parts {
+            path.push(Key::Index(
+                index.strip_suffix(']')?.parse::<u16>().ok()?.into(),
+            ));
+        }
+    }
+    Some(path)
+}
+
 /// Removes the null fields of every map in `tree`. To Kubernetes they are the same as missing ones.
 pub fn remove_nulls(tree: &mut Value) {
     match tree {

@@ -7,7 +7,7 @@ use crate::cli::exit::CommandResult;
 use crate::cli::session::write_reports_and_summary;
 use crate::model::plan::{KubernetesVersions, Purpose};
 use crate::report::ReportFolder;
-use crate::report::terminal::Terminal;
+use crate::report::terminal::{Detail, Terminal};
 use crate::run::{self, Event};
 
 pub async fn run(arguments: &Check) -> CommandResult {
@@ -29,5 +29,6 @@ pub async fn run(arguments: &Check) -> CommandResult {
         &folder,
         &arguments.report_dir,
         started,
+        Detail::Failures,
     )?)
 }

@@ -4,6 +4,7 @@ use crate::cli::arguments::Run;
 use crate::cli::exit::CommandResult;
 use crate::cli::session::{Session, until_signal};
 use crate::cli::watch::watch;
+use crate::cli::{fix, repositories};
 use crate::cluster::backend::KubeContext;
 use crate::cluster::client::kubeconfig;
 use crate::report::ReportFolder;
@@ -17,12 +18,17 @@ pub async fn run(arguments: &Run) -> CommandResult {
         return Ok(until_signal(async |stop| watch(arguments, &context, stop).await).await?);
     }
     let machine = &arguments.machine;
-    let selection = arguments.input.load(
+    fix::refuse_to_overwrite(arguments.fix.as_deref(), &[])?;
+    let mut selection = arguments.input.load(
         machine.target.backend.purpose(),
         machine.kubernetes_versions(),
     )?;
+    let _files = repositories::resolve(&mut selection.cases, machine).await?;
     let session = Session::new(arguments, &context, &selection.cases);
-    Ok(session.run_once(&selection.cases, &selection.shard).await?)
+    let (exit, _) = session
+        .run_once(&selection.cases, &selection.shard, arguments.fix.as_deref())
+        .await?;
+    Ok(exit)
 }
 
 /// Checks the flags that name an existing cluster, which no other backend may be given.

@@ -9,6 +9,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
 
 use super::stamps::{Stamps, walk};
+use crate::gitops;
 use crate::load::KUSTOMIZATIONS;
 use crate::model::plan::{Action, Case, ExternalInput};
 
@@ -86,6 +87,10 @@ impl PathCollector {
             match input {
                 ExternalInput::Chart(chart) => self.paths.extend(walk(chart)),
                 ExternalInput::Kustomization(folder) => self.add_kustomization(folder),
+                ExternalInput::Repository(plan) => {
+                    self.paths.extend(walk(&gitops::find_root(plan)));
+                    self.paths.extend(walk(&plan.path));
+                }
                 ExternalInput::CommandLine { text, folder } => self.add_command_line(text, folder),
             }
         }

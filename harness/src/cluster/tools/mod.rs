@@ -53,6 +53,8 @@ pub struct Tools {
     paths: BTreeMap<String, PathBuf>,
     /// Whether the programs are Landfall's pinned versions rather than the user's.
     pub are_pinned: bool,
+    /// Where further programs can be had.
+    pub source: ToolSource,
 }
 
 impl Tools {
@@ -182,6 +184,7 @@ impl ToolSource {
         Ok(Tools {
             paths,
             are_pinned: self.bin_dir.is_none(),
+            source: self.clone(),
         })
     }
 

@@ -56,3 +56,11 @@
   sha256: 37c41b1024d0c75da76822e3c079aabaf121618a32fe05e53a897b35a88008fc
   programs: [libcap.so.2]
   folder: lib
+- platform: linux-64
+  archive: kustomize-5.8.1-ha8f183a_0.conda
+  sha256: be2209a7226f840c39efa6a794706dbabcea5638fa4c31c658b513a95d3c8856
+  programs: [kustomize]
+- platform: linux-64
+  archive: helmfile-1.5.2-hfc2019e_0.conda
+  sha256: 4af62a6f581b3c221948ad513ac23d125853b5c64799b98239596853d49493ea
+  programs: [helmfile]

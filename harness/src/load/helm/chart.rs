@@ -25,14 +25,25 @@ pub fn resolve_chart(
     version: Option<String>,
     folders: &Folders,
 ) -> Result<Chart, String> {
+    if repo.is_none() && !name.contains("://") {
+        return resolve_local_chart(name, folders);
+    }
+    remote_chart(name, repo, version)
+}
+
+/// Returns the chart called `name` in `repo`, or else the one whose URL is `name`.
+pub fn remote_chart(
+    name: &str,
+    repo: Option<String>,
+    version: Option<String>,
+) -> Result<Chart, String> {
     match repo {
         // Helm takes a chart in an OCI registry as one URL, not as a name in a repository.
         Some(repo) if repo.starts_with("oci://") => {
             let url = format!("{}/{name}", repo.trim_end_matches('/'));
-            resolve_chart(&url, None, version, folders)
+            remote_chart(&url, None, version)
         }
         Some(repo) if !repo.contains("://") => Err(format!("the repository `{repo}` is not a URL")),
-        None if !name.contains("://") => resolve_local_chart(name, folders),
         repo => Ok(Chart::Remote {
             reference: name.into(),
             repo,
@@ -66,7 +77,7 @@ fn looks_like_chart(path: &Path) -> bool {
 }
 
 /// Derives a release name from the chart's name, or returns `release` if that gives no valid one.
-pub(super) fn default_release_name(chart: &Chart) -> String {
+pub fn default_release_name(chart: &Chart) -> String {
     let chart_name = guess_chart_name(chart).to_lowercase();
 
     // The first word with a dot starts the version, as in `gpu-operator-v26.3.3.tgz`.

@@ -3,8 +3,13 @@
 mod chart;
 mod values;
 
-pub use chart::{OperatorVersion, find_missing_subcharts, find_operator_version, resolve_chart};
-pub use values::{read_generated_values, read_values_file};
+pub use chart::{
+    OperatorVersion, default_release_name, find_missing_subcharts, find_operator_version,
+    remote_chart, resolve_chart,
+};
+pub use values::{
+    read_assignments, read_generated_values, read_layers, read_values_file, to_values,
+};
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -82,6 +87,7 @@ pub fn read(reader: &mut Reader, fields: &YamlNode, folders: &Folders) -> Option
         values: layers.concat(),
         set: assignments.concat(),
         is_server_side: reader.flag(fields, "serverSide").unwrap_or(false),
+        ..HelmPlan::default()
     })
 }
 

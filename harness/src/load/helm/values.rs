@@ -15,7 +15,7 @@ use crate::util::yaml::{Problem, Value, YamlNode};
 
 /// Reads one item of a step's `values`: an inline map, or the path of a file in which each document
 /// is a layer.
-pub(super) fn read_layers(
+pub fn read_layers(
     reader: &mut Reader,
     item: &YamlNode,
     folders: &Folders,
@@ -63,18 +63,23 @@ pub fn read_values_file(
 }
 
 fn read_values(reader: &mut Reader, document: &YamlNode) -> Option<Values> {
-    if !document.is_map() {
-        reader.reject(document, "Helm values are a map");
+    if document.is_invalid() {
         return None;
     }
+    reader.ok_or_report(to_values(document))
+}
 
-    let tree = document
-        .to_json()
-        .map_err(|problem| reader.report(problem))
-        .ok()?;
+/// Converts a document to one layer of values.
+pub fn to_values(document: &YamlNode) -> Result<Values, Problem> {
+    if !document.is_map() {
+        return Err(Problem::at(&document.span, "Helm values are a map"));
+    }
     let mut locations = BTreeMap::new();
     record_locations(document, &mut Vec::new(), &mut locations);
-    Some(Values { tree, locations })
+    Ok(Values {
+        tree: document.to_json()?,
+        locations,
+    })
 }
 
 /// Records the location of every key and list item below `node`, which is at `path`.
@@ -105,7 +110,7 @@ fn record_locations(
 }
 
 /// Reads one item of a step's `set`: `key=value` in Helm's syntax, or a map of such keys to values.
-pub(super) fn read_assignments(reader: &mut Reader, item: &YamlNode) -> Option<Vec<Assignment>> {
+pub fn read_assignments(reader: &mut Reader, item: &YamlNode) -> Option<Vec<Assignment>> {
     if item.is_map() {
         let assignments = item
             .entries()

@@ -73,6 +73,7 @@ fn try_templates(
         assets: None,
         asset_accounts: vec![],
         namespace: "ns".into(),
+        names_namespace: true,
         selector_merge,
     };
     let reconciler = Reconciler {

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 
+use super::essentials::is_idle_by_design;
 use super::programs::add_basis;
 use super::readiness::explain_first_unready_pod;
 use super::waiting::describe_scheduler_refusal;
@@ -232,14 +233,23 @@ impl<'a> ResourceChecker<'a> {
         }
 
         // With several candidates, there is no telling which one the user wants on the node.
-        let fix = match causes.first() {
-            Some(cause) if candidates.len() == 1 => cause.fix.clone(),
-            _ => None,
-        };
-        Finding {
-            fix,
+        let finding = Finding {
             involved,
             ..Finding::new(Reason::NoAdvertiser, format!("{summary}; {explanation}"))
+        };
+        let mut working = candidates
+            .iter()
+            .filter(|own| !is_idle_by_design(self.observation, own));
+        let only = working
+            .next()
+            .filter(|_| working.next().is_none())
+            .or(candidates.first().filter(|_| candidates.len() == 1));
+        match causes
+            .iter()
+            .find(|cause| cause.workload.as_ref() == only.map(|own| &own.id))
+        {
+            Some(cause) => finding.caused_by(cause),
+            None => finding,
         }
     }
 

@@ -36,7 +36,7 @@ pub fn check_allocatable(
             } else if is_extended_resource(resource) && actual == Quantity::default() {
                 let cause = checker.explain_no_advertiser(node, plugins);
                 finding.cause += &format!(": {}", cause.cause);
-                finding.fix = cause.fix;
+                finding = finding.caused_by(&cause);
                 finding.involved = cause.involved;
             }
             findings.push(finding.on_node("on", name));

@@ -2,10 +2,10 @@
 //!
 //! The findings name neither the workload nor the node. The checks that use them add both.
 
-use super::Finding;
 use super::fixes::{describes_machine, suggest_refusal_fix};
 use super::waiting::describe_shortage;
 use super::workload_placement::{WorkloadPlacement, blocker_reason};
+use super::{Culprit, Finding, PodField};
 use crate::k8s::labels::{CONTROL_PLANE, OS_LABEL};
 use crate::k8s::objects::Node;
 use crate::k8s::placement::Blocker;
@@ -49,6 +49,7 @@ impl WorkloadPlacement<'_> {
         let cause = format!("the API server refuses its pods: {refusal}");
         Some(Finding {
             fix: suggest_refusal_fix(refusal, &self.workload.meta.namespace),
+            culprit: Culprit::for_refusal(&self.workload.id, refusal),
             ..Finding::new(Reason::AdmissionRefused, cause)
         })
     }
@@ -94,8 +95,15 @@ impl WorkloadPlacement<'_> {
         }
 
         let cause = format!("{why_selected}, and {}", tolerated.join(" and "));
-        Finding::new(reason, cause)
-            .with_fix("Narrow the tolerations to the taints of the nodes that it is meant for.")
+        let fix = "Narrow the tolerations to the taints of the nodes that it is meant for.";
+        Finding {
+            culprit: Some(Culprit::new(
+                &self.workload.id,
+                PodField::Tolerations,
+                tolerated.join(" and "),
+            )),
+            ..Finding::new(reason, cause).with_fix(fix)
+        }
     }
 
     /// Describes each taint that would keep the workload off the node if it were not tolerated.
@@ -127,7 +135,10 @@ impl WorkloadPlacement<'_> {
             Blocker::Affinity(_) => self.suggest_affinity_fix(node).into(),
         };
 
-        let finding = Finding::new(blocker_reason(blocker), blocker.to_string()).with_fix(fix);
+        let finding = Finding {
+            culprit: Culprit::for_blocker(&self.workload.id, blocker),
+            ..Finding::new(blocker_reason(blocker), blocker.to_string()).with_fix(fix)
+        };
         self.with_root_cause(finding, blocker, node)
     }
 

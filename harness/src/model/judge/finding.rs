@@ -1,5 +1,6 @@
 //! The result of a failed check: a [`Failure`], and the [`Finding`]s that explain it.
 
+use super::{Culprit, DecidingValue};
 use crate::model::observation::Unmatched;
 use crate::model::plan::Reason;
 
@@ -78,6 +79,9 @@ pub struct Finding {
     pub fix: Option<String>,
     /// Other workloads that share the blame, such as each of two advertisers.
     pub involved: Vec<String>,
+    /// The setting that it goes back to, if there is just one.
+    pub culprit: Option<Box<Culprit>>,
+    pub value: Option<Box<DecidingValue>>,
 }
 
 impl Finding {
@@ -91,6 +95,8 @@ impl Finding {
             cause: cause.into(),
             fix: None,
             involved: vec![],
+            culprit: None,
+            value: None,
         }
     }
 
@@ -128,6 +134,15 @@ impl Finding {
     pub fn with_fix(self, fix: impl Into<String>) -> Self {
         Self {
             fix: Some(fix.into()),
+            ..self
+        }
+    }
+
+    /// Takes over the fix of the finding that this one follows from, and the setting at fault.
+    pub fn caused_by(self, cause: &Self) -> Self {
+        Self {
+            fix: cause.fix.clone(),
+            culprit: cause.culprit.clone(),
             ..self
         }
     }

@@ -43,6 +43,7 @@ pub fn add_operator_cause(observation: &Observation, findings: &mut [Finding]) {
         if is_unexplained(finding) && finding.cause != cause.cause {
             finding.cause += &format!(". {link}{}", cause.message());
             finding.fix.clone_from(&cause.fix);
+            finding.culprit.clone_from(&cause.culprit);
             finding.involved.extend(cause.workload.clone());
         }
     }

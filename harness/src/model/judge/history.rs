@@ -42,10 +42,7 @@ fn find_stalled_rollout(placement: &WorkloadPlacement) -> Option<Finding> {
     if workload.kind == Kind::CronJob || controller.is_some_and(|job| job.job_failure().is_some()) {
         let obstacle = placement.explain_unplaced().into_iter().next();
         let obstacle = obstacle.or_else(|| placement.explain_unstartable_template())?;
-        return Some(Finding {
-            fix: obstacle.fix.clone(),
-            ..Finding::new(Reason::RolloutStalled, obstacle.message())
-        });
+        return Some(Finding::new(Reason::RolloutStalled, obstacle.message()).caused_by(&obstacle));
     }
 
     let current = workload.current_pods().count();
@@ -82,9 +79,10 @@ fn find_stalled_rollout(placement: &WorkloadPlacement) -> Option<Finding> {
         "it wants {wanted} and has {current}, with {outdated} of an older template \
          and {ready} Ready; {explanation}"
     );
-    Some(Finding {
-        fix: obstacle.and_then(|obstacle| obstacle.fix),
-        ..Finding::new(Reason::RolloutStalled, cause)
+    let finding = Finding::new(Reason::RolloutStalled, cause);
+    Some(match &obstacle {
+        Some(obstacle) => finding.caused_by(obstacle),
+        None => finding,
     })
 }
 

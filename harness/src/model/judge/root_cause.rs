@@ -4,9 +4,9 @@
 //! For example, an operand waits for a label from the GPU Operator, which waits for a label from
 //! Node Feature Discovery (NFD). If NFD does not tolerate the node's taint, the fix belongs in NFD.
 
-use super::Finding;
 use super::programs::trace_label;
 use super::workload_placement::WorkloadPlacement;
+use super::{Culprit, Finding};
 use crate::k8s::objects::Node;
 use crate::k8s::placement::Blocker;
 use crate::model::gpu_operator::labels::has_nvidia_pci_device;
@@ -61,6 +61,7 @@ impl WorkloadPlacement<'_> {
                 cause,
                 fix,
                 involved,
+                culprit: root_cause.culprit,
                 ..finding
             };
         }
@@ -78,6 +79,7 @@ impl WorkloadPlacement<'_> {
         }
         for key in keys {
             if trace_label(self.observation, &mut finding, key, node, pods) {
+                finding.culprit = None;
                 break;
             }
         }
@@ -165,6 +167,7 @@ impl WorkloadPlacement<'_> {
                 cause: exclusion.cause,
                 fix: exclusion.fix,
                 involved: exclusion.involved,
+                culprit: exclusion.culprit,
             });
         }
 
@@ -178,6 +181,7 @@ impl WorkloadPlacement<'_> {
                 cause: format!("its pod there can't start: {}", failure.describe()),
                 fix: Some(failure.fix),
                 involved: vec![],
+                culprit: None,
             });
         }
         if effects.needs_nfd_master && !self.observation.is_nfd_labelling() {
@@ -202,6 +206,7 @@ impl WorkloadPlacement<'_> {
                 .and_then(|finding| finding.fix.as_ref())
                 .map(|fix| format!("The fix belongs in {}. {fix}", master.id)),
             involved: vec![master.id.clone()],
+            culprit: first.and_then(|finding| finding.culprit.clone()),
         }
     }
 }
@@ -212,6 +217,7 @@ struct RootCause {
     fix: Option<String>,
     /// The workloads that the dependency in turn waits for.
     involved: Vec<String>,
+    culprit: Option<Box<Culprit>>,
 }
 
 impl RootCause {
@@ -220,6 +226,7 @@ impl RootCause {
             cause: cause.into(),
             fix: None,
             involved: vec![],
+            culprit: None,
         }
     }
 

@@ -117,5 +117,6 @@ pub fn append_workload_cause(
     if let Some(cause) = cause {
         finding.cause += &format!("\n{}", cause.message());
         finding.fix = cause.fix;
+        finding.culprit = cause.culprit;
     }
 }

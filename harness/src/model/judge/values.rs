@@ -1,7 +1,7 @@
 //! The `valuesConsumed` check, which reports Helm values that the chart never reads and manifest
 //! fields that the API server pruned.
 
-use super::Finding;
+use super::{DecidingValue, Finding};
 use crate::model::observation::{DroppedValue, Flip, Observation, PrunedField};
 use crate::model::plan::Reason;
 use crate::util::text::{abbreviated_list, matches_glob};
@@ -77,7 +77,17 @@ fn explain_dropped_value(value: &DroppedValue, leaves: &[&str]) -> Finding {
     };
 
     let message = format!("{name}, given at {}: {cause}", value.location);
-    Finding::new(Reason::DroppedValue, message).with_fix(fix)
+    let value = DecidingValue {
+        release: value.release_id.clone(),
+        path: name,
+        location: Some(value.location.clone()),
+        values_location: None,
+        cure: None,
+    };
+    Finding {
+        value: Some(value.into()),
+        ..Finding::new(Reason::DroppedValue, message).with_fix(fix)
+    }
 }
 
 /// Returns the cause and the fix for a value that would be read if the switches were flipped.

@@ -13,6 +13,8 @@ use crate::util::json::{self, Key};
 #[derive(Debug, Clone, Default)]
 pub struct DroppedValue {
     pub release: String,
+    /// The release as `namespace/name`.
+    pub release_id: String,
     /// The value's path, in the syntax of `--set`.
     pub path: String,
     /// The paths of the single values under `path`.

@@ -25,6 +25,8 @@ pub struct OperatorPlan {
     pub asset_accounts: Vec<String>,
     /// The namespace for the operands.
     pub namespace: String,
+    /// Whether the step names that namespace, instead of leaving it to the default.
+    pub names_namespace: bool,
     pub selector_merge: SelectorMerge,
     /// Whether the model starts only if there is a ClusterPolicy or a GPUCluster, and uses the newest table if no
     /// version is known.

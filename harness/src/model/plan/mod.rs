@@ -4,8 +4,10 @@
 
 mod actors;
 pub mod chainsaw;
+mod chart;
 mod check;
 mod cluster;
+mod gitops;
 mod helm;
 mod kubernetes_version;
 mod last_settled;
@@ -15,17 +17,23 @@ mod sets;
 mod stand_in;
 mod step;
 
+use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
+
+use serde_json::Value;
 
 pub use actors::{
     ArgumentUse, ControllerPlan, OperatorError, OperatorPlan, OperatorResources, OperatorStatus,
     Program, ReplacedContainer, SelectorMerge,
 };
+pub use chart::Chart;
 pub use check::{Advertiser, Check, CheckKind, LabelRule, Request, Rule, Subjects};
 pub use cluster::{ApiServerPlan, ClusterPlan, Inventory, NodePlan, Vendor};
-pub use helm::{Assignment, Chart, HelmPlan, Values, ValuesSource};
+pub use gitops::{GitOpsPlan, Installation, Part, SyncPlan, SyncSource};
+pub use helm::{Assignment, HelmOptions, HelmPlan, Values, ValuesSource};
 pub use kubernetes_version::{DEFAULT_KUBERNETES, KubernetesVersions};
 pub use last_settled::{LastSettled, LoadedConfig, MigState};
 pub use profile::{ClusterHints, HostService, NodeFact, NodeScope, Profile};
@@ -74,6 +82,19 @@ pub struct Case {
     pub reproduces: Vec<ExpectedFinding>,
     /// The folder that `${{ scratch }}` stands for. It exists only while the case runs.
     pub scratch: PathBuf,
+    /// Which steps install the two sides, if the case is one of `landfall diff`.
+    pub diff: Option<DiffPlan>,
+    /// A last layer of values for some releases, by `namespace/name`. `--fix` tries its cures so.
+    pub extra_values: BTreeMap<String, Value>,
+    /// The starts of temporary paths, each with what the result calls it instead.
+    pub aliases: Vec<(String, String)>,
+}
+
+/// The positions of the steps that install each side of a diff. Each is followed by its `expect`.
+#[derive(Debug, Clone)]
+pub struct DiffPlan {
+    pub before: Range<usize>,
+    pub after: Range<usize>,
 }
 
 impl Case {
@@ -107,6 +128,21 @@ impl Case {
             Action::Controller(plan) if plan.replaces.is_some() => Some(&plan.program),
             _ => None,
         })
+    }
+
+    /// Lets the repositories that the case installs from run their own commands.
+    pub fn allow_exec(&mut self) {
+        self.repositories_mut()
+            .for_each(|plan| plan.allows_exec = true);
+    }
+
+    pub fn repositories_mut(&mut self) -> impl Iterator<Item = &mut GitOpsPlan> {
+        self.steps
+            .iter_mut()
+            .filter_map(|step| match &mut step.action {
+                Action::GitOps(plan) => Some(plan),
+                _ => None,
+            })
     }
 
     /// Iterates over the checks of all the `expect` steps.

@@ -10,7 +10,8 @@ use strum::{IntoStaticStr, VariantArray};
 
 use super::chainsaw::Test;
 use super::{
-    Chart, Check, ControllerPlan, HelmPlan, NodePlan, NodeSet, OperatorPlan, Program, WorkloadSet,
+    Chart, Check, ControllerPlan, GitOpsPlan, HelmPlan, NodePlan, NodeSet, OperatorPlan, Program,
+    SyncPlan, WorkloadSet,
 };
 use crate::k8s::labels::{validate_key, validate_value};
 use crate::k8s::manifest::Manifest;
@@ -30,10 +31,13 @@ pub enum Action {
     Apply(Manifests),
     /// Applies the objects that the cluster accepts so far. A later action applies the rest.
     TryApply(Manifests),
+    /// Applies those of a capture's objects that the cluster lacks, as what was there already.
+    Background(Manifests),
     Helm(HelmPlan),
     Bundle(Vec<Action>),
-    /// A bundle in the scratch folder, which is read when its step runs.
-    GeneratedBundle(PathBuf),
+    GitOps(GitOpsPlan),
+    /// Only a part of a repository has this action.
+    Sync(SyncPlan),
     GpuOperator(OperatorPlan),
     Controller(ControllerPlan),
     AddNodes(Vec<NodePlan>),
@@ -59,6 +63,7 @@ pub enum StepKind {
     Apply,
     Helm,
     Bundle,
+    Gitops,
     GpuOperator,
     Controller,
     Node,
@@ -84,6 +89,8 @@ pub enum ExternalInput<'a> {
     Chart(&'a Path),
     /// A folder with a kustomization.
     Kustomization(&'a Path),
+    /// A GitOps repository.
+    Repository(&'a GitOpsPlan),
     /// A script or an argument, whose words may name files in `folder`.
     CommandLine { text: &'a str, folder: &'a Path },
 }
@@ -91,9 +98,11 @@ pub enum ExternalInput<'a> {
 impl Action {
     pub fn kind(&self) -> StepKind {
         match self {
-            Self::Apply(_) | Self::TryApply(_) => StepKind::Apply,
+            Self::Apply(_) | Self::TryApply(_) | Self::Background(_) => StepKind::Apply,
             Self::Helm(_) => StepKind::Helm,
-            Self::Bundle(_) | Self::GeneratedBundle(_) => StepKind::Bundle,
+            Self::Bundle(_) => StepKind::Bundle,
+            Self::GitOps(plan) if plan.is_bundle => StepKind::Bundle,
+            Self::GitOps(_) | Self::Sync(_) => StepKind::Gitops,
             Self::GpuOperator(_) => StepKind::GpuOperator,
             Self::Controller(_) => StepKind::Controller,
             Self::AddNodes(_) | Self::EditNodes(_) => StepKind::Node,
@@ -112,9 +121,10 @@ impl Action {
     /// Whether Landfall runs Helm for it.
     pub fn needs_helm(&self) -> bool {
         match self {
-            Self::Helm(_) | Self::Bundle(_) | Self::GeneratedBundle(_) => true,
+            Self::Helm(_) | Self::Bundle(_) | Self::GitOps(_) | Self::Sync(_) => true,
             Self::Apply(_)
             | Self::TryApply(_)
+            | Self::Background(_)
             | Self::GpuOperator(_)
             | Self::Controller(_)
             | Self::AddNodes(_)
@@ -141,6 +151,14 @@ impl Action {
                 }
             }
             Self::Bundle(actions) => inputs.extend(actions.iter().flat_map(Self::external_inputs)),
+            Self::GitOps(plan) => {
+                inputs.push(ExternalInput::Repository(plan));
+                inputs.extend(
+                    plan.charts
+                        .values()
+                        .map(|chart| ExternalInput::Chart(chart)),
+                );
+            }
             Self::Controller(plan) => {
                 let (Program::Command(program) | Program::Image(program)) = &plan.program;
                 for text in plan.arguments.iter().chain([program]) {
@@ -165,7 +183,8 @@ impl Action {
                 }
             }
             Self::TryApply(_)
-            | Self::GeneratedBundle(_)
+            | Self::Background(_)
+            | Self::Sync(_)
             | Self::GpuOperator(_)
             | Self::AddNodes(_)
             | Self::EditNodes(_)
@@ -192,6 +211,8 @@ pub struct Manifests {
     pub replacements: Replacements,
     /// The namespace for objects that name none.
     pub namespace: Option<String>,
+    /// Whether `namespace` has to exist, instead of being created.
+    pub requires_namespace: bool,
 }
 
 /// What a `delete` step deletes.

@@ -2,6 +2,8 @@
 //!
 //! maud escapes every text, so nothing in a scenario or a log can become markup.
 
+mod summary;
+
 use std::collections::BTreeMap;
 use std::iter;
 use std::time::Duration;
@@ -9,8 +11,10 @@ use std::time::Duration;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::describe::{
-    assumption_lines, describe_failure, format_seconds, group_by_cause, outcome_label, summarize,
+    assumption_lines, describe_failures, describe_first_cause, format_seconds, outcome_label,
+    summarize,
 };
+use super::diff;
 use super::folder::Evidence;
 use super::table::{Excerpt, RESOURCES_HEADING};
 use crate::model::judge::Cell;
@@ -49,8 +53,11 @@ pub fn render(results: &[CaseResult], evidence: &BTreeMap<usize, Evidence>) -> S
                     h1 { (headline) }
                 }
                 main {
+                    (summary::render(&sorted))
                     @for (rank, (index, result)) in sorted.iter().enumerate() {
-                        (render_result(result, evidence.get(index), rank < MAX_EXPANDED_RESULTS))
+                        div id={ "result-" (index) } {
+                            (render_result(result, evidence.get(index), rank < MAX_EXPANDED_RESULTS))
+                        }
                     }
                 }
             }
@@ -94,8 +101,11 @@ fn render_result(result: &CaseResult, evidence: Option<&Evidence>, may_expand: b
             @if result.reproduced {
                 h2 { "Reproduced, as expected" }
             }
-            @for failure in &result.failures {
-                pre.cause { (describe_failure(failure)) }
+            @for failure in describe_failures(result) {
+                pre.cause { (failure) }
+            }
+            @if result.changes.is_some() {
+                pre { (diff::describe_rows(result)) }
             }
             @for assumption in assumption_lines(&result.assumptions) {
                 pre { (assumption) }
@@ -117,22 +127,13 @@ fn render_result(result: &CaseResult, evidence: Option<&Evidence>, may_expand: b
 /// Returns the line that a collapsed entry shows: the result's message, or else its first cause, or
 /// else how many assumptions it rests on.
 fn one_line_summary(result: &CaseResult) -> String {
-    let first_cause = result
-        .failures
-        .iter()
-        .find_map(|failure| group_by_cause(&failure.findings).into_iter().next());
-
-    let text = if let Some(message) = &result.message {
-        message.clone()
-    } else if let Some(cause) = first_cause {
-        let prefix = if result.reproduced { "reproduces " } else { "" };
-        format!("{prefix}{cause}")
-    } else if !result.assumptions.is_empty() {
-        counted(result.assumptions.len(), "assumption")
-    } else {
-        String::new()
-    };
-    text.lines().next().unwrap_or_default().into()
+    match describe_first_cause(result) {
+        cause if result.reproduced => format!("reproduces {cause}"),
+        cause if !cause.is_empty() => cause,
+        _ if result.changes.is_some() => diff::describe_gist(result),
+        _ if result.assumptions.is_empty() => String::new(),
+        _ => counted(result.assumptions.len(), "assumption"),
+    }
 }
 
 fn render_placement_table(excerpt: &Excerpt) -> Markup {
@@ -189,6 +190,7 @@ fn cell_class(cell: &Cell) -> &'static str {
 fn render_timeline(result: &CaseResult, setup_time: Duration) -> Markup {
     let setup = StepTiming {
         step: "cluster",
+        name: None,
         location: "its reset and nodes".into(),
         began: Duration::ZERO,
         took: setup_time,
@@ -202,6 +204,7 @@ fn render_timeline(result: &CaseResult, setup_time: Duration) -> Markup {
                 @for timing in timings {
                     tr {
                         th scope="row" { (timing.step) }
+                        td { (timing.name.as_deref().unwrap_or_default()) }
                         td { (timing.location) }
                         td { (format_seconds(timing.took)) }
                         td.track {

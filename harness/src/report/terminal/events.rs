@@ -12,9 +12,9 @@ use anstyle::{AnsiColor, Style};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::print::{print_stderr, print_stdout};
+use crate::report::causes::find_causes;
 use crate::report::describe::{
-    assumption_lines, describe, describe_overview, format_seconds, group_by_cause, indented,
-    outcome_label,
+    assumption_lines, describe, describe_overview, format_seconds, indented, outcome_label,
 };
 use crate::report::github;
 use crate::run::{CaseResult, Event, Outcome};
@@ -47,6 +47,19 @@ pub enum Detail {
     /// Every result shows where the workloads landed, whatever its outcome. No check is named,
     /// because the scenarios are generated and the user has not seen them.
     Placements,
+    /// No result is shown, and everything else goes to standard error.
+    Progress,
+}
+
+impl Detail {
+    /// Prints a line about the run, where it does not get into a command's own output.
+    pub fn print(self, text: impl Display) {
+        if self == Self::Progress {
+            print_stderr(text)
+        } else {
+            print_stdout(text)
+        }
+    }
 }
 
 /// The line that says what a case is waiting for.
@@ -90,16 +103,16 @@ impl Terminal {
             Event::Downloading { .. } | Event::DownloadFinished => self.show_download(event),
             Event::ClusterStarting { slow_backend } => {
                 if let Some(backend) = slow_backend {
-                    print_dimmed(format_args!("Starting a {backend} cluster"));
+                    self.print_dimmed(format_args!("Starting a {backend} cluster"));
                 }
                 self.show_waiting("", "a cluster to start");
             }
             Event::ClusterStarted { took } => {
                 let took = format_seconds(*took);
-                print_dimmed(format_args!("Started a cluster in {took}"));
+                self.print_dimmed(format_args!("Started a cluster in {took}"));
             }
             Event::ClusterDiscarded { reason } => {
-                print_dimmed(format_args!("Replacing the cluster: {}", printable(reason)));
+                self.print_dimmed(format_args!("Replacing the cluster: {}", printable(reason)));
             }
             Event::Finished(result) => self.show_result(result),
             Event::Kept {
@@ -151,7 +164,14 @@ impl Terminal {
         spinner.bar.set_message(one_line);
     }
 
+    fn print_dimmed(&self, text: impl Display) {
+        self.detail.print(format_args!("{DIM}{text}{DIM:#}"));
+    }
+
     fn show_result(&mut self, result: &CaseResult) {
+        if self.detail == Detail::Progress {
+            return github::annotate_result(result, &mut io::stderr());
+        }
         let title = printable(&result.title());
         print_stdout(headline(result, &title));
 
@@ -164,7 +184,7 @@ impl Terminal {
             print_stdout(indented(&printable(&paragraph), "  "));
         }
 
-        github::annotate_result(result);
+        github::annotate_result(result, &mut io::stdout());
     }
 
     /// Explains a result in as much detail as the user asked for. A plain pass needs no words.
@@ -197,10 +217,6 @@ impl Terminal {
     }
 }
 
-fn print_dimmed(text: impl Display) {
-    print_stdout(format_args!("{DIM}{text}{DIM:#}"));
-}
-
 /// Prints the commands that inspect and stop a cluster that `--keep` left running.
 fn print_kept_cluster(case: &str, kubeconfig: &Path, kubectl: &Path, folder: &Path) {
     let kubeconfig = shell_quote(&kubeconfig.to_string_lossy());
@@ -225,17 +241,22 @@ fn start_download_bar(archive: &str, total_bytes: Option<u64>) -> ProgressBar {
         .with_message(archive.to_owned())
 }
 
-/// Formats the outcome and the title of a result and, if a cluster started, what it ran on.
-fn headline(result: &CaseResult, title: &str) -> String {
-    let colour = match result.outcome {
+/// Returns an outcome's label in its colour, padded to the width of the longest.
+pub fn styled_outcome(outcome: Outcome) -> String {
+    let colour = match outcome {
         Outcome::Passed => AnsiColor::Green,
         Outcome::Failed => AnsiColor::Red,
         Outcome::Error => AnsiColor::Magenta,
         Outcome::Skipped => AnsiColor::Yellow,
     };
     let style = colour.on_default().bold();
-    let label = outcome_label(result.outcome);
-    let mut line = format!("{style}{label:5}{style:#} {title}");
+    let label = outcome_label(outcome);
+    format!("{style}{label:5}{style:#}")
+}
+
+/// Formats the outcome and the title of a result and, if a cluster started, what it ran on.
+fn headline(result: &CaseResult, title: &str) -> String {
+    let mut line = format!("{} {title}", styled_outcome(result.outcome));
 
     if let Some(version) = &result.kubernetes {
         let took = format_seconds(result.took);
@@ -267,16 +288,11 @@ fn warning_lines(warnings: &[String]) -> Vec<String> {
 
 /// Sums up a reproduced bug by its first cause, and counts the other causes.
 fn reproduction_line(result: &CaseResult) -> String {
-    let causes: Vec<_> = result
-        .failures
-        .iter()
-        .flat_map(|failure| group_by_cause(&failure.findings))
-        .collect();
-
+    let causes = find_causes(result);
     let mut line = String::from("reproduces ");
     if let Some(cause) = causes.first() {
         let first_line = cause.message.lines().next().unwrap_or_default();
-        line += &format!("{}: {first_line}", cause.finding.reason);
+        line += &format!("{}: {first_line}", cause.reason);
     }
     if causes.len() > 1 {
         line += &format!(" (and {} more)", causes.len() - 1);

@@ -3,7 +3,7 @@
 mod events;
 mod print;
 
-pub use events::{Detail, Terminal};
+pub use events::{Detail, Terminal, styled_outcome};
 pub use print::{
     lost_output, print_error, print_problems, print_stderr, print_stdout, record_write_result,
 };

@@ -83,6 +83,7 @@ pub async fn run(
             wait_until_in_force(context, object).await?;
         }
         if tier == Tier::Namespaces
+            && !manifests.requires_namespace
             && let Some(namespace) = namespace
             && let Err(error) = namespaces::ensure(context, namespace).await
         {
@@ -130,6 +131,11 @@ async fn apply_object<'m>(
             return Err(rejection(manifest, default_namespace, &cause));
         }
     };
+    if context.case.diff.is_some() {
+        context
+            .applied
+            .add(&object, context.part.clone().map(|(name, _)| name));
+    }
     let fields = warnings
         .iter()
         .filter_map(|warning| PrunedField::from_warning(manifest, object.namespace, warning));
@@ -167,6 +173,15 @@ async fn send(context: &StepContext<'_>, object: &Located<'_>) -> Result<Respons
     let Some(refusal) = error.refusal() else {
         return Err(error.into());
     };
+    // Most objects are the same on both sides of a diff, and kubectl is slow to find that out.
+    if error.is_conflict()
+        && context.applied_before.has_same(object)
+        && !context.applied.has_key(object)
+    {
+        return Ok(Response::Stored {
+            warnings: Vec::new(),
+        });
+    }
     // A quota or a policy can refuse a creation before the server sees that the object exists.
     if error.is_conflict() || api.read(&object.path()).await.is_ok() {
         return kubectl_apply(context, &body, annotated.is_none()).await;

@@ -1,4 +1,4 @@
-//! Stands in for the CRDs of other add-ons, in a scenario that has `assumeCrds`.
+//! Stands in for the CRDs of other add-ons, in a `gitops` step or a scenario that has `assumeCrds`.
 
 use serde_json::json;
 
@@ -8,13 +8,30 @@ use crate::cluster::client::discovery::resources;
 use crate::model::observation::ADD_ONS;
 use crate::util::error::Result;
 
+/// The kinds whose CRDs may be assumed.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Assumed {
+    None,
+    OfAddOns,
+    /// What `only` has left out could define any kind.
+    Any,
+}
+
 /// Creates a CRD that accepts any object of a kind that the cluster lacks, if the case allows that
 /// and the kind is a known add-on's. Returns whether it did.
 pub async fn assume(context: &mut StepContext<'_>, api_version: &str, kind: &str) -> Result<bool> {
     let case = context.case;
     let (group, version) = api_version.split_once('/').unwrap_or_default();
     let scope = ADD_ONS.scope_of(group, kind);
-    let Some(scope) = scope.filter(|_| case.assumes_crds && !case.is_strict) else {
+    // The operator's own kinds are what is being tested.
+    let may_be_left_out =
+        group.contains('.') && !group.ends_with("nvidia.com") && !group.ends_with("argoproj.io");
+    let scope = match context.assumed_crds {
+        Assumed::None => None,
+        Assumed::Any if may_be_left_out => scope.or(Some("Namespaced")),
+        Assumed::Any | Assumed::OfAddOns => scope,
+    };
+    let Some(scope) = scope.filter(|_| !case.is_strict) else {
         return Ok(false);
     };
     // An add-on that the scenario does install really lacks the kinds that it does not define.

@@ -7,9 +7,11 @@ use std::time::Duration;
 use humantime::format_duration;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::assumed_crds::Assumed;
 use super::cert_manager::CertManager;
 use super::config_makers;
 use super::controller::{self, Controllers};
+use super::diff::Applied;
 use super::operator::RunningOperator;
 use super::{crds, feature_rules};
 use crate::cluster::Cluster;
@@ -41,6 +43,15 @@ pub struct StepContext<'a> {
     pub cert_manager: CertManager,
     /// The objects of the releases that have run a hook, each with its namespace.
     pub release_objects: Vec<Manifest>,
+    /// Which missing CRDs may be assumed at the moment.
+    pub assumed_crds: Assumed,
+    /// The name and location of the part of a repository that is being installed.
+    pub part: Option<(String, String)>,
+    /// What the current side of a diff has applied, and what the earlier one did.
+    pub applied: Applied,
+    pub applied_before: Applied,
+    /// Whether a step has installed from a GitOps repository.
+    pub has_repository: bool,
     on_wait: &'a dyn Fn(&str),
     /// Whether the cluster has been changed since it last settled.
     needs_settle: bool,
@@ -64,6 +75,15 @@ impl<'a> StepContext<'a> {
             controllers: Controllers::default(),
             cert_manager: CertManager::default(),
             release_objects: Vec::new(),
+            assumed_crds: if case.assumes_crds {
+                Assumed::OfAddOns
+            } else {
+                Assumed::None
+            },
+            part: None,
+            applied: Applied::default(),
+            applied_before: Applied::default(),
+            has_repository: false,
             on_wait,
             needs_settle: false,
             may_have_new_crds: false,

@@ -47,6 +47,16 @@ pub async fn run(
         }
     }
 
+    if let Err(error) = remove_paths(context, paths).await {
+        error.collect_into(&mut findings)?;
+    }
+    fail_if_any(findings)
+}
+
+/// Deletes the objects at `paths` that exist, and waits until they are gone.
+pub async fn remove_paths(context: &mut StepContext<'_>, paths: Vec<String>) -> StepResult {
+    let api = context.api();
+    let mut findings = Vec::new();
     let mut deleted = Vec::new();
     for path in paths {
         let Some(Object { metadata }) = if_found(api.get(&path).await)? else {

@@ -5,6 +5,7 @@
 
 mod apply;
 mod assumed_crds;
+mod background;
 mod cert_manager;
 mod chainsaw;
 mod config_makers;
@@ -13,9 +14,11 @@ mod controller;
 mod crds;
 mod delete;
 mod devices;
+mod diff;
 mod error;
 mod expect;
 mod feature_rules;
+mod gitops;
 mod helm;
 mod manifests;
 mod namespaces;
@@ -24,6 +27,7 @@ mod operator;
 mod prepare;
 mod real_webhooks;
 mod script;
+mod sync;
 #[cfg(test)]
 mod tests;
 
@@ -31,7 +35,6 @@ use std::time::Instant;
 
 use super::record::{Record, StepStart};
 use crate::cluster::Cluster;
-use crate::load;
 use crate::model::judge::Failure;
 use crate::model::plan::{Action, Case, Manifests, Step};
 use crate::util::error::{Error, Result};
@@ -44,6 +47,8 @@ struct State<'a> {
     releases: helm::Releases,
     pruned_fields: apply::PrunedFields,
     history: expect::History<'a>,
+    /// The charts of the repositories that were read during the case.
+    repository_files: Vec<crate::gitops::Files>,
 }
 
 /// Runs the steps of `case`, and puts what they find into `record`. An error means that there is no
@@ -60,11 +65,12 @@ pub async fn run(
         releases: helm::Releases::default(),
         pruned_fields: apply::PrunedFields::default(),
         history: expect::History::new(case),
+        repository_files: Vec::new(),
     };
 
     let controllers = context.controllers.clone();
     let outcome = tokio::select! {
-        outcome = run_steps(&mut context, &mut state) => outcome,
+        outcome = run_case(&mut context, &mut state) => outcome,
         error = controllers.supervise(cluster) => Err(error),
     };
     context.record_assumed_configs();
@@ -73,40 +79,70 @@ pub async fn run(
     controller::conclude(&mut context, outcome).await
 }
 
-async fn run_steps(context: &mut StepContext<'_>, state: &mut State<'_>) -> Result<()> {
+async fn run_case(context: &mut StepContext<'_>, state: &mut State<'_>) -> Result<()> {
     apply_profile_objects(context, state).await?;
+    match &context.case.diff {
+        Some(plan) => diff::run(context, state, plan).await?,
+        None => run_steps(context, state, &context.case.steps).await?,
+    }
+    // The verdict stands without the names.
+    if let Err(error) = helm::name_deciding_values(context, &state.releases).await {
+        context.record.warn(format!(
+            "the Helm values behind the findings were not found: {error}"
+        ));
+    }
+    Ok(())
+}
 
-    for Step { action, location } in &context.case.steps {
+/// Runs steps until one fails.
+async fn run_steps(
+    context: &mut StepContext<'_>,
+    state: &mut State<'_>,
+    steps: &[Step],
+) -> Result<()> {
+    for Step { action, location } in steps {
+        if !context.record.failures.is_empty() {
+            break;
+        }
         let step = action.keyword();
         tracing::debug!(step, location, "step begins");
         context.record.timeline.push(StepStart {
             step,
+            name: None,
             location: location.clone(),
             began: Instant::now(),
         });
         context.report_waiting(&format!("the {step} step at {location}"));
 
         match run_action(context, state, action).await {
-            Ok(()) => {}
-            Err(StepError::Failed(findings)) => {
-                context
-                    .record
-                    .failures
-                    .push(Failure::for_step(step, location, findings));
-            }
             // A Chainsaw Test's errors already name their line in the Test.
             Err(StepError::Broken(error)) if matches!(action, Action::Chainsaw(_)) => {
                 return Err(error);
             }
-            Err(StepError::Broken(error)) => {
-                return Err(Error {
-                    message: format!("{location}: {error}"),
-                    ..error
-                });
-            }
+            outcome => record_outcome(context, step, location, outcome)?,
         }
-        if !context.record.failures.is_empty() {
-            break;
+    }
+    Ok(())
+}
+
+/// Records a step's findings, or returns its error with its location.
+fn record_outcome(
+    context: &mut StepContext<'_>,
+    step: &'static str,
+    location: &str,
+    outcome: StepResult,
+) -> Result<()> {
+    match outcome {
+        Ok(()) => {}
+        Err(StepError::Failed(findings)) => context
+            .record
+            .failures
+            .push(Failure::for_step(step, location, findings)),
+        Err(StepError::Broken(error)) => {
+            return Err(Error {
+                message: format!("{location}: {error}"),
+                ..error
+            });
         }
     }
     Ok(())
@@ -154,6 +190,7 @@ async fn dispatch(
         releases,
         pruned_fields,
         history,
+        ..
     } = state;
     match action {
         Action::Apply(manifests) => apply::run(context, pruned_fields, manifests).await,
@@ -162,13 +199,16 @@ async fn dispatch(
             Err(StepError::Failed(_)) => Ok(()),
             outcome => outcome,
         },
+        Action::Background(manifests) => background::run(context, manifests).await,
         Action::Helm(plan) => {
             helm::run(context, releases, history, plan).await?;
             Ok(operator::follow_chart_version(context, releases).await?)
         }
         Action::Bundle(actions) => run_bundle(context, state, actions).await,
-        Action::GeneratedBundle(folder) => {
-            run_bundle(context, state, &load::read_generated_bundle(folder)?).await
+        Action::GitOps(plan) => gitops::run(context, state, plan).await,
+        Action::Sync(plan) => {
+            sync::run(context, state, plan).await?;
+            Ok(operator::follow_chart_version(context, &state.releases).await?)
         }
         Action::GpuOperator(plan) => operator::run(context, releases, pruned_fields, plan).await,
         Action::Controller(plan) => controller::run(context, scratch, plan).await,

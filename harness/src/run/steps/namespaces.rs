@@ -5,6 +5,8 @@ use serde_json::{Value, json};
 use super::{StepContext, StepError, StepResult};
 use crate::cluster::client::api::if_found;
 use crate::k8s::paths::escape_segment;
+use crate::model::judge::Finding;
+use crate::model::plan::Reason;
 use crate::util::error::Result;
 
 /// Creates a namespace unless it exists.
@@ -54,4 +56,13 @@ pub async fn wait_until_usable(context: &StepContext<'_>, namespace: &str) -> Re
             Ok(if_found(context.api().read(&path).await)?.is_some())
         })
         .await
+}
+
+/// Explains that nothing creates a namespace that is installed into.
+pub fn explain_missing(context: &StepContext<'_>, name: &str, advice: &str) -> Finding {
+    let mut cause = format!("the namespace {name} does not exist, and nothing creates it");
+    if let Some((part, location)) = &context.part {
+        cause = format!("{part}: {cause} ({location})");
+    }
+    Finding::new(Reason::ApplyRejected, cause).with_fix(advice)
 }

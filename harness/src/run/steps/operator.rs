@@ -16,7 +16,7 @@ use crate::k8s::objects::Kind;
 use crate::model::gpu_operator::Release;
 use crate::model::gpu_operator::fields::find_unknown_fields;
 use crate::model::judge::Finding;
-use crate::model::observation::{NFD_LABEL, Observation, PrunedField};
+use crate::model::observation::{NFD_LABEL, Observation, PrunedField, Workload};
 use crate::model::plan::{OperatorPlan, Reason};
 use crate::run::gpu_operator::{Operator, resources};
 use crate::util::error::{Error, Result};
@@ -103,6 +103,7 @@ pub async fn run(
             add_nfd_labels(context).await?;
         }
     }
+    let plan = &with_operators_namespace(context, plan).await?;
     namespaces::ensure(context, &plan.namespace).await?;
 
     let release = choose_release(plan, releases)?;
@@ -142,6 +143,32 @@ pub async fn run(
         ));
     }
     Ok(start(context, plan.clone(), release).await?)
+}
+
+/// The real operator makes its operands beside itself, wherever a repository or a bundle puts it.
+async fn with_operators_namespace(
+    context: &StepContext<'_>,
+    plan: &OperatorPlan,
+) -> Result<OperatorPlan> {
+    let mut plan = plan.clone();
+    if plan.names_namespace || !(plan.is_optional || context.has_repository) {
+        return Ok(plan);
+    }
+    let observation = context.cluster.cache.list_fresh().await?;
+    let mut deployments = observation
+        .workloads
+        .iter()
+        .filter(|own| own.kind == Kind::Deployment);
+    let is_operator = |own: &&Workload| {
+        own.template
+            .containers
+            .iter()
+            .any(|container| container.name == "gpu-operator")
+    };
+    if let Some(operator) = deployments.find(is_operator) {
+        plan.namespace.clone_from(&operator.meta.namespace);
+    }
+    Ok(plan)
 }
 
 /// Upgrades the model along with the operator's chart, unless the scenario fixed its version.

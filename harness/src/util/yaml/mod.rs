@@ -13,7 +13,7 @@ mod source;
 pub use node::{Value, YamlNode};
 pub use parse::documents;
 pub use problem::Problem;
-pub use source::{Source, Span};
+pub use source::{Source, Span, display_name};
 
 /// Parses the output of a tool into JSON documents. Output that is not YAML has no documents.
 pub fn json_documents(text: &str) -> Vec<serde_json::Value> {

@@ -38,7 +38,7 @@ impl YamlNode {
     }
 
     /// Converts JSON to a tree in which every node has the same `span`.
-    pub(super) fn from_json(json: Json, span: &Span) -> Self {
+    pub fn from_json(json: Json, span: &Span) -> Self {
         let to_node = |json| Self::from_json(json, span);
         let value = match json {
             Json::String(text) => Value::Quoted(text),
@@ -106,6 +106,29 @@ impl YamlNode {
     /// Returns the text of a field, if its value is a scalar other than null.
     pub fn get_text(&self, name: &str) -> Option<&str> {
         self.get(name)?.text()
+    }
+
+    /// Like [`Self::get`], for a path of keys with dots between them.
+    pub fn at(&self, path: &str) -> Option<&YamlNode> {
+        path.split('.').try_fold(self, |node, key| node.get(key))
+    }
+
+    /// Returns the text at a path, unless it is empty.
+    pub fn text_at(&self, path: &str) -> Option<&str> {
+        self.at(path)?.text().filter(|text| !text.is_empty())
+    }
+
+    /// Returns the items at a path. There are none if it is missing.
+    pub fn items_at(&self, path: &str) -> &[YamlNode] {
+        self.at(path).map_or(&[], Self::items)
+    }
+
+    /// Whether the value at a path is true.
+    pub fn is_true_at(&self, path: &str) -> bool {
+        self.at(path).is_some_and(|node| {
+            node.to_json()
+                .is_ok_and(|json| json == true || json == "true")
+        })
     }
 
     /// Copies a map without the given keys. Any other value is copied unchanged.

@@ -1,5 +1,7 @@
 //! Mistakes in the user's input, and how they are displayed.
 
+use std::collections::HashSet;
+
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 
 use super::Span;
@@ -28,6 +30,13 @@ impl Problem {
             message: message.into(),
             span: Some(span.clone()),
         }
+    }
+
+    /// Drops each problem that says the same as an earlier one, about the same line.
+    pub fn without_repeats(mut problems: Vec<Self>) -> Vec<Self> {
+        let mut seen = HashSet::new();
+        problems.retain(|problem| seen.insert(problem.one_line()));
+        problems
     }
 
     /// Formats the problem as `file:line: message`. The text of the line is left out, because it

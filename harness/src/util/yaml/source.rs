@@ -67,7 +67,7 @@ impl Source {
 }
 
 /// Formats a path without the `.` and `folder/..` parts that joining relative paths leaves.
-fn display_name(path: &Path) -> String {
+pub fn display_name(path: &Path) -> String {
     let mut normalized = PathBuf::new();
     for component in path.components() {
         match component {

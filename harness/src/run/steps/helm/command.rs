@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::Value;
 
 use crate::cluster::Cluster;
+use crate::model::plan::HelmPlan;
 use crate::util::error::{Context, Error, Result};
 use crate::util::hex::random_hex;
 use crate::util::process::workspace::{Workspace, unique_temp_path};
@@ -62,6 +63,12 @@ pub async fn run(cluster: &Cluster, arguments: &[String]) -> Result<HelmOutput> 
         .env("HELM_CACHE_HOME", cluster.case_folder().join("helm"))
         .env("HELM_QPS", "1000")
         .env("HELM_BURST_LIMIT", "1000");
+    if arguments
+        .iter()
+        .any(|own| own.starts_with("--post-renderer="))
+    {
+        helm.env("HELM_PLUGINS", plugins_folder(cluster));
+    }
     let child = workspace.spawn_with_stderr(&mut helm, &stdout_path, &stderr_path)?;
     let status = workspace.wait_for(child).await;
 
@@ -91,9 +98,12 @@ pub fn values_flag(cluster: &Cluster, values: &Value) -> Result<String> {
         .case_folder()
         .join(format!("values-{}.json", random_hex::<6>()));
     fs::write(&path, values.to_string()).context("writing Helm values")?;
-    // Helm reads the flag as a line of CSV, in which a comma in the path would start another file.
-    let escaped = path.to_string_lossy().replace('"', "\"\"");
-    Ok(format!("--values=\"{escaped}\""))
+    Ok(HelmPlan::values_flag(&path))
+}
+
+/// The folder of the only plugins that Helm sees when it has a post-renderer.
+pub fn plugins_folder(cluster: &Cluster) -> PathBuf {
+    cluster.case_folder().join("helm-plugins")
 }
 
 fn read_text(path: &Path) -> String {

@@ -27,7 +27,8 @@ pub async fn apply_upgraded_crds(
     chart: &Path,
     value_flags: &[String],
 ) -> StepResult {
-    if context.cluster.capabilities().runs_real_pods {
+    let upgrades_all = plan.options.upgrades_crds;
+    if context.cluster.capabilities().runs_real_pods && !upgrades_all {
         return Ok(());
     }
     let mut arguments =
@@ -56,24 +57,25 @@ pub async fn apply_upgraded_crds(
     }
 
     let mut upgraded = Vec::new();
-    for definition in objects
-        .iter()
-        .filter(|object| is_applied_by_hook(object, &objects))
-    {
+    for definition in objects.iter().filter(|object| {
+        is_in_crds_folder(object) && (upgrades_all || is_applied_by_hook(object, &objects))
+    }) {
         // Helm looks up the kinds of a release's objects before it runs any hook.
         let kind = &definition.body["spec"]["names"]["kind"];
         let is_used = objects.iter().any(|object| object.body["kind"] == *kind);
         let path = format!("{}/{}", DEFINITIONS, definition.name());
-        if !is_used || if_found(context.api().read(&path).await)?.is_some() {
+        if upgrades_all || !is_used || if_found(context.api().read(&path).await)?.is_some() {
             upgraded.push(Arc::new(definition.clone()));
         }
     }
     if upgraded.is_empty() {
         return Ok(());
     }
-    context
-        .record
-        .add_simulated("a hook's upgrade of CRDs".into());
+    if !upgrades_all {
+        context
+            .record
+            .add_simulated("a hook's upgrade of CRDs".into());
+    }
     let manifests = Manifests {
         objects: upgraded,
         ..Manifests::default()
@@ -81,12 +83,13 @@ pub async fn apply_upgraded_crds(
     apply::run(context, &mut PrunedFields::default(), &manifests).await
 }
 
+fn is_in_crds_folder(object: &Manifest) -> bool {
+    object.kind() == "CustomResourceDefinition" && object.origin.contains("/crds/")
+}
+
 /// Whether a pre-upgrade hook among `objects` applies a file with the name of the CRD's, or a folder
 /// of CRDs.
 fn is_applied_by_hook(definition: &Manifest, objects: &[Manifest]) -> bool {
-    if definition.kind() != "CustomResourceDefinition" || !definition.origin.contains("/crds/") {
-        return false;
-    }
     let file_name = Path::new(&definition.origin).file_name();
     let names_it = |word: &&str| {
         let name = Path::new(word).file_name();

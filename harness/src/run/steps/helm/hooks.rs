@@ -147,21 +147,26 @@ fn blame_order(findings: &mut [Finding], missing: &str, source: &str) {
 }
 
 fn find_causes(observation: &Observation, before: &Observation) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    for hook in observation
+    let hooks = observation
         .workloads
         .iter()
-        .filter(|workload| is_awaited_hook(workload, before))
+        .filter(|workload| is_awaited_hook(workload, before));
+    hooks
+        .flat_map(|hook| why_hook_is_stuck(observation, hook))
+        .collect()
+}
+
+/// Explains why a Job or a Pod that an installer waits for will never end, if it won't.
+pub fn why_hook_is_stuck(observation: &Observation, hook: &Workload) -> Vec<Finding> {
+    if let Some(finding) = judge::why_unfinished(observation, hook) {
+        vec![finding]
+    } else if has_no_admitted_pod(hook)
+        || (hook.pods.is_empty() && observation.wait_of(hook).is_some())
     {
-        if let Some(finding) = judge::why_unfinished(observation, hook) {
-            findings.push(finding);
-        } else if has_no_admitted_pod(hook)
-            || (hook.pods.is_empty() && observation.wait_of(hook).is_some())
-        {
-            findings.extend(judge::why_unplaced(observation, hook));
-        }
+        judge::why_unplaced(observation, hook)
+    } else {
+        Vec::new()
     }
-    findings
 }
 
 /// Helm waits only for hooks that are Jobs or Pods.

@@ -7,17 +7,23 @@ mod chart;
 mod command;
 mod consumption;
 mod crd_hooks;
+mod deciding;
 mod hooks;
 mod namespace;
+mod post_render;
 mod releases;
 mod render;
+mod rendered;
 
 use std::path::Path;
 
 use serde_json::{Value, json};
 
+pub use deciding::name_deciding_values;
+pub use hooks::why_hook_is_stuck;
 pub use releases::Releases;
 pub use render::{dropped_values, pruned_fields};
+pub use rendered::render_without_release;
 
 use super::expect::History;
 use super::{StepContext, StepError, StepResult, assumed_crds, crds};
@@ -46,7 +52,12 @@ pub async fn run(
             plan.release
         )));
     }
-    let layers = read_values(plan)?;
+    if context.part.is_none() {
+        context
+            .record
+            .begin_part(&format!("release {}", plan.id()), None);
+    }
+    let layers = read_values(context, plan)?;
     let Some(chart) = &plan.chart else {
         let arguments = [vec!["uninstall".into()], release_arguments(context, plan)].concat();
         run_watching_hooks(context, plan, &arguments).await?;
@@ -54,17 +65,26 @@ pub async fn run(
         return Ok(());
     };
 
-    context.record.secrets.add(chart::credentials(chart));
+    context.record.secrets.add(chart.credentials());
     let chart = chart::fetch(context, chart).await?;
     let is_new_namespace = namespace::ensure(context, plan).await?;
     let value_flags = value_flags(context, plan, &layers)?;
     let arguments = install_arguments(context, plan, &value_flags, &chart).await?;
     if may_have_crds(&chart) && releases.contains(plan) {
         crd_hooks::apply_upgraded_crds(context, plan, &chart, &value_flags).await?;
-    } else if may_have_crds(&chart) {
+    } else if may_have_crds(&chart) && !plan.options.skips_crds {
         install_crds(context, plan, &arguments).await?;
     }
-    let output = install(context, plan, &arguments, releases.contains(plan)).await?;
+    let output = match install(context, plan, &arguments, releases.contains(plan)).await {
+        // A value may decide why a hook is stuck, although there is no release to trace.
+        Err(StepError::Failed(findings)) if findings.iter().any(|own| own.culprit.is_some()) => {
+            if let Some(release) = rendered::describe(context, plan, &chart).await? {
+                releases.replace(release);
+            }
+            return Err(StepError::Failed(findings));
+        }
+        outcome => outcome?,
+    };
 
     let record = serde_json::from_str(&output.stdout).context("reading what Helm printed")?;
     let release = InstalledRelease::new(plan, chart, layers, record);
@@ -85,8 +105,8 @@ pub async fn run(
     }
     // A hook may be gone before any check looks, and a stand-in for it was still used.
     history.mark_stand_ins_used_in(&release.rendered_workloads());
-    releases.remove(plan);
-    releases.add(release);
+    context.record.add_release(release.describe());
+    releases.replace(release);
     Ok(())
 }
 
@@ -122,7 +142,7 @@ async fn install(
 }
 
 /// Returns the layers of values, reading the files that earlier steps generated.
-fn read_values(plan: &HelmPlan) -> StepResult<Vec<Values>> {
+fn read_values(context: &StepContext<'_>, plan: &HelmPlan) -> StepResult<Vec<Values>> {
     let mut layers = Vec::new();
     for source in &plan.values {
         match source {
@@ -130,6 +150,11 @@ fn read_values(plan: &HelmPlan) -> StepResult<Vec<Values>> {
             ValuesSource::Generated(path) => layers.extend(load::read_generated_values(path)?),
         }
     }
+    let extra = context.case.extra_values.get(&plan.id());
+    layers.extend(extra.map(|tree| Values {
+        tree: tree.clone(),
+        ..Values::empty()
+    }));
     Ok(layers)
 }
 
@@ -150,11 +175,7 @@ fn value_flags(
     let files = layers
         .iter()
         .map(|layer| command::values_flag(context.cluster, &layer.tree));
-    let assignments = plan
-        .set
-        .iter()
-        .map(|set| Ok(format!("{}={}", set.flag, set.text)));
-    files.chain(assignments).collect()
+    files.chain(plan.set_flags().map(Ok)).collect()
 }
 
 fn may_have_crds(chart: &Path) -> bool {
@@ -167,8 +188,22 @@ async fn install_arguments(
     value_flags: &[String],
     chart: &Path,
 ) -> Result<Vec<String>> {
-    let mut arguments =
-        Vec::from(["upgrade", "--install", "--reset-values", "--output=json"].map(String::from));
+    let mut arguments = Vec::from(["upgrade", "--install", "--output=json"].map(String::from));
+    let options = &plan.options;
+    let switches = [
+        (!options.reuses_values, "--reset-values"),
+        (options.reuses_values, "--reuse-values"),
+        (options.skips_crds, "--skip-crds"),
+        (options.skips_hooks, "--no-hooks"),
+        (options.skips_schema_validation, "--skip-schema-validation"),
+    ];
+    arguments.extend(
+        switches
+            .iter()
+            .filter(|(is_on, _)| *is_on)
+            .map(|(_, flag)| flag.to_string()),
+    );
+    arguments.extend(post_render::flag(context, plan).await?);
     if plan.is_server_side {
         arguments.push("--server-side=true".into());
     } else {
@@ -285,7 +320,7 @@ async fn read_release_objects(context: &StepContext<'_>, plan: &HelmPlan) -> Res
 }
 
 /// Gives `namespace` to the objects that name none.
-fn in_namespace(mut objects: Vec<Manifest>, namespace: &str) -> Vec<Manifest> {
+pub fn in_namespace(mut objects: Vec<Manifest>, namespace: &str) -> Vec<Manifest> {
     for object in &mut objects {
         if object.namespace().is_none() {
             merge(

@@ -9,6 +9,7 @@ use crate::k8s::objects::Objects;
 use crate::model::gpu_operator::is_release;
 use crate::model::observation::Observation;
 use crate::model::plan::{Assignment, HelmPlan, Values};
+use crate::run::record::ReleaseSummary;
 use crate::util::json::{Key, helm_path, remove_nulls};
 use crate::util::yaml::json_documents;
 
@@ -30,15 +31,23 @@ impl Releases {
     }
 
     pub(super) fn contains(&self, plan: &HelmPlan) -> bool {
-        self.0.iter().any(|release| release.is_named_by(plan))
+        self.0
+            .iter()
+            .any(|release| release.is_in_cluster && release.id() == plan.id())
     }
 
-    pub(super) fn add(&mut self, release: InstalledRelease) {
+    pub(super) fn replace(&mut self, release: InstalledRelease) {
+        self.0.retain(|own| own.id() != release.id());
         self.0.push(release);
     }
 
+    /// Forgets the charts that were only rendered, and that a later side may no longer have.
+    pub fn forget_rendered(&mut self) {
+        self.0.retain(|release| release.is_in_cluster);
+    }
+
     pub(super) fn remove(&mut self, plan: &HelmPlan) {
-        self.0.retain(|release| !release.is_named_by(plan));
+        self.0.retain(|release| release.id() != plan.id());
     }
 }
 
@@ -51,6 +60,9 @@ pub(super) struct InstalledRelease {
     pub record: Value,
     /// The rendered objects, including hooks.
     pub objects: Vec<Manifest>,
+    /// Whether Helm has the release, and has not only rendered it.
+    pub is_in_cluster: bool,
+    requested_operator_version: Option<String>,
     /// The values from files and inline maps. Later ones win.
     layers: Vec<Values>,
     /// The `--set` flags, which win over `layers`.
@@ -65,6 +77,8 @@ impl InstalledRelease {
             chart,
             objects: objects_of_release(&record, &plan.release),
             record,
+            is_in_cluster: true,
+            requested_operator_version: plan.options.operator_version.clone(),
             layers,
             set: plan.set.clone(),
         }
@@ -87,7 +101,7 @@ impl InstalledRelease {
     }
 
     /// The `file:line` at which the user gave the value that won at `path`.
-    pub fn location_of(&self, path: &[Key]) -> String {
+    pub fn find_location(&self, path: &[Key]) -> Option<String> {
         let name = helm_path(path);
         if let Some(assignment) = self
             .set
@@ -95,21 +109,45 @@ impl InstalledRelease {
             .rev()
             .find(|assignment| assigns(assignment, &name))
         {
-            return assignment.location.clone();
+            return Some(assignment.location.clone());
         }
-        match self
-            .layers
+        self.layers
             .iter()
             .rev()
             .find_map(|layer| layer.locations.get(path))
-        {
-            Some(location) => location.clone(),
-            None => "the values".into(),
-        }
+            .cloned()
     }
 
-    fn is_named_by(&self, plan: &HelmPlan) -> bool {
-        self.name == plan.release && self.namespace == plan.namespace
+    /// The place where the user would add a value: beside its parent, or else among the last values.
+    pub fn nearest_location(&self, path: &[Key]) -> Option<String> {
+        let mut parents = (1..path.len()).rev().map(|length| &path[..length]);
+        let first_value = || {
+            self.layers
+                .iter()
+                .rev()
+                .find_map(|layer| layer.locations.values().next())
+                .cloned()
+        };
+        parents
+            .find_map(|parent| self.find_location(parent))
+            .or_else(first_value)
+    }
+
+    /// Returns `namespace/name`.
+    pub fn id(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
+
+    pub fn describe(&self) -> ReleaseSummary {
+        let field = |key: &str| {
+            self.record["chart"]["metadata"][key]
+                .as_str()
+                .unwrap_or_default()
+        };
+        ReleaseSummary {
+            id: self.id(),
+            chart: format!("{} {}", field("name"), field("version")),
+        }
     }
 
     fn operator_version(&self) -> Option<&str> {
@@ -124,6 +162,7 @@ impl InstalledRelease {
         ["appVersion", "version"]
             .into_iter()
             .filter_map(|key| metadata[key].as_str())
+            .chain(self.requested_operator_version.as_deref())
             .find(|version| is_release(version))
     }
 }

@@ -27,15 +27,9 @@ pub async fn dropped_values(
     releases: &Releases,
 ) -> Result<Vec<DroppedValue>> {
     let capability_flags = capability_flags(context.api()).await?;
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let mut dropped = Vec::new();
     for release in releases.iter() {
-        let renderer = Renderer {
-            context,
-            release,
-            capability_flags: &capability_flags,
-            cores: Semaphore::new(cores),
-        };
+        let renderer = Renderer::new(context, release, &capability_flags);
         let unread = consumption::unread_values(&renderer, &release.record["config"])
             .await
             .map_err(|error| Error {
@@ -45,7 +39,10 @@ pub async fn dropped_values(
         dropped.extend(unread.into_iter().map(|value| {
             DroppedValue {
                 release: release.name.clone(),
-                location: release.location_of(&value.path),
+                release_id: release.id(),
+                location: release
+                    .find_location(&value.path)
+                    .unwrap_or("the values".into()),
                 path: helm_path(&value.path),
                 leaves: value.leaves.iter().map(|leaf| helm_path(leaf)).collect(),
                 switches: value
@@ -69,7 +66,8 @@ pub async fn pruned_fields(
 ) -> Result<Vec<PrunedField>> {
     let api = context.api();
     let mut pruned = Vec::new();
-    for release in releases.iter() {
+    // The step that applied a release's render has the API server's warnings already.
+    for release in releases.iter().filter(|release| release.is_in_cluster) {
         for object in &release.objects {
             let Some(resource) = context
                 .discovery
@@ -159,7 +157,7 @@ fn installed_objects(render: &str) -> String {
 }
 
 /// Renders one installed release with `helm template`.
-struct Renderer<'a> {
+pub(super) struct Renderer<'a> {
     context: &'a StepContext<'a>,
     release: &'a InstalledRelease,
     capability_flags: &'a [String],
@@ -167,7 +165,21 @@ struct Renderer<'a> {
     cores: Semaphore,
 }
 
-impl Renderer<'_> {
+impl<'a> Renderer<'a> {
+    pub fn new(
+        context: &'a StepContext<'a>,
+        release: &'a InstalledRelease,
+        capability_flags: &'a [String],
+    ) -> Self {
+        let cores = Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from));
+        Self {
+            context,
+            release,
+            capability_flags,
+            cores,
+        }
+    }
+
     async fn helm(&self, awaited: &str, arguments: &[String]) -> Result<HelmOutput> {
         self.context
             .within(awaited, command::run(self.context.cluster, arguments))
@@ -200,6 +212,9 @@ impl Chart for Renderer<'_> {
     }
 
     async fn computed_values(&self) -> Result<Value> {
+        if !self.release.is_in_cluster {
+            return super::rendered::computed_values(self.context, self.release).await;
+        }
         let InstalledRelease {
             name, namespace, ..
         } = self.release;

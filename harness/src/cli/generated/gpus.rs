@@ -1,11 +1,11 @@
-//! Chooses the GPUs of the clusters that `try` makes.
+//! Chooses the GPUs of the clusters that `try` and `diff` make.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use crate::cli::arguments::Try;
+use super::Stack;
 use crate::model::hardware::gpus::Gpu;
 use crate::model::observation::guess_vendor;
 use crate::model::plan::Vendor;
@@ -17,7 +17,8 @@ const MAX_FILE_BYTES: u64 = 256 * 1024;
 
 /// Returns the vendor that `--vendor` names, or else the one that the input is mostly about. Of a
 /// remote or packed chart, only the name and the user's values tell.
-pub fn choose_vendor(arguments: &Try) -> Vendor {
+pub fn choose_vendor(stack: &Stack) -> Vendor {
+    let arguments = stack.options;
     if let Some(vendor) = Vendor::ALL
         .into_iter()
         .find(|own| arguments.vendor.as_deref() == Some(own.name()))
@@ -25,18 +26,19 @@ pub fn choose_vendor(arguments: &Try) -> Vendor {
         return vendor;
     }
 
-    let path = Path::new(&arguments.path);
-    let mut files: Vec<PathBuf> = yaml_files(path, |_| false).unwrap_or_default();
-    files.extend_from_slice(&arguments.values);
+    let mut files: Vec<PathBuf> = stack.values.clone();
+    let mut texts = arguments.only.clone();
+    for path in stack.paths.iter().map(Path::new) {
+        // The folders above a local input say nothing about it.
+        let name = if path.exists() {
+            path.file_name().unwrap_or_default()
+        } else {
+            path.as_os_str()
+        };
+        texts.push(name.to_string_lossy().into_owned());
+        files.extend(yaml_files(path, |_| false).unwrap_or_default());
+    }
     files.retain(|file| fs::metadata(file).is_ok_and(|own| own.len() <= MAX_FILE_BYTES));
-
-    // The folders above a local input say nothing about it.
-    let name = if path.exists() {
-        path.file_name().unwrap_or_default()
-    } else {
-        path.as_os_str()
-    };
-    let mut texts = vec![name.to_string_lossy().into_owned()];
     texts.extend(arguments.repo.clone());
     texts.extend(
         files

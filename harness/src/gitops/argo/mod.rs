@@ -1,0 +1,277 @@
+//! Argo CD's Applications: where they go, and the sources that they render.
+
+mod application_set;
+mod directory;
+mod generators;
+mod helm;
+mod template;
+
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+
+use super::kustomize::{edited, references};
+use super::objects::{
+    Object, Role, annotation, name_of, read_documents, refuse_other_keys, required,
+};
+use super::positions::with_positions;
+use super::unit::{Source, Unit};
+use super::{Resolver, Result, real_folder, refuse};
+use crate::k8s::argo::SYNC_WAVE;
+use crate::util::json::merge;
+use crate::util::yaml::YamlNode;
+
+const SPEC_KEYS: &str =
+    "project source sources destination syncPolicy ignoreDifferences info revisionHistoryLimit";
+const SOURCE_KEYS: &str = "repoURL path chart targetRevision ref name helm kustomize directory";
+/// The options that are fields of a kustomization as they are.
+const KUSTOMIZE_EDITS: &str = "namePrefix nameSuffix namespace images replicas commonLabels labels commonAnnotations patches components";
+const OTHER_KUSTOMIZE_KEYS: &str =
+    "version forceCommonLabels forceCommonAnnotations labelWithoutSelector labelIncludeTemplates";
+const LOCAL_SERVER: &str = "https://kubernetes.default.svc";
+const LOCAL_CLUSTER: &str = "in-cluster";
+
+pub fn sync_wave(object: &YamlNode) -> i64 {
+    annotation(object, SYNC_WAVE)
+        .and_then(|text| text.trim().parse().ok())
+        .unwrap_or(0)
+}
+
+/// Says why an Application would leave an object that is no longer in its sources. One that is
+/// synced by hand is taken to be pruned.
+pub fn why_not_pruned(unit: &Unit) -> Option<String> {
+    let automated = unit.object.at("spec.syncPolicy.automated")?;
+    let is_disabled = automated.get_text("enabled") == Some("false");
+    (!automated.is_true_at("prune") && !is_disabled)
+        .then(|| format!("{} syncs without `prune`", unit.name))
+}
+
+/// `sources` displaces `source`.
+fn sources_of(application: &YamlNode) -> &[YamlNode] {
+    match application.items_at("spec.sources") {
+        [] => application.items_at("spec.source"),
+        sources => sources,
+    }
+}
+
+impl Resolver<'_> {
+    pub(super) async fn expand_application(&mut self, index: usize) -> Result<()> {
+        let application = self.units[index].object.clone();
+        let sources = sources_of(&application);
+        let unit = &mut self.units[index];
+        let release_names = sources
+            .iter()
+            .filter_map(|source| source.text_at("helm.releaseName"));
+        unit.names.extend(release_names.map(String::from));
+        read_destination(unit, &application)?;
+        refuse_other_keys(application.get("spec"), "an Application", SPEC_KEYS)?;
+        if sources.is_empty() {
+            return refuse(&application, "the Application has no `source`");
+        }
+
+        for source in sources {
+            if let Some(plugin) = source
+                .entries()
+                .iter()
+                .find(|(key, _)| key.text() == Some("plugin"))
+            {
+                return refuse(
+                    &plugin.0,
+                    "a config management `plugin` is not supported, because it lives in Argo CD's server",
+                );
+            }
+            refuse_other_keys(Some(source), "an Application's source", SOURCE_KEYS)?;
+            let url = source.text_at("repoURL").unwrap_or_default();
+            if source.text_at("chart").is_some() || url.starts_with("oci://") {
+                self.add_remote_chart(index, source).await?;
+                continue;
+            }
+            self.units[index].git_urls.insert(url.into());
+            // A source that only has a `ref` lends its files to the others.
+            if source.get("path").is_some() || source.get("ref").is_none() {
+                self.add_git_source(index, source).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn add_git_source(&mut self, index: usize, source: &YamlNode) -> Result<()> {
+        let path = source.text_at("path").unwrap_or(".");
+        let mention = source.get("path").unwrap_or(source);
+        let folder = match self.find_in_repository(&self.root, path, mention) {
+            Ok(folder) => folder,
+            // The chart may be in another Git repository, and the user may have a copy.
+            Err(error) => {
+                return self
+                    .add_chart(index, source, super::charts::last_segment(path), Err(error))
+                    .await;
+            }
+        };
+        self.source_folders.push(real_folder(&folder)?);
+        let source = &with_overrides(source, &folder, name_of(&self.units[index].object))?;
+
+        let kustomization = references::read(&folder)?;
+        let has = |key: &str| source.get(key).is_some();
+        let is_chosen = |key: &str, is_found: bool| {
+            has(key) || (is_found && !has("helm") && !has("kustomize") && !has("directory"))
+        };
+        if is_chosen("kustomize", kustomization.is_some()) {
+            let Some(document) = kustomization else {
+                return refuse(mention, format!("{path} has no kustomization.yaml"));
+            };
+            let document = match source.get("kustomize") {
+                Some(options) => edited(&document, &to_edits(options)?, KUSTOMIZE_EDITS)?,
+                None => document,
+            };
+            let objects = self.kustomize(index, &folder, document).await?.objects()?;
+            self.add_objects(index, objects);
+        } else if is_chosen("helm", folder.join("Chart.yaml").is_file()) {
+            self.add_chart(
+                index,
+                source,
+                "",
+                Ok(crate::model::plan::Chart::Local(folder)),
+            )
+            .await?;
+        } else {
+            let objects = directory::read(&folder, source.get("directory"))?;
+            self.add_objects(index, objects);
+        }
+        Ok(())
+    }
+
+    /// Has the Applications at the entry expanded before those whose files they could hold.
+    pub(super) fn put_parent_applications_first(&mut self) {
+        let folders = |index: &usize| -> Vec<PathBuf> {
+            let paths = sources_of(&self.units[*index].object)
+                .iter()
+                .filter_map(|source| source.text_at("path"));
+            paths
+                .filter_map(|path| real_folder(&self.root.join(path)).ok())
+                .collect()
+        };
+        let count_holders = |index: &usize| {
+            let others = self.pending.iter().filter(|other| *other != index);
+            others
+                .filter(|other| is_written_in(&self.units[*index].object, &folders(other)))
+                .count()
+        };
+        let mut pending = Vec::from(self.pending.clone());
+        pending.sort_by_cached_key(count_holders);
+        self.pending = pending.into();
+    }
+
+    /// A manifest beside the Applications is applied first, unless one of them applies it.
+    pub(super) fn drop_entry_files_of_applications(&mut self) {
+        if references::find_file(&self.plan.path).is_some()
+            || self.plan.path.join("Chart.yaml").is_file()
+        {
+            return;
+        }
+        for source in &mut self.units[0].sources {
+            if let Source::Objects(objects) = source {
+                objects.retain(|object| {
+                    Role::of(&object.node) != Role::Plain
+                        || !is_written_in(&object.node, &self.source_folders)
+                });
+            }
+        }
+    }
+}
+
+fn is_written_in(object: &YamlNode, folders: &[PathBuf]) -> bool {
+    real_folder(&object.span.source.folder)
+        .is_ok_and(|own| folders.iter().any(|folder| own.starts_with(folder)))
+}
+
+fn read_destination(unit: &mut Unit, application: &YamlNode) -> Result<()> {
+    let destination = required(application, "spec.destination")?;
+    let cluster = destination
+        .text_at("server")
+        .or(destination.text_at("name"));
+    let is_local = |name: &&str| name.starts_with(LOCAL_SERVER) || *name == LOCAL_CLUSTER;
+    unit.destination = cluster.filter(|name| !is_local(name)).map(String::from);
+    unit.namespace = destination.text_at("namespace").map(String::from);
+
+    let mut options = application.items_at("spec.syncPolicy.syncOptions").iter();
+    if let Some(name) = &unit.namespace
+        && let Some(option) = options.find(|option| option.text() == Some("CreateNamespace=true"))
+    {
+        let mut metadata = json!({"name": name});
+        if let Some(managed) = application.at("spec.syncPolicy.managedNamespaceMetadata") {
+            merge(&mut metadata, &managed.to_json()?);
+        }
+        let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata});
+        unit.created_namespace = Some(Object::from(YamlNode::from_json(namespace, &option.span)));
+    }
+    Ok(())
+}
+
+/// Applies the `.argocd-source` files in a source's folder to its options.
+fn with_overrides(source: &YamlNode, folder: &Path, application: &str) -> Result<YamlNode> {
+    let mut source = source.clone();
+    for name in [
+        ".argocd-source.yaml".into(),
+        format!(".argocd-source-{application}.yaml"),
+    ] {
+        let file = folder.join(name);
+        if !file.is_file() {
+            continue;
+        }
+        for overrides in read_documents(&file)? {
+            refuse_other_keys(Some(&overrides), "an Application's source", SOURCE_KEYS)?;
+            let mut json = source.to_json()?;
+            merge(&mut json, &overrides.to_json()?);
+            source = with_positions(json, &[&source, &overrides], &source.span);
+        }
+    }
+    Ok(source)
+}
+
+/// Converts a source's `kustomize` to the fields of a kustomization.
+fn to_edits(options: &YamlNode) -> Result<YamlNode> {
+    refuse_other_keys(
+        Some(options),
+        "a source's `kustomize`",
+        &format!("{KUSTOMIZE_EDITS} {OTHER_KUSTOMIZE_KEYS}"),
+    )?;
+    let mut json = options.to_json()?;
+    if !json.is_object() {
+        return refuse(options, "`kustomize` is a map");
+    }
+    let images = options.items_at("images").iter().filter_map(YamlNode::text);
+    json["images"] = images.map(to_image).collect();
+    for replicas in json["replicas"].as_array_mut().into_iter().flatten() {
+        if let Some(count) = replicas["count"]
+            .as_str()
+            .and_then(|text| text.parse::<u32>().ok())
+        {
+            replicas["count"] = count.into();
+        }
+    }
+    if options.is_true_at("labelWithoutSelector") {
+        let pairs = json["commonLabels"].take();
+        json["labels"] = json!([{"pairs": pairs, "includeTemplates": options.is_true_at("labelIncludeTemplates")}]);
+    }
+    Ok(with_positions(json, &[options], &options.span))
+}
+
+/// Parses `[OLD=]NAME[:TAG][@DIGEST]`, as `kustomize edit set image` does.
+fn to_image(text: &str) -> Value {
+    let (old, new) = text
+        .split_once('=')
+        .map_or((None, text), |(old, new)| (Some(old), new));
+    let (rest, digest) = new
+        .split_once('@')
+        .map_or((new, None), |(rest, digest)| (rest, Some(digest)));
+    let (name, tag) = match rest.rsplit_once(':') {
+        Some((name, tag)) if !tag.contains('/') => (name, Some(tag)),
+        _ => (rest, None),
+    };
+    let mut image = json!({});
+    merge(
+        &mut image,
+        &json!({"name": old.unwrap_or(name), "newName": old.map(|_| name), "newTag": tag, "digest": digest}),
+    );
+    image
+}

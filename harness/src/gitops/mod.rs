@@ -1,0 +1,254 @@
+//! Works out what Argo CD, Flux, kustomize or helmfile would install from a repository.
+//!
+//! It runs the real kustomize, Helm and helmfile, needs no cluster, and never writes to the
+//! repository. There are three stages:
+//!
+//! 1. [`entry`] reads what is at the path, and each Application or Kustomization in it is expanded
+//!    in turn. That gives a tree of [`Unit`]s.
+//! 2. [`selection`] applies `only`. A unit's problems count only if it is selected.
+//! 3. [`installation`] turns the selected units into the parts that the runner installs.
+
+mod argo;
+mod charts;
+mod entry;
+mod flux;
+mod helmfile;
+mod installation;
+mod kustomize;
+mod link_tree;
+mod objects;
+mod positions;
+mod programs;
+mod selection;
+#[cfg(test)]
+mod tests;
+mod unit;
+
+use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fs, mem};
+
+pub use entry::{find_root, is_gitops, is_helmfile};
+
+use crate::cluster::tools::{Progress, ToolSource};
+use crate::model::plan::{Action, Case, GitOpsPlan, Installation};
+use crate::util::error::{CommandError, Context, Error};
+use crate::util::process::workspace::{Workspace, unique_temp_path};
+use crate::util::text::matches_glob;
+use crate::util::yaml::{Problem, YamlNode, display_name};
+use link_tree::LinkTree;
+use objects::Role;
+use programs::Programs;
+use unit::Unit;
+
+/// The limit on Applications, Kustomizations and releases, which a template could make without end.
+const MAX_UNITS: usize = 2000;
+
+type Result<T> = std::result::Result<T, CommandError>;
+
+/// Holds the charts that an [`Installation`] refers to, so it has to outlive the run.
+pub struct Files(Workspace);
+
+impl Files {
+    pub fn new() -> std::result::Result<Self, Error> {
+        Workspace::create(unique_temp_path("scratch")).map(Self)
+    }
+}
+
+/// Reads the repositories of all `gitops` steps, so that bad input is refused before a cluster
+/// starts. A tool that breaks takes the verdict only from its own cases.
+pub async fn resolve_cases(
+    cases: &mut [Case],
+    tools: &ToolSource,
+    on_progress: &dyn Fn(Progress),
+) -> Result<Option<Files>> {
+    let mut files = None;
+    let mut problems: Vec<Problem> = Vec::new();
+    let mut known: Vec<(String, std::result::Result<Arc<Installation>, Error>)> = Vec::new();
+    for case in cases {
+        for step in &mut case.steps {
+            let Action::GitOps(plan) = &mut step.action else {
+                continue;
+            };
+            if plan.is_generated(&case.scratch) {
+                continue;
+            }
+            let key = format!("{plan:?} {}", case.is_strict);
+            if let Some((_, resolved)) = known.iter().find(|(own, _)| *own == key) {
+                plan.resolved = Some(resolved.clone());
+                continue;
+            }
+
+            let files = match &mut files {
+                Some(files) => files,
+                none => none.insert(Files::new()?),
+            };
+            let resolved = match resolve(plan, case.is_strict, tools, files, on_progress).await {
+                Ok(installation) => Ok(Arc::new(installation)),
+                Err(CommandError::Broken(error)) => Err(error),
+                Err(CommandError::BadInput(more)) => {
+                    problems.extend(more);
+                    Err(Error::new("the repository is bad input"))
+                }
+            };
+            known.push((key, resolved.clone()));
+            plan.resolved = Some(resolved);
+        }
+    }
+    if problems.is_empty() {
+        Ok(files)
+    } else {
+        Err(Problem::without_repeats(problems).into())
+    }
+}
+
+/// Reads one repository. Under `is_strict`, nothing is looked for outside the plan's path.
+pub async fn resolve(
+    plan: &GitOpsPlan,
+    is_strict: bool,
+    tools: &ToolSource,
+    files: &mut Files,
+    on_progress: &dyn Fn(Progress),
+) -> Result<Installation> {
+    let mut programs = Programs::new(tools, &mut files.0, on_progress);
+    let mut resolver = Resolver {
+        plan,
+        is_strict,
+        root: find_root(plan),
+        links: LinkTree::new(programs.new_folder()?),
+        programs,
+        units: Vec::new(),
+        pending: VecDeque::new(),
+        assumptions: Vec::new(),
+        secrets: plan.vars.values().cloned().collect(),
+        source_folders: Vec::new(),
+    };
+    resolver.read_entry().await?;
+    resolver.expand_pending().await?;
+    resolver.drop_entry_files_of_applications();
+    resolver.into_installation().await
+}
+
+/// The state of reading one repository.
+struct Resolver<'a> {
+    plan: &'a GitOpsPlan,
+    is_strict: bool,
+    /// The repository, as the user would name it.
+    root: PathBuf,
+    programs: Programs<'a>,
+    links: LinkTree,
+    /// The first is the entry, and each other comes after its parent.
+    units: Vec<Unit>,
+    /// The units that have yet to be expanded.
+    pending: VecDeque<usize>,
+    /// What has been assumed about the unit that is being read.
+    assumptions: Vec<String>,
+    secrets: Vec<String>,
+    /// The folders that Argo CD's Applications install from.
+    source_folders: Vec<PathBuf>,
+}
+
+impl Resolver<'_> {
+    async fn expand_pending(&mut self) -> Result<()> {
+        while let Some(index) = self.take_pending() {
+            if self.units.len() > MAX_UNITS {
+                return Err(Problem::new(format!(
+                    "the repository has more than {MAX_UNITS} Applications, Kustomizations and releases; name a narrower path"
+                ))
+                .into());
+            }
+            let outcome = match Role::of(&self.units[index].object) {
+                Role::Application => self.expand_application(index).await,
+                Role::ApplicationSet => self.expand_application_set(index).await,
+                _ => self.expand_kustomization(index).await,
+            };
+            self.conclude(index, outcome);
+        }
+        Ok(())
+    }
+
+    /// Takes the next unit to expand. A Kustomization waits for its variables, which another may bring.
+    fn take_pending(&mut self) -> Option<usize> {
+        let has_variables =
+            |index: &usize| self.has_all_variable_sources(&self.units[*index].object);
+        let position = self.pending.iter().position(has_variables);
+        self.pending.remove(position.unwrap_or(0))
+    }
+
+    /// Gives a unit the error and the assumptions that reading it has brought.
+    fn conclude(&mut self, index: usize, outcome: Result<()>) {
+        let unit = &mut self.units[index];
+        unit.errors.extend(outcome.err());
+        unit.assumptions.extend(mem::take(&mut self.assumptions));
+    }
+
+    /// Whether `only` allows a name.
+    fn is_named(&self, name: &str) -> bool {
+        let only = &self.plan.only;
+        only.is_empty() || only.iter().any(|pattern| matches_glob(pattern, name))
+    }
+
+    /// Whether `only` allows a unit or one above it. For any other, nothing is downloaded.
+    fn may_be_selected(&self, index: usize) -> bool {
+        let unit = &self.units[index];
+        self.plan.only.is_empty()
+            || unit.names.iter().any(|name| self.is_named(name))
+            || unit
+                .parent
+                .is_some_and(|parent| self.may_be_selected(parent))
+    }
+
+    /// Returns the file or folder that `mention` names, from `base` or, if it is absolute, from the root.
+    fn find_in_repository(&self, base: &Path, name: &str, mention: &YamlNode) -> Result<PathBuf> {
+        let path = self.join_in_repository(base, name);
+        let root = describe_folder(&self.root);
+        let Ok(real_path) = fs::canonicalize(&path) else {
+            let hint =
+                "every Git source stands for that folder, and --root or `root` names another";
+            return refuse(
+                mention,
+                format!("the repository {root} has no {name}; {hint}"),
+            );
+        };
+        self.refuse_if_outside(&real_path, mention)?;
+        Ok(path)
+    }
+
+    fn refuse_if_outside(&self, path: &Path, mention: &YamlNode) -> Result<()> {
+        if real_folder(path)?.starts_with(real_folder(&self.root)?) {
+            return Ok(());
+        }
+        refuse(
+            mention,
+            format!(
+                "this is outside the repository {}",
+                describe_folder(&self.root)
+            ),
+        )
+    }
+
+    fn join_in_repository(&self, base: &Path, name: &str) -> PathBuf {
+        let path = match name.strip_prefix('/') {
+            Some(from_root) => self.root.join(from_root),
+            None => base.join(name),
+        };
+        describe_folder(&path).into()
+    }
+}
+
+/// Refuses the input at `node`.
+fn refuse<T>(node: &YamlNode, message: impl Into<String>) -> Result<T> {
+    Err(Problem::at(&node.span, message).into())
+}
+
+/// Formats a path for a message. Unlike an empty one, the result can be opened.
+fn describe_folder(path: &Path) -> String {
+    let name = display_name(path);
+    if name.is_empty() { ".".into() } else { name }
+}
+
+fn real_folder(path: &Path) -> std::result::Result<PathBuf, Error> {
+    let name = describe_folder(path);
+    fs::canonicalize(&name).context(format_args!("reading {name}"))
+}

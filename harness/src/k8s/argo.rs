@@ -1,0 +1,67 @@
+//! The order in which Argo CD syncs an Application's objects.
+
+use super::manifest::Manifest;
+
+pub const SYNC_WAVE: &str = "argocd.argoproj.io/sync-wave";
+const HOOK: &str = "argocd.argoproj.io/hook";
+const HELM_WEIGHT: &str = "helm.sh/hook-weight";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Phase {
+    PreSync,
+    Sync,
+    PostSync,
+}
+
+/// Returns the phases in which an object is applied. A hook for tests or deletion has none.
+pub fn phases(object: &Manifest) -> Vec<Phase> {
+    if !is_hook(object) {
+        return vec![Phase::Sync];
+    }
+    // An object's own hook displaces Helm's.
+    let events: Vec<&str> = match object.annotation(HOOK) {
+        Some(events) => events.split(',').map(str::trim).collect(),
+        None => object.hook_events().collect(),
+    };
+    let names = [
+        (
+            Phase::PreSync,
+            &["PreSync", "pre-install", "pre-upgrade"][..],
+        ),
+        (Phase::Sync, &["Sync"]),
+        (
+            Phase::PostSync,
+            &["PostSync", "post-install", "post-upgrade"],
+        ),
+    ];
+    let has_phase = |(_, names): &(Phase, &[&str])| names.iter().any(|name| events.contains(name));
+    names
+        .into_iter()
+        .filter(has_phase)
+        .map(|(phase, _)| phase)
+        .collect()
+}
+
+pub fn is_hook(object: &Manifest) -> bool {
+    object.annotation(HOOK).is_some() || object.hook_events().any(|event| event != "crd-install")
+}
+
+pub fn wave(object: &Manifest) -> i64 {
+    let text = object
+        .annotation(SYNC_WAVE)
+        .or(object.annotation(HELM_WEIGHT));
+    text.and_then(|text| text.trim().parse().ok()).unwrap_or(0)
+}
+
+/// Whether a hook is deleted once the sync has succeeded.
+pub fn is_deleted_on_success(hook: &Manifest) -> bool {
+    let policies = [
+        "argocd.argoproj.io/hook-delete-policy",
+        "helm.sh/hook-delete-policy",
+    ]
+    .map(|key| hook.annotation(key));
+    policies
+        .into_iter()
+        .flatten()
+        .any(|own| own.contains("HookSucceeded") || own.contains("hook-succeeded"))
+}

@@ -1,0 +1,184 @@
+//! What differs between two settled states of a cluster: where pods are, and what nodes offer.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use super::observation::{Advertisement, Observation, Workload, is_gpu_resource};
+use crate::k8s::capacity::{format_amount, is_extended_resource};
+use crate::k8s::objects::Kind;
+
+/// How much of each resource a node has.
+pub type Amounts = BTreeMap<String, u64>;
+
+#[derive(Debug, Clone, Default)]
+pub struct Changes {
+    /// The workloads that have changed, by their IDs.
+    pub workloads: BTreeMap<String, WorkloadChange>,
+    /// The resources that have changed, by node and then by name.
+    pub allocatable: BTreeMap<String, BTreeMap<String, AmountChange>>,
+    /// The sum of the GPU resources of all nodes.
+    pub gpus: AmountChange,
+    /// What was wrong before, and still is.
+    pub earlier_findings: Vec<super::judge::Finding>,
+}
+
+/// The sorted names of the nodes on which a workload has changed.
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+pub struct WorkloadChange {
+    pub gained: Vec<String>,
+    pub lost: Vec<String>,
+    /// The workload has another pod there than it had.
+    pub restarted: Vec<String>,
+    /// Whether it has as many pods as before, and the scheduler has merely chosen other nodes.
+    #[serde(skip)]
+    pub has_moved: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct AmountChange {
+    pub before: u64,
+    pub after: u64,
+}
+
+impl Changes {
+    pub fn between(before: &Observation, after: &Observation) -> Self {
+        let (earlier, now) = (pods_by_workload(before), pods_by_workload(after));
+        let mut workloads = BTreeMap::new();
+        for id in earlier.keys().chain(now.keys()) {
+            let change = compare_pods(earlier.get(id), now.get(id));
+            if !(change.gained.is_empty() && change.lost.is_empty() && change.restarted.is_empty())
+            {
+                workloads.insert(id.to_string(), change);
+            }
+        }
+
+        let (earlier, now) = (devices(before), devices(after));
+        let mut allocatable = BTreeMap::new();
+        for (node, amounts) in &now {
+            let changed = compare_amounts(earlier.get(node).unwrap_or(&Amounts::new()), amounts);
+            if !changed.is_empty() {
+                allocatable.insert(node.to_string(), changed);
+            }
+        }
+
+        let total = |observation| {
+            gpu_resources(observation)
+                .values()
+                .flat_map(Amounts::values)
+                .sum()
+        };
+        let gpus = AmountChange {
+            before: total(before),
+            after: total(after),
+        };
+        Self {
+            workloads,
+            allocatable,
+            gpus,
+            earlier_findings: Vec::new(),
+        }
+    }
+}
+
+struct Pods<'a> {
+    is_daemon_set: bool,
+    /// The UIDs of the pods on each node.
+    by_node: BTreeMap<&'a str, BTreeSet<&'a str>>,
+}
+
+/// A hook, or any pod that has ended, is not part of what runs on the fleet.
+fn pods_by_workload(observation: &Observation) -> BTreeMap<&str, Pods<'_>> {
+    let read = |workload: &'_ Workload| workload.meta.annotations.helm_hook.is_none();
+    let mut all = BTreeMap::new();
+    for workload in observation.workloads.iter().filter(|own| read(own)) {
+        let mut by_node: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
+        for pod in workload.current_pods().filter(|pod| !pod.has_ended()) {
+            if let Some(node) = pod.node() {
+                by_node.entry(node).or_default().insert(&pod.metadata.uid);
+            }
+        }
+        all.insert(
+            workload.id.as_str(),
+            Pods {
+                is_daemon_set: workload.kind == Kind::DaemonSet,
+                by_node,
+            },
+        );
+    }
+    all
+}
+
+fn compare_pods(earlier: Option<&Pods>, now: Option<&Pods>) -> WorkloadChange {
+    let none = BTreeMap::new();
+    let [before, after] = [earlier, now].map(|pods| pods.map_or(&none, |own| &own.by_node));
+    let mut change = WorkloadChange::default();
+    for (node, pods) in before {
+        match after.get(node) {
+            None => change.lost.push(node.to_string()),
+            Some(now) if !pods.is_subset(now) && !now.is_subset(pods) => {
+                change.restarted.push(node.to_string())
+            }
+            Some(_) => {}
+        }
+    }
+    change.gained = after
+        .keys()
+        .filter(|node| !before.contains_key(*node))
+        .map(ToString::to_string)
+        .collect();
+    let [earlier_count, count] =
+        [before, after].map(|pods| pods.values().map(BTreeSet::len).sum::<usize>());
+    change.has_moved = count == earlier_count && now.is_some_and(|own| !own.is_daemon_set);
+    change
+}
+
+fn compare_amounts(earlier: &Amounts, now: &Amounts) -> BTreeMap<String, AmountChange> {
+    let compare = |name: &String| {
+        let [before, after] = [earlier, now].map(|amounts| amounts.get(name).copied().unwrap_or(0));
+        (before != after).then(|| (name.clone(), AmountChange { before, after }))
+    };
+    earlier
+        .keys()
+        .chain(now.keys())
+        .filter_map(compare)
+        .collect()
+}
+
+/// Returns each node's extended resources, and the devices of each DRA driver as `dra/DRIVER`.
+fn devices(observation: &Observation) -> BTreeMap<&str, Amounts> {
+    let mut devices = BTreeMap::new();
+    for (name, plugins) in observation.plugins() {
+        let allocatable = observation.objects.nodes[name].status.allocatable.iter();
+        let extended = allocatable.filter(|(resource, _)| is_extended_resource(resource));
+        let mut amounts: Amounts = extended
+            .filter_map(|(resource, amount)| {
+                Some((
+                    resource.clone(),
+                    format_amount(resource, *amount).parse().ok()?,
+                ))
+            })
+            .collect();
+        for (driver, advertisement) in &plugins.dra_drivers {
+            amounts.insert(
+                format!("{}{driver}", Advertisement::DRA_PREFIX),
+                advertisement.devices.into(),
+            );
+        }
+        amounts.retain(|_, amount| *amount > 0);
+        devices.insert(name, amounts);
+    }
+    devices
+}
+
+/// Returns the part of each node's devices that stands for GPUs.
+pub fn gpu_resources(observation: &Observation) -> BTreeMap<&str, Amounts> {
+    let mut devices = devices(observation);
+    for amounts in devices.values_mut() {
+        amounts.retain(|name, _| {
+            is_gpu_resource(name)
+                || (name.starts_with(Advertisement::DRA_PREFIX) && name.contains("gpu"))
+        });
+    }
+    devices
+}

@@ -1,0 +1,211 @@
+//! Reduces a diff to what a reviewer reads: a verdict, and one row for the nodes that change alike.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::model::changes::{AmountChange, Changes};
+use crate::report::causes::{self, describe_pools, find_causes, short_name};
+use crate::report::describe::describe_causes;
+use crate::run::{CaseResult, Outcome};
+use crate::util::text::{abbreviated_list, counted};
+
+/// What the change does to one cluster.
+#[derive(PartialEq)]
+pub struct Summary {
+    pub outcome: Outcome,
+    /// One line on the whole cluster.
+    pub gist: String,
+    pub rows: Vec<Row>,
+    /// The causes of what breaks, or why there is no verdict.
+    pub explanation: String,
+    /// Assumptions, warnings, and what was wrong before.
+    pub notes: Vec<String>,
+}
+
+#[derive(PartialEq)]
+pub struct Row {
+    pub pools: String,
+    pub change: NodeChange,
+}
+
+/// What happens on a node. The workloads have their short names.
+#[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct NodeChange {
+    pub resources: Vec<(String, AmountChange)>,
+    pub lost: Vec<String>,
+    pub restarted: Vec<String>,
+    pub gained: Vec<String>,
+}
+
+/// Returns each summary with the names of the clusters that have it. The worst come first.
+pub fn summarize_clusters(results: &[CaseResult]) -> Vec<(Vec<&str>, Summary)> {
+    let mut clusters: Vec<(Vec<&str>, Summary)> = Vec::new();
+    for result in results {
+        let summary = Summary::new(result);
+        match clusters.iter_mut().find(|(_, own)| *own == summary) {
+            Some((names, _)) => names.push(&result.scenario),
+            None => clusters.push((vec![&result.scenario], summary)),
+        }
+    }
+    clusters.sort_by_key(|(_, summary)| {
+        (
+            summary.outcome != Outcome::Failed,
+            summary.outcome == Outcome::Passed,
+        )
+    });
+    clusters
+}
+
+/// Returns the verdict on all the clusters, as a sentence with no full stop.
+pub fn verdict(results: &[CaseResult]) -> String {
+    let count = |outcome| {
+        results
+            .iter()
+            .filter(|result| result.outcome == outcome)
+            .count()
+    };
+    let share = |count| {
+        if results.len() == 1 {
+            "the cluster".into()
+        } else {
+            format!("{count} of {} clusters", results.len())
+        }
+    };
+    let is_changed = |result: &CaseResult| {
+        result
+            .changes
+            .as_ref()
+            .is_some_and(|own| !own.workloads.is_empty() || !own.allocatable.is_empty())
+    };
+    match (
+        count(Outcome::Failed),
+        count(Outcome::Error) + count(Outcome::Skipped),
+    ) {
+        (0, 0) if results.iter().any(is_changed) => "This change breaks nothing".into(),
+        (0, 0) => "This change touches no pod and no GPU".into(),
+        (0, unknown) => format!("There is no verdict on {}", share(unknown)),
+        (failed, _) => format!("This change breaks {}", share(failed)),
+    }
+}
+
+impl Summary {
+    pub fn new(result: &CaseResult) -> Self {
+        let none = Changes::default();
+        let changes = result.changes.as_ref().unwrap_or(&none);
+        let nodes = changes_by_node(changes);
+        let gist = if result.changes.is_some() {
+            describe_totals(changes, &nodes)
+        } else {
+            "no verdict".into()
+        };
+
+        let mut alike: BTreeMap<NodeChange, BTreeSet<&str>> = BTreeMap::new();
+        for (node, change) in nodes {
+            alike.entry(change).or_default().insert(node);
+        }
+        let mut alike = Vec::from_iter(alike);
+        alike.sort_by_key(|(change, nodes)| {
+            (
+                change.lost.is_empty(),
+                change.resources.is_empty(),
+                std::cmp::Reverse(nodes.len()),
+            )
+        });
+        let rows = alike.into_iter().map(|(change, nodes)| Row {
+            pools: describe_pools(&result.nodes, &nodes),
+            change,
+        });
+
+        let causes = find_causes(result);
+        let causes = describe_causes(causes.iter());
+        let explanation = format!("{}{causes}", result.message.as_deref().unwrap_or_default());
+
+        let earlier: Vec<_> = changes
+            .earlier_findings
+            .iter()
+            .map(|finding| (0, finding))
+            .collect();
+        let earlier = causes::group(&result.nodes, &earlier).into_iter();
+        let mut notes: Vec<String> = earlier
+            .map(|cause| format!("already wrong: {}", cause.to_string().replace("\n  ", "; ")))
+            .collect();
+        notes.extend(
+            result
+                .warnings
+                .iter()
+                .map(|text| format!("warning: {text}")),
+        );
+        notes.extend(
+            result
+                .assumptions
+                .iter()
+                .map(|text| format!("assumed: {text}")),
+        );
+        Self {
+            outcome: result.outcome,
+            gist,
+            rows: rows.collect(),
+            explanation: explanation.trim().into(),
+            notes,
+        }
+    }
+}
+
+fn changes_by_node(changes: &Changes) -> BTreeMap<&str, NodeChange> {
+    let mut uses: BTreeMap<&str, usize> = BTreeMap::new();
+    for id in changes.workloads.keys() {
+        *uses.entry(short_name(id)).or_default() += 1;
+    }
+
+    let mut nodes: BTreeMap<&str, NodeChange> = BTreeMap::new();
+    for (id, change) in &changes.workloads {
+        let name = if uses[short_name(id)] == 1 {
+            short_name(id)
+        } else {
+            id
+        };
+        for node in &change.restarted {
+            nodes.entry(node).or_default().restarted.push(name.into());
+        }
+        // A pod that the scheduler has put elsewhere has restarted, and nothing is lost.
+        for node in &change.lost {
+            let own = nodes.entry(node).or_default();
+            if change.has_moved {
+                &mut own.restarted
+            } else {
+                &mut own.lost
+            }
+            .push(name.into());
+        }
+        for node in change.gained.iter().filter(|_| !change.has_moved) {
+            nodes.entry(node).or_default().gained.push(name.into());
+        }
+    }
+    for (node, resources) in &changes.allocatable {
+        nodes.entry(node).or_default().resources = resources.clone().into_iter().collect();
+    }
+    nodes
+}
+
+fn describe_totals(changes: &Changes, nodes: &BTreeMap<&str, NodeChange>) -> String {
+    let AmountChange { before, after } = changes.gpus;
+    let mut parts = vec![match (before, after) {
+        (0, 0) => "no GPU is advertised, before or after".into(),
+        _ if before == after => format!("GPUs stay at {after}"),
+        _ => format!("GPUs go from {before} to {after}"),
+    }];
+    let count = |has: fn(&NodeChange) -> &Vec<String>| {
+        nodes.values().filter(|own| !has(own).is_empty()).count()
+    };
+    let effects = [
+        (count(|own| &own.lost), "are lost"),
+        (count(|own| &own.restarted), "restart"),
+        (count(|own| &own.gained), "are added"),
+    ];
+    parts.extend(
+        effects
+            .iter()
+            .filter(|(count, _)| *count > 0)
+            .map(|(count, verb)| format!("pods {verb} on {}", counted(*count, "node"))),
+    );
+    abbreviated_list(parts)
+}
