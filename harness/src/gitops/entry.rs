@@ -11,6 +11,7 @@ use super::unit::{Source, Unit};
 use super::{Resolver, Result, describe_folder, helmfile, kustomize, real_folder, refuse};
 use crate::load::{self, KUSTOMIZATIONS};
 use crate::model::plan::{Action, Chart, GitOpsPlan, HelmPlan, ValuesSource};
+use crate::util::error::CommandError;
 use crate::util::files::yaml_files;
 use crate::util::yaml::{self, Problem, Span, YamlNode};
 
@@ -253,7 +254,25 @@ impl Resolver<'_> {
         };
         objects.retain(|object| Role::of(&object.node).is_unit());
         for file in files {
-            let others = objects_in(read_documents(&file)?).into_iter();
+            let documents = match read_documents(&file) {
+                // The file may be no manifest, or one that is left out.
+                Err(CommandError::BadInput(mut problems))
+                    if problems.first().is_some_and(|own| own.span.is_some()) =>
+                {
+                    let problem = problems.remove(0);
+                    let node = problem
+                        .span
+                        .as_ref()
+                        .map(|span| YamlNode::from_json(json!({}), span));
+                    objects.extend(node.map(|node| Object {
+                        node,
+                        problem: Some(problem),
+                    }));
+                    continue;
+                }
+                documents => documents?,
+            };
+            let others = objects_in(documents).into_iter();
             objects.extend(others.filter(|object| !Role::of(&object.node).is_unit()));
         }
         self.add_objects(0, objects);

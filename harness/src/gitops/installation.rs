@@ -62,18 +62,23 @@ impl Resolver<'_> {
         }
         assumptions.extend(self.describe_git_sources(&shares));
 
-        let tool_namespaces = self.tool_namespaces();
-        for namespace in tool_namespaces.intersection(&used_namespaces) {
+        let mut namespaces = self.tool_namespaces();
+        for namespace in namespaces.intersection(&used_namespaces) {
             assumptions.push(format!(
                 "the namespace {namespace} exists, as its GitOps tool runs there"
             ));
         }
+        // As with `apply`, the step's own namespace is created for objects. Helm does that itself.
+        let has_objects = parts
+            .first()
+            .is_some_and(|part| part.name == self.units[0].name);
+        namespaces.extend(self.plan.namespace.clone().filter(|_| has_objects));
         Ok(Installation {
             parts,
             is_reconciled: self.units.iter().any(|unit| unit.role().is_unit()),
             is_partial,
             unmatched,
-            tool_namespaces,
+            namespaces,
             assumptions,
             secrets: self.secrets,
         })

@@ -69,7 +69,7 @@ pub fn link_entries(folder: &Path, view: &Path) -> io::Result<()> {
 /// Writes a file in the place of a link, and not through it.
 pub fn replace_file(path: &Path, content: &str) -> Result<()> {
     let replace = || {
-        if path.is_symlink() {
+        if path.symlink_metadata().is_ok() {
             fs::remove_file(path)?;
         }
         fs::write(path, content)

@@ -34,11 +34,12 @@ pub use entry::{find_root, is_gitops, is_helmfile};
 use crate::cluster::tools::{Progress, ToolSource};
 use crate::model::plan::{Action, Case, GitOpsPlan, Installation};
 use crate::util::error::{CommandError, Context, Error};
+use crate::util::files::yaml_files;
 use crate::util::process::workspace::{Workspace, unique_temp_path};
 use crate::util::text::matches_glob;
-use crate::util::yaml::{Problem, YamlNode, display_name};
+use crate::util::yaml::{Problem, Source, YamlNode, display_name};
 use link_tree::LinkTree;
-use objects::Role;
+use objects::{Role, is_kind, objects_in, read_documents};
 use programs::Programs;
 use unit::Unit;
 
@@ -215,6 +216,30 @@ impl Resolver<'_> {
         Ok(path)
     }
 
+    /// Returns the objects of a kind anywhere in the repository, from the files that have `text`.
+    /// Under `strict`, nothing outside the path counts.
+    fn search_repository(&self, kind: &str, text: &str) -> Vec<YamlNode> {
+        let mut found = Vec::new();
+        for file in yaml_files(&self.root, |_| false)
+            .unwrap_or_default()
+            .iter()
+            .filter(|_| !self.is_strict)
+        {
+            if Source::read(file)
+                .is_ok_and(|own| own.text.contains(kind) && own.text.contains(text))
+            {
+                let objects = objects_in(read_documents(file).unwrap_or_default());
+                found.extend(
+                    objects
+                        .into_iter()
+                        .map(|own| own.node)
+                        .filter(|own| is_kind(own, kind)),
+                );
+            }
+        }
+        found
+    }
+
     fn refuse_if_outside(&self, path: &Path, mention: &YamlNode) -> Result<()> {
         if real_folder(path)?.starts_with(real_folder(&self.root)?) {
             return Ok(());
@@ -239,7 +264,13 @@ impl Resolver<'_> {
 
 /// Refuses the input at `node`.
 fn refuse<T>(node: &YamlNode, message: impl Into<String>) -> Result<T> {
-    Err(Problem::at(&node.span, message).into())
+    // The entry stands for a path, and has no text to point at.
+    let span = Some(node.span.clone()).filter(|span| !span.source.text.is_empty());
+    Err(Problem {
+        message: message.into(),
+        span,
+    }
+    .into())
 }
 
 /// Formats a path for a message. Unlike an empty one, the result can be opened.

@@ -122,6 +122,9 @@ impl<'a> Programs<'a> {
 }
 
 fn restrict_execution(allowed: &[PathBuf]) -> std::result::Result<(), RulesetError> {
+    // The kernel starts a program through the dynamic loader.
+    let loaders = glob::glob("/lib*/ld-*.so*").into_iter().flatten().flatten();
+    let allowed = allowed.iter().cloned().chain(loaders);
     Ruleset::default()
         .set_compatibility(CompatLevel::HardRequirement)
         .handle_access(AccessFs::Execute)?

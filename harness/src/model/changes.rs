@@ -4,19 +4,24 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::observation::{Advertisement, Observation, Workload, is_gpu_resource};
+use super::observation::{Advertisement, NodePlugins, Observation, Workload, is_gpu_resource};
+use super::plan::Inventory;
 use crate::k8s::capacity::{format_amount, is_extended_resource};
 use crate::k8s::objects::Kind;
 
 /// How much of each resource a node has.
-pub type Amounts = BTreeMap<String, u64>;
+type Amounts = BTreeMap<String, u64>;
+pub type NodeAmounts<'a> = BTreeMap<&'a str, Amounts>;
+/// The resources that have changed, by node and then by name.
+pub type AmountChanges = BTreeMap<String, BTreeMap<String, AmountChange>>;
 
 #[derive(Debug, Clone, Default)]
 pub struct Changes {
     /// The workloads that have changed, by their IDs.
     pub workloads: BTreeMap<String, WorkloadChange>,
-    /// The resources that have changed, by node and then by name.
-    pub allocatable: BTreeMap<String, BTreeMap<String, AmountChange>>,
+    pub allocatable: AmountChanges,
+    /// What will change further once the plugins restart, and read their new configuration.
+    pub on_restart: AmountChanges,
     /// The sum of the GPU resources of all nodes.
     pub gpus: AmountChange,
     /// What was wrong before, and still is.
@@ -53,15 +58,8 @@ impl Changes {
             }
         }
 
-        let (earlier, now) = (devices(before), devices(after));
-        let mut allocatable = BTreeMap::new();
-        for (node, amounts) in &now {
-            let changed = compare_amounts(earlier.get(node).unwrap_or(&Amounts::new()), amounts);
-            if !changed.is_empty() {
-                allocatable.insert(node.to_string(), changed);
-            }
-        }
-
+        let allocatable = compare_nodes(&devices(before), &devices(after));
+        let on_restart = compare_nodes(&advertised(after), &advertised(&after_restart(after)));
         let total = |observation| {
             gpu_resources(observation)
                 .values()
@@ -75,6 +73,7 @@ impl Changes {
         Self {
             workloads,
             allocatable,
+            on_restart,
             gpus,
             earlier_findings: Vec::new(),
         }
@@ -133,6 +132,17 @@ fn compare_pods(earlier: Option<&Pods>, now: Option<&Pods>) -> WorkloadChange {
     change
 }
 
+fn compare_nodes(earlier: &NodeAmounts, now: &NodeAmounts) -> AmountChanges {
+    let none = Amounts::new();
+    let changes = now.iter().map(|(node, amounts)| {
+        (
+            node.to_string(),
+            compare_amounts(earlier.get(node).unwrap_or(&none), amounts),
+        )
+    });
+    changes.filter(|(_, changed)| !changed.is_empty()).collect()
+}
+
 fn compare_amounts(earlier: &Amounts, now: &Amounts) -> BTreeMap<String, AmountChange> {
     let compare = |name: &String| {
         let [before, after] = [earlier, now].map(|amounts| amounts.get(name).copied().unwrap_or(0));
@@ -146,7 +156,7 @@ fn compare_amounts(earlier: &Amounts, now: &Amounts) -> BTreeMap<String, AmountC
 }
 
 /// Returns each node's extended resources, and the devices of each DRA driver as `dra/DRIVER`.
-fn devices(observation: &Observation) -> BTreeMap<&str, Amounts> {
+fn devices(observation: &Observation) -> NodeAmounts<'_> {
     let mut devices = BTreeMap::new();
     for (name, plugins) in observation.plugins() {
         let allocatable = observation.objects.nodes[name].status.allocatable.iter();
@@ -171,14 +181,44 @@ fn devices(observation: &Observation) -> BTreeMap<&str, Amounts> {
     devices
 }
 
+/// Returns what each node's device plugins offer.
+pub fn advertised(observation: &Observation) -> NodeAmounts<'_> {
+    let amounts = |plugins: NodePlugins| {
+        let offers = plugins
+            .advertisements
+            .into_iter()
+            .filter(|own| own.devices > 0);
+        offers
+            .map(|own| (own.resource, own.devices.into()))
+            .collect()
+    };
+    observation
+        .plugins()
+        .into_iter()
+        .map(|(node, plugins)| (node, amounts(plugins)))
+        .collect()
+}
+
+/// Returns the cluster as if each program had read its configuration again. A running one keeps
+/// the file that it started with.
+pub fn after_restart(observation: &Observation) -> Observation {
+    let mut inventory = Inventory::clone(&observation.inventory);
+    inventory.last_settled.configs.clear();
+    let mut restarted = observation.clone();
+    restarted.set_inventory(inventory.into());
+    restarted
+}
+
 /// Returns the part of each node's devices that stands for GPUs.
-pub fn gpu_resources(observation: &Observation) -> BTreeMap<&str, Amounts> {
-    let mut devices = devices(observation);
+pub fn gpu_resources(observation: &Observation) -> NodeAmounts<'_> {
+    only_gpus(devices(observation))
+}
+
+pub fn only_gpus(mut devices: NodeAmounts<'_>) -> NodeAmounts<'_> {
+    let is_gpu_driver =
+        |name: &str| name.starts_with(Advertisement::DRA_PREFIX) && name.contains("gpu");
     for amounts in devices.values_mut() {
-        amounts.retain(|name, _| {
-            is_gpu_resource(name)
-                || (name.starts_with(Advertisement::DRA_PREFIX) && name.contains("gpu"))
-        });
+        amounts.retain(|name, _| is_gpu_resource(name) || is_gpu_driver(name));
     }
     devices
 }

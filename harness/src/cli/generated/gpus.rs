@@ -1,5 +1,6 @@
 //! Chooses the GPUs of the clusters that `try` and `diff` make.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -10,6 +11,7 @@ use crate::model::hardware::gpus::Gpu;
 use crate::model::observation::guess_vendor;
 use crate::model::plan::Vendor;
 use crate::util::files::yaml_files;
+use crate::util::text::matches_glob;
 use crate::util::yaml::Source;
 
 /// A larger file is a CRD or a dashboard, which may name every vendor.
@@ -36,7 +38,12 @@ pub fn choose_vendor(stack: &Stack) -> Vendor {
             path.as_os_str()
         };
         texts.push(name.to_string_lossy().into_owned());
-        files.extend(yaml_files(path, |_| false).unwrap_or_default());
+        let found = yaml_files(path, |_| false).unwrap_or_default();
+        files.extend(
+            found
+                .into_iter()
+                .filter(|file| is_named_by(&arguments.only, file)),
+        );
     }
     files.retain(|file| fs::metadata(file).is_ok_and(|own| own.len() <= MAX_FILE_BYTES));
     texts.extend(arguments.repo.clone());
@@ -46,6 +53,15 @@ pub fn choose_vendor(stack: &Stack) -> Vendor {
             .filter_map(|file| Some(Source::read(file).ok()?.text.clone())),
     );
     guess_vendor(&texts.join("\n"))
+}
+
+/// Whether a file or one of its folders is named after what `--only` selects, if that is given.
+fn is_named_by(only: &[String], file: &Path) -> bool {
+    let matches = |name: &OsStr| {
+        only.iter()
+            .any(|glob| matches_glob(&format!("*{glob}*"), &name.to_string_lossy()))
+    };
+    only.is_empty() || file.iter().any(matches)
 }
 
 /// Gives a group of GPU nodes the typical GPU of `vendor`, unless it has one of that vendor's.

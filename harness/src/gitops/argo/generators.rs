@@ -6,12 +6,11 @@ use glob::{MatchOptions, Pattern};
 use serde_json::{Value, json};
 use walkdir::WalkDir;
 
+use super::clusters::{normalize, read_selector};
 use super::template::{Templates, flatten};
-use super::{LOCAL_CLUSTER, LOCAL_SERVER};
 use crate::gitops::objects::{read_documents, refuse_other_keys, required_text};
 use crate::gitops::positions::{embedded_documents, with_positions};
 use crate::gitops::{MAX_UNITS, Resolver, Result, refuse};
-use crate::k8s::selector::Selector;
 use crate::util::json::merge;
 use crate::util::yaml::YamlNode;
 
@@ -62,27 +61,6 @@ impl Resolver<'_> {
             parameters.retain(|own| selector.matches(&flatten(own)));
         }
         Ok(parameters)
-    }
-
-    fn read_clusters(&mut self, settings: &YamlNode) -> Result<Vec<Value>> {
-        refuse_other_keys(
-            Some(settings),
-            "the generator `clusters`",
-            "selector values template",
-        )?;
-        if let Some(selector) = settings
-            .get("selector")
-            .filter(|own| !own.entries().is_empty())
-        {
-            return refuse(
-                selector,
-                "the generator `clusters` is not supported with a selector, which reads Argo CD's cluster Secrets",
-            );
-        }
-        self.assumptions
-            .push("Argo CD manages no cluster but its own".into());
-        let cluster = json!({"name": LOCAL_CLUSTER, "nameNormalized": LOCAL_CLUSTER, "server": LOCAL_SERVER, "project": ""});
-        Ok(vec![cluster])
     }
 
     fn read_git(&self, settings: &YamlNode, is_go: bool) -> Result<Vec<Value>> {
@@ -273,34 +251,6 @@ fn read_list(settings: &YamlNode) -> Result<Vec<Value>> {
     elements.map(|element| Ok(element.to_json()?)).collect()
 }
 
-fn read_selector(field: &YamlNode) -> Result<Selector> {
-    let mut terms = Vec::new();
-    for (key, value) in field.get("matchLabels").map_or(&[][..], YamlNode::entries) {
-        terms.push(format!(
-            "{}={}",
-            key.text().unwrap_or_default(),
-            value.text().unwrap_or_default()
-        ));
-    }
-    for expression in field.items_at("matchExpressions") {
-        let key = required_text(expression, "key")?;
-        let values: Vec<&str> = expression
-            .items_at("values")
-            .iter()
-            .filter_map(YamlNode::text)
-            .collect();
-        terms.push(match required_text(expression, "operator")? {
-            "Exists" => key.into(),
-            "DoesNotExist" => format!("!{key}"),
-            operator => format!("{key} {} ({})", operator.to_lowercase(), values.join(",")),
-        });
-    }
-    terms
-        .join(",")
-        .parse()
-        .or_else(|message: String| refuse(field, message))
-}
-
 /// Returns the parameters that describe a folder, and a file in it.
 fn path_parameters(folder: &Path, file: Option<&str>, is_go: bool) -> Value {
     let path = crate::gitops::describe_folder(folder);
@@ -326,12 +276,4 @@ fn path_parameters(folder: &Path, file: Option<&str>, is_go: bool) -> Value {
         flat[format!("path[{position}]")] = (*segment).into();
     }
     flat
-}
-
-/// Makes a name valid for Kubernetes, as Argo CD does.
-fn normalize(name: &str) -> String {
-    let replaced = name
-        .to_lowercase()
-        .replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");
-    replaced.trim_matches(['-', '.']).into()
 }

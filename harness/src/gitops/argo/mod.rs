@@ -1,6 +1,7 @@
 //! Argo CD's Applications: where they go, and the sources that they render.
 
 mod application_set;
+mod clusters;
 mod directory;
 mod generators;
 mod helm;

@@ -12,6 +12,7 @@ use serde_json::json;
 use walkdir::WalkDir;
 
 pub use release::release_name;
+pub use variables::config_data;
 
 use super::kustomize::{edited, references};
 use super::objects::{

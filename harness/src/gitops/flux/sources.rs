@@ -2,15 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use serde_json::json;
+
 use crate::gitops::charts::{ChartFolder, ChartRequest, last_segment, remote, to_layers};
 use crate::gitops::link_tree::replace_file;
 use crate::gitops::objects::{
-    is_kind, name_of, objects_in, read_documents, refuse_other_keys, required, required_text,
+    is_kind, name_of, read_documents, refuse_other_keys, required, required_text,
 };
 use crate::gitops::{Resolver, Result, refuse};
 use crate::model::plan::{Chart, Values, ValuesSource};
-use crate::util::files::yaml_files;
-use crate::util::yaml::{Source, YamlNode};
+use crate::util::yaml::YamlNode;
 
 const CHART_KEYS: &str = "chart version sourceRef interval reconcileStrategy valuesFile valuesFiles ignoreMissingValuesFiles verify suspend";
 
@@ -165,26 +166,16 @@ impl Resolver<'_> {
             required_text(reference, "name")?,
         );
 
-        let mut by_spec = BTreeMap::new();
-        let files = yaml_files(&self.root, |_| false).unwrap_or_default();
-        for file in files.iter().filter(|_| !self.is_strict) {
-            if Source::read(file)
-                .is_ok_and(|own| own.text.contains(kind) && own.text.contains(name))
-            {
-                let objects = objects_in(read_documents(file).unwrap_or_default())
-                    .into_iter()
-                    .map(|own| own.node);
-                let named = objects.filter(|own| is_kind(own, kind) && name_of(own) == name);
-                let address = |own: &YamlNode| {
-                    format!(
-                        "{:?}",
-                        ["spec.url", "spec.ref", "spec.chart"]
-                            .map(|path| own.at(path).map(|node| node.to_json().ok()))
-                    )
-                };
-                by_spec.extend(named.map(|own| (address(&own), own)));
-            }
-        }
+        let address = |own: &YamlNode| {
+            let field = |path| own.at(path).and_then(|node| node.to_json().ok());
+            json!(["spec.url", "spec.ref", "spec.chart"].map(field)).to_string()
+        };
+        let named = self
+            .search_repository(kind, name)
+            .into_iter()
+            .filter(|own| name_of(own) == name);
+        let mut by_spec: BTreeMap<String, YamlNode> =
+            named.map(|own| (address(&own), own)).collect();
         match by_spec.pop_first() {
             Some((_, source)) if by_spec.is_empty() => {
                 self.assumptions.push(format!(

@@ -8,7 +8,7 @@ use super::readiness::explain_first_unready_pod;
 use super::workload_placement::WorkloadPlacement;
 use super::{Failure, Finding, all_nodes};
 use crate::k8s::objects::{Kind, Node};
-use crate::model::changes::gpu_resources;
+use crate::model::changes::{NodeAmounts, advertised, after_restart, gpu_resources, only_gpus};
 use crate::model::observation::{Observation, Workload};
 use crate::model::plan::Reason;
 
@@ -53,26 +53,45 @@ fn identity(finding: &Finding) -> Option<(Reason, Option<&String>, Option<&Strin
     ))
 }
 
-/// Finds the GPU nodes that had a GPU resource, and have none now.
+/// Finds the GPU nodes that had a GPU resource, and have none now or once their pods restart.
 pub fn find_lost_gpus(before: &Observation, after: &Observation) -> Vec<Finding> {
-    let (earlier, now) = (gpu_resources(before), gpu_resources(after));
-    let plugins = after.plugins();
+    let now = gpu_resources(after);
+    let mut findings = explain_lost_gpus(after, &gpu_resources(before), &now, "no GPU is left on");
+
+    let restarted = after_restart(after);
+    let [offered, later] =
+        [after, &restarted].map(|observation| only_gpus(advertised(observation)));
+    findings.extend(explain_lost_gpus(
+        &restarted,
+        &offered,
+        &later,
+        "the next restart leaves no GPU on",
+    ));
+    findings
+}
+
+fn explain_lost_gpus(
+    observation: &Observation,
+    earlier: &NodeAmounts,
+    now: &NodeAmounts,
+    prefix: &'static str,
+) -> Vec<Finding> {
+    let plugins = observation.plugins();
     let resources: BTreeSet<&String> = earlier
         .values()
         .flat_map(|resources| resources.keys())
         .collect();
-
     let mut findings = Vec::new();
     for resource in resources {
-        let checker = ResourceChecker::new(after, resource);
-        for node in all_nodes(after) {
+        let checker = ResourceChecker::new(observation, resource);
+        for node in all_nodes(observation) {
             let name = node.metadata.name.as_str();
             let first_earlier = earlier.get(name).and_then(|own| own.keys().next());
             if first_earlier == Some(resource) && now[name].is_empty() {
                 findings.push(
                     checker
                         .explain_no_advertiser(node, &plugins[name])
-                        .on_node("no GPU is left on", name),
+                        .on_node(prefix, name),
                 );
             }
         }
@@ -159,14 +178,20 @@ fn explain_no_way_back(earlier: &WorkloadPlacement, now: &WorkloadPlacement) -> 
     let fits_somewhere = |placement: &WorkloadPlacement| {
         all_nodes(placement.observation).any(|node| fits(placement, node))
     };
-    if fits_somewhere(now) || !fits_somewhere(earlier) {
+    let is_per_node = now.workload.kind == Kind::DaemonSet;
+    if !is_per_node && (fits_somewhere(now) || !fits_somewhere(earlier)) {
         return Vec::new();
     }
-    let nodes = all_nodes(now.observation).filter(|node| now.has_pod_on(node));
+    let fitted = |node: &Node| {
+        let then = earlier.observation.objects.nodes.get(&node.metadata.name);
+        !is_per_node || then.is_some_and(|then| fits(earlier, then))
+    };
+    let nodes = all_nodes(now.observation)
+        .filter(|node| now.has_pod_on(node) && fitted(node) && !fits(now, node));
     let explain = |node: &Node| {
         let causes = now.exclusion_causes(node).into_iter();
         causes
-            .map(|cause| cause.on_node("no node could replace its pod on", &node.metadata.name))
+            .map(|cause| cause.on_node("nothing could replace its pod on", &node.metadata.name))
             .collect::<Vec<_>>()
     };
     nodes.flat_map(explain).collect()

@@ -55,8 +55,8 @@ pub struct Installation {
     pub is_partial: bool,
     /// The globs of `only` that match nothing, each with the problem to report if none does elsewhere.
     pub unmatched: BTreeMap<String, Problem>,
-    /// The tools' own namespaces, such as `flux-system`.
-    pub tool_namespaces: BTreeSet<String>,
+    /// The namespaces that exist beforehand: the tools' own, such as `flux-system`, and the step's.
+    pub namespaces: BTreeSet<String>,
     pub assumptions: Vec<String>,
     /// Values that came from Secrets, and so must not reach a report.
     pub secrets: Vec<String>,

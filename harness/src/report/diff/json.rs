@@ -20,6 +20,7 @@ fn describe_cluster(result: &CaseResult) -> Value {
         "message": result.message,
         "workloads": changes.workloads,
         "allocatable": changes.allocatable,
+        "allocatableAfterRestart": changes.on_restart,
         "findings": ResultEntry::new(result, None).findings,
         "warnings": result.warnings,
         "assumptions": result.assumptions,

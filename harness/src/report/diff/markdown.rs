@@ -69,9 +69,22 @@ fn describe_cluster(names: &[&str], summary: &Summary, max_rows: usize) -> Strin
 }
 
 fn describe_row(Row { pools, change }: &Row) -> String {
-    let resources = change.resources.iter().take(MAX_NAMES);
-    let resources = resources
-        .map(|(name, amount)| format!("{} **{} → {}**", code(name), amount.before, amount.after));
+    let now = change.resources.iter().map(|own| (own, ""));
+    let later = change
+        .later_resources
+        .iter()
+        .map(|own| (own, " once its plugin restarts"));
+    let resources = now
+        .chain(later)
+        .take(MAX_NAMES)
+        .map(|((name, amount), when)| {
+            format!(
+                "{} **{} → {}**{when}",
+                code(name),
+                amount.before,
+                amount.after
+            )
+        });
     let [lost, restarted, gained] =
         [&change.lost, &change.restarted, &change.gained].map(|names| code_list(names));
     format!(

@@ -31,6 +31,8 @@ pub struct Row {
 #[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct NodeChange {
     pub resources: Vec<(String, AmountChange)>,
+    /// The resources that change only once the node's plugin restarts.
+    pub later_resources: Vec<(String, AmountChange)>,
     pub lost: Vec<String>,
     pub restarted: Vec<String>,
     pub gained: Vec<String>,
@@ -74,7 +76,7 @@ pub fn verdict(results: &[CaseResult]) -> String {
         result
             .changes
             .as_ref()
-            .is_some_and(|own| !own.workloads.is_empty() || !own.allocatable.is_empty())
+            .is_some_and(|own| !changes_by_node(own).is_empty())
     };
     match (
         count(Outcome::Failed),
@@ -183,6 +185,9 @@ fn changes_by_node(changes: &Changes) -> BTreeMap<&str, NodeChange> {
     for (node, resources) in &changes.allocatable {
         nodes.entry(node).or_default().resources = resources.clone().into_iter().collect();
     }
+    for (node, resources) in &changes.on_restart {
+        nodes.entry(node).or_default().later_resources = resources.clone().into_iter().collect();
+    }
     nodes
 }
 
@@ -207,5 +212,11 @@ fn describe_totals(changes: &Changes, nodes: &BTreeMap<&str, NodeChange>) -> Str
             .filter(|(count, _)| *count > 0)
             .map(|(count, verb)| format!("pods {verb} on {}", counted(*count, "node"))),
     );
+    if !changes.on_restart.is_empty() {
+        parts.push(format!(
+            "the GPUs of {} change at the next restart",
+            counted(changes.on_restart.len(), "node")
+        ));
+    }
     abbreviated_list(parts)
 }

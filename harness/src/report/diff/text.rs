@@ -52,6 +52,12 @@ fn describe_row(Row { pools, change }: &Row) -> String {
     for (name, amount) in &change.resources {
         text += &format!("\n  each has  {name}: {} → {}", amount.before, amount.after);
     }
+    for (name, amount) in &change.later_resources {
+        text += &format!(
+            "\n  each has  {name}: {} → {}, once its plugin restarts",
+            amount.before, amount.after
+        );
+    }
     for (label, names) in [
         ("loses", &change.lost),
         ("restarts", &change.restarted),

@@ -27,7 +27,7 @@ pub async fn run(
     for assumption in &installation.assumptions {
         context.record.assume(assumption.clone());
     }
-    for namespace in &installation.tool_namespaces {
+    for namespace in &installation.namespaces {
         namespaces::ensure(context, namespace).await?;
     }
 

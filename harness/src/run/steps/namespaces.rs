@@ -62,7 +62,12 @@ pub async fn wait_until_usable(context: &StepContext<'_>, namespace: &str) -> Re
 pub fn explain_missing(context: &StepContext<'_>, name: &str, advice: &str) -> Finding {
     let mut cause = format!("the namespace {name} does not exist, and nothing creates it");
     if let Some((part, location)) = &context.part {
-        cause = format!("{part}: {cause} ({location})");
+        let place = if location == part {
+            String::new()
+        } else {
+            format!(" ({location})")
+        };
+        cause = format!("{part}: {cause}{place}");
     }
     Finding::new(Reason::ApplyRejected, cause).with_fix(advice)
 }

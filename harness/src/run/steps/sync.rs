@@ -47,13 +47,10 @@ pub async fn run(
 
     let mut waves: BTreeMap<(Phase, i64), Vec<Arc<Manifest>>> = BTreeMap::new();
     for object in &objects {
-        // The Namespace that Argo CD creates comes before any hook.
+        // Argo CD moves a Namespace or a CRD ahead of the first object that needs it.
+        let is_needed_first = matches!(object.kind(), "Namespace" | "CustomResourceDefinition");
         let turns = match plan.has_waves {
-            true if object.kind() == "Namespace"
-                && Some(object.name()) == plan.namespace.as_deref() =>
-            {
-                vec![(Phase::PreSync, i64::MIN)]
-            }
+            true if is_needed_first && !argo::is_hook(object) => vec![(Phase::PreSync, i64::MIN)],
             true => argo::phases(object)
                 .into_iter()
                 .map(|phase| (phase, argo::wave(object)))
