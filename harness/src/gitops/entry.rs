@@ -1,119 +1,26 @@
-//! Recognises what is at the path that the user names, and reads it.
+//! Reads what is at the path that the user names.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+use ignore::gitignore::Gitignore;
 use serde_json::json;
 
 use super::charts::{ChartRequest, last_segment};
-use super::kustomize::references::{self, References};
+use super::kustomize::references;
 use super::objects::{Object, Role, objects_in, read_documents};
+use super::recognition::{
+    find_declaring_files, folder_of_kustomization, is_aicr_bundle, is_chart, may_declare_units,
+};
 use super::unit::{Source, Unit};
-use super::{Resolver, Result, describe_folder, helmfile, kustomize, real_folder, refuse};
-use crate::load::{self, KUSTOMIZATIONS};
-use crate::model::plan::{Action, Chart, GitOpsPlan, HelmPlan, ValuesSource};
+use super::{Resolver, Result, describe_folder, helmfile, real_folder, refuse};
+use crate::load;
+use crate::model::plan::{Action, Chart, HelmPlan, ValuesSource};
 use crate::util::error::CommandError;
 use crate::util::files::yaml_files;
 use crate::util::yaml::{self, Problem, Span, YamlNode};
 
-/// A file that has one of these may declare an Application, a Kustomization or a HelmRelease.
-const TOOL_GROUPS: [&str; 2] = ["argoproj.io/v1alpha1", ".toolkit.fluxcd.io/"];
-const UNIT_KINDS: [&str; 3] = ["Application", "Kustomization", "HelmRelease"];
-
 /// The namespace of a chart that is the entry, unless the step names one.
 const DEFAULT_NAMESPACE: &str = "default";
-
-/// Whether only a GitOps tool could install `path`, and neither kubectl nor Helm alone.
-pub fn is_gitops(path: &Path) -> bool {
-    let folder = folder_of_kustomization(path);
-    if is_helmfile(path) {
-        return true;
-    }
-    if is_chart(path) {
-        return may_declare_units(path);
-    }
-    if let Ok(Some(document)) = references::read(&folder) {
-        let references = References::find(&folder, document);
-        let mut documents = references.documents.iter();
-        return references.charts().next().is_some()
-            || documents.any(|own| Role::of(own).is_unit());
-    }
-    !find_declaring_files(path).is_empty()
-}
-
-pub fn is_helmfile(path: &Path) -> bool {
-    helmfile::find_file(path).is_some()
-}
-
-/// Returns the folder that every Git source of a plan stands for.
-pub fn find_root(plan: &GitOpsPlan) -> PathBuf {
-    if let Some(root) = &plan.root {
-        return describe_folder(root).into();
-    }
-    let folder = match plan.path.parent() {
-        Some(parent) if plan.path.is_file() => parent,
-        _ => &plan.path,
-    };
-    let folder = PathBuf::from(describe_folder(folder));
-    let real = real_folder(&folder).unwrap_or_default();
-    let is_root = |own: &Path| is_aicr_bundle(own) || own.join(".git").exists();
-    let levels = real.ancestors().position(is_root).unwrap_or(0);
-    describe_folder(&folder.join("../".repeat(levels))).into()
-}
-
-/// A bundle is made to be pushed as a repository of its own.
-fn is_aicr_bundle(folder: &Path) -> bool {
-    let has_mark = |file: PathBuf| {
-        yaml::Source::read(&file).is_ok_and(|own| {
-            ["by AICR", "name: nvidia-stack"]
-                .iter()
-                .any(|mark| own.text.contains(mark))
-        })
-    };
-    load::find_deployer_file(folder)
-        .is_some_and(|file| folder.join("recipe.yaml").is_file() || has_mark(file))
-}
-
-fn is_chart(path: &Path) -> bool {
-    path.join("Chart.yaml").is_file()
-}
-
-fn folder_of_kustomization(path: &Path) -> PathBuf {
-    let is_file = KUSTOMIZATIONS.iter().any(|name| path.ends_with(name));
-    let folder = if is_file {
-        path.with_file_name("")
-    } else {
-        path.into()
-    };
-    describe_folder(&folder).into()
-}
-
-fn mentions_unit(file: &Path) -> bool {
-    yaml::Source::read(file).is_ok_and(|source| {
-        let mentions = |words: &[&str]| words.iter().any(|word| source.text.contains(word));
-        mentions(&TOOL_GROUPS) && mentions(&UNIT_KINDS)
-    })
-}
-
-/// Whether a chart's templates could make an Application, a Kustomization or a HelmRelease.
-pub fn may_declare_units(chart: &Path) -> bool {
-    let files = ["templates", "charts"]
-        .map(|folder| yaml_files(&chart.join(folder), |_| false).unwrap_or_default());
-    files.concat().iter().any(|file| mentions_unit(file))
-}
-
-/// Lists the files at or below `path` that declare a unit, or that try to and are not YAML.
-fn find_declaring_files(path: &Path) -> Vec<PathBuf> {
-    let mut files = yaml_files(path, is_chart).unwrap_or_default();
-    let declares = |objects: Vec<Object>| {
-        objects
-            .iter()
-            .any(|object| Role::of(&object.node).is_unit())
-    };
-    files.retain(|file| {
-        mentions_unit(file) && read_documents(file).map_or(true, |own| declares(objects_in(own)))
-    });
-    files
-}
 
 impl Resolver<'_> {
     /// Makes the first unit, which stands for whoever applies the path.
@@ -160,6 +67,7 @@ impl Resolver<'_> {
             self.read_entry_files(path).await?;
         }
         self.conclude(0, Ok(()));
+        self.put_parents_first();
         Ok(())
     }
 
@@ -239,14 +147,16 @@ impl Resolver<'_> {
             )
         };
         if objects.iter().any(is_flux) {
-            let (folder, document) =
-                super::flux::generate_kustomization(path, &self.units[0].object)?;
+            let (folder, document) = super::flux::generate_kustomization(
+                path,
+                &self.units[0].object,
+                &Gitignore::empty(),
+            )?;
             return self.read_entry_kustomization(&folder, document).await;
         }
 
         // Only an Application can say how a chart or a kustomization below the path is built.
-        let is_source =
-            |folder: &Path| is_chart(folder) || kustomize::references::find_file(folder).is_some();
+        let is_source = |folder: &Path| is_chart(folder) || references::find_file(folder).is_some();
         let files = if path.is_file() {
             vec![path.into()]
         } else {
@@ -276,7 +186,6 @@ impl Resolver<'_> {
             objects.extend(others.filter(|object| !Role::of(&object.node).is_unit()));
         }
         self.add_objects(0, objects);
-        self.put_parent_applications_first();
         Ok(())
     }
 

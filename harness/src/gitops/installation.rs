@@ -18,7 +18,7 @@ use crate::util::yaml::{Problem, YamlNode};
 const ARGO_NAMESPACE: &str = "argocd";
 
 impl Resolver<'_> {
-    pub(super) async fn into_installation(mut self) -> Result<Installation> {
+    pub(super) async fn build_installation(&mut self) -> Result<Installation> {
         let unmatched = self.find_unmatched()?;
         let shares = self.select();
         for index in (0..shares.len()).filter(|index| shares[*index] == Share::All) {
@@ -80,7 +80,7 @@ impl Resolver<'_> {
             unmatched,
             namespaces,
             assumptions,
-            secrets: self.secrets,
+            secrets: self.secrets.clone(),
         })
     }
 
@@ -149,9 +149,14 @@ impl Resolver<'_> {
             }
         };
 
-        // A Namespace among the sources overrides the one that the tool creates.
-        let created = unit.created_namespace.iter().filter(is_installed);
-        let mut sources = vec![SyncSource::Objects(to_manifests(created)?)];
+        let created_namespace = unit.created_namespace.clone().filter(|_| {
+            share == Share::All
+                || unit
+                    .namespace
+                    .as_ref()
+                    .is_some_and(|own| used_namespaces.contains(own))
+        });
+        let mut sources = Vec::new();
         for source in &unit.sources {
             match source {
                 Source::Objects(objects) => sources.push(SyncSource::Objects(to_manifests(
@@ -165,7 +170,7 @@ impl Resolver<'_> {
         }
         sources
             .retain(|source| !matches!(source, SyncSource::Objects(objects) if objects.is_empty()));
-        if sources.is_empty() {
+        if sources.is_empty() && created_namespace.is_none() {
             return Ok(Vec::new());
         }
         Ok(vec![Action::Sync(SyncPlan {
@@ -174,6 +179,8 @@ impl Resolver<'_> {
                 .namespace
                 .clone()
                 .filter(|_| share != Share::Namespaces),
+            needs_namespace: unit.role().is_unit(),
+            created_namespace,
             has_waves: unit.role().is_argo(),
             kept_because: why_not_pruned(unit),
         })])
@@ -200,6 +207,7 @@ impl Resolver<'_> {
             needs: needs
                 .chain(parent.map(|parent| self.units[parent].name.clone()))
                 .collect(),
+            own_namespace: flux_parent.and(flux::unchecked_namespace(unit)),
             is_suspended: self.find_suspension(index, 0).is_some(),
             kept_because: flux_parent.and_then(why_not_pruned),
             actions,

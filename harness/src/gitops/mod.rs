@@ -17,8 +17,10 @@ mod installation;
 mod kustomize;
 mod link_tree;
 mod objects;
+mod overlap;
 mod positions;
 mod programs;
+mod recognition;
 mod selection;
 #[cfg(test)]
 mod tests;
@@ -29,10 +31,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, mem};
 
-pub use entry::{find_root, is_gitops, is_helmfile};
+pub use objects::is_unit;
+pub use recognition::{find_root, is_gitops, is_helmfile};
 
 use crate::cluster::tools::{Progress, ToolSource};
 use crate::model::plan::{Action, Case, GitOpsPlan, Installation};
+use crate::model::redact::Secrets;
 use crate::util::error::{CommandError, Context, Error};
 use crate::util::files::yaml_files;
 use crate::util::process::workspace::{Workspace, unique_temp_path};
@@ -45,6 +49,9 @@ use unit::Unit;
 
 /// The limit on Applications, Kustomizations and releases, which a template could make without end.
 const MAX_UNITS: usize = 2000;
+
+/// The revisions that a pull request is usually merged into.
+const DEFAULT_REVISIONS: [&str; 3] = ["HEAD", "main", "master"];
 
 type Result<T> = std::result::Result<T, CommandError>;
 
@@ -123,12 +130,39 @@ pub async fn resolve(
         pending: VecDeque::new(),
         assumptions: Vec::new(),
         secrets: plan.vars.values().cloned().collect(),
-        source_folders: Vec::new(),
     };
-    resolver.read_entry().await?;
-    resolver.expand_pending().await?;
-    resolver.drop_entry_files_of_applications();
-    resolver.into_installation().await
+    let read = async {
+        resolver.read_entry().await?;
+        resolver.expand_pending().await?;
+        resolver.drop_entry_objects_of_units();
+        resolver.build_installation().await
+    };
+    let outcome = read.await;
+    outcome.map_err(|error| without_secrets(error, &resolver.secrets))
+}
+
+/// A tool's message may quote its input, and a problem is shown with its line.
+fn without_secrets(mut error: CommandError, values: &[String]) -> CommandError {
+    let mut secrets = Secrets::default();
+    secrets.add(values.iter().cloned());
+    let redactor = secrets.redactor();
+    match &mut error {
+        CommandError::Broken(error) => error.message = redactor.redact_text(&error.message),
+        CommandError::BadInput(problems) => {
+            for problem in problems {
+                problem.message = redactor.redact_text(&problem.message);
+                let is_secret = |line: &str| line.trim_end() == "kind: Secret";
+                if problem
+                    .span
+                    .as_ref()
+                    .is_some_and(|span| span.source.text.lines().any(is_secret))
+                {
+                    *problem = Problem::new(problem.one_line());
+                }
+            }
+        }
+    }
+    error
 }
 
 /// The state of reading one repository.
@@ -146,8 +180,6 @@ struct Resolver<'a> {
     /// What has been assumed about the unit that is being read.
     assumptions: Vec<String>,
     secrets: Vec<String>,
-    /// The folders that Argo CD's Applications install from.
-    source_folders: Vec<PathBuf>,
 }
 
 impl Resolver<'_> {
@@ -159,6 +191,14 @@ impl Resolver<'_> {
                 ))
                 .into());
             }
+            if let Some(parent) = self.find_excluding_parent(index) {
+                let [own, parent] = [index, parent].map(|unit| &self.units[unit].name);
+                let assumption = format!(
+                    "{own} is not installed, since {parent} reads its folder and leaves it out"
+                );
+                self.units[index].assumptions.push(assumption);
+                continue;
+            }
             let outcome = match Role::of(&self.units[index].object) {
                 Role::Application => self.expand_application(index).await,
                 Role::ApplicationSet => self.expand_application_set(index).await,
@@ -169,11 +209,19 @@ impl Resolver<'_> {
         Ok(())
     }
 
-    /// Takes the next unit to expand. A Kustomization waits for its variables, which another may bring.
+    /// Takes the next unit to expand. A Kustomization waits for its variables, which another may
+    /// bring, and a file at the entry waits for the parent that may render it differently.
     fn take_pending(&mut self) -> Option<usize> {
-        let has_variables =
-            |index: &usize| self.has_all_variable_sources(&self.units[*index].object);
-        let position = self.pending.iter().position(has_variables);
+        let rank = |position: &usize| {
+            let unit = &self.units[self.pending[*position]];
+            (
+                !self.has_all_variable_sources(&unit.object),
+                unit.parent == Some(0),
+            )
+        };
+        let mut positions = 0..self.pending.len();
+        let best = positions.clone().find(|own| rank(own) == (false, false));
+        let position = best.or_else(|| positions.find(|own| !rank(own).0));
         self.pending.remove(position.unwrap_or(0))
     }
 
@@ -182,6 +230,19 @@ impl Resolver<'_> {
         let unit = &mut self.units[index];
         unit.errors.extend(outcome.err());
         unit.assumptions.extend(mem::take(&mut self.assumptions));
+    }
+
+    /// Notes that a unit reads from a Git repository, for which the root stands.
+    fn record_git_source(&mut self, index: usize, url: &str, revision: Option<&str>) {
+        self.units[index].git_urls.insert(url.into());
+        let is_default =
+            |name: &&str| DEFAULT_REVISIONS.contains(&name.trim_start_matches("refs/heads/"));
+        if let Some(revision) = revision.filter(|own| !is_default(own)) {
+            let name = charts::last_segment(url).trim_end_matches(".git");
+            self.assumptions.push(format!(
+                "the files here are those of the Git repository {name} at {revision}"
+            ));
+        }
     }
 
     /// Whether `only` allows a name.

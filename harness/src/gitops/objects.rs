@@ -40,11 +40,15 @@ pub enum Role {
 impl Role {
     pub fn of(object: &YamlNode) -> Self {
         let api_version = object.text_at("apiVersion").unwrap_or_default();
-        let group = api_version.split('/').next().unwrap_or_default();
         let kind = object.text_at("kind").unwrap_or_default();
         let part_of = object
             .at("metadata.labels")
             .and_then(|labels| labels.get_text("app.kubernetes.io/part-of"));
+        Self::of_kind(api_version, kind, part_of)
+    }
+
+    fn of_kind(api_version: &str, kind: &str, part_of: Option<&str>) -> Self {
+        let group = api_version.split('/').next().unwrap_or_default();
         match (group, kind) {
             ("argoproj.io", "Application") => Self::Application,
             ("argoproj.io", "ApplicationSet") => Self::ApplicationSet,
@@ -69,6 +73,11 @@ impl Role {
     }
 }
 
+/// Whether an object of a kind declares something to install, as an Application does.
+pub fn is_unit(api_version: &str, kind: &str) -> bool {
+    Role::of_kind(api_version, kind, None).is_unit()
+}
+
 pub fn name_of(object: &YamlNode) -> &str {
     object.text_at("metadata.name").unwrap_or_default()
 }
@@ -83,6 +92,21 @@ pub fn is_kind(object: &YamlNode, kind: &str) -> bool {
 
 pub fn annotation<'a>(object: &'a YamlNode, key: &str) -> Option<&'a str> {
     object.at("metadata.annotations")?.get_text(key)
+}
+
+/// Whether a text is, or holds, something that SOPS has encrypted.
+pub fn is_ciphertext(text: &str) -> bool {
+    text.starts_with("ENC[") || text.contains("ENC[AES256_GCM,")
+}
+
+/// Finds a field of an object's `spec` that is encrypted.
+pub fn find_ciphertext(object: &YamlNode) -> Option<Problem> {
+    let mut nodes = object.get("spec")?.descendants();
+    let node = nodes.find(|own| own.text().is_some_and(is_ciphertext))?;
+    Some(Problem::at(
+        &node.span,
+        "this value is encrypted, and Landfall decrypts nothing",
+    ))
 }
 
 pub fn read_documents(path: &Path) -> Result<Vec<YamlNode>> {

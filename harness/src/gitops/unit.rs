@@ -1,11 +1,12 @@
 //! The tree of what a repository declares.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use super::Resolver;
 use super::argo::sync_wave;
 use super::flux::release_name;
-use super::objects::{Object, Role, name_of, namespace_of};
+use super::objects::{Object, Role, find_ciphertext, name_of, namespace_of};
 use crate::model::plan::{Action, SyncSource};
 use crate::util::error::CommandError;
 use crate::util::yaml::YamlNode;
@@ -27,12 +28,14 @@ pub struct Unit {
     pub needs: Vec<(String, YamlNode)>,
     /// The namespace for its objects that name none.
     pub namespace: Option<String>,
-    /// The Namespace that its tool creates for it.
-    pub created_namespace: Option<Object>,
+    /// The `metadata` of the Namespace that its tool creates for it.
+    pub created_namespace: Option<serde_json::Value>,
     /// The cluster that it is for, unless that is the tool's own.
     pub destination: Option<String>,
     /// The charts and remote resources in its kustomization that `only` has left out.
     pub left_out: Vec<String>,
+    /// The real paths of the folders that it installs from.
+    pub folders: Vec<PathBuf>,
     /// The Git repositories that it reads from.
     pub git_urls: BTreeSet<String>,
     pub assumptions: Vec<String>,
@@ -61,6 +64,7 @@ impl Unit {
             created_namespace: None,
             destination: None,
             left_out: Vec::new(),
+            folders: Vec::new(),
             git_urls: BTreeSet::new(),
             assumptions: Vec::new(),
             errors: Vec::new(),
@@ -114,7 +118,11 @@ impl Resolver<'_> {
         if role == Role::HelmRelease {
             unit.names.push(release_name(&node));
         }
-        unit.errors.extend(problem.map(CommandError::from));
+        unit.errors.extend(
+            problem
+                .or_else(|| find_ciphertext(&node))
+                .map(CommandError::from),
+        );
 
         if let Some(known) = self.units.iter().position(|own| own.name == unit.name) {
             self.redeclare(known, unit);
@@ -132,7 +140,7 @@ impl Resolver<'_> {
         let spec = |unit: &Unit| unit.object.get("spec").and_then(|spec| spec.to_json().ok());
         // A file at the entry may be the raw form of what a parent renders, and that one counts.
         if earlier.parent == Some(0) && unit.parent != Some(0) {
-            if self.pending.contains(&known) {
+            if self.pending.contains(&known) || unit.role() == Role::HelmRelease {
                 self.units[known] = unit;
             }
         } else if spec(earlier) != spec(&unit) {

@@ -65,3 +65,11 @@ pub fn is_deleted_on_success(hook: &Manifest) -> bool {
         .flatten()
         .any(|own| own.contains("HookSucceeded") || own.contains("hook-succeeded"))
 }
+
+/// Names a hook that leaves its name to the API server, so that it can be awaited and deleted.
+pub fn name_hook(object: &mut serde_json::Value) {
+    let metadata = &object["metadata"];
+    if let (Some(prefix), None) = (metadata["generateName"].as_str(), metadata["name"].as_str()) {
+        object["metadata"]["name"] = format!("{prefix}hook").into();
+    }
+}

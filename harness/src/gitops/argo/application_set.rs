@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::template::Templates;
-use crate::gitops::objects::{Object, refuse_other_keys, required, required_text};
+use crate::gitops::objects::{Object, name_of, refuse_other_keys, required, required_text};
 use crate::gitops::positions::with_positions;
 use crate::gitops::{Resolver, Result, refuse};
 use crate::util::json::merge;
@@ -31,13 +31,18 @@ impl Resolver<'_> {
             if let Some(own) = own_template {
                 merge(&mut merged, &without_empty_fields(own.to_json()?));
             }
+            if !merged.is_object() {
+                return refuse(own_template.unwrap_or(template), "a `template` is a map");
+            }
             let patch = spec.get_text("templatePatch").filter(|_| templates.is_go);
             let both = json!({"application": merged, "patch": patch});
 
-            for mut rendered in self.fill(&both, &parameters, &templates, template).await? {
-                let mut application =
-                    json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "Application"});
-                merge(&mut application, &rendered["application"].take());
+            let filled = self.fill(&both, &parameters, &templates, template).await?;
+            for (mut rendered, parameters) in filled.into_iter().zip(&parameters) {
+                // A merge would drop the nulls by which values remove a chart's defaults.
+                let mut application = rendered["application"].take();
+                application["apiVersion"] = "argoproj.io/v1alpha1".into();
+                application["kind"] = "Application".into();
                 for patch in parse_to_json(
                     "templatePatch",
                     rendered["patch"].as_str().unwrap_or_default(),
@@ -50,14 +55,25 @@ impl Resolver<'_> {
                     [template].into_iter().chain(own_template).collect();
                 let application = with_positions(application, &candidates, &template.span);
                 required_text(&application, "metadata.name")?;
-                applications.push(Object::from(application));
+                let problem = templates.find_unfilled(&application, spec, parameters);
+                // One Application can be left out, unless it has no name or takes the others with it.
+                let mut options = spec.items_at("goTemplateOptions").iter();
+                let is_fatal = name_of(&application).contains("{{")
+                    || options.any(|own| own.text() == Some("missingkey=error"));
+                match problem {
+                    Some(problem) if is_fatal => return Err(problem.into()),
+                    problem => applications.push(Object {
+                        node: application,
+                        problem,
+                    }),
+                }
             }
         }
         if applications.is_empty() {
-            return refuse(
-                spec.get("generators").unwrap_or(spec),
-                "the generators yield no Application",
-            );
+            let name = &self.units[index].name;
+            self.assumptions.push(format!(
+                "{name} makes no Application, as its generators yield nothing here"
+            ));
         }
         self.add_objects(index, applications);
         Ok(())

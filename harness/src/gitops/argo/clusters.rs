@@ -67,7 +67,7 @@ impl Resolver<'_> {
 
 fn describe_cluster(secret: &YamlNode) -> Result<Value> {
     let data = config_data(secret);
-    let field = |key: &str| data.get(key)?.as_ref()?.text();
+    let field = |key: &str| data.get(key)?.as_ref().ok()?.text();
     let name = field("name").unwrap_or_default();
     let mut metadata = json!({});
     for key in ["labels", "annotations"] {

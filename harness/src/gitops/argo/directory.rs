@@ -5,8 +5,10 @@ use std::path::Path;
 use glob::Pattern;
 use walkdir::WalkDir;
 
-use crate::gitops::objects::{Object, objects_in, refuse_other_keys};
+use crate::gitops::objects::{Object, objects_in, refuse_other_keys, required};
+use crate::gitops::positions::with_positions;
 use crate::gitops::{Result, refuse};
+use crate::k8s::argo;
 use crate::util::files::is_yaml;
 use crate::util::yaml::{self, Problem, Source, YamlNode};
 
@@ -59,7 +61,12 @@ pub fn read(folder: &Path, options: Option<&YamlNode>) -> Result<Vec<Object>> {
         }
         match yaml::documents(&source) {
             _ if source.text.contains(SKIP_MARK) => {}
-            Ok(documents) => objects.extend(objects_in(documents)),
+            Ok(documents) => {
+                documents.iter().try_for_each(refuse_half_a_manifest)?;
+                for object in objects_in(documents) {
+                    objects.push(with_name(object.node)?.into());
+                }
+            }
             Err(problem) if MANIFEST_KEYS.iter().all(|key| source.text.contains(key)) => {
                 return Err(problem.into());
             }
@@ -67,6 +74,29 @@ pub fn read(folder: &Path, options: Option<&YamlNode>) -> Result<Vec<Object>> {
         }
     }
     Ok(objects)
+}
+
+/// A document with neither `apiVersion` nor `kind` is no manifest, and Argo CD ignores it.
+fn refuse_half_a_manifest(document: &YamlNode) -> Result<()> {
+    if document.get("metadata").is_some()
+        && document
+            .get("kind")
+            .or(document.get("apiVersion"))
+            .is_some()
+    {
+        required(document, "apiVersion")?;
+        required(document, "kind")?;
+    }
+    Ok(())
+}
+
+fn with_name(object: YamlNode) -> Result<YamlNode> {
+    if object.at("metadata.generateName").is_none() {
+        return Ok(object);
+    }
+    let mut json = object.to_json()?;
+    argo::name_hook(&mut json);
+    Ok(with_positions(json, &[&object], &object.span))
 }
 
 /// Reads a glob in which `*` crosses folders, and `{a,b}` is either.

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use super::sources_of;
 use crate::gitops::charts::{ChartRequest, last_segment, remote, to_layers};
-use crate::gitops::entry::may_declare_units;
 use crate::gitops::objects::{Role, name_of, read_documents, refuse_other_keys, required_text};
 use crate::gitops::positions::embedded_documents;
+use crate::gitops::recognition::may_declare_units;
 use crate::gitops::unit::Source;
 use crate::gitops::{Resolver, Result, refuse};
 use crate::load::expand_path_pattern;

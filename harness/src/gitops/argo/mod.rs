@@ -7,19 +7,18 @@ mod generators;
 mod helm;
 mod template;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde_json::{Value, json};
 
 use super::kustomize::{edited, references};
-use super::objects::{
-    Object, Role, annotation, name_of, read_documents, refuse_other_keys, required,
-};
+use super::objects::{annotation, name_of, read_documents, refuse_other_keys, required};
 use super::positions::with_positions;
-use super::unit::{Source, Unit};
+use super::unit::Unit;
 use super::{Resolver, Result, real_folder, refuse};
 use crate::k8s::argo::SYNC_WAVE;
-use crate::util::json::merge;
+use crate::model::plan::Chart;
+use crate::util::json::{is_truthy, leaves, merge};
 use crate::util::yaml::YamlNode;
 
 const SPEC_KEYS: &str =
@@ -48,7 +47,7 @@ pub fn why_not_pruned(unit: &Unit) -> Option<String> {
 }
 
 /// `sources` displaces `source`.
-fn sources_of(application: &YamlNode) -> &[YamlNode] {
+pub fn sources_of(application: &YamlNode) -> &[YamlNode] {
     match application.items_at("spec.sources") {
         [] => application.items_at("spec.source"),
         sources => sources,
@@ -87,7 +86,7 @@ impl Resolver<'_> {
                 self.add_remote_chart(index, source).await?;
                 continue;
             }
-            self.units[index].git_urls.insert(url.into());
+            self.record_git_source(index, url, source.text_at("targetRevision"));
             // A source that only has a `ref` lends its files to the others.
             if source.get("path").is_some() || source.get("ref").is_none() {
                 self.add_git_source(index, source).await?;
@@ -108,14 +107,21 @@ impl Resolver<'_> {
                     .await;
             }
         };
-        self.source_folders.push(real_folder(&folder)?);
+        self.units[index].folders.push(real_folder(&folder)?);
         let source = &with_overrides(source, &folder, name_of(&self.units[index].object))?;
 
         let kustomization = references::read(&folder)?;
-        let has = |key: &str| source.get(key).is_some();
-        let is_chosen = |key: &str, is_found: bool| {
-            has(key) || (is_found && !has("helm") && !has("kustomize") && !has("directory"))
-        };
+        // Argo CD drops a block that says nothing, such as `directory: {recurse: false}`.
+        let mut blocks = vec!["helm", "kustomize", "directory"];
+        blocks.retain(|key| source.get(key).is_some_and(says_something));
+        if let [one, other, ..] = blocks[..] {
+            return refuse(
+                source,
+                format!("Argo CD refuses a source that has both `{one}` and `{other}`"),
+            );
+        }
+        let is_chosen =
+            |key: &str, is_found: bool| blocks.first().map_or(is_found, |own| *own == key);
         if is_chosen("kustomize", kustomization.is_some()) {
             let Some(document) = kustomization else {
                 return refuse(mention, format!("{path} has no kustomization.yaml"));
@@ -127,62 +133,20 @@ impl Resolver<'_> {
             let objects = self.kustomize(index, &folder, document).await?.objects()?;
             self.add_objects(index, objects);
         } else if is_chosen("helm", folder.join("Chart.yaml").is_file()) {
-            self.add_chart(
-                index,
-                source,
-                "",
-                Ok(crate::model::plan::Chart::Local(folder)),
-            )
-            .await?;
+            self.add_chart(index, source, "", Ok(Chart::Local(folder)))
+                .await?;
         } else {
             let objects = directory::read(&folder, source.get("directory"))?;
             self.add_objects(index, objects);
         }
         Ok(())
     }
-
-    /// Has the Applications at the entry expanded before those whose files they could hold.
-    pub(super) fn put_parent_applications_first(&mut self) {
-        let folders = |index: &usize| -> Vec<PathBuf> {
-            let paths = sources_of(&self.units[*index].object)
-                .iter()
-                .filter_map(|source| source.text_at("path"));
-            paths
-                .filter_map(|path| real_folder(&self.root.join(path)).ok())
-                .collect()
-        };
-        let count_holders = |index: &usize| {
-            let others = self.pending.iter().filter(|other| *other != index);
-            others
-                .filter(|other| is_written_in(&self.units[*index].object, &folders(other)))
-                .count()
-        };
-        let mut pending = Vec::from(self.pending.clone());
-        pending.sort_by_cached_key(count_holders);
-        self.pending = pending.into();
-    }
-
-    /// A manifest beside the Applications is applied first, unless one of them applies it.
-    pub(super) fn drop_entry_files_of_applications(&mut self) {
-        if references::find_file(&self.plan.path).is_some()
-            || self.plan.path.join("Chart.yaml").is_file()
-        {
-            return;
-        }
-        for source in &mut self.units[0].sources {
-            if let Source::Objects(objects) = source {
-                objects.retain(|object| {
-                    Role::of(&object.node) != Role::Plain
-                        || !is_written_in(&object.node, &self.source_folders)
-                });
-            }
-        }
-    }
 }
 
-fn is_written_in(object: &YamlNode, folders: &[PathBuf]) -> bool {
-    real_folder(&object.span.source.folder)
-        .is_ok_and(|own| folders.iter().any(|folder| own.starts_with(folder)))
+fn says_something(block: &YamlNode) -> bool {
+    block.to_json().map_or(true, |json| {
+        leaves(&json).into_iter().any(|(_, value)| is_truthy(value))
+    })
 }
 
 fn read_destination(unit: &mut Unit, application: &YamlNode) -> Result<()> {
@@ -196,14 +160,20 @@ fn read_destination(unit: &mut Unit, application: &YamlNode) -> Result<()> {
 
     let mut options = application.items_at("spec.syncPolicy.syncOptions").iter();
     if let Some(name) = &unit.namespace
-        && let Some(option) = options.find(|option| option.text() == Some("CreateNamespace=true"))
+        && options.any(|option| option.text() == Some("CreateNamespace=true"))
     {
         let mut metadata = json!({"name": name});
         if let Some(managed) = application.at("spec.syncPolicy.managedNamespaceMetadata") {
-            merge(&mut metadata, &managed.to_json()?);
+            refuse_other_keys(
+                Some(managed),
+                "`managedNamespaceMetadata`",
+                "labels annotations",
+            )?;
+            if managed.is_map() {
+                merge(&mut metadata, &managed.to_json()?);
+            }
         }
-        let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata});
-        unit.created_namespace = Some(Object::from(YamlNode::from_json(namespace, &option.span)));
+        unit.created_namespace = Some(metadata);
     }
     Ok(())
 }

@@ -3,16 +3,19 @@
 //! Helm serves as the engine for Go templates, because it has the same Sprig functions as Argo CD.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
 
+use regex::Regex;
 use serde_json::{Value, json};
 
 use crate::gitops::{Resolver, Result, refuse};
 use crate::model::plan::HelmPlan;
 use crate::util::json::{Key, leaves};
-use crate::util::yaml::{YamlNode, json_documents};
+use crate::util::yaml::{Problem, YamlNode, json_documents};
 
 /// A chart that prints each of `texts` once for each of `parameters`.
-const ENGINE: &str = r#"{{- $rows := list }}
+const ENGINE: &str = r#"{{- define "normalize" }}{{ regexReplaceAll "[^-a-z0-9.]" (lower .) "-" | trunc 253 | trimAll "-." }}{{ end }}
+{{- $rows := list }}
 {{- range $parameters := .Values.parameters }}
 {{- $row := list }}
 {{- range $text := $.Values.texts }}{{ $row = append $row (tpl $text $parameters) }}{{ end }}
@@ -32,6 +35,23 @@ impl Templates {
         Self {
             is_go: spec.is_true_at("goTemplate"),
         }
+    }
+
+    /// Finds a field of `filled` that still has a text of `spec`, because a parameter is missing.
+    pub fn find_unfilled(
+        &self,
+        filled: &YamlNode,
+        spec: &YamlNode,
+        parameters: &Value,
+    ) -> Option<Problem> {
+        filled.descendants().find_map(|node| {
+            let name = find_missing_parameter(node.text()?, parameters, self.is_go)?;
+            let written = spec.descendants().find(|own| own.text() == node.text())?;
+            Some(Problem::at(
+                &written.span,
+                format!("the generator gives no parameter `{name}`"),
+            ))
+        })
     }
 }
 
@@ -66,19 +86,6 @@ impl Resolver<'_> {
             texts.insert(text.to_owned());
             String::new()
         });
-        for (own, text) in parameters
-            .iter()
-            .flat_map(|own| texts.iter().map(move |text| (own, text)))
-        {
-            if let Some(name) = find_missing_parameter(text, own, templates.is_go) {
-                let node = mention.descendants().find(|node| node.text() == Some(text));
-                return refuse(
-                    node.unwrap_or(mention),
-                    format!("the generator gives no parameter `{name}`"),
-                );
-            }
-        }
-
         let rows: Vec<Vec<String>> = if templates.is_go && !texts.is_empty() {
             self.run_go_templates(&texts, parameters, mention).await?
         } else {
@@ -88,13 +95,19 @@ impl Resolver<'_> {
             };
             parameters.iter().map(fill_row).collect()
         };
-        let fill_template = |row: Vec<String>| {
-            let filled: BTreeMap<&String, String> = texts.iter().zip(row).collect();
+        let fill_template = |(row, own): (Vec<String>, &Value)| {
+            let mut filled: BTreeMap<&String, String> = texts.iter().zip(row).collect();
+            // Such a text stays as it is, for `find_unfilled` to report if it is used.
+            filled.retain(|text, _| find_missing_parameter(text, own, templates.is_go).is_none());
             map_texts(template, &mut |text| {
-                filled.get(&text.to_owned()).cloned().unwrap_or_default()
+                filled.get(&text.to_owned()).cloned().unwrap_or(text.into())
             })
         };
-        Ok(rows.into_iter().map(fill_template).collect())
+        Ok(rows
+            .into_iter()
+            .zip(parameters)
+            .map(fill_template)
+            .collect())
     }
 
     async fn run_go_templates(
@@ -111,6 +124,10 @@ impl Resolver<'_> {
         self.programs
             .workspace
             .write(&chart.join("templates/rows.yaml").to_string_lossy(), ENGINE)?;
+        let texts: Vec<String> = texts
+            .iter()
+            .map(|text| with_helms_functions(text))
+            .collect();
         let values = self.programs.new_file(
             "values.json",
             &json!({"texts": texts, "parameters": parameters}).to_string(),
@@ -135,6 +152,20 @@ impl Resolver<'_> {
             }
         }
     }
+}
+
+/// Helm lacks Argo CD's function `normalize`, so [`ENGINE`] has it as a template.
+fn with_helms_functions(text: &str) -> String {
+    static CALL: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(\{\{(?:[^}]*?[ (|])?)normalize([ )|}])").expect("the pattern is valid")
+    });
+    let mut text = text.to_owned();
+    while CALL.is_match(&text) {
+        text = CALL
+            .replace_all(&text, r#"${1}include "normalize"${2}"#)
+            .into_owned();
+    }
+    text
 }
 
 /// Copies a tree with each key and string that has an action passed through `fill`.

@@ -8,10 +8,11 @@ mod variables;
 
 use std::path::{Path, PathBuf};
 
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use serde_json::json;
 use walkdir::WalkDir;
 
-pub use release::release_name;
+pub use release::{release_name, unchecked_namespace};
 pub use variables::config_data;
 
 use super::kustomize::{edited, references};
@@ -21,7 +22,7 @@ use super::objects::{
 };
 use super::positions::with_positions;
 use super::unit::{Unit, unit_name};
-use super::{Resolver, Result, describe_folder, refuse};
+use super::{Resolver, Result, describe_folder, real_folder, refuse};
 use crate::util::files::is_yaml;
 use crate::util::yaml::{Problem, Source, YamlNode};
 
@@ -105,9 +106,13 @@ impl Resolver<'_> {
         let path = spec.text_at("path").unwrap_or(".");
         let folder = self.find_in_repository(&self.root, path, spec.get("path").unwrap_or(spec))?;
 
+        self.units[index].folders.push(real_folder(&folder)?);
+
         let (folder, document) = match references::read(&folder)? {
             Some(document) => (folder, document),
-            None => generate_kustomization(&folder, spec)?,
+            None => {
+                generate_kustomization(&folder, spec, &self.read_ignore_rules(&object, source)?)?
+            }
         };
         let mut edits = spec.without(&["patches"]).to_json()?;
         edits["namespace"] = edits["targetNamespace"].take();
@@ -127,12 +132,26 @@ impl Resolver<'_> {
         Ok(())
     }
 
+    /// Returns the rules in the `ignore` of the GitRepository that `reference` names.
+    fn read_ignore_rules(&self, owner: &YamlNode, reference: &YamlNode) -> Result<Gitignore> {
+        let source = self.find_referenced(owner, reference);
+        let Some(field) = source.and_then(|own| own.node.at("spec.ignore")) else {
+            return Ok(Gitignore::empty());
+        };
+        parse_rules(&real_folder(&self.root)?, field.text().unwrap_or_default())
+            .or_else(|error| refuse(field, error.to_string()))
+    }
+
     /// Finds an object that a Kustomization or a HelmRelease refers to, among all that are known.
     fn find_referenced(&self, owner: &YamlNode, reference: &YamlNode) -> Option<&Object> {
         let kind = reference.text_at("kind")?;
         let name = reference.text_at("name")?;
         let namespace = reference.text_at("namespace").or(namespace_of(owner));
-        let objects = self.units.iter().flat_map(Unit::objects);
+        // The entry comes last, since it may have the raw form of what a Kustomization patches.
+        let objects = self.units[1..]
+            .iter()
+            .chain(&self.units[..1])
+            .flat_map(Unit::objects);
         let mut named =
             objects.filter(|own| is_kind(&own.node, kind) && name_of(&own.node) == name);
         // A file at the entry may leave its namespace to a kustomization above the entry.
@@ -145,7 +164,11 @@ impl Resolver<'_> {
 }
 
 /// Returns the folder and the kustomization that Flux would make for a path that has none.
-pub fn generate_kustomization(path: &Path, mention: &YamlNode) -> Result<(PathBuf, YamlNode)> {
+pub fn generate_kustomization(
+    path: &Path,
+    mention: &YamlNode,
+    ignored: &Gitignore,
+) -> Result<(PathBuf, YamlNode)> {
     let folder = PathBuf::from(describe_folder(if path.is_file() {
         path.parent().unwrap_or(path)
     } else {
@@ -165,7 +188,10 @@ pub fn generate_kustomization(path: &Path, mention: &YamlNode) -> Result<(PathBu
         let is_manifest = !is_folder
             && is_yaml(entry.path())
             && entry.path().extension().is_some_and(|own| own != "json");
-        if is_ignored || !(is_kustomization || is_manifest) || is_source_ignored(entry.path()) {
+        if is_ignored
+            || !(is_kustomization || is_manifest)
+            || is_source_ignored(entry.path(), ignored)
+        {
             continue;
         }
         if is_manifest {
@@ -191,18 +217,30 @@ fn refuse_other_documents(file: &Path) -> Result<()> {
     }
 }
 
-/// Whether a `.sourceignore` in a folder above `path` leaves it out. The nearest file decides.
-fn is_source_ignored(path: &Path) -> bool {
-    let path = std::path::absolute(path).unwrap_or_default();
-    let decide = |folder: &Path| {
-        let rules = Source::read(&folder.join(".sourceignore")).ok()?;
-        let mut builder = ignore::gitignore::GitignoreBuilder::new(folder);
-        for line in rules.text.lines() {
-            builder.add_line(None, line).ok()?;
-        }
-        let rules = builder.build().ok()?;
-        let found = rules.matched_path_or_any_parents(&path, path.is_dir());
+/// Whether the source's own rules leave `path` out, or else the nearest `.sourceignore` that names it.
+fn is_source_ignored(path: &Path, source_rules: &Gitignore) -> bool {
+    let path = real_folder(path).unwrap_or_default();
+    let decide = |rules: &Gitignore| {
+        let inside = path
+            .strip_prefix(rules.path())
+            .ok()
+            .filter(|own| own.is_relative())?;
+        let found = rules.matched_path_or_any_parents(inside, path.is_dir());
         (!found.is_none()).then(|| found.is_ignore())
     };
-    path.ancestors().skip(1).find_map(decide).unwrap_or(false)
+    let decide_in = |folder: &Path| {
+        let file = Source::read(&folder.join(".sourceignore")).ok()?;
+        decide(&parse_rules(folder, &file.text).ok()?)
+    };
+    decide(source_rules)
+        .or_else(|| path.ancestors().skip(1).find_map(decide_in))
+        .unwrap_or(false)
+}
+
+fn parse_rules(folder: &Path, text: &str) -> std::result::Result<Gitignore, ignore::Error> {
+    let mut builder = GitignoreBuilder::new(folder);
+    for line in text.lines() {
+        builder.add_line(None, line)?;
+    }
+    builder.build()
 }

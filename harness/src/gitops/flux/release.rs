@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::{all_patches, read_dependencies};
-use crate::gitops::objects::{name_of, namespace_of, refuse_other_keys, required};
+use crate::gitops::objects::{Role, name_of, namespace_of, refuse_other_keys, required};
+use crate::gitops::unit::Unit;
 use crate::gitops::{Resolver, Result, refuse};
 use crate::model::plan::{Action, HelmOptions, ValuesSource};
 use crate::util::hex::hex;
@@ -32,6 +33,14 @@ pub fn release_name(release: &YamlNode) -> String {
         }
         _ => name,
     }
+}
+
+/// Returns the namespace that a HelmRelease is in, unless its install fails without that anyway.
+pub fn unchecked_namespace(unit: &Unit) -> Option<String> {
+    let own = namespace_of(&unit.object).filter(|_| unit.role() == Role::HelmRelease)?;
+    let is_checked = unit.namespace.as_deref() == Some(own)
+        && !unit.object.is_true_at("spec.install.createNamespace");
+    (!is_checked).then(|| own.into())
 }
 
 impl Resolver<'_> {
@@ -105,6 +114,9 @@ fn read_post_renderers(spec: &YamlNode) -> Result<Vec<Value>> {
         )?;
         let images = kustomize.get("images").map(YamlNode::to_json).transpose()?;
         kustomizations.push(json!({"patches": all_patches(kustomize)?, "images": images}));
+    }
+    if let Some(labels) = spec.at("commonMetadata.labels") {
+        kustomizations.push(json!({"labels": [{"pairs": labels.to_json()?}]}));
     }
     Ok(kustomizations)
 }

@@ -214,9 +214,16 @@ impl Resolver<'_> {
 
     pub(super) fn record_git_url(&mut self, index: usize, reference: &YamlNode) {
         let source = self.find_referenced(&self.units[index].object, reference);
-        let url = source
-            .and_then(|own| own.node.text_at("spec.url"))
-            .map(String::from);
-        self.units[index].git_urls.extend(url);
+        let Some(source) = source.map(|own| own.node.clone()) else {
+            return;
+        };
+        let revision = ["commit", "name", "semver", "tag", "branch"]
+            .iter()
+            .find_map(|key| source.at("spec.ref")?.text_at(key));
+        self.record_git_source(
+            index,
+            source.text_at("spec.url").unwrap_or_default(),
+            revision,
+        );
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::variables::{config_data, describe_reference};
+use super::variables::{config_data, describe_missing_optional, describe_reference};
 use crate::gitops::objects::{is_kind, refuse_other_keys, required_text};
 use crate::gitops::positions::embedded_documents;
 use crate::gitops::{Resolver, Result, refuse};
@@ -77,21 +77,18 @@ impl Resolver<'_> {
             return Err(problem.into());
         }
         match config.map(|own| config_data(&own.node).remove(key)) {
-            Some(Some(Some(content))) => {
+            Some(Some(Ok(content))) => {
                 if is_kind(reference, "Secret") {
                     self.secrets.extend(content.text().map(String::from));
                 }
                 Ok(Some(content))
             }
-            Some(Some(None)) => refuse(
-                reference,
-                format!("{source} keeps {key} encrypted, and Landfall decrypts nothing; {way_out}"),
-            ),
+            Some(Some(Err(how))) => {
+                refuse(reference, format!("{source} keeps {key} {how}; {way_out}"))
+            }
             _ if reference.is_true_at("optional") => {
                 if config.is_none() {
-                    self.assumptions.push(format!(
-                        "the cluster lacks {source}, which is optional and not in the path"
-                    ));
+                    self.assumptions.push(describe_missing_optional(&source));
                 }
                 Ok(None)
             }

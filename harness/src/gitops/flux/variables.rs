@@ -7,30 +7,36 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 
 use super::envsubst::{Lookup, Refusal, substitute};
 use crate::gitops::kustomize::Built;
-use crate::gitops::objects::{Object, Role, annotation, is_kind, name_of, refuse_other_keys};
+use crate::gitops::objects::{
+    Object, Role, annotation, is_ciphertext, is_kind, name_of, refuse_other_keys,
+};
 use crate::gitops::{Resolver, Result};
 use crate::util::yaml::{Problem, YamlNode};
 
 const SUBSTITUTE: &str = "kustomize.toolkit.fluxcd.io/substitute";
 
-/// Returns each key of a ConfigMap or a Secret, with its text. That is `None` if it is encrypted.
-pub fn config_data(config: &YamlNode) -> BTreeMap<&str, Option<YamlNode>> {
+/// Returns each key of a ConfigMap or a Secret, with its text, or else with how it is kept.
+pub fn config_data(
+    config: &YamlNode,
+) -> BTreeMap<&str, std::result::Result<YamlNode, &'static str>> {
+    let read = |field: &str, value: &YamlNode| {
+        let mut text = value.text().unwrap_or_default().to_owned();
+        if is_kind(config, "Secret") && field == "data" && !is_ciphertext(&text) {
+            // kustomize folds long base64 into lines.
+            let bytes = BASE64
+                .decode(text.replace(['\r', '\n'], ""))
+                .or(Err("in `data`, where it is not base64"))?;
+            text = String::from_utf8_lossy(&bytes).into_owned();
+        }
+        match is_ciphertext(&text) {
+            true => Err("encrypted, and Landfall decrypts nothing"),
+            false => Ok(YamlNode::from_json(text.into(), &value.span)),
+        }
+    };
     let mut data = BTreeMap::new();
     for field in ["data", "stringData"] {
         for (key, value) in config.get(field).map_or(&[][..], YamlNode::entries) {
-            let text = value.text().unwrap_or_default();
-            let node = if text.starts_with("ENC[") {
-                None
-            } else if is_kind(config, "Secret") {
-                let decoded = BASE64.decode(text).ok().filter(|_| field == "data");
-                let text = decoded.map_or(text.into(), |bytes| {
-                    String::from_utf8_lossy(&bytes).into_owned()
-                });
-                Some(YamlNode::from_json(text.into(), &value.span))
-            } else {
-                Some(value.clone())
-            };
-            data.insert(key.text().unwrap_or_default(), node);
+            data.insert(key.text().unwrap_or_default(), read(field, value));
         }
     }
     data
@@ -40,6 +46,10 @@ pub fn config_data(config: &YamlNode) -> BTreeMap<&str, Option<YamlNode>> {
 pub fn describe_reference(reference: &YamlNode) -> String {
     let field = |key| reference.text_at(key).unwrap_or_default();
     format!("the {} {}", field("kind"), field("name"))
+}
+
+pub fn describe_missing_optional(source: &str) -> String {
+    format!("the cluster lacks {source}, which is optional and not in the path")
 }
 
 #[derive(Default)]
@@ -128,23 +138,25 @@ impl Resolver<'_> {
         for reference in kustomization.items_at("spec.postBuild.substituteFrom") {
             let source = describe_reference(reference);
             let Some(config) = self.find_referenced(kustomization, reference) else {
-                variables
-                    .missing_sources
-                    .extend((!reference.is_true_at("optional")).then_some(source));
+                if reference.is_true_at("optional") {
+                    self.assumptions.push(describe_missing_optional(&source));
+                } else {
+                    variables.missing_sources.push(source);
+                }
                 continue;
             };
             for (name, value) in config_data(&config.node) {
-                let value = value.and_then(|own| own.text().map(String::from));
+                let value = value.map(|own| own.text().unwrap_or_default().to_owned());
                 if is_kind(&config.node, "Secret") {
                     secrets.extend(value.clone());
                 }
                 let value = match value {
                     // The source's own substitution has failed.
-                    Some(text) if config.problem.is_some() && text.contains("${") => {
+                    Ok(text) if config.problem.is_some() && text.contains("${") => {
                         Err(format!("{source} makes it from another that is not known"))
                     }
-                    Some(text) => Ok(text),
-                    None => Err(format!("{source} keeps it encrypted")),
+                    Ok(text) => Ok(text),
+                    Err(how) => Err(format!("{source} keeps it {how}")),
                 };
                 variables.values.insert(name.into(), value);
             }

@@ -6,6 +6,7 @@
 mod hooks;
 mod release;
 
+use std::mem;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
@@ -66,6 +67,17 @@ impl State {
     fn releases(&self) -> &[YamlNode] {
         self.document.items_at("releases")
     }
+
+    /// Two state files may have a release of one name, of which each environment switches one off.
+    fn installs(&self, release: &YamlNode) -> bool {
+        let switch = release
+            .text_at("condition")
+            .and_then(|path| self.document.get("renderedvalues")?.at(path));
+        [switch, release.get("installed")]
+            .iter()
+            .flatten()
+            .all(|own| own.text() != Some("false"))
+    }
 }
 
 impl Resolver<'_> {
@@ -76,10 +88,20 @@ impl Resolver<'_> {
                 &["list", "--skip-charts", "--output=json"].map(String::from),
             )
             .await?;
+        if listing.trim().is_empty() {
+            let environment = self.plan.environment.as_deref().unwrap_or("default");
+            let message = format!(
+                "{} has no release in the environment {environment}; --environment or `environment` names another",
+                describe_folder(file)
+            );
+            return Err(Problem::new(message).into());
+        }
         let listed: Option<Vec<Listed>> =
             serde_json::from_str(&listing).context("reading what helmfile printed")?;
-        let mut listed = listed.unwrap_or_default();
-        listed.retain(|own| own.enabled && own.installed);
+        let (listed, disabled): (Vec<Listed>, Vec<Listed>) = listed
+            .into_iter()
+            .flatten()
+            .partition(|own| own.enabled && own.installed);
 
         let (wanted, others): (Vec<Listed>, Vec<Listed>) =
             listed.into_iter().partition(|own| self.is_named(&own.name));
@@ -97,17 +119,18 @@ impl Resolver<'_> {
 
         let names: Vec<&str> = wanted.iter().map(|own| own.name.as_str()).collect();
         let states = self.build_states(file, &names, false).await?;
-        let is_wanted = |release: &&YamlNode| {
+        let is_wanted = |state: &State, release: &YamlNode| {
             let has = |key, text: &str| release.text_at(key).unwrap_or_default() == text;
-            wanted.iter().any(|own| {
-                has("name", &own.name)
-                    && (has("namespace", &own.namespace) || release.get("namespace").is_none())
-            })
+            state.installs(release)
+                && wanted.iter().any(|own| {
+                    has("name", &own.name)
+                        && (has("namespace", &own.namespace) || release.get("namespace").is_none())
+                })
         };
         // Only helmfile can render a values template, and that also fetches the secrets which they name.
         let mut templated = Vec::new();
         for state in &states {
-            for release in state.releases().iter().filter(is_wanted) {
+            for release in state.releases().iter().filter(|own| is_wanted(state, own)) {
                 if release::has_values_template(state, release)? {
                     templated.extend(release.text_at("name"));
                 }
@@ -125,7 +148,7 @@ impl Resolver<'_> {
             .collect();
         for state in &states {
             let first = self.units.len();
-            for release in state.releases().iter().filter(is_wanted) {
+            for release in state.releases().iter().filter(|own| is_wanted(state, own)) {
                 let mut twins = embedded
                     .iter()
                     .filter(|own| own.folder == state.folder)
@@ -140,7 +163,7 @@ impl Resolver<'_> {
             }
             self.add_state_hooks(state, first)?;
         }
-        self.name_needed_releases();
+        self.name_needed_releases(&disabled);
         Ok(())
     }
 
@@ -244,17 +267,27 @@ impl Resolver<'_> {
     }
 
     /// `needs` may leave out the namespace, and may name a release that is not installed.
-    fn name_needed_releases(&mut self) {
+    fn name_needed_releases(&mut self, disabled: &[Listed]) {
         let names: Vec<String> = self.units.iter().map(|unit| unit.name.clone()).collect();
         for unit in &mut self.units {
-            let namespace = unit.namespace.as_deref().unwrap_or_default();
-            unit.needs.retain_mut(|(need, _)| {
+            for (need, mention) in mem::take(&mut unit.needs) {
                 let mut parts = need.rsplit('/');
                 let name = parts.next().unwrap_or_default();
-                let exact = format!("release {}/{name}", parts.next().unwrap_or(namespace));
-                let found = names.iter().find(|own| **own == exact);
-                found.map(|found| need.clone_from(found)).is_some()
-            });
+                let namespace = parts
+                    .next()
+                    .or(unit.namespace.as_deref())
+                    .unwrap_or_default();
+                // A release that `only` leaves out has no namespace unless it names one.
+                let candidates = [namespace, ""].map(|own| format!("release {own}/{name}"));
+                if let Some(found) = candidates.into_iter().find(|own| names.contains(own)) {
+                    unit.needs.push((found, mention));
+                } else if !disabled.iter().any(|own| own.name == name) {
+                    let message = format!(
+                        "`needs` names {namespace}/{name}, and the helmfile has no such release"
+                    );
+                    unit.errors.push(Problem::at(&mention.span, message).into());
+                }
+            }
         }
     }
 }

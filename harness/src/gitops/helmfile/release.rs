@@ -61,7 +61,14 @@ fn find_layers<'a>(state: &State, release: &'a YamlNode) -> Result<Vec<Layer<'a>
         };
         let files =
             expand_path_pattern(&state.folder, &format!("{prefix}{name}")).unwrap_or_default();
-        match files.into_iter().find(|file| file.is_file()) {
+        let mut files = files.into_iter().filter(|file| file.is_file());
+        match files.next() {
+            Some(_) if files.next().is_some() => {
+                return refuse(
+                    item,
+                    "helmfile refuses a glob that matches several values files",
+                );
+            }
             Some(file) if name.ends_with(".gotmpl") => layers.push(Layer::Template(file)),
             Some(file) => layers.push(Layer::File(file)),
             None if name.contains("://") => {
@@ -194,6 +201,13 @@ fn read_values(
             (Layer::Template(file), Some(map)) => {
                 let whole_file = Span::for_source(&Source::read(&file).map_err(Problem::new)?);
                 let written = template_documents(&file);
+                // helmfile prints only the first document, though Helm would get them all.
+                if let Some(second) = written.iter().filter(|own| own.is_map()).nth(1) {
+                    return refuse(
+                        second,
+                        "a values template with several documents is not supported",
+                    );
+                }
                 vec![with_positions(
                     map.to_json()?,
                     &written.iter().collect::<Vec<_>>(),

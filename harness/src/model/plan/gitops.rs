@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use serde_json::Value;
+
 use super::{Action, Assignment, HelmPlan, Values};
 use crate::k8s::manifest::Manifest;
 use crate::util::error::Error;
@@ -71,6 +73,8 @@ pub struct Part {
     pub location: String,
     /// The names of the parts that must be installed first.
     pub needs: Vec<String>,
+    /// The namespace of the HelmRelease itself, where its parent has to be able to apply it.
+    pub own_namespace: Option<String>,
     /// Whether its tool leaves it as it is.
     pub is_suspended: bool,
     /// Why it would stay in the cluster if it left the repository.
@@ -85,6 +89,10 @@ pub struct SyncPlan {
     pub sources: Vec<SyncSource>,
     /// The namespace for objects that name none. It has to exist.
     pub namespace: Option<String>,
+    /// Whether an object needs a namespace from the plan or of its own, and can't go to `default`.
+    pub needs_namespace: bool,
+    /// The `metadata` of the Namespace that Argo CD creates, or adds to.
+    pub created_namespace: Option<Value>,
     /// Whether Argo CD's hooks and sync waves apply.
     pub has_waves: bool,
     /// Why an object would stay in the cluster if it left the sources.

@@ -1,6 +1,6 @@
 //! Runs a case of `landfall diff`: installs one side, upgrades to the other, and compares.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 
 use super::manifests::Located;
@@ -14,6 +14,8 @@ use crate::model::plan::{Action, DiffPlan, HelmPlan, Part, Step};
 use crate::util::error::{Error, Result};
 
 const STEP: &str = "diff";
+/// What each side is judged by.
+const CHECKS: [&str; 2] = ["noLikelyMistake", "valuesConsumed"];
 
 /// The objects that Landfall itself has applied for one side, by kind, namespace and name.
 #[derive(Default)]
@@ -110,8 +112,7 @@ pub async fn run(
 
 /// Whether a step failed, and not a check.
 fn is_of_step(failure: &Failure) -> bool {
-    failure.title == failure.check
-        && !["noLikelyMistake", "valuesConsumed"].contains(&failure.check)
+    !CHECKS.contains(&failure.check)
 }
 
 /// With half a fleet to compare with, a change that fails in the same way would look harmless.
@@ -143,7 +144,7 @@ fn compare(context: &mut StepContext<'_>, before: &Observation, earlier_failures
         .iter()
         .flat_map(|failure| &failure.findings)
         .collect();
-    let subjects: std::collections::BTreeSet<_> = said
+    let subjects: BTreeSet<_> = said
         .iter()
         .map(|own| (own.reason, &own.workload, own.node.as_ref()))
         .collect();
@@ -282,10 +283,8 @@ fn why_kept(object: &Manifest, earlier: Option<&Part>, now: Option<&Part>) -> Op
         })?;
     match now {
         Some(_) => sync.kept_because.clone(),
-        // Argo CD never deletes the Namespace that it has created.
-        None if sync.has_waves => {
-            (object.kind() == "Namespace").then(|| "Argo CD leaves it".into())
-        }
+        // Deleting an Application deletes what it has synced.
+        None if sync.has_waves => None,
         None => earlier?.kept_because.clone().or(sync.kept_because.clone()),
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::assumed_crds::Assumed;
 use super::{State, StepContext, StepError, StepResult, namespaces, run_action};
 use crate::gitops;
 use crate::model::judge::Finding;
@@ -71,7 +72,6 @@ async fn install_parts(
     state: &mut State<'_>,
     installation: &Installation,
 ) -> StepResult {
-    use super::assumed_crds::Assumed;
     let last_resort = if installation.is_partial {
         Assumed::Any
     } else {
@@ -139,13 +139,38 @@ async fn install_part(
 ) -> StepResult {
     context.record.begin_part(&part.name, Some(&part.location));
     context.part = Some((part.name.clone(), part.location.clone()));
-    let mut outcome = Ok(());
-    for action in &part.actions {
-        outcome = Box::pin(run_action(context, state, action)).await;
-        if outcome.is_err() {
-            break;
+    let install = async {
+        if let Some(namespace) = &part.own_namespace {
+            require_own_namespace(context, part, namespace).await?;
         }
-    }
+        for action in &part.actions {
+            Box::pin(run_action(context, state, action)).await?;
+        }
+        Ok(())
+    };
+    let outcome = install.await;
     context.part = None;
     outcome
+}
+
+/// `install.createNamespace` comes too late for the namespace that the HelmRelease itself is in.
+async fn require_own_namespace(
+    context: &mut StepContext<'_>,
+    part: &Part,
+    name: &str,
+) -> StepResult {
+    if namespaces::exists(context, name).await? {
+        return Ok(());
+    }
+    let may_come_later = context.assumed_crds == Assumed::None;
+    if may_come_later || context.case.is_strict {
+        let advice =
+            "Add its Namespace to the repository: Flux has to apply the HelmRelease there.";
+        return Err(namespaces::explain_missing(context, name, advice).into());
+    }
+    context.record.assume(format!(
+        "the namespace {name} exists; the path does not create it, and Flux can't apply {} without it",
+        part.name
+    ));
+    Ok(())
 }

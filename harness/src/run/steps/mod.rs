@@ -49,6 +49,8 @@ struct State<'a> {
     history: expect::History<'a>,
     /// The charts of the repositories that were read during the case.
     repository_files: Vec<crate::gitops::Files>,
+    /// The metadata that each Application has given its namespace.
+    managed_namespaces: std::collections::BTreeMap<String, serde_json::Value>,
 }
 
 /// Runs the steps of `case`, and puts what they find into `record`. An error means that there is no
@@ -66,6 +68,7 @@ pub async fn run(
         pruned_fields: apply::PrunedFields::default(),
         history: expect::History::new(case),
         repository_files: Vec::new(),
+        managed_namespaces: Default::default(),
     };
 
     let controllers = context.controllers.clone();

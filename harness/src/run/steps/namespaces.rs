@@ -9,6 +9,14 @@ use crate::model::judge::Finding;
 use crate::model::plan::Reason;
 use crate::util::error::Result;
 
+pub async fn exists(context: &StepContext<'_>, name: &str) -> Result<bool> {
+    Ok(if_found(context.api().read(&path_of(name)).await)?.is_some())
+}
+
+pub fn path_of(name: &str) -> String {
+    format!("/api/v1/namespaces/{}", escape_segment(name))
+}
+
 /// Creates a namespace unless it exists.
 pub async fn ensure(context: &StepContext<'_>, name: &str) -> StepResult {
     ensure_with(context, name, json!({})).await.map(drop)

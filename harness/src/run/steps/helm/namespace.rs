@@ -14,11 +14,10 @@ use crate::util::error::Result;
 /// without which Helm would refuse to take it over.
 pub async fn ensure(context: &StepContext<'_>, plan: &HelmPlan) -> StepResult<bool> {
     if let Some(advice) = plan.options.namespace_advice {
-        let path = format!("/api/v1/namespaces/{}", plan.namespace);
-        return match if_found(context.api().read(&path).await)? {
-            Some(_) => Ok(false),
-            None => Err(namespaces::explain_missing(context, &plan.namespace, advice).into()),
-        };
+        if namespaces::exists(context, &plan.namespace).await? {
+            return Ok(false);
+        }
+        return Err(namespaces::explain_missing(context, &plan.namespace, advice).into());
     }
     let marks = ownership_marks(Some("Helm"), Some(&plan.release), Some(&plan.namespace));
     namespaces::ensure_with(context, &plan.namespace, marks).await

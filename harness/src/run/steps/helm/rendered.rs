@@ -7,6 +7,7 @@ use super::consumption::SOURCE_MARKER;
 use super::releases::{InstalledRelease, Releases};
 use super::render::capability_flags;
 use super::{chart, command, read_values, value_flags};
+use crate::k8s::argo;
 use crate::k8s::manifest::Manifest;
 use crate::model::plan::HelmPlan;
 use crate::run::steps::{StepContext, StepError, StepResult};
@@ -60,13 +61,7 @@ pub async fn render_without_release(
         }
     }
     for object in &mut objects {
-        // A hook may leave its name to the API server.
-        if let Some(prefix) = object.body["metadata"]["generateName"]
-            .as_str()
-            .filter(|_| object.name().is_empty())
-        {
-            object.body["metadata"]["name"] = format!("{prefix}hook").into();
-        }
+        argo::name_hook(&mut object.body);
         context.record.secrets.record_object(&object.body);
     }
 
