@@ -16,6 +16,7 @@ use crate::k8s::labels::validate_namespace;
 use crate::model::plan::{
     Action, Chart, GitOpsPlan, HelmPlan, Manifests, Replacements, ValuesSource,
 };
+use crate::util::files::yaml_files;
 use crate::util::yaml::{Problem, Source, YamlNode};
 
 /// The top files of the bundles for helmfile, Argo CD, Argo CD through a chart, and Flux.
@@ -65,7 +66,14 @@ pub fn read(reader: &mut Reader, field: &YamlNode, folders: &Folders) -> Option<
 /// Returns the file from which a GitOps tool would install the bundle, if it was made for one.
 pub fn find_deployer_file(folder: &Path) -> Option<PathBuf> {
     let mut files = DEPLOYER_FILES.iter().map(|name| folder.join(name));
-    files.find(|file| file.is_file())
+    files.find(|file| file.is_file() && (!file.ends_with("Chart.yaml") || has_applications(folder)))
+}
+
+fn has_applications(chart: &Path) -> bool {
+    let templates = yaml_files(&chart.join("templates"), |_| false).unwrap_or_default();
+    templates
+        .iter()
+        .any(|file| Source::read(file).is_ok_and(|own| own.text.contains("argoproj.io/")))
 }
 
 /// Reads a bundle that its scripts would install with Helm.

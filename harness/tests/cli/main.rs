@@ -8,8 +8,10 @@
 
 mod chainsaw;
 mod controllers;
+mod diff;
 mod errors;
 mod existing;
+mod fix;
 mod fleet;
 mod hardware;
 mod helm;

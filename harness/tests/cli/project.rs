@@ -70,6 +70,28 @@ impl Project {
         fs::write(path, content).unwrap();
     }
 
+    /// Copies a chart of NVIDIA's device plugin to the folder `chart`.
+    pub fn add_plugin_chart(&self) {
+        let chart = format!("{REPOSITORY_ROOT}/harness/tests/scenarios/files/plugin");
+        for file in ["Chart.yaml", "values.yaml", "templates/all.yaml"] {
+            self.write(
+                &format!("chart/{file}"),
+                &fs::read_to_string(format!("{chart}/{file}")).unwrap(),
+            );
+        }
+    }
+
+    /// Commits the project's files to its Git repository, which the first call creates.
+    pub fn commit(&self) {
+        let mut git = Command::new("sh");
+        let script =
+            "git init -q; git add -A; git -c user.name=a -c user.email=a@example.com commit -qm a";
+        git.args(["-ec", script])
+            .current_dir(self.path("."))
+            .env("GIT_CONFIG_GLOBAL", "/dev/null");
+        Run::from_command(git).assert_exit(0, &[]);
+    }
+
     /// Writes an executable shell script to `bin/PROGRAM`, to be run instead of the real tool.
     pub fn write_fake_tool(&self, program: &str, script: &str) {
         let name = format!("bin/{program}");

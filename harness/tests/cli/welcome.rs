@@ -8,12 +8,21 @@ use crate::project::{APPLY_AGENT, PASSING_CHECK, Project, Run, landfall_binary};
 
 const README: &str = include_str!("../../../README.md");
 
-/// Returns the content of the README's first code block in `language`.
-fn readme_code_block(language: &str) -> &'static str {
-    let opening_fence = format!("```{language}\n");
-    let (_, rest) = README.split_once(&opening_fence).unwrap();
-    let (block, _) = rest.split_once("```").unwrap();
-    block
+/// Returns the content of the README's first code block that starts with `start`, which includes its language.
+fn readme_code_block(start: &str) -> &'static str {
+    let block = &README[README.find(&format!("```{start}")).unwrap()..];
+    let (_, content) = block.split_once('\n').unwrap();
+    content.split_once("```").unwrap().0
+}
+
+#[test]
+fn the_readmes_diff_prints_what_the_readme_shows() {
+    let project = Project::new();
+    let (prompt, expected) = readme_code_block("console").split_once('\n').unwrap();
+    let mut command = project.command(prompt.strip_prefix("$ landfall").unwrap());
+    command.arg("--report-dir").arg(project.path("reports"));
+    command.current_dir(env!("CARGO_MANIFEST_DIR"));
+    Run::from_command(command).assert_exit(1, &[expected]);
 }
 
 #[test]

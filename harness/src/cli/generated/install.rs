@@ -6,9 +6,10 @@ use serde_json::{Map, Value, json};
 
 use super::paths::{relative_path, relative_paths};
 use crate::cli::arguments::StackOptions;
+use crate::gitops;
+use crate::load;
 use crate::util::text::shell_quote;
 use crate::util::yaml::Problem;
-use crate::{gitops, load};
 
 /// The namespace of a chart if `--namespace` is not given. Some charts refuse `default`.
 const DEFAULT_CHART_NAMESPACE: &str = "gpu-operator";

@@ -95,6 +95,8 @@ pub struct Case {
 pub struct DiffPlan {
     pub before: Range<usize>,
     pub after: Range<usize>,
+    /// What has been taken on trust in making the two sides.
+    pub assumptions: Vec<String>,
 }
 
 impl Case {

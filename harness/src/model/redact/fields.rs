@@ -118,6 +118,11 @@ pub fn collect_identifiers(object: &Value, found: &mut BTreeSet<String>) {
         collect_identifier_fields(object, found);
     }
 
+    // A variable often names one of these keys, as the device plugin's DEFAULT_CONFIG does.
+    if object["kind"] == "ConfigMap" {
+        found.extend(children(&object["data"]).map(|(key, _)| key.to_owned()));
+    }
+
     // On a node, the values of labels are public as well as their keys.
     if object["kind"] == Kind::Node.name() {
         collect_all_strings(&metadata["labels"], found);

@@ -24,7 +24,7 @@ pub fn render(results: &[CaseResult]) -> String {
     for (names, summary) in &clusters {
         let mut sections = (0..=MAX_ROWS)
             .rev()
-            .map(|rows| describe_cluster(names, summary, rows));
+            .map(|rows| describe_cluster(names, summary, rows, clusters.len() > 1));
         match sections.find(|section| text.len() + section.len() < MAX_BYTES) {
             Some(section) => text += &section,
             None => return format!("{text}\n{OMISSION}\n"),
@@ -41,13 +41,18 @@ fn symbol(outcome: Outcome) -> &'static str {
     }
 }
 
-fn describe_cluster(names: &[&str], summary: &Summary, max_rows: usize) -> String {
-    let mut text = format!(
-        "\n{} {}: {}.\n",
-        symbol(summary.outcome),
-        code_list(names),
-        summary.gist
-    );
+fn describe_cluster(
+    names: &[&str],
+    summary: &Summary,
+    max_rows: usize,
+    has_symbol: bool,
+) -> String {
+    let mark = if has_symbol {
+        format!("{} ", symbol(summary.outcome))
+    } else {
+        String::new()
+    };
+    let mut text = format!("\n{mark}{}: {}.\n", code_list(names), summary.gist);
     if !summary.rows.is_empty() {
         text += "\n| Pool | Each node has | Loses | Restarts | Gains |\n|---|---|---|---|---|\n";
         text.extend(summary.rows.iter().take(max_rows).map(describe_row));

@@ -88,6 +88,9 @@ pub async fn run(
     let before = mem::take(&mut context.record.observation);
     let earlier_failures = mem::take(&mut context.record.failures);
     context.record.warnings.clear();
+    for assumption in &plan.assumptions {
+        context.record.assume(assumption.clone());
+    }
     context.applied = Applied::default();
     context.applied_before = earlier_objects;
     state.releases.forget_rendered();

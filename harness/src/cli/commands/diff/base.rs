@@ -124,13 +124,57 @@ impl Checkout {
         stack
     }
 
-    /// Returns the commit's version of a path. One outside the checkout, or a URL, stays as it is.
+    /// Returns the commit's version of a path, if it has one. A URL, a chart's name or a path outside
+    /// the checkout stays as it is.
     fn earlier(&self, path: &Path) -> Option<PathBuf> {
-        let real = path.canonicalize().unwrap_or_default();
-        match real.strip_prefix(&self.working_tree) {
-            Ok(inside) => Some(self.tree.join(inside)).filter(|earlier| earlier.exists()),
-            Err(_) => Some(path.into()),
+        match self.path_inside(path).map(|inside| self.tree.join(inside)) {
+            Some(earlier) if earlier.exists() => Some(earlier),
+            Some(_) if path.exists() => None,
+            _ => Some(path.into()),
         }
+    }
+
+    /// Returns a path from the top of the checkout. A link in the checkout is not followed, since the
+    /// change may have pointed it elsewhere.
+    fn path_inside(&self, path: &Path) -> Option<PathBuf> {
+        let absolute = std::path::absolute(path).ok()?;
+        let top = absolute.ancestors().find(|own| {
+            own.canonicalize()
+                .is_ok_and(|real| real == self.working_tree)
+        });
+        let inside = top.and_then(|top| absolute.strip_prefix(top).ok());
+        match inside.filter(|own| own.iter().all(|name| name != "..")) {
+            Some(inside) => Some(inside.into()),
+            None => Some(
+                path.canonicalize()
+                    .ok()?
+                    .strip_prefix(&self.working_tree)
+                    .ok()?
+                    .into(),
+            ),
+        }
+    }
+
+    /// Takes what the change deletes out of a stack. Returns a note on each path that only one side has.
+    pub fn drop_deleted(&self, now: &mut Stack<'_>) -> Vec<String> {
+        let mut notes = Vec::new();
+        let mut is_kept = |path: &Path| {
+            let (name, reference) = (path.display(), &self.reference);
+            match self.earlier(path) {
+                None => notes.push(format!("the change adds {name}, which {reference} lacks")),
+                Some(earlier) if earlier.exists() && !path.exists() => {
+                    notes.push(format!(
+                        "the change deletes {name}, which only {reference} has"
+                    ));
+                    return false;
+                }
+                Some(_) => {}
+            }
+            true
+        };
+        now.paths.retain(|path| is_kept(Path::new(path)));
+        now.values.retain(|file| is_kept(file));
+        notes
     }
 
     /// Git rarely has the subcharts that `helm dependency build` fetches. They are the same unless

@@ -17,8 +17,16 @@ use base::Checkout;
 pub async fn run(arguments: &Diff) -> CommandResult {
     let options = &arguments.options;
     generated::begin("diff", options)?;
-    let (before, after, checkout) = sides(arguments).await?;
-    let clusters = Clusters::new(&after)?;
+    let (before, mut after, checkout) = sides(arguments).await?;
+    let notes: Vec<String> = checkout
+        .iter()
+        .flat_map(|own| own.drop_deleted(&mut after))
+        .collect();
+    let clusters = Clusters::new(if after.paths.is_empty() {
+        &before
+    } else {
+        &after
+    })?;
 
     let prepare = async {
         let mut cases = combine(&before, &after, &clusters)?;
@@ -31,6 +39,9 @@ pub async fn run(arguments: &Diff) -> CommandResult {
     })?;
     for case in &mut cases {
         case.aliases.extend(checkout.iter().map(Checkout::alias));
+        if let Some(plan) = &mut case.diff {
+            plan.assumptions.clone_from(&notes);
+        }
     }
     if let Some(guess) = clusters.describe_guess() {
         print_stderr(guess);
@@ -100,16 +111,10 @@ async fn sides(arguments: &Diff) -> Result<(Stack<'_>, Stack<'_>, Option<Checkou
 
 /// Returns one case for each cluster, which installs `before`, judges it, and then does so for `after`.
 fn combine(before: &Stack, after: &Stack, clusters: &Clusters) -> Result<Vec<Case>, CommandError> {
-    let afters = generated::generate(after, clusters)?;
-    // A stack that the change adds has only the cluster before it.
-    let is_new = before.paths.is_empty();
-    let befores = generated::generate(if is_new { after } else { before }, clusters)?;
+    let afters = generate_side(after, before, clusters)?;
+    let befores = generate_side(before, after, clusters)?;
 
     let combine_one = |(mut earlier, later): (Generated, Generated)| {
-        if is_new {
-            earlier.case.steps.drain(earlier.installs.clone());
-            earlier.installs.end = earlier.installs.start;
-        }
         let installs = &later.case.steps[later.installs.clone()];
         // Two charts are two versions of one release, whatever they are called.
         if let ([old], [new]) = (&mut earlier.case.steps[earlier.installs.clone()], installs)
@@ -131,6 +136,7 @@ fn combine(before: &Stack, after: &Stack, clusters: &Clusters) -> Result<Vec<Cas
         let diff = Some(DiffPlan {
             before: earlier.installs,
             after: start..start + installs.len(),
+            assumptions: Vec::new(),
         });
         Case {
             steps,
@@ -139,4 +145,21 @@ fn combine(before: &Stack, after: &Stack, clusters: &Clusters) -> Result<Vec<Cas
         }
     };
     Ok(befores.into_iter().zip(afters).map(combine_one).collect())
+}
+
+/// The side before a new stack, or after a deleted one, has only the cluster.
+fn generate_side(
+    own: &Stack,
+    other: &Stack,
+    clusters: &Clusters,
+) -> Result<Vec<Generated>, CommandError> {
+    if !own.paths.is_empty() {
+        return generated::generate(own, clusters);
+    }
+    let mut cases = generated::generate(other, clusters)?;
+    for Generated { case, installs } in &mut cases {
+        case.steps.drain(installs.clone());
+        installs.end = installs.start;
+    }
+    Ok(cases)
 }

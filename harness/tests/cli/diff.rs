@@ -1,0 +1,228 @@
+//! Tests `landfall diff`.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use serde_json::{Value, json};
+
+use crate::project::{Project, Run, assert_contains};
+
+const TOLERANT: &str = "tolerations: [{key: dedicated, operator: Exists}]\n";
+const PLUGIN: &str = "gpu-operator/daemonset/plugin";
+
+fn project() -> Project {
+    let project = Project::new();
+    project.add_plugin_chart();
+    project
+}
+
+fn diff(project: &Project, arguments: &str) -> Run {
+    project.run(&format!(
+        "diff {arguments} --cluster scenarios/cluster.yaml"
+    ))
+}
+
+fn diff_values(project: &Project, before: &str, after: &str) -> Run {
+    project.write("before.yaml", before);
+    project.write("after.yaml", after);
+    diff(
+        project,
+        "chart --before-values before.yaml --after-values after.yaml",
+    )
+}
+
+fn cluster(project: &Project) -> Value {
+    project.read_json("reports/latest/diff.json")["clusters"][0].take()
+}
+
+fn write_flux(project: &Project, prunes: bool, toleration: &str) {
+    let source = "sourceRef: {kind: GitRepository, name: own}";
+    project.write(
+        "cluster/apps.yaml",
+        &format!(
+            "apiVersion: kustomize.toolkit.fluxcd.io/v1\nkind: Kustomization\n\
+             metadata: {{name: apps, namespace: flux-system}}\nspec: {{path: apps, prune: {prunes}, {source}}}\n"
+        ),
+    );
+    project.write(
+        "apps/namespace.yaml",
+        "{apiVersion: v1, kind: Namespace, metadata: {name: gpu}}",
+    );
+    project.write(
+        "apps/plugin.yaml",
+        &format!(
+            "apiVersion: helm.toolkit.fluxcd.io/v2\nkind: HelmRelease\nmetadata: {{name: plugin, namespace: gpu}}\n\
+             spec:\n  chart: {{spec: {{chart: chart, {source}}}}}\n  values:\n    \
+             tolerations: [{{key: {toleration}, operator: Exists}}]\n"
+        ),
+    );
+}
+
+#[test]
+fn a_change_since_a_commit_is_traced_to_its_line() {
+    let project = project();
+    write_flux(&project, true, "dedicated");
+    project.commit();
+    write_flux(&project, true, "other");
+
+    let mut command =
+        project.command("diff cluster --base HEAD --cluster scenarios/cluster.yaml -o markdown");
+    command.env("GITHUB_ACTIONS", "true");
+    let phrases = [
+        "### ❌ This change breaks the cluster",
+        "| `b` | `nvidia.com/gpu` **2 → 0** | `plugin` |  |  |",
+        "UntoleratedTaint: tolerations (release plugin, apps/plugin.yaml:7)",
+        "::error file=apps/plugin.yaml,line=7,",
+    ];
+    let run = Run::from_command(command).assert_exit(1, &phrases);
+    assert_eq!(run.output.matches("::error").count(), 1);
+    assert!(
+        run.output
+            .starts_with(&project.read("reports/latest/diff.md"))
+    );
+
+    let cluster = cluster(&project);
+    assert_eq!(
+        cluster["workloads"],
+        json!({"gpu/daemonset/plugin": {"gained": [], "lost": ["b"], "restarted": ["a"]}})
+    );
+    assert_eq!(
+        cluster["allocatable"],
+        json!({"b": {"nvidia.com/gpu": {"before": 2, "after": 0}}})
+    );
+    assert_eq!(project.outcomes(), ["failed"]);
+
+    let page = project.read("reports/latest/report.html");
+    assert_contains(&page, "plugin 1.0.0 as gpu/plugin");
+    assert_contains(&page, "HelmRelease gpu/plugin");
+    assert!(!page.contains(project.path("tmp").to_str().unwrap()));
+    project.assert_nothing_is_left();
+}
+
+#[test]
+fn an_upgrade_passes_even_if_something_was_wrong_before() {
+    let project = project();
+    diff_values(&project, "typo: 1", "typo: 1\nreplicas: 7").assert_exit(
+        0,
+        &[
+            "This change breaks nothing",
+            "nvidia.com/gpu: 2 → 14",
+            "already wrong: UntoleratedTaint",
+            "already wrong: DroppedValue",
+        ],
+    );
+    let cluster = cluster(&project);
+    assert_eq!(cluster["workloads"][PLUGIN]["restarted"], json!(["a"]));
+    assert_eq!(cluster["findings"], json!([]));
+}
+
+#[test]
+fn what_only_the_next_restart_shows_is_judged_now() {
+    let project = project();
+    let before = format!("{TOLERANT}restartsOnConfig: false\n");
+    diff_values(&project, &before, &format!("{before}replicas: 4"))
+        .assert_exit(0, &["2 → 8, once its plugin restarts"]);
+    assert_eq!(cluster(&project)["allocatable"], json!({}));
+}
+
+#[test]
+fn a_workload_that_loses_its_gpus_is_stranded() {
+    let project = project();
+    project.write(
+        "train.yaml",
+        "{apiVersion: v1, kind: Pod, metadata: {name: train}, \
+         spec: {containers: [{name: a, image: example.com/a:1, resources: {limits: {nvidia.com/gpu: 4}}}]}}",
+    );
+    project.write("before.yaml", &format!("{TOLERANT}replicas: 2"));
+    project.write("after.yaml", TOLERANT);
+    diff(
+        &project,
+        "chart --before train.yaml --before-values before.yaml --after-values after.yaml",
+    )
+    .assert_exit(
+        1,
+        &["gpu-operator/pod/train: nothing could replace its pod on a"],
+    );
+}
+
+#[test]
+#[ignore = "slow"]
+fn a_deleted_release_goes_only_if_its_kustomization_prunes() {
+    for (prunes, code, phrase) in [
+        (true, 1, "no GPU is left on a, b"),
+        (
+            false,
+            0,
+            "and stays: Kustomization flux-system/apps has no `prune: true`",
+        ),
+    ] {
+        let project = project();
+        write_flux(&project, prunes, "dedicated");
+        project.commit();
+        fs::remove_file(project.path("apps/plugin.yaml")).unwrap();
+        diff(&project, "cluster --base HEAD").assert_exit(code, &[phrase]);
+    }
+}
+
+#[test]
+#[ignore = "slow"]
+fn the_base_has_its_own_links_and_its_own_paths() {
+    let project = project();
+    write_flux(&project, true, "dedicated");
+    project.write("one.yaml", TOLERANT);
+    project.write("two.yaml", &format!("{TOLERANT}replicas: 2"));
+    symlink("one.yaml", project.path("values.yaml")).unwrap();
+    project.commit();
+
+    fs::remove_file(project.path("values.yaml")).unwrap();
+    symlink("two.yaml", project.path("values.yaml")).unwrap();
+    diff(&project, "chart -f values.yaml --base HEAD").assert_exit(0, &["GPUs go from 4 to 8"]);
+
+    fs::rename(project.path("cluster"), project.path("new")).unwrap();
+    diff(&project, "cluster --base HEAD")
+        .assert_exit(1, &["the change deletes cluster", "GPUs go from 4 to 0"]);
+    diff(&project, "new --base HEAD")
+        .assert_exit(0, &["the change adds new", "GPUs go from 0 to 4"]);
+}
+
+#[test]
+#[ignore = "slow"]
+fn a_state_that_does_not_install_is_nothing_to_compare_with() {
+    let project = project();
+    diff_values(&project, "tolerations: 7", TOLERANT).assert_exit(
+        3,
+        &[
+            "There is no verdict",
+            "the state before the change does not install",
+        ],
+    );
+    diff_values(&project, TOLERANT, "tolerations: 7").assert_exit(1, &["ApplyRejected"]);
+}
+
+#[test]
+fn bad_input_starts_no_cluster() {
+    let project = project();
+    project.write("values.yaml", "a: [");
+    project.commit();
+    project.write("values.yaml", "");
+    for (arguments, phrase) in [
+        ("chart", "takes BEFORE and AFTER"),
+        ("chart --base absent", "--base absent"),
+        (
+            "absent --base HEAD",
+            "there is no chart, bundle, kustomization or manifest at absent",
+        ),
+        (
+            "chart chart --only plugin",
+            "are for Argo CD, Flux, helmfile",
+        ),
+        ("chart -f values.yaml --base HEAD", "HEAD:values.yaml"),
+    ] {
+        assert_eq!(
+            diff(&project, arguments)
+                .assert_exit(2, &[phrase])
+                .count_cluster_starts(),
+            0
+        );
+    }
+}
