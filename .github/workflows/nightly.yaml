@@ -69,3 +69,15 @@ jobs:
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with: {name: reports, path: reports/nightly}
+
+  # The action as its users call it. The example's change is meant to fail.
+  action:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: ./
+        continue-on-error: true
+        with:
+          args: examples/gitops/main.yaml examples/gitops/pull-request.yaml --cluster examples/gitops/fleet.yaml
+          base: ""
+      - run: grep 'This change breaks the cluster' "$GITHUB_WORKSPACE/reports/latest/diff.md"

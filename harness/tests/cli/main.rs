@@ -6,6 +6,7 @@
 //! Each test writes its input to a temporary folder, runs the real binary there, and looks at the
 //! exit code, the output and the reports. The shared helpers are in [`project`].
 
+mod action;
 mod chainsaw;
 mod controllers;
 mod diff;

@@ -81,15 +81,18 @@ impl Project {
         }
     }
 
-    /// Commits the project's files to its Git repository, which the first call creates.
-    pub fn commit(&self) {
+    /// Commits the project's files to its Git repository, which the first call creates. Returns the commit.
+    pub fn commit(&self) -> String {
         let mut git = Command::new("sh");
-        let script =
-            "git init -q; git add -A; git -c user.name=a -c user.email=a@example.com commit -qm a";
+        let script = "git init -qb main; git add -A; git -c user.name=a -c user.email=a@example.com commit -qm a; git rev-parse HEAD";
         git.args(["-ec", script])
             .current_dir(self.path("."))
             .env("GIT_CONFIG_GLOBAL", "/dev/null");
-        Run::from_command(git).assert_exit(0, &[]);
+        Run::from_command(git)
+            .assert_exit(0, &[])
+            .output
+            .trim()
+            .into()
     }
 
     /// Writes an executable shell script to `bin/PROGRAM`, to be run instead of the real tool.

@@ -24,11 +24,11 @@ steps:
       objects:
         apiVersion: v1
         kind: Namespace
-        metadata: {name: own, labels: {pod-security.kubernetes.io/enforce: restricted, team: ml}}
+        metadata: {name: "${{ only }}", labels: {pod-security.kubernetes.io/enforce: restricted, team: ml}}
   - gitops: {path: files/gitops/argo.yaml, root: files, only: "${{ only }}"}
-  - run: kubectl get namespace --selector team=ml | grep own
+  - run: kubectl get namespace --selector team=ml | grep ${{ only }}
   - expect:
-      - scheduled: {workloads: own/ds/*, nodes: a}
+      - scheduled: {workloads: "ds/${{ only }}", nodes: a}
 variants:
   - {name: keeps-its-labels, vars: {only: unlabelled}, reproduces: AdmissionRefused}
   - {name: gets-the-managed-labels, vars: {only: privileged}}
@@ -36,10 +36,10 @@ variants:
 apiVersion: landfall/v1
 kind: Scenario
 name: flux
-vars: {then: {run: "true"}, workload: "*/ds/*", nodes: a}
+vars: {given: {}, then: {run: "true"}, workload: "*/ds/*", nodes: a}
 cluster: files/two-workers.yaml
 steps:
-  - gitops: {path: files/gitops/flux/cluster.yaml, root: files, only: "${{ only }}"}
+  - gitops: {path: files/gitops/flux/cluster.yaml, root: files, only: "${{ only }}", vars: "${{ given }}"}
   - "${{ then }}"
   - expect:
       - scheduled: {workloads: "${{ workload }}", nodes: "${{ nodes }}", only: true}
@@ -50,6 +50,7 @@ variants:
       then: {run: kubectl get daemonset --namespace late --selector team=ml | grep late-patched}
       workload: late/ds/late-patched
       nodes: b
+  - {name: a-patch-does-not-fit, vars: {only: patched, given: {field: absent}}, reproduces: ApplyRejected}
   - {name: creates-no-namespace-unasked, vars: {only: uncreated}, reproduces: ApplyRejected}
   - {name: puts-nothing-in-default, vars: {only: loose}, reproduces: ApplyRejected}
   - {name: assumes-the-namespace-of-a-helm-release, vars: {only: inside}}

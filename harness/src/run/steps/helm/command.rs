@@ -7,6 +7,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
+use super::post_render;
 use crate::cluster::Cluster;
 use crate::model::plan::HelmPlan;
 use crate::util::error::{Context, Error, Result};
@@ -63,16 +64,28 @@ pub async fn run(cluster: &Cluster, arguments: &[String]) -> Result<HelmOutput> 
         .env("HELM_CACHE_HOME", cluster.case_folder().join("helm"))
         .env("HELM_QPS", "1000")
         .env("HELM_BURST_LIMIT", "1000");
-    if arguments
+    let post_renderer = arguments
         .iter()
-        .any(|own| own.starts_with("--post-renderer="))
-    {
+        .find_map(|own| own.strip_prefix("--post-renderer="));
+    if post_renderer.is_some() {
         helm.env("HELM_PLUGINS", plugins_folder(cluster));
     }
     let child = workspace.spawn_with_stderr(&mut helm, &stdout_path, &stderr_path)?;
     let status = workspace.wait_for(child).await;
 
-    let stderr = read_text(&stderr_path);
+    let mut stderr = read_text(&stderr_path);
+    // Helm says only that a post-renderer has failed, and not why.
+    if let Some(name) = post_renderer.filter(|_| stderr.contains("post-renderer plugin")) {
+        let cause = read_text(
+            &plugins_folder(cluster)
+                .join(name)
+                .join(post_render::ERRORS_FILE),
+        );
+        stderr = format!(
+            "Error: kustomize can't post-render it: {}",
+            cause.trim_start_matches("Error: ")
+        );
+    }
     match status.code() {
         Some(0 | 1) => Ok(HelmOutput {
             stdout: read_text(&stdout_path),

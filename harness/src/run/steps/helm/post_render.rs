@@ -12,6 +12,9 @@ use crate::util::hex::random_hex;
 use crate::util::json::remove_nulls;
 use crate::util::text::shell_quote;
 
+/// The file in a plugin's folder that gets kustomize's errors.
+pub const ERRORS_FILE: &str = "errors";
+
 /// Returns Helm's flag for the plan's post-renderers, if it has any. Helm 4 runs one only as a plugin.
 pub async fn flag(context: &StepContext<'_>, plan: &HelmPlan) -> Result<Option<String>> {
     let kustomizations = &plan.options.post_renderers;
@@ -38,7 +41,10 @@ fn write_plugin(
     kustomizations: &[Value],
 ) -> std::io::Result<()> {
     let quote = |path: &Path| shell_quote(&path.to_string_lossy());
-    let mut script = format!("set -e\ncd {}\ncat >rendered.yaml\n", quote(folder));
+    let mut script = format!(
+        "set -e\ncd {}\nexec 2>{ERRORS_FILE}\ncat >rendered.yaml\n",
+        quote(folder)
+    );
     for (position, kustomization) in kustomizations.iter().enumerate() {
         let mut kustomization = kustomization.clone();
         kustomization["resources"] = json!(["input.yaml"]);

@@ -9,7 +9,7 @@ spec:
         elements:
           - {name: plain, namespace: own, option: CreateNamespace=true, hookPool: a}
           - {name: hook-on-b, namespace: own, option: CreateNamespace=true, hookPool: b}
-          - {name: no-option, namespace: own, option: CreateNamespace=false, hookPool: a}
+          - {name: no-option, namespace: other, option: CreateNamespace=false, hookPool: a}
           - {name: no-destination, namespace: "", option: CreateNamespace=true, hookPool: a}
   template:
     metadata: {name: "{{ .name }}"}
@@ -25,7 +25,7 @@ apiVersion: argoproj.io/v1alpha1
 kind: Application
 metadata: {name: privileged}
 spec:
-  destination: {namespace: own}
+  destination: {namespace: privileged}
   syncPolicy:
     syncOptions: [CreateNamespace=true]
     managedNamespaceMetadata: {labels: {pod-security.kubernetes.io/enforce: privileged}}
@@ -35,6 +35,6 @@ apiVersion: argoproj.io/v1alpha1
 kind: Application
 metadata: {name: unlabelled}
 spec:
-  destination: {namespace: own}
+  destination: {namespace: unlabelled}
   syncPolicy: {syncOptions: [CreateNamespace=true]}
   source: {path: plugin}

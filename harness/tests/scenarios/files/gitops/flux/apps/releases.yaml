@@ -9,7 +9,7 @@ spec:
     - kustomize:
         patches:
           - target: {kind: DaemonSet}
-            patch: "[{op: replace, path: /spec/template/spec/nodeSelector/pool, value: b}]"
+            patch: "- {op: replace, path: /spec/template/spec/${field}/pool, value: b}"
 ---
 apiVersion: helm.toolkit.fluxcd.io/v2
 kind: HelmRelease
