@@ -181,6 +181,7 @@ impl Resolver<'_> {
                 .filter(|_| share != Share::Namespaces),
             needs_namespace: unit.role().is_unit(),
             created_namespace,
+            is_client_side: argo::is_client_side(unit),
             has_waves: unit.role().is_argo(),
             kept_because: why_not_pruned(unit),
         })])

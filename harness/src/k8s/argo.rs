@@ -3,6 +3,9 @@
 use super::manifest::Manifest;
 
 pub const SYNC_WAVE: &str = "argocd.argoproj.io/sync-wave";
+pub const SYNC_OPTIONS: &str = "argocd.argoproj.io/sync-options";
+/// The API server's limit on all the annotations of an object.
+const MAX_ANNOTATION_BYTES: usize = 256 * 1024;
 const HOOK: &str = "argocd.argoproj.io/hook";
 const HELM_WEIGHT: &str = "helm.sh/hook-weight";
 
@@ -72,4 +75,17 @@ pub fn name_hook(object: &mut serde_json::Value) {
     if let (Some(prefix), None) = (metadata["generateName"].as_str(), metadata["name"].as_str()) {
         object["metadata"]["name"] = format!("{prefix}hook").into();
     }
+}
+
+/// Whether sync options keep Argo CD from copying an object into its last-applied annotation.
+pub fn avoids_annotation(options: &str) -> bool {
+    options.contains("ServerSideApply=true") || options.contains("Replace=true")
+}
+
+/// Whether the API server would refuse an object that Argo CD applies on the client's side.
+pub fn is_too_large_to_annotate(object: &Manifest) -> bool {
+    !object
+        .annotation(SYNC_OPTIONS)
+        .is_some_and(avoids_annotation)
+        && object.body.to_string().len() > MAX_ANNOTATION_BYTES
 }

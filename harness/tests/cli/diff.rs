@@ -91,6 +91,9 @@ fn a_change_since_a_commit_is_traced_to_its_line() {
         json!({"b": {"nvidia.com/gpu": {"before": 2, "after": 0}}})
     );
     assert_eq!(project.outcomes(), ["failed"]);
+    let value =
+        json!({"release": "gpu/plugin", "path": "tolerations", "location": "apps/plugin.yaml:7"});
+    assert_eq!(project.results()[0]["findings"][0]["value"], value);
 
     let page = project.read("reports/latest/report.html");
     assert_contains(&page, "plugin 1.0.0 as gpu/plugin");

@@ -31,8 +31,8 @@ fn find_offset(page: &str, text: &str) -> usize {
     offset
 }
 
-/// Asserts that the page has every section, shows the user's text as text, and links only to files
-/// of the report.
+/// Asserts that the page has every section, shows the user's text as text, and links only to itself
+/// and to files of the report.
 #[track_caller]
 fn assert_complete_and_escaped(page: &str, project: &Project) {
     let failed_offset = find_offset(page, ">bad &lt;/pre&gt;&lt;script&gt;");
@@ -58,6 +58,10 @@ fn assert_complete_and_escaped(page: &str, project: &Project) {
         .collect();
     assert!(links.len() > 2, "{links:?}");
     for link in links {
+        if let Some(anchor) = link.strip_prefix('#') {
+            assert_contains(page, &format!("id=\"{anchor}\""));
+            continue;
+        }
         assert!(
             project.path("reports/latest").join(link).is_file(),
             "{link}"

@@ -70,11 +70,16 @@ fn a_failure_names_its_cause_everywhere() {
 
     let schema: serde_json::Value =
         serde_json::from_str(include_str!("../../../reports/report.schema.json")).unwrap();
+    // Only what Helm has installed has these two fields.
+    let mut finding = failed["findings"][0].clone();
+    let mut lap = failed["timeline"][1].clone();
+    finding["value"] = json!(null);
+    lap["name"] = json!(null);
     for (object, name) in [
         (failed, "result"),
-        (&failed["findings"][0], "finding"),
+        (&finding, "finding"),
         (&failed["nodes"]["b"], "node"),
-        (&failed["timeline"][1], "lap"),
+        (&lap, "lap"),
     ] {
         let fields = |object: &serde_json::Value| {
             object

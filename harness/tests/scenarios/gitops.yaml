@@ -88,3 +88,24 @@ steps:
   - bundle: "${{ scratch }}/bundle"
   - expect:
       - scheduled: {workloads: own/ds/own-w, nodes: b, only: true}
+---
+apiVersion: landfall/v1
+kind: Scenario
+name: argo-cd-and-a-large-object
+cluster: files/two-workers.yaml
+steps:
+  - run: |
+      cp files/agent.yaml '${{ scratch }}' && cd '${{ scratch }}'
+      printf '{apiVersion: v1, kind: ConfigMap, metadata: {name: large}, data: {a: x%0270000d}}' 0 > large.yaml
+      cat > application.yaml <<END
+      apiVersion: argoproj.io/v1alpha1
+      kind: Application
+      metadata: {name: own}
+      spec: {destination: {namespace: default}, source: {path: .}, syncPolicy: {syncOptions: [${{ option }}]}}
+      END
+  - gitops: {path: "${{ scratch }}/application.yaml", root: "${{ scratch }}"}
+  - expect:
+      - scheduled: {workloads: ds/agent, nodes: a}
+variants:
+  - {name: client-side, vars: {option: Validate=true}, reproduces: ApplyRejected}
+  - {name: server-side, vars: {option: ServerSideApply=true}}

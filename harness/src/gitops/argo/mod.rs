@@ -16,7 +16,7 @@ use super::objects::{annotation, name_of, read_documents, refuse_other_keys, req
 use super::positions::with_positions;
 use super::unit::Unit;
 use super::{Resolver, Result, real_folder, refuse};
-use crate::k8s::argo::SYNC_WAVE;
+use crate::k8s::argo::{SYNC_WAVE, avoids_annotation};
 use crate::model::plan::Chart;
 use crate::util::json::{is_truthy, leaves, merge};
 use crate::util::yaml::YamlNode;
@@ -44,6 +44,11 @@ pub fn why_not_pruned(unit: &Unit) -> Option<String> {
     let is_disabled = automated.get_text("enabled") == Some("false");
     (!automated.is_true_at("prune") && !is_disabled)
         .then(|| format!("{} syncs without `prune`", unit.name))
+}
+
+pub fn is_client_side(unit: &Unit) -> bool {
+    let options = unit.object.items_at("spec.syncPolicy.syncOptions").iter();
+    unit.role().is_argo() && !options.filter_map(YamlNode::text).any(avoids_annotation)
 }
 
 /// `sources` displaces `source`.

@@ -1,6 +1,7 @@
 //! The hooks that helmfile runs around an install. They become scripts, with the case's cluster.
 
 use super::State;
+use crate::gitops::recognition::is_aicr_bundle;
 use crate::gitops::{Resolver, Result, refuse};
 use crate::model::plan::Action;
 use crate::util::text::{joined, shell_quote};
@@ -11,12 +12,22 @@ const EVENTS: [&[&str]; 2] = [&["preapply", "presync"], &["postsync"]];
 
 impl Resolver<'_> {
     /// Returns the actions before and after an install. `owner` is a release or a state.
-    pub(super) fn read_hooks(&self, state: &State, owner: &YamlNode) -> Result<[Vec<Action>; 2]> {
+    pub(super) fn read_hooks(
+        &mut self,
+        state: &State,
+        owner: &YamlNode,
+    ) -> Result<[Vec<Action>; 2]> {
         let mut actions = [Vec::new(), Vec::new()];
         for (events, actions) in EVENTS.iter().zip(&mut actions) {
             for hook in owner.items_at("hooks") {
                 let mut own_events = hook.items_at("events").iter().filter_map(YamlNode::text);
                 if !own_events.any(|event| events.contains(&event)) {
+                    continue;
+                }
+                // A bundle's hooks upgrade CRDs, which a first install gets from Helm anyway.
+                if !self.plan.allows_exec && (self.plan.is_bundle || is_aicr_bundle(&self.root)) {
+                    let place = hook.span.location();
+                    self.assumptions.push(format!("the bundle's hook at {place} makes no difference; --allow-exec would run it"));
                     continue;
                 }
                 if !self.plan.allows_exec {

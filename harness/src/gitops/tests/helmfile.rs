@@ -143,3 +143,17 @@ fn the_repositorys_commands_run_only_if_allowed() {
     assert_eq!(releases(&repository.read(".")), ["gpu/plugin"]);
     assert!(mark.exists());
 }
+
+#[test]
+fn a_bundle_installs_without_its_hooks() {
+    let repository = Repository::new();
+    let hooks = json!({"hooks": [{"events": ["presync"], "command": "false"}]});
+    repository.write(
+        "helmfile.yaml",
+        to_yaml(json!({"releases": [release("plugin", hooks)]})),
+    );
+    repository.write("recipe.yaml", "");
+    let installation = repository.read(".");
+    assert_eq!(actions(&installation).count(), 1);
+    assert_assumes(&installation, "--allow-exec would run it");
+}

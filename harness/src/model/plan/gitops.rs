@@ -93,6 +93,8 @@ pub struct SyncPlan {
     pub needs_namespace: bool,
     /// The `metadata` of the Namespace that Argo CD creates, or adds to.
     pub created_namespace: Option<Value>,
+    /// Whether Argo CD applies on the client's side, and so copies each object into an annotation.
+    pub is_client_side: bool,
     /// Whether Argo CD's hooks and sync waves apply.
     pub has_waves: bool,
     /// Why an object would stay in the cluster if it left the sources.

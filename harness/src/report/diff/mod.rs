@@ -3,6 +3,8 @@
 mod json;
 mod markdown;
 mod summary;
+#[cfg(test)]
+mod tests;
 mod text;
 
 pub use json::render as to_json;

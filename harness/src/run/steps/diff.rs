@@ -271,7 +271,7 @@ async fn prune(context: &mut StepContext<'_>, before: &[Step], after: &[Step]) -
 
 fn why_kept(object: &Manifest, earlier: Option<&Part>, now: Option<&Part>) -> Option<String> {
     let has = |key, text| object.annotation(key).is_some_and(|own| own.contains(text));
-    if has("argocd.argoproj.io/sync-options", "Prune=false")
+    if has(argo::SYNC_OPTIONS, "Prune=false")
         || has("kustomize.toolkit.fluxcd.io/prune", "disabled")
     {
         return Some("its annotation forbids pruning it".into());

@@ -1,22 +1,25 @@
 //! Applies objects as Argo CD or Flux's kustomize-controller would, with no Helm release.
 
+mod namespace;
+mod refusals;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use refusals::{
+    refuse_large_objects, refuse_objects_without_namespace, refuse_what_is_not_followed,
+};
 
 use super::apply;
 use super::error::fail_if_any;
 use super::helm;
 use super::{State, StepContext, StepError, StepResult, delete, manifests, namespaces};
-use crate::gitops;
 use crate::k8s::argo::{self, Phase};
 use crate::k8s::manifest::Manifest;
 use crate::k8s::objects::Kind;
 use crate::model::judge::{self, Finding};
 use crate::model::observation::Workload;
 use crate::model::plan::{Manifests, Reason, SyncPlan, SyncSource};
-use crate::util::error::Error;
 
 pub async fn run(
     context: &mut StepContext<'_>,
@@ -51,7 +54,7 @@ pub async fn run(
 
     refuse_what_is_not_followed(&objects)?;
     if let Some(metadata) = &plan.created_namespace {
-        create_namespace(context, state, metadata, &objects).await?;
+        namespace::create(context, state, metadata, &objects).await?;
     }
 
     let mut waves: BTreeMap<(Phase, i64), Vec<Arc<Manifest>>> = BTreeMap::new();
@@ -109,101 +112,6 @@ pub async fn run(
     .await
 }
 
-/// A chart may render Applications only once it sees a cluster, when it is too late to follow them.
-fn refuse_what_is_not_followed(objects: &[Arc<Manifest>]) -> Result<(), Error> {
-    match objects
-        .iter()
-        .find(|own| gitops::is_unit(own.api_version(), own.kind()))
-    {
-        Some(object) => Err(Error::new(format!(
-            "{} renders {} only with a cluster, so Landfall can't install what that declares",
-            object.origin,
-            object.title()
-        ))),
-        None => Ok(()),
-    }
-}
-
-/// Does what `CreateNamespace=true` does. A namespace that exists keeps the labels that others gave it.
-async fn create_namespace(
-    context: &mut StepContext<'_>,
-    state: &mut State<'_>,
-    metadata: &Value,
-    objects: &[Arc<Manifest>],
-) -> StepResult {
-    let name = metadata["name"].as_str().unwrap_or_default();
-    if objects
-        .iter()
-        .any(|own| own.kind() == "Namespace" && own.name() == name)
-    {
-        return Ok(());
-    }
-    namespaces::ensure(context, name).await?;
-    if metadata
-        .get("labels")
-        .or(metadata.get("annotations"))
-        .is_none()
-    {
-        return Ok(());
-    }
-
-    let owner = format!("{:?} {name}", context.part.as_ref().map(|(part, _)| part));
-    let earlier = state
-        .managed_namespaces
-        .insert(owner, metadata.clone())
-        .unwrap_or_default();
-    let mut patch = json!({"labels": {}, "annotations": {}});
-    for field in ["labels", "annotations"] {
-        for (key, _) in [&earlier, metadata]
-            .iter()
-            .filter_map(|own| own[field].as_object())
-            .flatten()
-        {
-            patch[field][key] = metadata[field][key].clone();
-        }
-    }
-    let patched = context
-        .api()
-        .merge_patch(&namespaces::path_of(name), &json!({"metadata": patch}))
-        .await;
-    patched.map(drop).map_err(|error| match error.refusal() {
-        Some(refusal) => StepError::rejected(format!("namespace/{name}: {refusal}")),
-        None => error.into(),
-    })
-}
-
-/// kubectl would put such an object in `default`, and neither Argo CD nor Flux does.
-async fn refuse_objects_without_namespace(
-    context: &StepContext<'_>,
-    plan: &SyncPlan,
-    wave: &[Arc<Manifest>],
-) -> StepResult {
-    let field = if plan.has_waves {
-        "destination.namespace"
-    } else {
-        "targetNamespace"
-    };
-    let part = context.part.as_ref().map_or("", |(name, _)| name);
-    let mut findings = Vec::new();
-    for object in wave.iter().filter(|own| own.namespace().is_none()) {
-        if manifests::locate(context, object, None)
-            .await?
-            .is_some_and(|own| own.resource.namespaced)
-        {
-            let cause = format!(
-                "{part}: {} has no namespace ({})",
-                object.title(),
-                object.origin
-            );
-            findings.push(
-                Finding::new(Reason::ApplyRejected, cause)
-                    .with_fix(format!("Give it one, or set {field}.")),
-            );
-        }
-    }
-    fail_if_any(findings)
-}
-
 async fn apply_wave(
     context: &mut StepContext<'_>,
     state: &mut State<'_>,
@@ -212,6 +120,9 @@ async fn apply_wave(
 ) -> StepResult {
     if plan.needs_namespace && plan.namespace.is_none() {
         refuse_objects_without_namespace(context, plan, wave).await?;
+    }
+    if plan.is_client_side {
+        refuse_large_objects(context, wave)?;
     }
     let manifests = Manifests {
         objects: wave.to_vec(),
