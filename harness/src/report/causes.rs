@@ -93,6 +93,7 @@ pub fn group(cluster: &Nodes, findings: &[(usize, &Finding)]) -> Vec<Cause> {
         groups[position].2.push(finding);
     }
 
+    let pools = Pools::new(cluster);
     let describe = |(failure, has_culprit, findings): (usize, bool, Vec<&Finding>)| {
         // The culprit's own finding has the reason and the fix that fit the cause.
         let is_direct = |own: &&&Finding| {
@@ -107,7 +108,7 @@ pub fn group(cluster: &Nodes, findings: &[(usize, &Finding)]) -> Vec<Cause> {
             failure,
             reason: first.reason,
             message: if has_culprit {
-                describe_culprit(cluster, first, &findings)
+                describe_culprit(&pools, first, &findings)
             } else {
                 describe_alike(&findings)
             },
@@ -132,7 +133,7 @@ fn describe_alike(findings: &[&Finding]) -> String {
 }
 
 /// Names the value or the workload at fault, and then what happens on each set of pools.
-fn describe_culprit(cluster: &Nodes, first: &Finding, findings: &[&Finding]) -> String {
+fn describe_culprit(pools: &Pools, first: &Finding, findings: &[&Finding]) -> String {
     let culprits = || findings.iter().filter_map(|own| own.culprit.as_ref());
     let faults: BTreeSet<&String> = culprits().map(|own| &own.fault).collect();
     let at_fault: BTreeSet<&String> = culprits().map(|own| &own.workload).collect();
@@ -164,7 +165,7 @@ fn describe_culprit(cluster: &Nodes, first: &Finding, findings: &[&Finding]) -> 
         let place = if nodes.is_empty() {
             "no pod".into()
         } else {
-            format!("{prefix} {}", describe_pools(cluster, &nodes))
+            format!("{prefix} {}", pools.describe(&nodes))
         };
         workloads_by_place
             .entry((is_indirect, reason, place))
@@ -215,24 +216,36 @@ pub fn short_name(id: &str) -> &str {
     id.rsplit('/').next().unwrap_or(id)
 }
 
-/// Names a set of nodes by their groups, as in `training (2 nodes), shared`.
-pub fn describe_pools(cluster: &Nodes, nodes: &BTreeSet<&str>) -> String {
-    let mut pools: BTreeMap<&str, (Vec<&str>, usize)> = BTreeMap::new();
-    for (name, node) in cluster {
-        let (affected, size) = pools.entry(&node.group).or_default();
-        affected.extend(nodes.get(name.as_str()));
-        *size += 1;
+/// The groups that a cluster's nodes are in.
+pub struct Pools<'a> {
+    nodes: &'a Nodes,
+    sizes: BTreeMap<&'a str, usize>,
+}
+
+impl<'a> Pools<'a> {
+    pub fn new(nodes: &'a Nodes) -> Self {
+        let mut sizes = BTreeMap::new();
+        for node in nodes.values() {
+            *sizes.entry(node.group.as_str()).or_default() += 1;
+        }
+        Self { nodes, sizes }
     }
-    let describe = |(pool, (affected, size)): (&str, (Vec<&str>, usize))| match affected[..] {
-        [] => None,
-        [node] => Some(node.to_owned()),
-        _ if affected.len() == size => Some(format!("{pool} ({})", counted(size, "node"))),
-        _ => Some(format!("{pool} ({} of {size} nodes)", affected.len())),
-    };
-    let names: Vec<String> = pools.into_iter().filter_map(describe).collect();
-    if names.is_empty() {
-        abbreviated_list(nodes)
-    } else {
-        abbreviated_list(names)
+
+    /// Names a set of nodes by their groups, as in `training (2 nodes), shared`.
+    pub fn describe(&self, names: &BTreeSet<&str>) -> String {
+        let mut pools: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+        for &name in names {
+            let pool = self.nodes.get(name).map_or(name, |node| &node.group);
+            pools.entry(pool).or_default().push(name);
+        }
+        abbreviated_list(pools.into_iter().map(|(pool, affected)| {
+            match (&affected[..], self.sizes.get(pool)) {
+                ([node], _) => node.to_string(),
+                (_, Some(size)) if affected.len() < *size => {
+                    format!("{pool} ({} of {size} nodes)", affected.len())
+                }
+                _ => format!("{pool} ({})", counted(affected.len(), "node")),
+            }
+        }))
     }
 }

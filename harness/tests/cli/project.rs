@@ -84,7 +84,7 @@ impl Project {
     /// Commits the project's files to its Git repository, which the first call creates. Returns the commit.
     pub fn commit(&self) -> String {
         let mut git = Command::new("sh");
-        let script = "git init -qb main; git add -A; git -c user.name=a -c user.email=a@example.com commit -qm a; git rev-parse HEAD";
+        let script = "test -d .git || git init -qb main; git add -A; git -c user.name=a -c user.email=a@example.com commit -qm a; git rev-parse HEAD";
         git.args(["-ec", script])
             .current_dir(self.path("."))
             .env("GIT_CONFIG_GLOBAL", "/dev/null");

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::changes::{AmountChange, Changes};
-use crate::report::causes::{self, describe_pools, find_causes, short_name};
+use crate::report::causes::{self, Pools, find_causes, short_name};
 use crate::report::describe::describe_causes;
 use crate::run::{CaseResult, Outcome};
 use crate::util::text::{abbreviated_list, counted};
@@ -112,8 +112,9 @@ impl Summary {
                 std::cmp::Reverse(nodes.len()),
             )
         });
+        let pools = Pools::new(&result.nodes);
         let rows = alike.into_iter().map(|(change, nodes)| Row {
-            pools: describe_pools(&result.nodes, &nodes),
+            pools: pools.describe(&nodes),
             change,
         });
 
@@ -171,12 +172,12 @@ fn changes_by_node(changes: &Changes) -> BTreeMap<&str, NodeChange> {
         // A pod that the scheduler has put elsewhere has restarted, and nothing is lost.
         for node in &change.lost {
             let own = nodes.entry(node).or_default();
-            if change.has_moved {
+            let names = if change.has_moved {
                 &mut own.restarted
             } else {
                 &mut own.lost
-            }
-            .push(name.into());
+            };
+            names.push(name.into());
         }
         for node in change.gained.iter().filter(|_| !change.has_moved) {
             nodes.entry(node).or_default().gained.push(name.into());
