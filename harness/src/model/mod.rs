@@ -12,3 +12,4 @@ pub mod judge;
 pub mod observation;
 pub mod plan;
 pub mod redact;
+pub mod rollouts;

@@ -231,6 +231,12 @@ impl<'a> Pools<'a> {
         Self { nodes, sizes }
     }
 
+    /// Returns a node's group, if that has other nodes too.
+    pub fn shared_by(&self, node: &str) -> Option<&'a str> {
+        let group = self.nodes.get(node)?.group.as_str();
+        (self.sizes[group] > 1).then_some(group)
+    }
+
     /// Names a set of nodes by their groups, as in `training (2 nodes), shared`.
     pub fn describe(&self, names: &BTreeSet<&str>) -> String {
         let mut pools: BTreeMap<&str, Vec<&str>> = BTreeMap::new();

@@ -5,7 +5,7 @@ use std::os::unix::fs::symlink;
 
 use serde_json::{Value, json};
 
-use crate::project::{Project, Run, assert_contains};
+use crate::project::{Project, REPOSITORY_ROOT, Run, assert_contains};
 
 const TOLERANT: &str = "tolerations: [{key: dedicated, operator: Exists}]\n";
 const PLUGIN: &str = "gpu-operator/daemonset/plugin";
@@ -200,6 +200,48 @@ fn a_state_that_does_not_install_is_nothing_to_compare_with() {
         ],
     );
     diff_values(&project, TOLERANT, "tolerations: 7").assert_exit(1, &["ApplyRejected"]);
+}
+
+const FLEET: &str =
+    "{apiVersion: landfall/v1, kind: Cluster, nodes: [{name: gpu, count: 30, gpus: 1}]}";
+const SHORTENED: &str = "Landfall does not wait for each in turn";
+
+#[test]
+fn a_long_rollout_is_shortened_unless_it_stalls() {
+    let project = project();
+    project.write("scenarios/cluster.yaml", FLEET);
+    diff_values(&project, "", "replicas: 2").assert_exit(0, &["GPUs go from 30 to 60", SHORTENED]);
+
+    // No kubelet accepts this image, so the first new pod holds up the others.
+    let run = diff_values(&project, "", "tag: a/b:c").assert_exit(1, &["GPUs go from 30 to 29"]);
+    assert!(!run.output.contains(SHORTENED), "{}", run.output);
+}
+
+#[test]
+#[ignore = "slow"]
+fn a_fleets_drivers_are_upgraded_without_breaking_a_disruption_budget() {
+    let project = Project::new();
+    project.write("scenarios/cluster.yaml", FLEET);
+    project.write(
+        "train.yaml",
+        "{apiVersion: apps/v1, kind: Deployment, metadata: {name: train}, spec: {replicas: 3, selector: {matchLabels: {a: b}}, \
+         template: {metadata: {labels: {a: b}}, spec: {containers: [{name: a, image: example.com/a:1, resources: {limits: {nvidia.com/gpu: 1}}}]}}}}\n---\n\
+         {apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: train}, spec: {maxUnavailable: 1, selector: {matchLabels: {a: b}}}}",
+    );
+    for version in ["580.126.20", "595.91.07"] {
+        let driver =
+            json!({"version": version, "upgradePolicy": {"autoUpgrade": true, "podDeletion": {}}});
+        let policy = json!({"apiVersion": "nvidia.com/v1", "kind": "ClusterPolicy", "metadata": {"name": "own"}, "spec": {"driver": driver}});
+        project.write(&format!("{version}.yaml"), &policy.to_string());
+    }
+    let crds = format!("{REPOSITORY_ROOT}/manifests/charts/gpu-operator/crds");
+    diff(
+        &project,
+        &format!("580.126.20.yaml 595.91.07.yaml --before {crds} --before train.yaml"),
+    )
+    .assert_exit(0, &["GPUs stay at 30", SHORTENED]);
+    let driver = &cluster(&project)["workloads"]["gpu-operator/daemonset/nvidia-driver-daemonset"];
+    assert_eq!(driver["restarted"].as_array().unwrap().len(), 30);
 }
 
 #[test]

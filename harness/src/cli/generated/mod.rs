@@ -10,6 +10,7 @@ mod paths;
 use std::fs;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
@@ -31,6 +32,9 @@ use crate::util::yaml::Problem;
 
 /// What a generated scenario is called where a file's name would stand.
 const SOURCE_NAME: &str = "the command line";
+
+/// The user can't set these scenarios' `timeout`, so it grows with the fleet.
+const TIMEOUT_PER_100_NODES: Duration = Duration::from_secs(60);
 
 /// A generated case, and which of its steps install the user's stack.
 pub struct Generated {
@@ -76,7 +80,9 @@ pub fn generate(stack: &Stack, clusters: &Clusters) -> Result<Vec<Generated>, Co
         if stack.options.allow_exec {
             case.allow_exec();
         }
-        generated.push(clusters.add_capture(Generated { case, installs }));
+        let mut own = clusters.add_capture(Generated { case, installs });
+        own.case.timeout += TIMEOUT_PER_100_NODES * (own.case.cluster.nodes.len() / 100) as u32;
+        generated.push(own);
     }
     Ok(generated)
 }

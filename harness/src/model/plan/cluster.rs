@@ -152,6 +152,8 @@ pub struct Inventory {
     /// The ConfigMaps and Secrets that pods may start without, even under `strict`. Each has what
     /// would make it, if anything is known to.
     pub expected_configs: BTreeMap<ConfigId, Option<String>>,
+    /// Whether only the end of a rollout matters, and not its pace.
+    pub shortens_rollouts: bool,
     /// Whether a `helm` step is under way.
     pub is_helm_running: bool,
     /// Whether a step has started the model of the GPU Operator.

@@ -1,5 +1,6 @@
 //! Reduces a diff to what a reviewer reads: a verdict, and one row for the nodes that change alike.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::changes::{AmountChange, Changes};
@@ -100,23 +101,7 @@ impl Summary {
             "no verdict".into()
         };
 
-        let mut alike: BTreeMap<NodeChange, BTreeSet<&str>> = BTreeMap::new();
-        for (node, change) in nodes {
-            alike.entry(change).or_default().insert(node);
-        }
-        let mut alike = Vec::from_iter(alike);
-        alike.sort_by_key(|(change, nodes)| {
-            (
-                change.lost.is_empty(),
-                change.resources.is_empty(),
-                std::cmp::Reverse(nodes.len()),
-            )
-        });
-        let pools = Pools::new(&result.nodes);
-        let rows = alike.into_iter().map(|(change, nodes)| Row {
-            pools: pools.describe(&nodes),
-            change,
-        });
+        let rows = to_rows(result, changes, nodes);
 
         let causes = find_causes(result);
         let causes = describe_causes(causes.iter());
@@ -146,11 +131,64 @@ impl Summary {
         Self {
             outcome: result.outcome,
             gist,
-            rows: rows.collect(),
+            rows,
             explanation: explanation.trim().into(),
             notes,
         }
     }
+}
+
+/// Where a Deployment's pod happens to be would split a pool into rows that say the same. Such
+/// restarts get one row for their pool instead.
+fn to_rows(result: &CaseResult, changes: &Changes, nodes: BTreeMap<&str, NodeChange>) -> Vec<Row> {
+    let pools = Pools::new(&result.nodes);
+    let ids = changes
+        .workloads
+        .keys()
+        .filter(|id| !id.contains("/daemonset/"));
+    let scheduled: BTreeSet<&str> = ids.flat_map(|id| [id, short_name(id)]).collect();
+
+    let mut alike: BTreeMap<NodeChange, BTreeSet<&str>> = BTreeMap::new();
+    let mut scattered: BTreeMap<&str, (BTreeSet<String>, BTreeSet<&str>)> = BTreeMap::new();
+    for (node, mut change) in nodes {
+        if let Some(pool) = pools.shared_by(node) {
+            for name in change
+                .restarted
+                .extract_if(.., |name| scheduled.contains(name.as_str()))
+            {
+                let (names, nodes) = scattered.entry(pool).or_default();
+                names.insert(name);
+                nodes.insert(node);
+            }
+        }
+        if change != NodeChange::default() {
+            alike.entry(change).or_default().insert(node);
+        }
+    }
+
+    let mut alike = Vec::from_iter(alike);
+    alike.sort_by_key(|(change, nodes)| {
+        (
+            change.lost.is_empty(),
+            change.resources.is_empty(),
+            Reverse(nodes.len()),
+        )
+    });
+    alike.extend(scattered.into_values().map(|(names, nodes)| {
+        let restarted = Vec::from_iter(names);
+        (
+            NodeChange {
+                restarted,
+                ..NodeChange::default()
+            },
+            nodes,
+        )
+    }));
+    let to_row = |(change, nodes)| Row {
+        pools: pools.describe(&nodes),
+        change,
+    };
+    alike.into_iter().map(to_row).collect()
 }
 
 fn changes_by_node(changes: &Changes) -> BTreeMap<&str, NodeChange> {

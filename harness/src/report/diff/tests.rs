@@ -93,3 +93,19 @@ fn a_users_text_stays_inside_code() {
     );
     assert!(!markdown.contains('\x1b'));
 }
+
+#[test]
+fn deployments_do_not_split_the_row_of_their_pool() {
+    let mut result = result("a", 50, "plugin", |_| 0);
+    let workloads = &mut result.changes.as_mut().unwrap().workloads;
+    for (name, node) in [("gc", "node-3"), ("operator", "node-7")] {
+        let change = workloads
+            .entry(format!("gpu/deployment/{name}"))
+            .or_default();
+        change.restarted.push(node.into());
+    }
+    let text = to_text(&[result]);
+    let expected = "  pool-0 (50 nodes)\n    each has  nvidia.com/gpu: 8 → 56\n    restarts  plugin0\n  \
+                    pool-0 (2 of 50 nodes)\n    restarts  gc, operator\n";
+    assert!(text.ends_with(expected), "{text}");
+}

@@ -19,6 +19,7 @@ use crate::k8s::objects::{Kind, Node};
 use crate::k8s::pod::{Pod, PodSpec};
 use crate::model::hardware::Fault;
 use crate::model::observation::{Observation, Workload, is_from_current_template, is_gpu_resource};
+use crate::model::rollouts::MAX_PACED_NODES;
 use crate::util::json::merge;
 use pods::NodePods;
 
@@ -119,17 +120,40 @@ impl UpgradeGroup {
 
         let pods_by_node = observation.objects.pods_by_node();
         let mut slots = self.free_slots(&nodes);
+        let pods_on = |own: &DriverNode<'a>| NodePods {
+            observation,
+            pods: pods_by_node.get(name_of(own)),
+            evicts_claims: table.evicts_claims,
+        };
+
+        // Once one node is through, those with nothing to evict can go together, and fare the same.
+        let is_idle = |own: &&DriverNode<'a>| {
+            own.state() == REQUIRED
+                && pods_on(own)
+                    .using_gpus(&self.policy["podDeletion"])
+                    .is_ok_and(|pods| pods.is_empty())
+        };
+        let may_shorten = observation.inventory.shortens_rollouts
+            && slots.as_ref().is_ok_and(|free| *free > 0)
+            && nodes
+                .iter()
+                .any(|own| own.state() == DONE && !own.is_outdated && own.pod.is_ready())
+            && !nodes.iter().any(|own| is_upgrading(own.node));
+        let mut in_turn: Vec<&DriverNode> = nodes
+            .iter()
+            .filter(|own| may_shorten && is_idle(own))
+            .collect();
+        in_turn.retain(|own| !is_skipped(own.node));
+        if in_turn.len() > MAX_PACED_NODES {
+            slots = Ok(in_turn.len());
+        } else {
+            in_turn = nodes.iter().collect();
+        }
+
         let mut steps = BTreeMap::new();
-        for own in &nodes {
-            let pods = NodePods {
-                observation,
-                pods: pods_by_node.get(name_of(own)),
-                evicts_claims: table.evicts_claims,
-            };
-            steps.extend(
-                self.next_step(own, &pods, &mut slots)
-                    .map(|step| (name_of(own), step)),
-            );
+        for own in in_turn {
+            let step = self.next_step(own, &pods_on(own), &mut slots);
+            steps.extend(step.map(|step| (name_of(own), step)));
         }
         steps
     }
@@ -268,14 +292,16 @@ fn enter(state: &str) -> Value {
     json!({"metadata": {"labels": {STATE_LABEL: state}}})
 }
 
-/// A node that is cordoned already takes no slot.
-fn begin<'a>(node: &Node, first_state: &str, slots: &mut Result<usize, Fault>) -> Option<Step<'a>> {
-    if node
-        .metadata
+fn is_skipped(node: &Node) -> bool {
+    node.metadata
         .labels
         .get(SKIP_LABEL)
         .is_some_and(|value| value == "true")
-    {
+}
+
+/// A node that is cordoned already takes no slot.
+fn begin<'a>(node: &Node, first_state: &str, slots: &mut Result<usize, Fault>) -> Option<Step<'a>> {
+    if is_skipped(node) {
         let cause = format!("the node has {SKIP_LABEL}=true");
         return Some(Step::Stall(Fault::new(cause, "Remove that label.")));
     }

@@ -1,21 +1,14 @@
-//! Runs a case of `landfall diff`: installs one side, upgrades to the other, and compares.
+//! Removes what only the earlier side of a diff has, as far as its tool would.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::mem;
 
-use super::manifests::Located;
-use super::{State, StepContext, StepResult, delete, record_outcome, run_action, run_steps};
 use crate::k8s::argo;
 use crate::k8s::manifest::Manifest;
-use crate::model::changes::Changes;
-use crate::model::judge::{self, Failure};
-use crate::model::observation::Observation;
-use crate::model::plan::{Action, DiffPlan, HelmPlan, Part, Step};
-use crate::util::error::{Error, Result};
-
-const STEP: &str = "diff";
-/// What each side is judged by.
-const CHECKS: [&str; 2] = ["noLikelyMistake", "valuesConsumed"];
+use crate::model::plan::{Action, HelmPlan, Part, Step};
+use crate::run::steps::manifests::Located;
+use crate::run::steps::{State, StepContext, StepResult, delete, run_action};
+use crate::util::text::abbreviated_list;
 
 /// The objects that Landfall itself has applied for one side, by kind, namespace and name.
 #[derive(Default)]
@@ -69,102 +62,6 @@ impl Applied {
     }
 }
 
-pub async fn run(
-    context: &mut StepContext<'_>,
-    state: &mut State<'_>,
-    plan: &DiffPlan,
-) -> Result<()> {
-    let steps = &context.case.steps;
-    let (before_steps, after_steps) = (&steps[plan.before.clone()], &steps[plan.after.clone()]);
-    run_steps(context, state, &steps[..plan.before.start]).await?;
-    refuse_failed_install(context)?;
-    context.applied = Applied::default();
-    run_steps(context, state, before_steps).await?;
-    refuse_failed_install(context)?;
-    let earlier_objects = mem::take(&mut context.applied);
-    run_steps(context, state, &steps[plan.before.end..plan.after.start]).await?;
-    refuse_failed_install(context)?;
-
-    let before = mem::take(&mut context.record.observation);
-    let earlier_failures = mem::take(&mut context.record.failures);
-    context.record.warnings.clear();
-    for assumption in &plan.assumptions {
-        context.record.assume(assumption.clone());
-    }
-    context.applied = Applied::default();
-    context.applied_before = earlier_objects;
-    state.releases.forget_rendered();
-
-    let location = &context.case.location;
-    let outcome = uninstall_removed(context, state, before_steps, after_steps).await;
-    record_outcome(context, STEP, location, outcome)?;
-    run_steps(context, state, after_steps).await?;
-    if context.record.failures.is_empty() {
-        let outcome = prune(context, before_steps, after_steps).await;
-        record_outcome(context, STEP, location, outcome)?;
-    }
-    if context.record.failures.is_empty() {
-        run_steps(context, state, &steps[plan.after.end..]).await?;
-    }
-    if context.record.failures.iter().any(is_of_step) {
-        context.record.observation = context.settle().await?;
-    }
-    compare(context, &before, &earlier_failures);
-    Ok(())
-}
-
-/// Whether a step failed, and not a check.
-fn is_of_step(failure: &Failure) -> bool {
-    !CHECKS.contains(&failure.check)
-}
-
-/// With half a fleet to compare with, a change that fails in the same way would look harmless.
-fn refuse_failed_install(context: &StepContext<'_>) -> Result<()> {
-    match context
-        .record
-        .failures
-        .iter()
-        .find(|failure| is_of_step(failure))
-    {
-        Some(failure) => Err(Error::new(format!(
-            "the state before the change does not install, so there is nothing to compare with; `landfall try` judges the new state alone. {}",
-            failure.findings[0].message()
-        ))),
-        None => Ok(()),
-    }
-}
-
-fn compare(context: &mut StepContext<'_>, before: &Observation, earlier_failures: &[Failure]) {
-    let record = &mut *context.record;
-    let after = &record.observation;
-    let mut changes = Changes::between(before, after);
-    changes.earlier_findings =
-        judge::remove_earlier_findings(&mut record.failures, earlier_failures);
-
-    let mut findings = judge::find_stranded_workloads(before, after);
-    let said: Vec<_> = record
-        .failures
-        .iter()
-        .flat_map(|failure| &failure.findings)
-        .collect();
-    let subjects: BTreeSet<_> = said
-        .iter()
-        .map(|own| (own.reason, &own.workload, own.node.as_ref()))
-        .collect();
-    findings.retain(|own| {
-        [own.node.as_ref(), None]
-            .iter()
-            .all(|node| !subjects.contains(&(own.reason, &own.workload, *node)))
-    });
-    findings.extend(judge::find_lost_gpus(before, after));
-    if !findings.is_empty() {
-        record
-            .failures
-            .push(Failure::for_step(STEP, &context.case.location, findings));
-    }
-    record.changes = Some(changes);
-}
-
 /// Iterates over the parts of the repositories that `steps` install.
 fn parts(steps: &[Step]) -> impl Iterator<Item = &Part> {
     let installations = steps.iter().filter_map(|step| match &step.action {
@@ -193,7 +90,7 @@ fn releases(steps: &[Step]) -> Vec<(&HelmPlan, Option<&Part>)> {
 }
 
 /// Removed releases go first, so that a release under a new name can take over their objects.
-async fn uninstall_removed(
+pub async fn uninstall_removed(
     context: &mut StepContext<'_>,
     state: &mut State<'_>,
     before: &[Step],
@@ -234,7 +131,7 @@ async fn uninstall_removed(
 }
 
 /// Deletes the objects that only the earlier side has, unless their tool would leave them.
-async fn prune(context: &mut StepContext<'_>, before: &[Step], after: &[Step]) -> StepResult {
+pub async fn prune(context: &mut StepContext<'_>, before: &[Step], after: &[Step]) -> StepResult {
     let mut paths = Vec::new();
     let mut removed = Vec::new();
     for (key, object) in mem::take(&mut context.applied_before).0 {
@@ -258,7 +155,7 @@ async fn prune(context: &mut StepContext<'_>, before: &[Step], after: &[Step]) -
         }
     }
     if !paths.is_empty() {
-        let removed = crate::util::text::abbreviated_list(removed);
+        let removed = abbreviated_list(removed);
         context
             .record
             .assume(format!("what the change removes is pruned: {removed}"));

@@ -1,0 +1,170 @@
+//! Runs a case of `landfall diff`: installs one side, upgrades to the other, and compares.
+
+mod removal;
+
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::mem;
+use std::sync::Arc;
+
+use futures::{TryStreamExt, stream};
+use serde_json::json;
+
+pub use removal::Applied;
+use removal::{prune, uninstall_removed};
+
+use super::{State, StepContext, record_outcome, run_steps};
+use crate::cluster::watch::ClusterCache;
+use crate::k8s::objects::Kind;
+use crate::k8s::pod::Pod;
+use crate::model::changes::Changes;
+use crate::model::judge::{self, Failure};
+use crate::model::observation::Observation;
+use crate::model::plan::DiffPlan;
+use crate::model::rollouts::{MAX_PACED_NODES, Rollouts};
+use crate::util::error::{Error, Result};
+
+const MAX_CONCURRENT_DELETES: usize = 16;
+const STEP: &str = "diff";
+/// What each side is judged by.
+const CHECKS: [&str; 2] = ["noLikelyMistake", "valuesConsumed"];
+
+pub async fn run(
+    context: &mut StepContext<'_>,
+    state: &mut State<'_>,
+    plan: &DiffPlan,
+) -> Result<()> {
+    let cache = &context.cluster.cache;
+    cache.edit_inventory(|inventory| inventory.shortens_rollouts = true);
+    tokio::select! {
+        outcome = run_sides(context, state, plan) => outcome,
+        Err(error) = shorten_rollouts(cache) => Err(error),
+    }
+}
+
+async fn shorten_rollouts(cache: &ClusterCache) -> Result<Infallible> {
+    let mut rollouts = Rollouts::default();
+    loop {
+        let find = |objects: &_| {
+            Some(rollouts.take_remaining_pods(objects)).filter(|pods| !pods.is_empty())
+        };
+        let pods = cache.wait_for(find).await?;
+        let delete = async |pod: Arc<Pod>| {
+            let options = json!({"preconditions": {"uid": pod.metadata.uid}});
+            match cache
+                .exempt_api
+                .delete(&Kind::Pod.path(&pod.metadata), &options)
+                .await
+            {
+                // The controller may have got there first.
+                Err(error) if !error.is_not_found() && !error.is_conflict() => {
+                    Err(Error::from(error))
+                }
+                _ => Ok(()),
+            }
+        };
+        stream::iter(pods.into_iter().map(Ok))
+            .try_for_each_concurrent(MAX_CONCURRENT_DELETES, delete)
+            .await?;
+    }
+}
+
+async fn run_sides(
+    context: &mut StepContext<'_>,
+    state: &mut State<'_>,
+    plan: &DiffPlan,
+) -> Result<()> {
+    let steps = &context.case.steps;
+    let (before_steps, after_steps) = (&steps[plan.before.clone()], &steps[plan.after.clone()]);
+    run_steps(context, state, &steps[..plan.before.start]).await?;
+    refuse_failed_install(context)?;
+    context.applied = Applied::default();
+    run_steps(context, state, before_steps).await?;
+    refuse_failed_install(context)?;
+    let earlier_objects = mem::take(&mut context.applied);
+    run_steps(context, state, &steps[plan.before.end..plan.after.start]).await?;
+    refuse_failed_install(context)?;
+
+    let before = mem::take(&mut context.record.observation);
+    let earlier_failures = mem::take(&mut context.record.failures);
+    context.record.warnings.clear();
+    for assumption in &plan.assumptions {
+        context.record.assume(assumption.clone());
+    }
+    context.applied = Applied::default();
+    context.applied_before = earlier_objects;
+    state.releases.forget_rendered();
+
+    let location = &context.case.location;
+    let outcome = uninstall_removed(context, state, before_steps, after_steps).await;
+    record_outcome(context, STEP, location, outcome)?;
+    run_steps(context, state, after_steps).await?;
+    if context.record.failures.is_empty() {
+        let outcome = prune(context, before_steps, after_steps).await;
+        record_outcome(context, STEP, location, outcome)?;
+    }
+    if context.record.failures.is_empty() {
+        run_steps(context, state, &steps[plan.after.end..]).await?;
+    }
+    if context.record.failures.iter().any(is_of_step) {
+        context.record.observation = context.settle().await?;
+    }
+    compare(context, &before, &earlier_failures);
+    Ok(())
+}
+
+/// Whether a step failed, and not a check.
+fn is_of_step(failure: &Failure) -> bool {
+    !CHECKS.contains(&failure.check)
+}
+
+/// With half a fleet to compare with, a change that fails in the same way would look harmless.
+fn refuse_failed_install(context: &StepContext<'_>) -> Result<()> {
+    match context
+        .record
+        .failures
+        .iter()
+        .find(|failure| is_of_step(failure))
+    {
+        Some(failure) => Err(Error::new(format!(
+            "the state before the change does not install, so there is nothing to compare with; `landfall try` judges the new state alone. {}",
+            failure.findings[0].message()
+        ))),
+        None => Ok(()),
+    }
+}
+
+fn compare(context: &mut StepContext<'_>, before: &Observation, earlier_failures: &[Failure]) {
+    let record = &mut *context.record;
+    let after = &record.observation;
+    let mut changes = Changes::between(before, after);
+    changes.earlier_findings =
+        judge::remove_earlier_findings(&mut record.failures, earlier_failures);
+
+    let mut findings = judge::find_stranded_workloads(before, after);
+    let said: Vec<_> = record
+        .failures
+        .iter()
+        .flat_map(|failure| &failure.findings)
+        .collect();
+    let subjects: BTreeSet<_> = said
+        .iter()
+        .map(|own| (own.reason, &own.workload, own.node.as_ref()))
+        .collect();
+    findings.retain(|own| {
+        [own.node.as_ref(), None]
+            .iter()
+            .all(|node| !subjects.contains(&(own.reason, &own.workload, *node)))
+    });
+    findings.extend(judge::find_lost_gpus(before, after));
+    if !findings.is_empty() {
+        record
+            .failures
+            .push(Failure::for_step(STEP, &context.case.location, findings));
+    }
+    let mut workloads = changes.workloads.values();
+    if workloads.any(|own| own.restarted.len() + own.lost.len() > MAX_PACED_NODES) {
+        record.assume("a rollout that has begun well reaches every node; Landfall does not wait for each in turn".to_owned());
+    }
+    record.changes = Some(changes);
+}
