@@ -1,4 +1,4 @@
-//! Tells when the rest of a DaemonSet's rolling update may be skipped.
+//! Finds the old pods of DaemonSets that a diff replaces itself.
 //!
 //! By default an update replaces one pod at a time, which takes a large fleet hours. A diff only
 //! needs its end, once the real controller has shown that it gets past the first pods.
@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::observation::Observation;
 use crate::k8s::controller::Controller;
 use crate::k8s::objects::{Groups, Kind, Objects};
 use crate::k8s::placement::PlacementRules;
@@ -51,6 +52,26 @@ impl Rollouts {
         }
         remaining
     }
+}
+
+/// Returns the old pods of each `OnDelete` DaemonSet that has any, by its ID.
+pub fn find_deferred_pods(observation: &Observation) -> BTreeMap<&str, Vec<Arc<Pod>>> {
+    let mut deferred: BTreeMap<&str, Vec<Arc<Pod>>> = BTreeMap::new();
+    for workload in &observation.workloads {
+        let controller = observation.objects.controllers.get(&workload.meta.uid);
+        let is_on_delete = |own: &&Arc<Controller>| {
+            own.kind == Kind::DaemonSet && own.spec.update_strategy.name == "OnDelete"
+        };
+        if let Some(daemon_set) = controller.filter(is_on_delete) {
+            for pod in workload
+                .current_pods()
+                .filter(|pod| daemon_set.is_outdated(pod))
+            {
+                deferred.entry(&workload.id).or_default().push(pod.clone());
+            }
+        }
+    }
+    deferred
 }
 
 /// The controller deletes any other old pod at once, so that says nothing about the update.

@@ -129,6 +129,26 @@ fn what_only_the_next_restart_shows_is_judged_now() {
 }
 
 #[test]
+fn a_template_that_on_delete_hides_is_judged_now() {
+    let project = project();
+    let template = project.read("chart/templates/all.yaml");
+    project.write(
+        "chart/templates/all.yaml",
+        &template.replace(
+            "  selector:",
+            "  updateStrategy: {type: OnDelete}\n  selector:",
+        ),
+    );
+    let phrases = [
+        "keeps its old pods until they are deleted",
+        "2 → 0, once its plugin restarts",
+        "no GPU is left on a",
+    ];
+    diff_values(&project, "", "tag: a/b:c").assert_exit(1, &phrases);
+    assert_eq!(cluster(&project)["workloads"], json!({}));
+}
+
+#[test]
 fn a_workload_that_loses_its_gpus_is_stranded() {
     let project = project();
     project.write(

@@ -1,30 +1,22 @@
 //! Runs a case of `landfall diff`: installs one side, upgrades to the other, and compares.
 
 mod removal;
+mod rollouts;
 
 use std::collections::BTreeSet;
-use std::convert::Infallible;
 use std::mem;
-use std::sync::Arc;
-
-use futures::{TryStreamExt, stream};
-use serde_json::json;
 
 pub use removal::Applied;
 use removal::{prune, uninstall_removed};
 
 use super::{State, StepContext, record_outcome, run_steps};
-use crate::cluster::watch::ClusterCache;
-use crate::k8s::objects::Kind;
-use crate::k8s::pod::Pod;
 use crate::model::changes::Changes;
 use crate::model::judge::{self, Failure};
 use crate::model::observation::Observation;
 use crate::model::plan::DiffPlan;
-use crate::model::rollouts::{MAX_PACED_NODES, Rollouts};
+use crate::model::rollouts::MAX_PACED_NODES;
 use crate::util::error::{Error, Result};
 
-const MAX_CONCURRENT_DELETES: usize = 16;
 const STEP: &str = "diff";
 /// What each side is judged by.
 const CHECKS: [&str; 2] = ["noLikelyMistake", "valuesConsumed"];
@@ -38,34 +30,7 @@ pub async fn run(
     cache.edit_inventory(|inventory| inventory.shortens_rollouts = true);
     tokio::select! {
         outcome = run_sides(context, state, plan) => outcome,
-        Err(error) = shorten_rollouts(cache) => Err(error),
-    }
-}
-
-async fn shorten_rollouts(cache: &ClusterCache) -> Result<Infallible> {
-    let mut rollouts = Rollouts::default();
-    loop {
-        let find = |objects: &_| {
-            Some(rollouts.take_remaining_pods(objects)).filter(|pods| !pods.is_empty())
-        };
-        let pods = cache.wait_for(find).await?;
-        let delete = async |pod: Arc<Pod>| {
-            let options = json!({"preconditions": {"uid": pod.metadata.uid}});
-            match cache
-                .exempt_api
-                .delete(&Kind::Pod.path(&pod.metadata), &options)
-                .await
-            {
-                // The controller may have got there first.
-                Err(error) if !error.is_not_found() && !error.is_conflict() => {
-                    Err(Error::from(error))
-                }
-                _ => Ok(()),
-            }
-        };
-        stream::iter(pods.into_iter().map(Ok))
-            .try_for_each_concurrent(MAX_CONCURRENT_DELETES, delete)
-            .await?;
+        Err(error) = rollouts::shorten(cache) => Err(error),
     }
 }
 
@@ -110,6 +75,10 @@ async fn run_sides(
         context.record.observation = context.settle().await?;
     }
     compare(context, &before, &earlier_failures);
+    if context.record.failures.is_empty() {
+        let outcome = rollouts::judge_deferred(context).await;
+        record_outcome(context, STEP, location, outcome)?;
+    }
     Ok(())
 }
 
