@@ -1,7 +1,7 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<testsuites name="landfall" tests="2" skipped="0" failures="0" errors="0" time="0.383">
-    <testsuite name="landfall" tests="2" skipped="0" errors="0" failures="0" time="0.383">
-        <testcase name="vgpu-manager-on-tainted-node/broken" classname="vgpu-manager-on-tainted-node" time="0.208">
+<testsuites name="landfall" tests="2" skipped="0" failures="0" errors="0" time="0.685">
+    <testsuite name="landfall" tests="2" skipped="0" errors="0" failures="0" time="0.685">
+        <testcase name="vgpu-manager-on-tainted-node/broken" classname="vgpu-manager-on-tainted-node" time="0.296">
             <properties>
                 <property name="backend" value="local"/>
                 <property name="simulated" value="kubelets"/>
@@ -16,7 +16,7 @@ UntoleratedTaint: gpu-operator/daemonset/nvidia-vgpu-device-manager: no pod on v
 nvidia-vgpu-device-manager      - taint, selector   ✗ taint
 nvidia-vgpu-manager-daemonset   - taint, selector   ● 2/2</system-out>
         </testcase>
-        <testcase name="vgpu-manager-on-tainted-node/fixed" classname="vgpu-manager-on-tainted-node" time="0.175">
+        <testcase name="vgpu-manager-on-tainted-node/fixed" classname="vgpu-manager-on-tainted-node" time="0.390">
             <properties>
                 <property name="backend" value="local"/>
                 <property name="simulated" value="kubelets"/>
