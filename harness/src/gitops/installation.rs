@@ -182,6 +182,7 @@ impl Resolver<'_> {
             needs_namespace: unit.role().is_unit(),
             created_namespace,
             is_client_side: argo::is_client_side(unit),
+            is_forced: unit.object.is_true_at("spec.force") || argo::is_forced(unit),
             has_waves: unit.role().is_argo(),
             kept_because: why_not_pruned(unit),
         })])

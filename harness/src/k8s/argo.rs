@@ -89,3 +89,8 @@ pub fn is_too_large_to_annotate(object: &Manifest) -> bool {
         .is_some_and(avoids_annotation)
         && object.body.to_string().len() > MAX_ANNOTATION_BYTES
 }
+
+/// Whether sync options have Argo CD delete and create an object that it can't change.
+pub fn recreates(options: &str) -> bool {
+    options.contains("Force=true")
+}

@@ -180,14 +180,35 @@ impl fmt::Display for Toleration {
         let entries = fields
             .iter()
             .filter(|(_, value)| !value.is_empty())
-            .map(|(name, value)| format!("{name}: {value}"));
+            .map(|(name, value)| format!("{name}: {}", to_yaml_string(value)));
         write!(f, "{{{}}}", joined(entries, ", "))
+    }
+}
+
+/// Quotes a text that YAML 1.1 could take for a number, a boolean or null.
+fn to_yaml_string(text: &str) -> String {
+    const WORDS: [&str; 9] = ["y", "n", "yes", "no", "on", "off", "true", "false", "null"];
+    if text.starts_with(char::is_alphabetic) && !WORDS.contains(&text.to_lowercase().as_str()) {
+        text.into()
+    } else {
+        serde_json::Value::from(text).to_string()
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_toleration_can_be_pasted_as_yaml() {
+        for text in [
+            r#"{key: spot, value: "true"}"#,
+            r#"{key: "n", value: "010"}"#,
+        ] {
+            let toleration: Toleration = serde_saphyr::from_str(text).unwrap();
+            assert_eq!(toleration.to_string(), text);
+        }
+    }
 
     #[test]
     fn taints_use_the_syntax_of_kubectl() {

@@ -1,6 +1,7 @@
 //! What differs between two settled states of a cluster: where pods are, and what nodes offer.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde::Serialize;
 
@@ -8,6 +9,7 @@ use super::observation::{Advertisement, NodePlugins, Observation, Workload, is_g
 use super::plan::Inventory;
 use crate::k8s::capacity::{format_amount, is_extended_resource};
 use crate::k8s::objects::Kind;
+use crate::k8s::quantity::Quantity;
 
 /// How much of each resource a node has.
 type Amounts = BTreeMap<String, u64>;
@@ -207,6 +209,20 @@ pub fn after_restart(observation: &Observation) -> Observation {
     let mut restarted = observation.clone();
     restarted.set_inventory(inventory.into());
     restarted
+}
+
+/// Like [`after_restart`], with what the plugins would then offer on the nodes. `None` if that is the same.
+pub fn with_devices_after_restart(observation: &Observation) -> Option<Observation> {
+    let mut later = after_restart(observation);
+    let changes = compare_nodes(&advertised(observation), &advertised(&later));
+    for (name, resources) in &changes {
+        let node = Arc::make_mut(later.objects.nodes.get_mut(name)?);
+        for (resource, change) in resources {
+            let amount = Quantity::from_units(change.after.try_into().unwrap_or(u32::MAX));
+            node.status.allocatable.insert(resource.clone(), amount);
+        }
+    }
+    (!changes.is_empty()).then_some(later)
 }
 
 /// Returns the part of each node's devices that stands for GPUs.

@@ -9,6 +9,8 @@ use crate::model::plan::Reason;
 use crate::run::{CaseResult, NodeState};
 use crate::util::text::{abbreviated_list, counted, joined};
 
+const MAX_FAULTS: usize = 4;
+
 type Nodes = BTreeMap<String, NodeState>;
 
 /// Findings that have one cause. It is displayed as `Reason: message`.
@@ -141,7 +143,13 @@ fn describe_culprit(pools: &Pools, first: &Finding, findings: &[&Finding]) -> St
         .value
         .as_ref()
         .map_or_else(|| joined(&at_fault, ", "), |value| value.describe());
-    let mut message = format!("{subject}: {}", joined(faults.iter().take(3), "; "));
+    let mut message = format!(
+        "{subject}: {}",
+        joined(faults.iter().take(MAX_FAULTS), "; ")
+    );
+    if faults.len() > MAX_FAULTS {
+        message += &format!("; and {} more", faults.len() - MAX_FAULTS);
+    }
 
     let mut nodes_by_effect: BTreeMap<_, BTreeSet<&str>> = BTreeMap::new();
     for finding in findings {

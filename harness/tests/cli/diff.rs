@@ -222,6 +222,160 @@ fn a_state_that_does_not_install_is_nothing_to_compare_with() {
     diff_values(&project, TOLERANT, "tolerations: 7").assert_exit(1, &["ApplyRejected"]);
 }
 
+fn object(kind: &str, name: &str, fields: Value) -> Value {
+    let mut object = json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}});
+    object
+        .as_object_mut()
+        .unwrap()
+        .extend(fields.as_object().unwrap().clone());
+    object
+}
+
+/// Returns a Deployment whose container has `container`, and whose pods have `pod`.
+fn deployment(name: &str, replicas: u32, mut pod: Value, mut container: Value) -> Value {
+    container["name"] = "a".into();
+    container["image"] = "example.com/a:1".into();
+    pod["containers"] = json!([container]);
+    let labels = json!({"app": name});
+    let spec = json!({"replicas": replicas, "selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}});
+    object(
+        "Deployment",
+        name,
+        json!({"apiVersion": "apps/v1", "spec": spec}),
+    )
+}
+
+fn write_objects(project: &Project, file: &str, items: &[Value]) {
+    project.write(
+        file,
+        &json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string(),
+    );
+}
+
+#[test]
+fn what_only_a_new_pod_would_miss_is_found() {
+    let project = project();
+    let in_namespace = |mut object: Value, namespace: &str| {
+        object["metadata"]["namespace"] = namespace.into();
+        object
+    };
+    let quota = |namespace, pods| {
+        in_namespace(
+            object(
+                "ResourceQuota",
+                "own",
+                json!({"spec": {"hard": {"pods": pods}}}),
+            ),
+            namespace,
+        )
+    };
+    let mut kept = vec![
+        deployment(
+            "account",
+            1,
+            json!({"serviceAccountName": "own"}),
+            json!({}),
+        ),
+        deployment(
+            "secret",
+            1,
+            json!({}),
+            json!({"envFrom": [{"secretRef": {"name": "own"}}]}),
+        ),
+    ];
+    for name in ["full", "over"] {
+        kept.push(object("Namespace", name, json!({})));
+        kept.push(in_namespace(
+            deployment(name, 2, json!({}), json!({})),
+            name,
+        ));
+    }
+    let removed = [
+        object("ServiceAccount", "own", json!({})),
+        object("Secret", "own", json!({})),
+    ];
+    write_objects(&project, "before.yaml", &[&kept[..], &removed].concat());
+    write_objects(
+        &project,
+        "after.yaml",
+        &[&kept[..], &[quota("full", "2"), quota("over", "1")]].concat(),
+    );
+
+    diff(&project, "before.yaml after.yaml").assert_exit(1, &["nothing could replace its pods"]);
+    let findings = cluster(&project)["findings"].take();
+    let subjects: Vec<Value> = findings
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|own| json!([own["reason"], own["workload"]]))
+        .collect();
+    let expected = json!([
+        ["AdmissionRefused", "default/deployment/account"],
+        ["NotReady", "default/deployment/secret"],
+        ["AdmissionRefused", "over/deployment/over"],
+    ]);
+    assert_eq!(json!(subjects), expected);
+}
+
+#[test]
+fn fewer_gpus_than_running_pods_hold_fails_even_before_the_plugin_restarts() {
+    let project = project();
+    let one_gpu = json!({"resources": {"limits": {"nvidia.com/gpu": 1}}});
+    write_objects(
+        &project,
+        "serve.yaml",
+        &[deployment("serve", 3, json!({}), one_gpu)],
+    );
+    project.write("values.yaml", "restartsOnConfig: false");
+    project.write("before.yaml", "replicas: 2");
+    diff(
+        &project,
+        "chart --before serve.yaml -f values.yaml --before-values before.yaml",
+    )
+    .assert_exit(
+        1,
+        &["running pods hold 3 nvidia.com/gpu, and the nodes offer 2, once the plugin restarts"],
+    );
+}
+
+#[test]
+#[ignore = "slow"]
+fn a_new_selector_is_refused_unless_the_tool_forces_it() {
+    for (force, code, phrase) in [
+        ("true", 0, "restarts  own"),
+        ("false", 1, "field is immutable"),
+    ] {
+        let project = project();
+        write_flux(&project, true, "dedicated");
+        let kustomization = project.read("cluster/apps.yaml");
+        project.write(
+            "cluster/apps.yaml",
+            &kustomization.replace(
+                "prune:",
+                &format!("targetNamespace: gpu, force: {force}, prune:"),
+            ),
+        );
+        let own = deployment("own", 1, json!({}), json!({})).to_string();
+        project.write("apps/own.yaml", &own);
+        project.commit();
+        project.write("apps/own.yaml", &own.replace("\"app\"", "\"name\""));
+        diff(&project, "cluster --base HEAD").assert_exit(code, &[phrase]);
+    }
+}
+
+#[test]
+#[ignore = "slow"]
+fn a_driver_that_leaves_is_an_assumption_and_a_dead_value_has_its_own_verdict() {
+    let project = Project::new();
+    let run = |values| {
+        project.write("after.yaml", values);
+        project.run(&format!("diff {REPOSITORY_ROOT}/manifests/charts/gpu-operator --after-values after.yaml --profile eks"))
+    };
+    run("driver: {enabled: false}")
+        .assert_exit(0, &["assumed: the host has NVIDIA's driver on the 1 node"]);
+    run("typo: 1").assert_exit(1, &["This change leaves a value with no effect"]);
+}
+
 const FLEET: &str =
     "{apiVersion: landfall/v1, kind: Cluster, nodes: [{name: gpu, count: 30, gpus: 1}]}";
 const SHORTENED: &str = "Landfall does not wait for each in turn";

@@ -110,3 +110,19 @@ fn the_users_own_values_are_not_overwritten() {
         .assert_exit(2, &["would overwrite values.yaml"]);
     assert_eq!(project.read("values.yaml"), "replicas: 2");
 }
+
+#[test]
+#[ignore = "slow"]
+fn tolerations_that_are_no_list_get_no_fix() {
+    let project = Project::new();
+    project.add_plugin_chart();
+    let template = project.read("chart/templates/all.yaml");
+    project.write(
+        "chart/templates/all.yaml",
+        &template.replace(".Values.tolerations", "(values .Values.byName)"),
+    );
+    project.write("values.yaml", "byName: {a: {key: kept, operator: Exists}}");
+    project
+        .run(&format!("{TRY} --fix fix.yaml"))
+        .assert_exit(1, &["no fix was written"]);
+}

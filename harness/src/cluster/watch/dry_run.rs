@@ -3,6 +3,7 @@
 //!
 //! Every write here is a dry run, so this module never changes the cluster.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
@@ -15,6 +16,7 @@ use crate::k8s::objects::{Kind, Objects};
 use crate::k8s::paths::collection_path;
 use crate::k8s::placement::PlacementRules;
 use crate::k8s::pod::Pod;
+use crate::k8s::quantity::Quantity;
 use crate::model::observation::{Observation, Workload};
 use crate::util::error::Result;
 use crate::util::json::items;
@@ -141,6 +143,49 @@ pub async fn admit_templates(
         }
     }
     Ok(())
+}
+
+/// Returns why the API server would refuse to replace a pod, for each workload that runs and has
+/// such a cause. A running pod is never admitted again, so nothing else shows this.
+pub async fn find_replacement_refusals(
+    api: &Api,
+    observation: &Observation,
+) -> Result<BTreeMap<String, String>> {
+    let mut refusals = BTreeMap::new();
+    for workload in observation
+        .workloads
+        .iter()
+        .filter(|own| own.has_ready_pod())
+    {
+        if let Some(controller) = observation.objects.controllers.get(&workload.meta.uid)
+            && let Some(full_object) = if_found(
+                api.get::<Value>(&controller.kind.path(&controller.metadata))
+                    .await,
+            )?
+            && let Some(cause) = dry_run_template(api, true, controller, &full_object)
+                .await?
+                .refusal()
+            && !is_quota_only_full(&cause)
+        {
+            refusals.insert(workload.id.clone(), cause);
+        }
+    }
+    Ok(refusals)
+}
+
+/// Whether a refusal is from a quota that has room for the pods that run, and just not for one more.
+fn is_quota_only_full(refusal: &str) -> bool {
+    let amounts = |label: &str| -> Vec<Quantity> {
+        let list = refusal
+            .split_once(label)
+            .and_then(|(_, rest)| rest.split(' ').next());
+        let pairs = list.unwrap_or_default().split(',');
+        pairs
+            .filter_map(|pair| pair.split_once('=')?.1.parse().ok())
+            .collect()
+    };
+    let mut pairs = amounts("used: ").into_iter().zip(amounts("limited: "));
+    refusal.contains("exceeded quota") && pairs.all(|(used, limit)| used <= limit)
 }
 
 async fn dry_run_template(

@@ -14,6 +14,6 @@ mod watcher;
 
 pub use barrier::{scheduler_node_count, wait_for_controller_manager_to_see_nodes};
 pub use cache::ClusterCache;
-pub use dry_run::admit_templates;
+pub use dry_run::{admit_templates, find_replacement_refusals};
 pub use probe::{PLACEHOLDER_IMAGE, run_allocation_probes};
 pub use settle::{Actors, Settler};

@@ -16,9 +16,10 @@ use super::objects::{annotation, name_of, read_documents, refuse_other_keys, req
 use super::positions::with_positions;
 use super::unit::Unit;
 use super::{Resolver, Result, real_folder, refuse};
-use crate::k8s::argo::{SYNC_WAVE, avoids_annotation};
+use crate::k8s::argo::{SYNC_WAVE, avoids_annotation, recreates};
 use crate::model::plan::Chart;
 use crate::util::json::{is_truthy, leaves, merge};
+use crate::util::text::joined;
 use crate::util::yaml::YamlNode;
 
 const SPEC_KEYS: &str =
@@ -46,9 +47,17 @@ pub fn why_not_pruned(unit: &Unit) -> Option<String> {
         .then(|| format!("{} syncs without `prune`", unit.name))
 }
 
+fn sync_options(application: &YamlNode) -> String {
+    let options = application.items_at("spec.syncPolicy.syncOptions").iter();
+    joined(options.filter_map(YamlNode::text), ",")
+}
+
 pub fn is_client_side(unit: &Unit) -> bool {
-    let options = unit.object.items_at("spec.syncPolicy.syncOptions").iter();
-    unit.role().is_argo() && !options.filter_map(YamlNode::text).any(avoids_annotation)
+    unit.role().is_argo() && !avoids_annotation(&sync_options(&unit.object))
+}
+
+pub fn is_forced(unit: &Unit) -> bool {
+    recreates(&sync_options(&unit.object))
 }
 
 /// `sources` displaces `source`.

@@ -95,6 +95,8 @@ pub struct SyncPlan {
     pub created_namespace: Option<Value>,
     /// Whether Argo CD applies on the client's side, and so copies each object into an annotation.
     pub is_client_side: bool,
+    /// Whether an object is made anew if the API server refuses to change it.
+    pub is_forced: bool,
     /// Whether Argo CD's hooks and sync waves apply.
     pub has_waves: bool,
     /// Why an object would stay in the cluster if it left the sources.

@@ -4,6 +4,8 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::changes::{AmountChange, Changes};
+use crate::model::judge::Finding;
+use crate::model::plan::Reason;
 use crate::report::causes::{self, Pools, find_causes, short_name};
 use crate::report::describe::describe_causes;
 use crate::run::{CaseResult, Outcome};
@@ -79,6 +81,11 @@ pub fn verdict(results: &[CaseResult]) -> String {
             .as_ref()
             .is_some_and(|own| !changes_by_node(own).is_empty())
     };
+    let failures = results.iter().flat_map(|result| &result.failures);
+    let mut findings = failures.flat_map(|failure| &failure.findings).peekable();
+    let has_findings = findings.peek().is_some();
+    let is_about_values =
+        |own: &Finding| matches!(own.reason, Reason::DroppedValue | Reason::PrunedField);
     match (
         count(Outcome::Failed),
         count(Outcome::Error) + count(Outcome::Skipped),
@@ -86,6 +93,9 @@ pub fn verdict(results: &[CaseResult]) -> String {
         (0, 0) if results.iter().any(is_changed) => "This change breaks nothing".into(),
         (0, 0) => "This change touches no pod and no GPU".into(),
         (0, unknown) => format!("There is no verdict on {}", share(unknown)),
+        (_, 0) if has_findings && findings.all(is_about_values) => {
+            "This change leaves a value with no effect".into()
+        }
         (failed, _) => format!("This change breaks {}", share(failed)),
     }
 }

@@ -3,17 +3,18 @@
 mod removal;
 mod rollouts;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 
 pub use removal::Applied;
 use removal::{prune, uninstall_removed};
 
 use super::{State, StepContext, record_outcome, run_steps};
+use crate::cluster::watch::find_replacement_refusals;
 use crate::model::changes::Changes;
 use crate::model::judge::{self, Failure};
 use crate::model::observation::Observation;
-use crate::model::plan::DiffPlan;
+use crate::model::plan::{DiffPlan, Reason};
 use crate::model::rollouts::MAX_PACED_NODES;
 use crate::util::error::{Error, Result};
 
@@ -51,6 +52,7 @@ async fn run_sides(
     refuse_failed_install(context)?;
 
     let before = mem::take(&mut context.record.observation);
+    let earlier_refusals = find_replacement_refusals(context.api(), &before).await?;
     let earlier_failures = mem::take(&mut context.record.failures);
     context.record.warnings.clear();
     for assumption in &plan.assumptions {
@@ -74,7 +76,10 @@ async fn run_sides(
     if context.record.failures.iter().any(is_of_step) {
         context.record.observation = context.settle().await?;
     }
-    compare(context, &before, &earlier_failures);
+    let mut refusals =
+        find_replacement_refusals(context.api(), &context.record.observation).await?;
+    refusals.retain(|id, _| !earlier_refusals.contains_key(id));
+    compare(context, &before, &earlier_failures, &refusals);
     if context.record.failures.is_empty() {
         let outcome = rollouts::judge_deferred(context).await;
         record_outcome(context, STEP, location, outcome)?;
@@ -103,14 +108,33 @@ fn refuse_failed_install(context: &StepContext<'_>) -> Result<()> {
     }
 }
 
-fn compare(context: &mut StepContext<'_>, before: &Observation, earlier_failures: &[Failure]) {
+fn compare(
+    context: &mut StepContext<'_>,
+    before: &Observation,
+    earlier_failures: &[Failure],
+    refusals: &BTreeMap<String, String>,
+) {
     let record = &mut *context.record;
     let after = &record.observation;
     let mut changes = Changes::between(before, after);
+    // A change that removes the last workload has been tested all the same.
+    for failure in record
+        .failures
+        .iter_mut()
+        .filter(|_| !before.workloads.is_empty())
+    {
+        failure
+            .findings
+            .retain(|own| own.reason != Reason::NoSuchWorkload);
+    }
     changes.earlier_findings =
         judge::remove_earlier_findings(&mut record.failures, earlier_failures);
 
     let mut findings = judge::find_stranded_workloads(before, after);
+    let stranded: BTreeSet<_> = findings.iter().map(|own| own.workload.clone()).collect();
+    let irreplaceable = judge::find_irreplaceable_pods(before, after, refusals).into_iter();
+    findings.extend(irreplaceable.filter(|own| !stranded.contains(&own.workload)));
+    let lost_software = judge::describe_lost_software(before, after);
     let said: Vec<_> = record
         .failures
         .iter()
@@ -130,6 +154,9 @@ fn compare(context: &mut StepContext<'_>, before: &Observation, earlier_failures
         record
             .failures
             .push(Failure::for_step(STEP, &context.case.location, findings));
+    }
+    if record.failures.is_empty() {
+        record.assumptions.extend(lost_software);
     }
     let mut workloads = changes.workloads.values();
     if workloads.any(|own| own.restarted.len() + own.lost.len() > MAX_PACED_NODES) {

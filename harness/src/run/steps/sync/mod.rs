@@ -130,7 +130,17 @@ async fn apply_wave(
         requires_namespace: true,
         ..Manifests::default()
     };
-    let mut findings = match apply::run(context, &mut state.pruned_fields, &manifests).await {
+    let mut outcome = apply::run(context, &mut state.pruned_fields, &manifests).await;
+    if let Err(StepError::Failed(findings)) = &outcome {
+        let is_recreated =
+            |object: &&Arc<Manifest>| is_forced(plan, object) && is_immutable(findings, object);
+        let recreated: Vec<&Arc<Manifest>> = wave.iter().filter(is_recreated).collect();
+        if !recreated.is_empty() {
+            remove(context, plan, recreated.into_iter()).await?;
+            outcome = apply::run(context, &mut state.pruned_fields, &manifests).await;
+        }
+    }
+    let mut findings = match outcome {
         Err(StepError::Failed(findings)) => findings,
         outcome => return outcome,
     };
@@ -153,6 +163,27 @@ async fn apply_wave(
     }
     findings.dedup();
     fail_if_any(findings)
+}
+
+fn is_forced(plan: &SyncPlan, object: &Manifest) -> bool {
+    plan.is_forced
+        || match plan.has_waves {
+            true => object
+                .annotation(argo::SYNC_OPTIONS)
+                .is_some_and(argo::recreates),
+            false => object.annotation("kustomize.toolkit.fluxcd.io/force") == Some("enabled"),
+        }
+}
+
+/// Whether the API server has refused to change a field of `object` that can't change.
+fn is_immutable(findings: &[Finding], object: &Manifest) -> bool {
+    let name = format!("\"{}\"", object.name());
+    let mut causes = findings.iter().map(|own| &own.cause);
+    causes.any(|cause| {
+        [object.kind(), &name, "immutable"]
+            .iter()
+            .all(|word| cause.contains(word))
+    })
 }
 
 /// Argo CD waits for each hook to end, and for a wave to be healthy before the next. The wait for

@@ -186,7 +186,14 @@ async fn trace(
             targets.retain(|target| {
                 let marked = target.find_in(&render);
                 let text = marked.to_string();
-                let probe = group.iter().find(|probe| text.contains(&probe.marker));
+                // A toleration that is nested in another entry is none.
+                let has_arrived = |probe: &&Probe| match target.field {
+                    PodField::Tolerations => {
+                        items(marked).any(|entry| entry["key"] == probe.marker)
+                    }
+                    _ => text.contains(&probe.marker),
+                };
+                let probe = group.iter().find(has_arrived);
                 let value = probe.map(|probe| describe(release, &computed, target, probe, marked));
                 found.extend(
                     value.map(|value| ((target.workload.id.clone(), target.field.clone()), value)),
