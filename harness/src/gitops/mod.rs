@@ -212,16 +212,12 @@ impl Resolver<'_> {
     /// Takes the next unit to expand. A Kustomization waits for its variables, which another may
     /// bring, and a file at the entry waits for the parent that may render it differently.
     fn take_pending(&mut self) -> Option<usize> {
-        let rank = |position: &usize| {
-            let unit = &self.units[self.pending[*position]];
-            (
-                !self.has_all_variable_sources(&unit.object),
-                unit.parent == Some(0),
-            )
-        };
-        let mut positions = 0..self.pending.len();
-        let best = positions.clone().find(|own| rank(own) == (false, false));
-        let position = best.or_else(|| positions.find(|own| !rank(own).0));
+        let has_variables =
+            |index: &usize| self.has_all_variable_sources(&self.units[*index].object);
+        let is_ready_child =
+            |index: &usize| self.units[*index].parent != Some(0) && has_variables(index);
+        let child = self.pending.iter().position(is_ready_child);
+        let position = child.or_else(|| self.pending.iter().position(has_variables));
         self.pending.remove(position.unwrap_or(0))
     }
 

@@ -138,6 +138,11 @@ impl<'a> PlacementRules<'a> {
             && self.matches_node_affinity(node)
     }
 
+    /// Whether a DaemonSet's controller leaves a pod that is already on `node`.
+    pub fn lets_stay(&self, node: &Node) -> bool {
+        self.selects(node) && !self.is_evicted_from(node, 0)
+    }
+
     pub fn tolerates(&self, taint: &Taint) -> bool {
         self.find_toleration(taint).is_some()
     }

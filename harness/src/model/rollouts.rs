@@ -79,7 +79,7 @@ fn find_old_pods(objects: &Objects, daemon_set: &Controller, pods: &[&Arc<Pod>])
     let rules = PlacementRules::for_template(Kind::DaemonSet, &daemon_set.spec.template.spec);
     let may_stay = |pod: &Pod| {
         let node = pod.node().and_then(|name| objects.nodes.get(name));
-        node.is_some_and(|node| rules.selects(node) && !rules.is_evicted_from(node, 0))
+        node.is_some_and(|node| rules.lets_stay(node))
     };
     let old = pods.iter().filter(|pod| {
         daemon_set.is_outdated(pod) && pod.is_active() && pod.is_ready() && may_stay(pod)

@@ -131,13 +131,9 @@ fn what_only_the_next_restart_shows_is_judged_now() {
 #[test]
 fn a_template_that_on_delete_hides_is_judged_now() {
     let project = project();
-    let template = project.read("chart/templates/all.yaml");
-    project.write(
-        "chart/templates/all.yaml",
-        &template.replace(
-            "  selector:",
-            "  updateStrategy: {type: OnDelete}\n  selector:",
-        ),
+    project.edit_plugin_template(
+        "  selector:",
+        "  updateStrategy: {type: OnDelete}\n  selector:",
     );
     let phrases = [
         "keeps its old pods until they are deleted",

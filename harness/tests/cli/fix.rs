@@ -49,11 +49,7 @@ fn one_dropped_toleration_is_read_once_and_cured() {
 fn the_value_is_found_by_what_it_does_and_no_cure_reaches_the_control_plane() {
     let project = Project::new();
     project.add_plugin_chart();
-    let template = project.read("chart/templates/all.yaml");
-    project.write(
-        "chart/templates/all.yaml",
-        &template.replace(".Values.tolerations", ".Values.pods.allowed"),
-    );
+    project.edit_plugin_template(".Values.tolerations", ".Values.pods.allowed");
     project.write(
         "chart/values.yaml",
         &(project.read("chart/values.yaml") + "pods: {allowed: []}"),
@@ -116,11 +112,7 @@ fn the_users_own_values_are_not_overwritten() {
 fn tolerations_that_are_no_list_get_no_fix() {
     let project = Project::new();
     project.add_plugin_chart();
-    let template = project.read("chart/templates/all.yaml");
-    project.write(
-        "chart/templates/all.yaml",
-        &template.replace(".Values.tolerations", "(values .Values.byName)"),
-    );
+    project.edit_plugin_template(".Values.tolerations", "(values .Values.byName)");
     project.write("values.yaml", "byName: {a: {key: kept, operator: Exists}}");
     project
         .run(&format!("{TRY} --fix fix.yaml"))

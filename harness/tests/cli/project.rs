@@ -81,6 +81,14 @@ impl Project {
         }
     }
 
+    /// Replaces a text in the template of the chart from [`Self::add_plugin_chart`].
+    pub fn edit_plugin_template(&self, old: &str, new: &str) {
+        let file = "chart/templates/all.yaml";
+        let template = self.read(file);
+        assert_contains(&template, old);
+        self.write(file, &template.replace(old, new));
+    }
+
     /// Commits the project's files to its Git repository, which the first call creates. Returns the commit.
     pub fn commit(&self) -> String {
         let mut git = Command::new("sh");

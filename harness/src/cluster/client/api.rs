@@ -115,6 +115,16 @@ pub fn if_found<T>(result: ApiResult<T>) -> ApiResult<Option<T>> {
     }
 }
 
+/// Ignores the failure of a write to an object that has been changed, created or deleted since it
+/// was read. The caller's next look at the cluster shows its new state.
+pub fn ignore_stale_write(reply: ApiResult<Reply>) -> ApiResult<()> {
+    match reply {
+        Ok(_) => Ok(()),
+        Err(error) if error.is_conflict() || error.is_not_found() => Ok(()),
+        Err(error) => Err(error),
+    }
+}
+
 /// A successful response.
 pub struct Reply {
     /// The method and path of the request, for error messages.

@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use super::kustomize::{edited, references};
 use super::objects::{annotation, name_of, read_documents, refuse_other_keys, required};
 use super::positions::with_positions;
+use super::recognition::is_chart;
 use super::unit::Unit;
 use super::{Resolver, Result, real_folder, refuse};
 use crate::k8s::argo::{SYNC_WAVE, avoids_annotation, recreates};
@@ -146,7 +147,7 @@ impl Resolver<'_> {
             };
             let objects = self.kustomize(index, &folder, document).await?.objects()?;
             self.add_objects(index, objects);
-        } else if is_chosen("helm", folder.join("Chart.yaml").is_file()) {
+        } else if is_chosen("helm", is_chart(&folder)) {
             self.add_chart(index, source, "", Ok(Chart::Local(folder)))
                 .await?;
         } else {

@@ -50,8 +50,10 @@ pub use placement_table::{Cell, PlacementTable};
 pub use programs::config_warnings;
 pub use readiness::why_unfinished;
 pub use refusals::refusal_warnings;
-pub use regressions::{find_lost_gpus, find_stranded_workloads, remove_earlier_findings};
-pub use replacement::{describe_lost_software, find_irreplaceable_pods};
+pub use regressions::{
+    find_lost_gpus, find_regressions, find_stranded_workloads, remove_earlier_findings,
+};
+pub use replacement::describe_lost_software;
 pub use reproduces::compare_with_expected;
 pub use trees::append_workload_cause;
 pub use workload_placement::blocker_reason;

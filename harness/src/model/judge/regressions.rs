@@ -1,10 +1,11 @@
 //! Judges a change for `landfall diff`: only what it breaks counts.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::advertisers::ResourceChecker;
 use super::essentials::is_idle_by_design;
 use super::readiness::explain_first_unready_pod;
+use super::replacement::find_irreplaceable_pods;
 use super::workload_placement::WorkloadPlacement;
 use super::{Failure, Finding, all_nodes};
 use crate::k8s::objects::{Kind, Node};
@@ -12,8 +13,37 @@ use crate::model::changes::{NodeAmounts, advertised, after_restart, gpu_resource
 use crate::model::observation::{Observation, Workload};
 use crate::model::plan::Reason;
 
+/// Finds what a change breaks, besides what the checks' `failures` already say. `refusals` has what
+/// the API server would newly refuse, by the workload's ID.
+pub fn find_regressions(
+    before: &Observation,
+    after: &Observation,
+    refusals: &BTreeMap<String, String>,
+    failures: &[Failure],
+) -> Vec<Finding> {
+    let mut findings = find_stranded_workloads(before, after);
+    let stranded: BTreeSet<_> = findings.iter().map(|own| own.workload.clone()).collect();
+    let irreplaceable = find_irreplaceable_pods(before, after, refusals).into_iter();
+    findings.extend(irreplaceable.filter(|own| !stranded.contains(&own.workload)));
+
+    let said = failures.iter().flat_map(|failure| &failure.findings);
+    let subjects: BTreeSet<_> = said
+        .map(|own| (own.reason, &own.workload, own.node.as_ref()))
+        .collect();
+    findings.retain(|own| {
+        let is_said = |node| subjects.contains(&(own.reason, &own.workload, node));
+        !is_said(own.node.as_ref()) && !is_said(None)
+    });
+    findings.extend(find_lost_gpus(before, after));
+    findings
+}
+
 /// Takes the findings that were there before out of `failures`, and returns them.
-pub fn remove_earlier_findings(failures: &mut Vec<Failure>, earlier: &[Failure]) -> Vec<Finding> {
+pub fn remove_earlier_findings(
+    failures: &mut Vec<Failure>,
+    before: &Observation,
+    earlier: &[Failure],
+) -> Vec<Finding> {
     let known: BTreeSet<_> = earlier
         .iter()
         .flat_map(|failure| &failure.findings)
@@ -21,6 +51,12 @@ pub fn remove_earlier_findings(failures: &mut Vec<Failure>, earlier: &[Failure])
         .collect();
     let mut removed = Vec::new();
     for failure in failures.iter_mut() {
+        // A change that removes the last workload has been tested all the same.
+        if !before.workloads.is_empty() {
+            failure
+                .findings
+                .retain(|own| own.reason != Reason::NoSuchWorkload);
+        }
         let is_known =
             |finding: &mut Finding| identity(finding).is_some_and(|own| known.contains(&own));
         removed.extend(failure.findings.extract_if(.., is_known));

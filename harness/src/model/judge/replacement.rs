@@ -146,7 +146,10 @@ pub fn describe_lost_software(before: &Observation, after: &Observation) -> Vec<
             pods.filter_map(|pod| pod.node()).collect::<BTreeSet<_>>()
         });
         let count = earlier.difference(&now).count();
-        (count > 0).then(|| format!("the host has NVIDIA's {software} on the {} that the change takes the operator's off; without it, no GPU is left there", counted(count, "node")))
+        let nodes = counted(count, "node");
+        (count > 0).then(|| {
+            format!("the host has NVIDIA's {software} on the {nodes} where the change removes the operator's; otherwise no GPU is left there")
+        })
     };
     NODE_SOFTWARE.into_iter().filter_map(describe).collect()
 }

@@ -8,8 +8,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::resources::list_items;
-use super::writes::ignore_stale_write;
-use crate::cluster::client::api::Api;
+use crate::cluster::client::api::{Api, ignore_stale_write};
 use crate::k8s::disruption_budget::DisruptionBudget;
 use crate::k8s::objects::{Kind, Node};
 use crate::k8s::pod::Pod;

@@ -8,7 +8,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
 use super::resources::list_items;
-use crate::cluster::client::api::{Api, ApiResult, Reply};
+use crate::cluster::client::api::{Api, ignore_stale_write};
 use crate::k8s::controller::Controller;
 use crate::k8s::labels::Labels;
 use crate::k8s::objects::{Kind, Meta, Objects};
@@ -176,14 +176,4 @@ pub async fn create_missing(api: &Api, prerequisites: &[Prerequisite]) -> Result
         }
     }
     Ok(!try_join_all(requests).await?.is_empty())
-}
-
-/// Ignores the failure of a write to an object that has been changed, created or deleted since it
-/// was read. The next pass sees the object's new state and tries again.
-pub fn ignore_stale_write(reply: ApiResult<Reply>) -> ApiResult<()> {
-    match reply {
-        Ok(_) => Ok(()),
-        Err(error) if error.is_conflict() || error.is_not_found() => Ok(()),
-        Err(error) => Err(error),
-    }
 }

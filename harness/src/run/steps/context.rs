@@ -261,6 +261,11 @@ impl<'a> StepContext<'a> {
         }
     }
 
+    /// Returns the name of the part of a repository that is being installed, or else an empty one.
+    pub fn part_name(&self) -> &str {
+        self.part.as_ref().map_or("", |(name, _)| name)
+    }
+
     /// Whether the case created a workload, or has a check about it.
     pub fn matters(&self, observation: &Observation, workload: &Workload) -> bool {
         !observation

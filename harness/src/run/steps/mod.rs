@@ -49,8 +49,8 @@ struct State<'a> {
     history: expect::History<'a>,
     /// The charts of the repositories that were read during the case.
     repository_files: Vec<crate::gitops::Files>,
-    /// The metadata that each Application has given its namespace.
-    managed_namespaces: std::collections::BTreeMap<String, serde_json::Value>,
+    /// The metadata that each Application has given a namespace, by their names.
+    managed_namespaces: std::collections::BTreeMap<(String, String), serde_json::Value>,
 }
 
 /// Runs the steps of `case`, and puts what they find into `record`. An error means that there is no

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{StepContext, StepError, StepResult};
-use crate::cluster::client::api::if_found;
+use crate::cluster::client::api::{ApiError, if_found};
 use crate::k8s::paths::escape_segment;
 use crate::model::judge::Finding;
 use crate::model::plan::Reason;
@@ -37,18 +37,20 @@ pub async fn ensure_with(
     // An account that may not create namespaces may still use one that exists.
     if let Err(error) = created
         && !error.is_conflict()
-        && api
-            .read(&format!("/api/v1/namespaces/{name}"))
-            .await
-            .is_err()
+        && api.read(&path_of(name)).await.is_err()
     {
-        return Err(match error.refusal() {
-            Some(refusal) => StepError::rejected(format!("namespace/{name}: {refusal}")),
-            None => error.into(),
-        });
+        return Err(explain_error(name, error));
     }
     wait_until_usable(context, name).await?;
     Ok(is_new)
+}
+
+/// A refusal fails the step, and any other error leaves no verdict.
+pub fn explain_error(name: &str, error: ApiError) -> StepError {
+    match error.refusal() {
+        Some(refusal) => StepError::rejected(format!("namespace/{name}: {refusal}")),
+        None => error.into(),
+    }
 }
 
 /// Waits for the namespace's default ServiceAccount, without which its pods are refused.

@@ -126,28 +126,21 @@ impl UpgradeGroup {
             evicts_claims: table.evicts_claims,
         };
 
-        // Once one node is through, those with nothing to evict can go together, and fare the same.
-        let is_idle = |own: &&DriverNode<'a>| {
-            own.state() == REQUIRED
-                && pods_on(own)
-                    .using_gpus(&self.policy["podDeletion"])
-                    .is_ok_and(|pods| pods.is_empty())
-        };
-        let may_shorten = observation.inventory.shortens_rollouts
-            && slots.as_ref().is_ok_and(|free| *free > 0)
-            && nodes
-                .iter()
-                .any(|own| own.state() == DONE && !own.is_outdated && own.pod.is_ready())
-            && !nodes.iter().any(|own| is_upgrading(own.node));
-        let mut in_turn: Vec<&DriverNode> = nodes
-            .iter()
-            .filter(|own| may_shorten && is_idle(own))
-            .collect();
-        in_turn.retain(|own| !is_skipped(own.node));
-        if in_turn.len() > MAX_PACED_NODES {
-            slots = Ok(in_turn.len());
-        } else {
-            in_turn = nodes.iter().collect();
+        let mut in_turn: Vec<&DriverNode> = nodes.iter().collect();
+        let has_slot = slots.as_ref().is_ok_and(|free| *free > 0);
+        if observation.inventory.shortens_rollouts && has_slot && has_begun_well(&nodes) {
+            // The nodes with nothing to evict fare as the first did, so they can go together.
+            let is_idle = |own: &&DriverNode<'a>| {
+                let gpu_pods = pods_on(own).using_gpus(&self.policy["podDeletion"]);
+                own.state() == REQUIRED
+                    && !is_skipped(own.node)
+                    && gpu_pods.is_ok_and(|pods| pods.is_empty())
+            };
+            let idle: Vec<&DriverNode> = nodes.iter().filter(is_idle).collect();
+            if idle.len() > MAX_PACED_NODES {
+                slots = Ok(idle.len());
+                in_turn = idle;
+            }
         }
 
         let mut steps = BTreeMap::new();
@@ -279,6 +272,13 @@ impl UpgradeGroup {
             victims => evict(node, victims, if may_drain { DRAINING } else { FAILED }),
         }
     }
+}
+
+/// Whether one node has its new driver, and none is in the middle of its upgrade.
+fn has_begun_well(nodes: &[DriverNode]) -> bool {
+    let is_upgraded =
+        |own: &DriverNode| own.state() == DONE && !own.is_outdated && own.pod.is_ready();
+    nodes.iter().any(is_upgraded) && !nodes.iter().any(|own| is_upgrading(own.node))
 }
 
 fn install_digest(pod: &PodSpec) -> Option<&String> {

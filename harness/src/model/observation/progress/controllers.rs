@@ -86,7 +86,7 @@ impl ProgressTracker<'_> {
             let node = pod
                 .target_node()
                 .and_then(|name| self.objects.nodes.get(name));
-            node.is_some_and(|node| rules.selects(node) && !rules.is_evicted_from(node, 0))
+            node.is_some_and(|node| rules.lets_stay(node))
         });
         if !may_all_stay {
             return SettleState::Waiting("the controller manager to remove a pod of");

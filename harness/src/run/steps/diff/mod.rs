@@ -3,7 +3,7 @@
 mod removal;
 mod rollouts;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::mem;
 
 pub use removal::Applied;
@@ -14,7 +14,7 @@ use crate::cluster::watch::find_replacement_refusals;
 use crate::model::changes::Changes;
 use crate::model::judge::{self, Failure};
 use crate::model::observation::Observation;
-use crate::model::plan::{DiffPlan, Reason};
+use crate::model::plan::DiffPlan;
 use crate::model::rollouts::MAX_PACED_NODES;
 use crate::util::error::{Error, Result};
 
@@ -117,39 +117,11 @@ fn compare(
     let record = &mut *context.record;
     let after = &record.observation;
     let mut changes = Changes::between(before, after);
-    // A change that removes the last workload has been tested all the same.
-    for failure in record
-        .failures
-        .iter_mut()
-        .filter(|_| !before.workloads.is_empty())
-    {
-        failure
-            .findings
-            .retain(|own| own.reason != Reason::NoSuchWorkload);
-    }
     changes.earlier_findings =
-        judge::remove_earlier_findings(&mut record.failures, earlier_failures);
+        judge::remove_earlier_findings(&mut record.failures, before, earlier_failures);
 
-    let mut findings = judge::find_stranded_workloads(before, after);
-    let stranded: BTreeSet<_> = findings.iter().map(|own| own.workload.clone()).collect();
-    let irreplaceable = judge::find_irreplaceable_pods(before, after, refusals).into_iter();
-    findings.extend(irreplaceable.filter(|own| !stranded.contains(&own.workload)));
+    let findings = judge::find_regressions(before, after, refusals, &record.failures);
     let lost_software = judge::describe_lost_software(before, after);
-    let said: Vec<_> = record
-        .failures
-        .iter()
-        .flat_map(|failure| &failure.findings)
-        .collect();
-    let subjects: BTreeSet<_> = said
-        .iter()
-        .map(|own| (own.reason, &own.workload, own.node.as_ref()))
-        .collect();
-    findings.retain(|own| {
-        [own.node.as_ref(), None]
-            .iter()
-            .all(|node| !subjects.contains(&(own.reason, &own.workload, *node)))
-    });
-    findings.extend(judge::find_lost_gpus(before, after));
     if !findings.is_empty() {
         record
             .failures

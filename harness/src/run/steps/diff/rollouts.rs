@@ -6,6 +6,7 @@ use std::sync::Arc;
 use futures::{TryStreamExt, stream};
 use serde_json::json;
 
+use crate::cluster::client::api::ignore_stale_write;
 use crate::cluster::watch::ClusterCache;
 use crate::k8s::objects::Kind;
 use crate::k8s::pod::Pod;
@@ -14,7 +15,7 @@ use crate::model::judge;
 use crate::model::rollouts::{Rollouts, find_deferred_pods};
 use crate::run::steps::error::fail_if_any;
 use crate::run::steps::{StepContext, StepResult};
-use crate::util::error::{Error, Result};
+use crate::util::error::Result;
 
 const MAX_CONCURRENT_DELETES: usize = 16;
 
@@ -38,7 +39,7 @@ pub async fn judge_deferred(context: &mut StepContext<'_>) -> StepResult {
     }
     for id in deferred.keys() {
         context.record.warn(format!(
-            "{id} keeps its old pods until they are deleted; the verdict is for after that too"
+            "{id} keeps its old pods until they are deleted; Landfall has judged its new pods too"
         ));
     }
     delete(
@@ -67,15 +68,10 @@ pub async fn judge_deferred(context: &mut StepContext<'_>) -> StepResult {
 async fn delete(cache: &ClusterCache, pods: Vec<Arc<Pod>>) -> Result<()> {
     let delete_one = async |pod: Arc<Pod>| {
         let options = json!({"preconditions": {"uid": pod.metadata.uid}});
-        match cache
-            .exempt_api
-            .delete(&Kind::Pod.path(&pod.metadata), &options)
-            .await
-        {
-            // The controller may have got there first.
-            Err(error) if !error.is_not_found() && !error.is_conflict() => Err(Error::from(error)),
-            _ => Ok(()),
-        }
+        let path = Kind::Pod.path(&pod.metadata);
+        Ok(ignore_stale_write(
+            cache.exempt_api.delete(&path, &options).await,
+        )?)
     };
     stream::iter(pods.into_iter().map(Ok))
         .try_for_each_concurrent(MAX_CONCURRENT_DELETES, delete_one)

@@ -30,10 +30,7 @@ pub async fn disown_if_not_in(context: &StepContext<'_>, release: &InstalledRele
     if !objects.any(|object| object.kind() == "Namespace" && object.name() == name) {
         let patch = json!({"metadata": ownership_marks(None, None, None)});
         let api = &context.cluster.cache.exempt_api;
-        if_found(
-            api.merge_patch(&format!("/api/v1/namespaces/{name}"), &patch)
-                .await,
-        )?;
+        if_found(api.merge_patch(&namespaces::path_of(name), &patch).await)?;
     }
     Ok(())
 }

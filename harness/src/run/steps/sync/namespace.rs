@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use crate::k8s::manifest::Manifest;
-use crate::run::steps::{State, StepContext, StepError, StepResult, namespaces};
+use crate::run::steps::{State, StepContext, StepResult, namespaces};
 
 /// Does what `CreateNamespace=true` does. A namespace that exists keeps the labels that others gave it.
 pub async fn create(
@@ -30,7 +30,7 @@ pub async fn create(
         return Ok(());
     }
 
-    let owner = format!("{:?} {name}", context.part.as_ref().map(|(part, _)| part));
+    let owner = (context.part_name().to_owned(), name.to_owned());
     let earlier = state
         .managed_namespaces
         .insert(owner, metadata.clone())
@@ -49,8 +49,7 @@ pub async fn create(
         .api()
         .merge_patch(&namespaces::path_of(name), &json!({"metadata": patch}))
         .await;
-    patched.map(drop).map_err(|error| match error.refusal() {
-        Some(refusal) => StepError::rejected(format!("namespace/{name}: {refusal}")),
-        None => error.into(),
-    })
+    patched
+        .map(drop)
+        .map_err(|error| namespaces::explain_error(name, error))
 }

@@ -37,7 +37,7 @@ pub async fn refuse_objects_without_namespace(
     } else {
         "targetNamespace"
     };
-    let part = context.part.as_ref().map_or("", |(name, _)| name);
+    let part = context.part_name();
     let mut findings = Vec::new();
     for object in wave.iter().filter(|own| own.namespace().is_none()) {
         if manifests::locate(context, object, None)
@@ -59,7 +59,7 @@ pub async fn refuse_objects_without_namespace(
 }
 
 pub fn refuse_large_objects(context: &StepContext<'_>, wave: &[Arc<Manifest>]) -> StepResult {
-    let part = context.part.as_ref().map_or("", |(name, _)| name);
+    let part = context.part_name();
     let explain = |object: &Arc<Manifest>| {
         let cause = format!(
             "{part}: {} is too large for the annotation that Argo CD copies it into",
