@@ -415,6 +415,40 @@ fn a_fleets_drivers_are_upgraded_without_breaking_a_disruption_budget() {
 }
 
 #[test]
+#[ignore = "slow"]
+fn two_sides_with_no_workload_do_not_pass() {
+    let project = Project::new();
+    write_objects(
+        &project,
+        "own.yaml",
+        &[object("ConfigMap", "own", json!({}))],
+    );
+    diff(&project, "own.yaml own.yaml").assert_exit(1, &["NoSuchWorkload"]);
+}
+
+#[test]
+#[ignore = "slow"]
+fn an_application_that_only_a_cluster_would_show_gives_no_verdict() {
+    let project = project();
+    let application = |name| {
+        let spec = json!({"destination": {"namespace": "default"}, "source": {"path": "chart"}});
+        object(
+            "Application",
+            name,
+            json!({"apiVersion": "argoproj.io/v1alpha1", "spec": spec}),
+        )
+    };
+    project.write("root.yaml", &application("root").to_string());
+    let condition = r#"{{ if .Capabilities.APIVersions.Has "apps/v1/DaemonSet" }}"#;
+    project.write(
+        "chart/templates/child.yaml",
+        &[condition, &application("child").to_string(), "{{ end }}"].join("\n"),
+    );
+    diff(&project, "root.yaml root.yaml")
+        .assert_exit(3, &["renders application/child only with a cluster"]);
+}
+
+#[test]
 fn bad_input_starts_no_cluster() {
     let project = project();
     project.write("values.yaml", "a: [");

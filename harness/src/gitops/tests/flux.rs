@@ -123,6 +123,23 @@ fn a_generated_secret_is_read_however_long_it_is() {
 }
 
 #[test]
+fn a_secret_that_is_not_base64_is_refused() {
+    let repository = Repository::new();
+    let plugin = release(
+        "plugin",
+        json!({"valuesFrom": [{"kind": "Secret", "name": "own"}]}),
+    );
+    repository.write_objects(
+        "all.yaml",
+        &[
+            secret("own", "data", json!({"values.yaml": "a: 1"})),
+            plugin,
+        ],
+    );
+    repository.assert_refused("all.yaml", &["where it is not base64"]);
+}
+
+#[test]
 fn an_encrypted_field_of_a_release_is_refused() {
     let repository = Repository::new();
     repository.write(
