@@ -39,17 +39,26 @@ outputs:
 runs:
   using: composite
   steps:
+    # A composite action can read its own repository and ref in `env`, but not in `run`.
+    - id: release
+      shell: bash
+      env:
+        ACTION_REPOSITORY: ${{ github.action_repository }}
+        ACTION_REF: ${{ github.action_ref }}
+      run: '"$GITHUB_ACTION_PATH/action/download"'
+
     - id: keys
       shell: bash
       run: '"$GITHUB_ACTION_PATH/action/cache-keys"'
 
     - id: binary
+      if: steps.release.outputs.downloaded != 'true'
       uses: actions/cache/restore@v4
       with: {path: "${{ runner.temp }}/landfall/bin", key: "${{ steps.keys.outputs.binary }}"}
-    - if: steps.binary.outputs.cache-hit != 'true'
+    - if: steps.release.outputs.downloaded != 'true' && steps.binary.outputs.cache-hit != 'true'
       shell: bash
       run: '"$GITHUB_ACTION_PATH/action/build"'
-    - if: steps.binary.outputs.cache-hit != 'true'
+    - if: steps.release.outputs.downloaded != 'true' && steps.binary.outputs.cache-hit != 'true'
       uses: actions/cache/save@v4
       with: {path: "${{ runner.temp }}/landfall/bin", key: "${{ steps.keys.outputs.binary }}"}
 
