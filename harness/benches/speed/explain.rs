@@ -2,33 +2,13 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::Command;
 
 use serde_json::{Map, Value, json};
 use tempfile::NamedTempFile;
 
 use crate::landfall::{LANDFALL_BINARY, daemon_set};
-use crate::table::{median, print_row};
-
-/// How many times a measurement is repeated. The table shows the median.
-const REPEATS: usize = 9;
-
-/// Runs its arguments as a command, and prints the seconds and the peak kilobytes that it took.
-const MEASURE_COMMAND_SCRIPT: &str = "import resource, subprocess, sys, time
-started = time.perf_counter()
-subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
-print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)";
-
-/// Parses a JSON file and prints the seconds that it took. It prints 0 for the memory.
-const MEASURE_JSON_LOAD_SCRIPT: &str = "import json, sys, time
-started = time.perf_counter()
-dump = json.load(open(sys.argv[1]))
-print(time.perf_counter() - started, 0)";
-
-struct Measurement {
-    seconds: f64,
-    megabytes: f64,
-}
+use crate::python::{MEASURE_COMMAND_SCRIPT, MEASURE_JSON_LOAD_SCRIPT, measure_median};
+use crate::table::print_row;
 
 /// Returns the name of the pool for the node or the DaemonSet at `index`. There are ten pools.
 fn pool_name(index: usize) -> String {
@@ -105,38 +85,6 @@ fn write_dump(path: &Path, node_count: usize) {
     let items: Vec<Value> = nodes.chain(daemon_sets).collect();
     let dump = json!({"apiVersion": "v1", "kind": "List", "items": items});
     fs::write(path, format!("{dump:#}")).unwrap();
-}
-
-/// Runs one of the Python scripts above, with `dump` as its last argument, and parses its output.
-fn measure_once(script: &str, arguments: &[&str], dump: &Path) -> Measurement {
-    let output = Command::new("python3")
-        .args(["-c", script])
-        .args(arguments)
-        .arg(dump)
-        .output()
-        .unwrap();
-    assert!(
-        output.status.success(),
-        "{}",
-        String::from_utf8_lossy(&output.stderr)
-    );
-
-    let stdout = String::from_utf8_lossy(&output.stdout);
-    let (seconds, kilobytes) = stdout.trim().split_once(' ').unwrap();
-    Measurement {
-        seconds: seconds.parse().unwrap(),
-        megabytes: kilobytes.parse::<f64>().unwrap() / 1000.0,
-    }
-}
-
-fn measure_median(script: &str, arguments: &[&str], dump: &Path) -> Measurement {
-    let runs: Vec<Measurement> = (0..REPEATS)
-        .map(|_| measure_once(script, arguments, dump))
-        .collect();
-    Measurement {
-        seconds: median(runs.iter().map(|run| run.seconds)),
-        megabytes: median(runs.iter().map(|run| run.megabytes)),
-    }
 }
 
 /// Measures the time and the memory of `explain` on 5,000 nodes, and its time on 500.

@@ -4,19 +4,23 @@
 //! the parts to run. With no arguments, every part except `kind` runs.
 
 mod bare_control_plane;
+mod chart;
 mod explain;
 mod features;
+mod fleet;
 mod landfall;
 mod plain_kind;
+mod python;
 mod runs;
+mod stack;
 mod table;
 
 use std::env;
 
 use crate::landfall::{Run, scenario};
 
-const DEFAULT_PARTS: [&str; 7] = [
-    "start", "watch", "library", "scale", "operator", "assert", "explain",
+const DEFAULT_PARTS: [&str; 9] = [
+    "start", "watch", "library", "stack", "scale", "operator", "assert", "explain", "fleet",
 ];
 
 /// Returns the parts that the arguments name. Flags, such as cargo's `--bench`, are ignored.
@@ -54,6 +58,8 @@ async fn main() {
             "start" => runs::measure_start(&search_path).await,
             "watch" => runs::measure_watch(&search_path).await,
             "library" => runs::measure_library(&search_path).await,
+            "stack" => stack::measure_stack(&search_path).await,
+            "fleet" => fleet::measure_fleet(),
             "scale" => runs::measure_scale(&search_path).await,
             "operator" => features::measure_operator(),
             "assert" => features::measure_assert(),

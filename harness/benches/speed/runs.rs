@@ -16,7 +16,7 @@ use crate::plain_kind;
 use crate::table::{median, print_row};
 
 /// How many times a measurement is repeated. The table shows the median.
-const REPEATS: usize = 3;
+pub const REPEATS: usize = 3;
 /// How many scenarios are timed on a cluster that is already running.
 const WARM_SCENARIOS: usize = 100;
 /// How many saves are timed under `--watch`.
@@ -24,7 +24,7 @@ const WATCH_SAVES: usize = 21;
 
 /// Starts a bare control plane and waits until it has bound one pod. Returns the control plane and
 /// the seconds that this took, which is the baseline `cold`.
-async fn cold_start(search_path: &str) -> (BareControlPlane, f64) {
+pub async fn cold_start(search_path: &str) -> (BareControlPlane, f64) {
     let started = Instant::now();
     let control_plane = BareControlPlane::start(search_path).await;
     control_plane.place_pods("first", 1, 1).await;
