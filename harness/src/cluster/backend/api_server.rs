@@ -35,7 +35,7 @@ pub const TRUSTED_CA_FOLDER: &str = "trusted";
 
 /// Returns the name and value of each API server flag. The names have no leading dashes.
 ///
-/// `folder` is the path at which the API server sees [`FOLDER`].
+/// `folder` is the path at which the API server sees [`CONFIG_FOLDER`].
 pub fn flags(plan: &ApiServerPlan, folder: &str) -> Vec<(&'static str, String)> {
     let path = |file: &str| format!("{folder}/{file}");
     let mut flags = vec![
@@ -69,7 +69,7 @@ fn format_pairs(map: &BTreeMap<String, String>) -> String {
     joined(map.iter().map(|(key, value)| format!("{key}={value}")), ",")
 }
 
-/// Returns the content of the [`ADMISSION`] file.
+/// Returns the content of [`ADMISSION_CONFIG_FILE`].
 pub fn admission_config(plan: &ApiServerPlan) -> String {
     let mut plugins = vec![];
     if let Some(level) = &plan.pod_security {

@@ -33,9 +33,11 @@ const EVENTS_PREFIX: &str = "events/";
 const API_SERVICES_PREFIX: &str = "apiregistration.k8s.io/apiservices/";
 
 /// Keys that are not compared with the baseline. Events lag behind their causes, and the API server
-/// keeps renewing its leases.
-const UNTRACKED_PREFIXES: [&str; 4] = [
+/// keeps renewing its leases. From 1.37, a controller publishes the API server's trust bundle, at a
+/// time of its own and again after each deletion.
+const UNTRACKED_PREFIXES: [&str; 5] = [
     EVENTS_PREFIX,
+    "clustertrustbundles/kubernetes.io:kube-apiserver-serving:",
     "leases/kube-system/apiserver-",
     "masterleases/",
     "peerserverleases/",

@@ -1,37 +1,22 @@
 //! Finds the programs that Landfall runs, such as etcd and kubectl.
 //!
 //! They come from a folder that the user names, in which case nothing is downloaded. Otherwise they
-//! come from the conda-forge packages in `pins.yaml`, which are installed on first use.
+//! come from the downloads in `pins.yaml`, which are installed on first use.
 
+mod download;
 mod install;
+mod pins;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::{self, Path, PathBuf};
 use std::{env, fs};
 
-use rattler_conda_types::{Channel, ChannelConfig, Subdir};
-use reqwest::Url;
-use serde::Deserialize;
+use rattler_conda_types::Subdir;
 
 use crate::model::plan::{DEFAULT_KUBERNETES, KubernetesVersions};
 use crate::util::error::{Context, Error, Result};
-
-/// One entry of `pins.yaml`: an exact conda package, and the programs to take from it.
-#[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Pin {
-    /// The platform as conda names it, such as `linux-64`.
-    platform: String,
-    /// The package's file name in the channel.
-    archive: String,
-    sha256: String,
-    programs: Vec<String>,
-    /// The folder of the package that holds them, if it is not `bin`.
-    folder: Option<String>,
-    /// The minor version of Kubernetes. `None` means that the package is used with every version.
-    kubernetes: Option<String>,
-}
+use pins::{Mirrors, Pin};
 
 /// How far the installation of a package has come.
 #[derive(Debug, Clone)]
@@ -91,19 +76,22 @@ pub struct ToolSource {
     pub bin_dir: Option<PathBuf>,
     /// Landfall's cache. `None` means that none was named and the user has no home folder.
     pub cache_dir: Option<PathBuf>,
-    /// The URL of a mirror of conda-forge.
-    pub mirror: Option<String>,
+    pub mirrors: Mirrors,
 }
 
 impl ToolSource {
-    /// Reads `LANDFALL_BIN_DIR`, `LANDFALL_CACHE_DIR` and `LANDFALL_MIRROR`.
+    /// Reads `LANDFALL_BIN_DIR`, `LANDFALL_CACHE_DIR` and the variables that name mirrors.
     pub fn from_env() -> Self {
+        let url = |name| non_empty_var(name).map(|url| url.to_string_lossy().into());
         Self {
             bin_dir: non_empty_var("LANDFALL_BIN_DIR").map(PathBuf::from),
             cache_dir: non_empty_var("LANDFALL_CACHE_DIR")
                 .map(PathBuf::from)
                 .or_else(default_cache_dir),
-            mirror: non_empty_var("LANDFALL_MIRROR").map(|url| url.to_string_lossy().into()),
+            mirrors: Mirrors {
+                conda: url("LANDFALL_MIRROR"),
+                releases: url("LANDFALL_RELEASE_MIRROR"),
+            },
         }
     }
 
@@ -129,7 +117,7 @@ impl ToolSource {
         let cache = self.package_cache()?;
         let pins = programs
             .iter()
-            .map(|program| find_pin(program, DEFAULT_KUBERNETES))
+            .map(|program| self.find_pin(program, DEFAULT_KUBERNETES))
             .collect::<Result<Vec<_>>>()?;
         if pins.iter().all(|pin| install::is_installed(pin, &cache)) {
             return Ok(format!("{} has {names}", cache.display()));
@@ -151,7 +139,7 @@ impl ToolSource {
         if self.bin_dir.is_none() {
             let cache = self.package_cache().ok()?;
             for program in programs {
-                let pin = find_pin(program, DEFAULT_KUBERNETES).ok()?;
+                let pin = self.find_pin(program, DEFAULT_KUBERNETES).ok()?;
                 install::is_installed(&pin, &cache).then_some(())?;
             }
         }
@@ -172,10 +160,8 @@ impl ToolSource {
             let folder = match &self.bin_dir {
                 Some(folder) => folder.clone(),
                 None => {
-                    let pin = find_pin(program, minor_version)?;
-                    let channel = self.channel_url()?;
-                    let cache = self.package_cache()?;
-                    install::ensure(&pin, &channel, &cache, progress).await?
+                    let pin = self.find_pin(program, minor_version)?;
+                    install::ensure(&pin, &self.package_cache()?, progress).await?
                 }
             };
             let path = find_program(&folder, program, programs)?;
@@ -198,19 +184,17 @@ impl ToolSource {
         Ok(cache_dir.join("tools"))
     }
 
-    /// Returns the URL that the names of this platform's archives are appended to.
-    fn channel_url(&self) -> Result<Url> {
-        let name = self.mirror.as_deref().unwrap_or("conda-forge");
-        let config = ChannelConfig::default_with_root_dir("/".into());
-        let channel = Channel::from_str(name, &config).context("reading LANDFALL_MIRROR")?;
-        Ok(channel.platform_url(current_platform()?))
+    fn find_pin(&self, program: &str, minor_version: &str) -> Result<Pin> {
+        let platform = Subdir::current().ok_or(Error::new(
+            "no tools are packaged for this platform; name a folder of binaries with --bin-dir",
+        ))?;
+        pins::find(program, minor_version, platform, &self.mirrors)
     }
 }
 
 /// Returns the minor versions of Kubernetes that Landfall can install.
 pub fn packaged_versions() -> KubernetesVersions {
-    let versions = all_pins().into_iter().filter_map(|pin| pin.kubernetes);
-    KubernetesVersions::Packaged(versions.collect())
+    KubernetesVersions::Packaged(pins::kubernetes_versions())
 }
 
 /// Reads an environment variable. An empty one counts as unset.
@@ -238,31 +222,4 @@ fn find_program(folder: &Path, program: &str, required: &[&str]) -> Result<PathB
         )));
     }
     Ok(path)
-}
-
-/// Returns the package that has `program` for this platform and a minor version of Kubernetes.
-fn find_pin(program: &str, minor_version: &str) -> Result<Pin> {
-    let platform = current_platform()?;
-    for pin in all_pins() {
-        let pinned_version = pin.kubernetes.as_deref();
-        if pin.platform == platform.as_str()
-            && pinned_version.is_none_or(|version| version == minor_version)
-            && pin.programs.iter().any(|name| name == program)
-        {
-            return Ok(pin);
-        }
-    }
-    Err(Error::new(format!(
-        "{program} is not packaged for {platform}; name a folder of binaries with --bin-dir"
-    )))
-}
-
-fn current_platform() -> Result<Subdir> {
-    Subdir::current().ok_or(Error::new(
-        "no tools are packaged for this platform; name a folder of binaries with --bin-dir",
-    ))
-}
-
-fn all_pins() -> Vec<Pin> {
-    serde_saphyr::from_str(include_str!("pins.yaml")).expect("every run reads the pins")
 }

@@ -78,18 +78,26 @@ const API_SERVER_FLAGS: &str = "
 /// The flags that the controller manager and the scheduler share.
 const CLIENT_FLAGS: &str = "
     --leader-elect=false
-    --secure-port=0
-    --kube-api-qps=5000
-    --kube-api-burst=5000";
+    --secure-port=0";
 
 /// The node lifecycle controller would expect heartbeats from the simulated kubelets. The controllers
 /// for a cloud turn themselves off. A new pod autoscaler does nothing for one sync period.
 const CONTROLLER_MANAGER_FLAGS: &str = "
+    --kubeconfig=kube-controller-manager.kubeconfig
+    --kube-api-qps=5000
+    --kube-api-burst=5000
     --use-service-account-credentials
     --service-account-private-key-file=accounts.key
     --root-ca-file=serving.crt
     --horizontal-pod-autoscaler-sync-period=1s
-    --controllers=*,-nodelifecycle";
+    --controllers=*,-node-lifecycle-controller";
+
+/// The scheduler's flags for these settings are deprecated.
+const SCHEDULER_CONFIG: &str = "
+apiVersion: kubescheduler.config.k8s.io/v1
+kind: KubeSchedulerConfiguration
+clientConnection: {kubeconfig: kube-scheduler.kubeconfig, qps: 5000, burst: 5000}
+";
 
 /// One process of the control plane.
 struct Component {
@@ -123,6 +131,7 @@ impl ControlPlane {
             &format!("{CONFIG_FOLDER}/{ADMISSION_CONFIG_FILE}"),
             admission_config,
         )?;
+        workspace.write("scheduler.yaml", SCHEDULER_CONFIG)?;
         let egress_socket = format!("{CONFIG_FOLDER}/{EGRESS_SOCKET}");
         let egress = Egress::prepare(&workspace, &egress_socket, &egress_socket)?;
         let api = Api::from_local_kubeconfig(&kubeconfig).await?;
@@ -219,11 +228,9 @@ impl ControlPlane {
             .map_or("", String::as_str);
         for (program, extra_flags) in [
             ("kube-controller-manager", CONTROLLER_MANAGER_FLAGS),
-            ("kube-scheduler", ""),
+            ("kube-scheduler", "--config=scheduler.yaml"),
         ] {
-            let flags = format!(
-                "--kubeconfig={program}.kubeconfig {CLIENT_FLAGS} {feature_gates} {extra_flags}"
-            );
+            let flags = format!("{CLIENT_FLAGS} {feature_gates} {extra_flags}");
             self.spawn(tools, program, &flags)?;
         }
         self.wait_until_ready("kube-controller-manager", async || {
