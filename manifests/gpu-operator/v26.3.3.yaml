@@ -1,5 +1,5 @@
 # Where the operands of GPU Operator v26.3.3 land, and what rolls them. The facts are from NVIDIA/gpu-operator
-# at that tag; docs/gpu-operator.md describes the fields. A setting is a dotted path in the ClusterPolicy's spec.
+# at that tag; docs/operator-tables.md describes the fields. A setting is a dotted path in the ClusterPolicy's spec.
 
 # The value of a setting that the ClusterPolicy leaves out. Any other switch is off.
 defaults:

@@ -176,9 +176,25 @@ impl Resolver<'_> {
             format!("{name}@v{version}"),
             name.into(),
         ];
-        keys.iter()
-            .find_map(|key| self.plan.charts.get(key))
-            .cloned()
+        let path = keys.iter().find_map(|key| self.plan.charts.get(key))?;
+        self.local_charts.borrow_mut().insert(name.into());
+        Some(path.clone())
+    }
+
+    /// Names each local chart that has stood in for nothing, if a published chart was used. The
+    /// user may think that their own was tested.
+    pub(super) fn describe_unused_charts(&self) -> Vec<String> {
+        let used = self.local_charts.borrow();
+        let is_unused = |key: &&String| !used.contains(key.split('@').next().unwrap_or_default());
+        let unused = self
+            .plan
+            .charts
+            .keys()
+            .filter(is_unused)
+            .filter(|_| self.has_pulled);
+        unused
+            .map(|key| format!("the local chart {key} is not needed; no release has that name and version, so published charts were used"))
+            .collect()
     }
 
     /// Returns the archive of a remote chart. One of an exact version is kept for later runs.
@@ -193,6 +209,7 @@ impl Resolver<'_> {
             hex(&Sha256::digest(format!("{chart:?}"))[..16])
         ));
         self.secrets.extend(chart.credentials());
+        self.has_pulled = true;
         if archive.is_file() {
             return Ok(archive);
         }
@@ -247,6 +264,12 @@ impl Resolver<'_> {
         let metadata = read_documents(&folder.join("Chart.yaml"))?.remove(0);
         let lock = read_documents(&folder.join("Chart.lock")).unwrap_or_default();
         let mut rewritten = metadata.to_json()?;
+        if !rewritten["dependencies"].is_array() {
+            return refuse(
+                &metadata,
+                "`dependencies` must be a list; start each with `- `",
+            );
+        }
         chart.path = self.copy_chart(&chart.path)?;
         for (index, dependency) in metadata.items_at("dependencies").iter().enumerate() {
             let name = dependency.text_at("name").unwrap_or_default();

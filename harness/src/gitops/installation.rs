@@ -61,6 +61,7 @@ impl Resolver<'_> {
             return self.refuse_empty_entry();
         }
         assumptions.extend(self.describe_git_sources(&shares));
+        assumptions.extend(self.describe_unused_charts());
 
         let mut namespaces = self.tool_namespaces();
         for namespace in namespaces.intersection(&used_namespaces) {

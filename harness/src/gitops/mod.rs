@@ -26,7 +26,8 @@ mod selection;
 mod tests;
 mod unit;
 
-use std::collections::VecDeque;
+use std::cell::RefCell;
+use std::collections::{BTreeSet, VecDeque};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, mem};
@@ -130,6 +131,8 @@ pub async fn resolve(
         pending: VecDeque::new(),
         assumptions: Vec::new(),
         secrets: plan.vars.values().cloned().collect(),
+        local_charts: RefCell::default(),
+        has_pulled: false,
     };
     let read = async {
         resolver.read_entry().await?;
@@ -173,13 +176,17 @@ struct Resolver<'a> {
     root: PathBuf,
     programs: Programs<'a>,
     links: LinkTree,
-    /// The first is the entry, and each other comes after its parent.
+    /// The first is the entry.
     units: Vec<Unit>,
     /// The units that have yet to be expanded.
     pending: VecDeque<usize>,
     /// What has been assumed about the unit that is being read.
     assumptions: Vec<String>,
     secrets: Vec<String>,
+    /// The names of the charts that a local copy has stood in for.
+    local_charts: RefCell<BTreeSet<String>>,
+    /// Whether any chart has come from a repository or a registry.
+    has_pulled: bool,
 }
 
 impl Resolver<'_> {

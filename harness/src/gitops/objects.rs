@@ -57,7 +57,8 @@ impl Role {
             ("fluxcd.controlplane.io", "ResourceSet") => Self::Unsupported,
             ("argoproj.io", "AppProject") | ("fluxcd.controlplane.io", _) => Self::Tool,
             _ if group.ends_with(".fluxcd.io") => Self::Tool,
-            (_, "Namespace" | "ConfigMap" | "Secret") => Self::Plain,
+            // Neither tool has a DaemonSet, so one with its label is the user's own.
+            (_, "Namespace" | "ConfigMap" | "Secret" | "DaemonSet") => Self::Plain,
             _ if matches!(part_of, Some("flux" | "argocd")) => Self::Tool,
             _ => Self::Plain,
         }

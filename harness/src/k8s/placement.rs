@@ -3,8 +3,11 @@
 //! This model explains what Kubernetes did, and tells Landfall when to stop waiting. It never
 //! places a pod itself.
 
+use std::collections::HashMap;
 use std::fmt;
+use std::rc::Rc;
 
+use super::labels::Labels;
 use super::objects::{Kind, Node};
 use super::pod::{NodeSelectorTerm, PodSpec};
 use super::taint::{Effect, Taint, Toleration, UNSCHEDULABLE};
@@ -117,6 +120,11 @@ impl<'a> PlacementRules<'a> {
         self.spec
     }
 
+    /// The terms of the required node affinity, if there is one.
+    pub fn node_terms(&self) -> Option<&'a [NodeSelectorTerm]> {
+        self.spec.node_terms()
+    }
+
     /// Lists everything that keeps the pod off `node`, with the taints last.
     pub fn blockers(&self, node: &Node) -> Vec<Blocker> {
         let mut blockers = self.selection_blockers(node);
@@ -128,7 +136,11 @@ impl<'a> PlacementRules<'a> {
 
     /// Whether the pod selects `node` and tolerates its taints.
     pub fn allows(&self, node: &Node) -> bool {
-        self.selects(node) && self.untolerated_taints(node).is_empty()
+        self.selects(node) && self.tolerates_taints_of(node)
+    }
+
+    pub fn tolerates_taints_of(&self, node: &Node) -> bool {
+        self.untolerated_taints(node).is_empty()
     }
 
     /// Whether `node` matches the pod's `nodeName`, selector and affinity, whatever its taints.
@@ -241,6 +253,41 @@ impl<'a> PlacementRules<'a> {
         }
 
         blockers
+    }
+}
+
+/// Remembers a result for each distinct [`PlacementRules`]. A fleet has thousands of workloads but
+/// few distinct rules, so work on every node is done once for all workloads that share them.
+pub struct RulesCache<'a, T>(HashMap<RulesKey<'a>, Rc<T>>);
+
+/// Everything that [`PlacementRules`] compares with a node.
+#[derive(PartialEq, Eq, Hash)]
+struct RulesKey<'a> {
+    node_name: Option<&'a String>,
+    node_selector: &'a Labels,
+    node_terms: Option<&'a [NodeSelectorTerm]>,
+    tolerations: &'a [Toleration],
+    added_tolerations: Vec<Toleration>,
+    skips_scheduler: bool,
+}
+
+impl<'a, T> RulesCache<'a, T> {
+    pub fn new() -> Self {
+        Self(HashMap::new())
+    }
+
+    /// `compute` must depend on nothing of a workload but `rules`, and not on [`PlacementRules::spec`].
+    pub fn get(&mut self, rules: &PlacementRules<'a>, compute: impl FnOnce() -> T) -> Rc<T> {
+        let key = RulesKey {
+            node_name: rules.node_name,
+            node_selector: &rules.spec.node_selector,
+            node_terms: rules.spec.node_terms(),
+            tolerations: &rules.spec.tolerations,
+            added_tolerations: rules.added_tolerations.clone(),
+            skips_scheduler: rules.skips_scheduler,
+        };
+        let result = self.0.entry(key).or_insert_with(|| Rc::new(compute()));
+        result.clone()
     }
 }
 

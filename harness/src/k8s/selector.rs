@@ -22,7 +22,7 @@ const INFIX_OPERATORS: [(&str, Operator); 5] = [
 ];
 
 /// How a [`Requirement`] compares a label with its values.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Operator {
     In,
     NotIn,
@@ -33,7 +33,7 @@ pub enum Operator {
 }
 
 /// A condition on one label, such as `a=b`, `!c` or `d in (e, f)`.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Requirement {
     pub key: String,
     pub operator: Operator,

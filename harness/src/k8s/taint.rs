@@ -106,7 +106,7 @@ impl fmt::Display for Taint {
 }
 
 /// An entry of a pod's `tolerations`. It is displayed as a YAML flow map.
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Toleration {
     /// An empty key matches every key.

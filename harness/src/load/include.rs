@@ -15,6 +15,9 @@ use super::{API_VERSION, when};
 use crate::util::yaml::{Value, YamlNode};
 
 const MAX_STEPS: usize = 10_000;
+/// Steps that never run take time to read too, and nested includes multiply them.
+const MAX_STEPS_READ: usize = 50_000;
+const MAX_INCLUDED_MIB: usize = 256;
 const MAX_INCLUDE_DEPTH: usize = 8;
 
 /// A scenario can be included only if it has none of these keys, since just its steps would run.
@@ -53,6 +56,8 @@ pub fn flatten_steps(
         scratch,
         include_stack: Vec::new(),
         steps: Vec::new(),
+        steps_read: 0,
+        bytes_read_before: reader.bytes_read,
     };
     flattener.add_steps(reader, steps, vars);
     YamlNode {
@@ -67,6 +72,9 @@ struct Flattener<'a> {
     include_stack: Vec<PathBuf>,
     /// The flattened steps so far.
     steps: Vec<YamlNode>,
+    /// How many steps have been looked at, with includes and those that are switched off.
+    steps_read: usize,
+    bytes_read_before: usize,
 }
 
 struct IncludedFile {
@@ -77,15 +85,21 @@ struct IncludedFile {
 impl Flattener<'_> {
     fn add_steps(&mut self, reader: &mut Reader, steps: &YamlNode, vars: &Vars) {
         for step in steps.items() {
+            if reader.is_past_limit {
+                return;
+            }
+            self.steps_read += 1;
+            if let Some(limit) = self.exceeded_limit(reader) {
+                return reader.reject_past_limit(steps, limit);
+            }
+
             let kept = when::keep_if_enabled(reader, step);
             reader.checks.record_step(step, kept.is_some());
             let Some(step) = kept else {
                 continue;
             };
             if self.steps.len() >= MAX_STEPS {
-                let message = format!("the scenario has more than the limit of {MAX_STEPS} steps");
-                reader.reject(steps, message);
-                return;
+                return reader.reject_past_limit(steps, format_args!("{MAX_STEPS} steps"));
             }
 
             match step.entries() {
@@ -106,6 +120,19 @@ impl Flattener<'_> {
                 _ => self.steps.push(step),
             }
         }
+    }
+
+    fn exceeded_limit(&self, reader: &Reader) -> Option<String> {
+        if self.steps_read > MAX_STEPS_READ {
+            return Some(format!(
+                "{MAX_STEPS_READ} steps, counting includes and the steps that `when` switches off"
+            ));
+        }
+        (reader.bytes_read - self.bytes_read_before > MAX_INCLUDED_MIB << 20).then(|| {
+            format!(
+                "{MAX_INCLUDED_MIB} MiB of included files, counting each time that one is included"
+            )
+        })
     }
 
     /// Adds the steps of the file that an `include` names. The file's path starts from `folder`.

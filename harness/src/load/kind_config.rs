@@ -10,7 +10,7 @@ use super::cluster::{self, MAX_PODS, Role};
 use super::format::KnownKeys;
 use super::reader::Reader;
 use crate::k8s::labels::{Labels, validate_node_name};
-use crate::model::plan::{ApiServerPlan, ClusterPlan, LabelEdit, NodePlan};
+use crate::model::plan::{ApiServerPlan, ClusterPlan, LabelEdit, MAX_NODES, NodeGroups, NodePlan};
 use crate::util::yaml::{self, Source, Value, YamlNode};
 
 /// nvkind gives a node a GPU by mounting something in this folder.
@@ -67,7 +67,8 @@ struct ClusterBuilder<'a> {
     is_single_node: bool,
     control_plane_count: usize,
     worker_count: usize,
-    plan: ClusterPlan,
+    nodes: Vec<NodePlan>,
+    api_server: ApiServerPlan,
 }
 
 /// Reads a document whose `apiVersion` is in `kind.x-k8s.io`.
@@ -91,23 +92,30 @@ pub fn read(reader: &mut Reader, config: &YamlNode) -> Option<ClusterPlan> {
         _ => slice::from_ref(&empty_entry),
     };
 
+    if entries.len() > MAX_NODES as usize {
+        reader.reject(config, cluster::too_many_nodes());
+        return None;
+    }
+
     let mut builder = ClusterBuilder {
         cluster_name: config.get_text("name").unwrap_or("kind"),
         shared_patches: read_patches(reader, config),
         is_single_node: entries.len() == 1,
         control_plane_count: 0,
         worker_count: 0,
-        plan: ClusterPlan {
-            api_server,
-            ..ClusterPlan::default()
-        },
+        nodes: Vec::new(),
+        api_server,
     };
     for entry in entries {
         if let Some(entry) = reader.map(entry, &NODE) {
             builder.add_node(reader, entry);
         }
     }
-    Some(builder.plan)
+    Some(ClusterPlan {
+        nodes: NodeGroups::from_nodes(builder.nodes),
+        api_server: builder.api_server,
+        ..ClusterPlan::default()
+    })
 }
 
 impl ClusterBuilder<'_> {
@@ -135,7 +143,7 @@ impl ClusterBuilder<'_> {
         for patch in self.shared_patches.iter().chain(&node_patches) {
             let kind = patch.document.get_text("kind").unwrap_or_default();
             if kind == "ClusterConfiguration" {
-                apply_cluster_patch(reader, patch, &mut self.plan.api_server);
+                apply_cluster_patch(reader, patch, &mut self.api_server);
             } else if kind == "KubeletConfiguration" {
                 apply_kubelet_patch(reader, &patch.document, &mut node);
             } else if kind == registration_kind
@@ -158,9 +166,7 @@ impl ClusterBuilder<'_> {
         let name = node.name.clone();
         reader.accept(entry, self.validate_new_name(&name));
         node.group = name.clone();
-        self.plan
-            .nodes
-            .push(cluster::node_from_template(&node, name));
+        self.nodes.push(node.named(name));
     }
 
     /// Counts another node of this role, and returns its number, starting from 1.
@@ -185,7 +191,7 @@ impl ClusterBuilder<'_> {
 
     fn validate_new_name(&self, name: &str) -> Result<(), String> {
         validate_node_name(name)?;
-        if self.plan.nodes.iter().any(|node| node.name == name) {
+        if self.nodes.iter().any(|node| node.name == name) {
             return Err(format!("there is already a node called {name}"));
         }
         Ok(())

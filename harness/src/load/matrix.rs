@@ -110,10 +110,14 @@ fn add_axis(combinations: &[Combination], name: &str, values: &[AxisValue]) -> V
 
 /// Reads the values of one axis. Globs start from `folder`.
 fn read_axis(reader: &mut Reader, axis: &YamlNode, folder: &Path) -> Vec<AxisValue> {
+    let list = axis.get("files").unwrap_or(axis);
+    if list.items().is_empty() || list.is_null() {
+        reader.reject(list, "this axis is empty, so nothing would run");
+    }
     let values = if axis.is_map() {
         read_file_axis(reader, axis, folder)
     } else {
-        read_list_axis(reader, axis)
+        read_list_axis(axis)
     };
 
     let mut seen_labels = HashSet::new();
@@ -130,11 +134,7 @@ fn read_axis(reader: &mut Reader, axis: &YamlNode, folder: &Path) -> Vec<AxisVal
 }
 
 /// Reads a list of values. Each is labelled by its text, its `name` field or its position.
-fn read_list_axis(reader: &mut Reader, axis: &YamlNode) -> Vec<AxisValue> {
-    if axis.items().is_empty() || axis.is_null() {
-        reader.reject(axis, "this axis is empty, so nothing would run");
-    }
-
+fn read_list_axis(axis: &YamlNode) -> Vec<AxisValue> {
     let mut values = Vec::new();
     for (index, value) in axis.items().iter().enumerate() {
         let label = match value.text().or(value.get_text("name")) {

@@ -5,14 +5,14 @@
 
 use std::collections::HashSet;
 
-use super::cluster::{self, MAX_DEVICES, MAX_NODES};
+use super::cluster::{self, MAX_DEVICES};
 use super::reader::Reader;
 use crate::k8s::labels::validate_node_name;
 use crate::k8s::objects::Resources;
 use crate::model::hardware::dumped::read_gpus_from_labels;
 use crate::model::hardware::machine::OsRelease;
 use crate::model::observation::{detect_gpus, is_gpu_resource};
-use crate::model::plan::NodePlan;
+use crate::model::plan::{MAX_NODES, NodePlan};
 use crate::util::yaml::YamlNode;
 
 /// Reads the Nodes among `documents` and in their Lists, ignoring other objects. `mention` is where

@@ -155,12 +155,13 @@ fn find_installed_version(actions: &[Action]) -> Option<OperatorVersion> {
 }
 
 fn validate_not_openshift(cluster: &ClusterPlan) -> Result<(), String> {
-    for node in &cluster.nodes {
-        if node.labels.contains_key(OPENSHIFT_LABEL) {
+    for group in cluster.nodes.groups() {
+        if group.template().labels.contains_key(OPENSHIFT_LABEL)
+            && let Some(node) = group.node_names().next()
+        {
             return Err(format!(
-                "the operator model does not cover OpenShift, and the node {} has \
-                 {OPENSHIFT_LABEL}",
-                node.name
+                "the operator model does not cover OpenShift, and the node {node} has \
+                 {OPENSHIFT_LABEL}"
             ));
         }
     }

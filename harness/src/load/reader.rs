@@ -5,6 +5,7 @@
 //! read all the fields of a map before applying `?` to any of them.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -17,7 +18,7 @@ use super::chainsaw;
 use super::format::{Keyword, KnownKeys, Shape};
 use super::when::CheckUse;
 use crate::k8s::manifest::Manifest;
-use crate::model::plan::{KubernetesVersions, Purpose, Replacements};
+use crate::model::plan::{ClusterPlan, KubernetesVersions, Purpose, Replacements};
 use crate::util::text::{joined, suggestion};
 use crate::util::yaml::{self, Problem, Source, YamlNode};
 
@@ -56,6 +57,12 @@ pub struct Reader {
     reported: HashSet<(String, Option<Position>)>,
     /// A cache of the objects in the manifest files that have been read.
     pub manifests: HashMap<PathBuf, Vec<Arc<Manifest>>>,
+    /// A cache of the clusters that have been read, by the folder and the value of their field.
+    pub clusters: HashMap<(PathBuf, yaml::Value), ClusterPlan>,
+    /// How much YAML has been parsed or expanded, counting each repetition.
+    pub bytes_read: usize,
+    /// Whether the current scenario has gone past a limit, so that reading more of it is pointless.
+    pub is_past_limit: bool,
     /// Every file that was read, or that was looked for and not found.
     pub files: BTreeSet<PathBuf>,
     /// What the user should know, but is no reason to refuse the input.
@@ -114,6 +121,15 @@ impl Reader {
         if !node.is_invalid() {
             self.report(Problem::at(&node.span, message));
         }
+    }
+
+    /// Records that the current scenario has more than `limit`, such as `100 steps`.
+    pub fn reject_past_limit(&mut self, node: &YamlNode, limit: impl Display) {
+        self.reject(
+            node,
+            format!("the scenario has more than the limit of {limit}"),
+        );
+        self.is_past_limit = true;
     }
 
     /// Returns the value of `result`, or records its error as a problem at `node`.
@@ -187,6 +203,7 @@ impl Reader {
             let text = replacements.apply(&source.text);
             source = Source::new(&source.name, &source.folder, text);
         }
+        self.bytes_read += source.text.len();
         self.ok_or_report(yaml::documents(&source))
     }
 }

@@ -21,6 +21,8 @@ use crate::util::text::joined;
 use crate::util::yaml::YamlNode;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+/// The limit on the YAML that is read again for the variants after the first.
+const MAX_REPEATED_MIB: usize = 256;
 
 /// The keys that define variables, which are left out when a scenario is expanded. A variable is
 /// expanded where it is used, and a variant only with the variables of its own cases.
@@ -143,7 +145,8 @@ pub fn read_cases(reader: &mut Reader, scenario: &YamlNode, overrides: &Override
     let earlier_variables = mem::take(&mut reader.included_variables);
 
     let mut cases = Vec::new();
-    for variant in variants {
+    let mut bytes_after_first = None;
+    'variants: for variant in variants {
         let definitions = variant.and_then(|variant| variant.get("vars"));
         let variant_vars = vars::read_definitions(reader, definitions);
         for combination in &combinations {
@@ -157,7 +160,20 @@ pub fn read_cases(reader: &mut Reader, scenario: &YamlNode, overrides: &Override
                 case.variant = full_variant_name(&case, combination);
                 cases.push(case);
             }
+
+            let start = *bytes_after_first.get_or_insert(reader.bytes_read);
+            if reader.bytes_read - start > MAX_REPEATED_MIB << 20 {
+                let limit = format!("{MAX_REPEATED_MIB} MiB of YAML over all its variants");
+                reader.reject_past_limit(scenario, limit);
+            }
+            if reader.is_past_limit {
+                break 'variants;
+            }
         }
+    }
+    if mem::take(&mut reader.is_past_limit) {
+        reader.included_variables.extend(earlier_variables);
+        return Vec::new();
     }
 
     // This comes last because reading the cases finds the variables of included files.

@@ -2,11 +2,11 @@
 //!
 //! The smaller steps are read here. The others, such as `helm`, have their own modules.
 
-use std::collections::HashSet;
 use std::path::Path;
 
 use strum::VariantArray;
 
+use super::cluster::NodeNames;
 use super::format::{Field, MapFormat, NAMESPACE_FIELD, Shape, TEXTS, Type};
 use super::reader::{KeywordEntry, Reader};
 use super::scenario::Folders;
@@ -198,11 +198,14 @@ pub fn read(
         return Vec::new();
     };
     let list = include::flatten_steps(reader, field, vars, scratch);
+    if reader.is_past_limit {
+        return Vec::new();
+    }
 
     let mut sequence = Sequence {
         scratch,
         cluster,
-        node_names: cluster.nodes.iter().map(|node| node.name.clone()).collect(),
+        node_names: None,
         actions: Vec::new(),
         first_to_need_policy: None,
     };
@@ -230,8 +233,8 @@ pub fn read(
 struct Sequence<'a> {
     scratch: &'a Path,
     cluster: &'a ClusterPlan,
-    /// The names that added nodes must not take.
-    node_names: HashSet<String>,
+    /// The nodes after the steps so far. They are listed only once a step needs them.
+    node_names: Option<NodeNames>,
     /// The actions of the steps so far.
     actions: Vec<Action>,
     /// The key of the first `gpuOperator` step that needs another step to install a ClusterPolicy.
@@ -303,7 +306,15 @@ impl<'a> Sequence<'a> {
             StepKind::Controller => {
                 controller::read(reader, value, folders).map(Action::Controller)
             }
-            StepKind::Node => read_node_step(reader, value, self.cluster, &mut self.node_names),
+            StepKind::Node => {
+                let list_nodes = || NodeNames::from_groups(&self.cluster.nodes);
+                read_node_step(
+                    reader,
+                    value,
+                    self.cluster,
+                    self.node_names.get_or_insert_with(list_nodes),
+                )
+            }
             StepKind::Delete => read_delete(reader, value, folders),
             StepKind::RefreshDevices => read_refresh_devices(reader, value),
             StepKind::Run => read_run(reader, value, folders),
@@ -380,13 +391,12 @@ fn read_delete(reader: &mut Reader, fields: &YamlNode, folders: &Folders) -> Opt
     }))
 }
 
-/// Reads a `node` step, which either adds nodes or edits them. `taken_names` holds the names that
-/// an added node must not have.
+/// Reads a `node` step, which either adds nodes or edits them. It keeps `names` up to date.
 fn read_node_step(
     reader: &mut Reader,
     fields: &YamlNode,
     cluster: &ClusterPlan,
-    taken_names: &mut HashSet<String>,
+    names: &mut NodeNames,
 ) -> Option<Action> {
     reader.map(fields, &NODE)?;
     if let Some(groups) = fields.get("add") {
@@ -396,24 +406,23 @@ fn read_node_step(
                 "`add` stands alone; change other nodes in a step of their own",
             );
         }
-        let nodes = cluster::read_node_groups(reader, groups, cluster, taken_names);
+        let nodes = cluster::read_node_groups(reader, groups, cluster, names);
         return Some(Action::AddNodes(nodes));
     }
 
     let operations = ["label", "taint", "cordon", "remove", "add"];
     require_one_of(reader, fields, &NODE, &operations);
     let remove = reader.flag(fields, "remove").unwrap_or(false);
-    if remove {
-        // Which names become free is known only when the step runs.
-        taken_names.clear();
-    }
-
     let labels = reader.each(fields.get("label"), Reader::parsed);
     let taints = reader.each(fields.get("taint"), Reader::parsed);
     let cordon = reader.flag(fields, "cordon");
     let nodes = reader.required(fields, "nodes")?;
+    let nodes = sets::read_nodes(reader, nodes)?;
+    if remove {
+        names.remove(&nodes);
+    }
     Some(Action::EditNodes(NodeEdit {
-        nodes: sets::read_nodes(reader, nodes)?,
+        nodes,
         labels,
         taints,
         cordon,

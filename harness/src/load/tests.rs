@@ -61,7 +61,7 @@ pub fn load(body: &str) -> LoadResult<Vec<Case>> {
 fn load_nodes_from_file(name: &str, content: &str) -> LoadResult<Vec<NodePlan>> {
     let body = format!("cluster: {name}\n{STEPS}");
     let mut cases = load_with_files(&body, &[(name, content.as_bytes())])?;
-    Ok(cases.remove(0).cluster.nodes)
+    Ok(cases.remove(0).cluster.nodes.expand())
 }
 
 /// Asserts that a scenario has exactly one problem, and that it contains `expected`.
@@ -109,10 +109,13 @@ tags: b
 fn scenario_that_could_never_fail_is_refused() {
     assert_refused(&format!("{CLUSTER}steps: [{{run: 'true'}}]"), "no check");
     assert_refused(&format!("{CLUSTER}steps: [{{expect: []}}]"), "no check");
-    assert_refused(
-        &format!("{CLUSTER}{STEPS}variants: []"),
-        "nothing would run",
-    );
+    for empty in [
+        "variants: []",
+        "matrix: {a: []}",
+        "matrix: {a: {files: []}}",
+    ] {
+        assert_refused(&format!("{CLUSTER}{STEPS}{empty}"), "nothing would run");
+    }
     assert_refused(
         &format!("{CLUSTER}{STEPS}variants: [{{name: a, vars: {{typo: 1}}}}]"),
         "no variable `typo`",
@@ -147,7 +150,7 @@ fn nodes_get_only_the_labels_and_taints_of_their_kubelet_and_role() {
                   {name: open, role: control-plane, taints: []}, \
                   {name: w, count: 2, gpus: 1, labels: {a: true, b: 1.30}}]";
     let case = case_from(&format!("cluster: {{nodes: {groups}}}\n{STEPS}"));
-    let nodes = case.cluster.nodes;
+    let nodes = case.cluster.nodes.expand();
 
     let taint_counts: Vec<(&str, usize)> = nodes
         .iter()
@@ -485,5 +488,29 @@ fn matrix_includes_shared_steps_and_leaves_out_disabled_ones() {
     ] {
         let problems = load_with_shared_steps(&body).unwrap_err().concat();
         assert!(problems.contains(expected), "{body}");
+    }
+}
+
+#[test]
+fn an_operator_resource_that_its_crd_would_refuse_is_refused() {
+    for (object, expected) in [
+        (
+            "{kind: GPUCluster, spec: {dcgm: {resources: [{}]}}}",
+            "dcgm.resources must be a map",
+        ),
+        (
+            "{kind: NVIDIADriver, metadata: {name: d}, spec: {nodeSelector: {a: true}}}",
+            "put it in quotes",
+        ),
+    ] {
+        let step = format!("{{gpuOperator: {{version: v26.7.0, clusterPolicy: {object}}}}}");
+        let problems = load(&format!(
+            "{CLUSTER}steps: [{step}, {{expect: {{allocates: {{}}}}}}]"
+        ))
+        .unwrap_err();
+        assert!(
+            problems.iter().any(|own| own.contains(expected)),
+            "{problems:?}"
+        );
     }
 }

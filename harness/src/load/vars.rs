@@ -212,6 +212,7 @@ impl<'a> Expander<'a> {
     /// Copies a tree, expanding the references in its keys and values. A scalar that can't be
     /// expanded is reported, and becomes [`Value::Invalid`].
     pub fn expand(&mut self, node: &YamlNode) -> YamlNode {
+        self.reader.bytes_read += 1 + node.text().map_or(0, str::len);
         let value = match &node.value {
             Value::List(items) => Value::List(items.iter().map(|item| self.expand(item)).collect()),
             Value::Map(entries) => {

@@ -3,14 +3,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
+use std::rc::Rc;
 
 use serde::{Serialize, Serializer};
+use serde_json::value::{RawValue, to_raw_value};
 
 use super::causes::group_by_node;
 use super::describe::indented;
 use super::table;
 use crate::k8s::objects::Kind;
-use crate::k8s::placement::PlacementRules;
+use crate::k8s::placement::{PlacementRules, RulesCache};
 use crate::model::judge::{self, Failure, PlacementTable};
 use crate::model::observation::{Observation, Workload};
 use crate::model::plan::Reason;
@@ -22,8 +24,8 @@ const MAX_CAUSES: usize = 12;
 /// The document that `--output json` prints.
 #[derive(Serialize)]
 struct JsonOutput<'a> {
-    /// The nodes that each workload may and may not land on, by the workload's ID.
-    workloads: BTreeMap<&'a str, Eligibility<'a>>,
+    /// Each workload's [`Eligibility`], by its ID. Workloads with the same rules share one.
+    workloads: BTreeMap<&'a str, Rc<Box<RawValue>>>,
 }
 
 /// The nodes that one workload may and may not land on.
@@ -44,33 +46,30 @@ fn serialize_as_map<S: Serializer>(
 
 /// Writes, for each workload, the nodes that it is eligible for and why the others are excluded.
 pub fn write_json(observation: &Observation, output: impl Write) -> serde_json::Result<()> {
-    let mut rows: Vec<(PlacementRules, Eligibility)> = observation
-        .workloads
-        .iter()
-        .map(|workload| (workload.rules(), Eligibility::default()))
-        .collect();
+    let mut cache = RulesCache::new();
+    let mut workloads = BTreeMap::new();
+    for workload in &observation.workloads {
+        let rules = workload.rules();
+        let json = cache.get(&rules, || {
+            to_raw_value(&find_eligibility(observation, &rules)).expect("it has only names")
+        });
+        workloads.insert(workload.id.as_str(), json);
+    }
+    serde_json::to_writer(output, &JsonOutput { workloads })
+}
 
-    // The nodes are the outer loop, because the labels of thousands of nodes don't fit in the
-    // processor's cache.
+fn find_eligibility<'a>(observation: &'a Observation, rules: &PlacementRules) -> Eligibility<'a> {
+    let mut eligibility = Eligibility::default();
     for (name, node) in &observation.objects.nodes {
-        for (rules, eligibility) in &mut rows {
-            let blockers = rules.blockers(node);
-            let reasons: BTreeSet<Reason> = blockers.iter().map(judge::blocker_reason).collect();
-            if reasons.is_empty() {
-                eligibility.eligible.push(name);
-            } else {
-                eligibility.excluded.push((name, Vec::from_iter(reasons)));
-            }
+        let blockers = rules.blockers(node);
+        let reasons: BTreeSet<Reason> = blockers.iter().map(judge::blocker_reason).collect();
+        if reasons.is_empty() {
+            eligibility.eligible.push(name);
+        } else {
+            eligibility.excluded.push((name, Vec::from_iter(reasons)));
         }
     }
-
-    let workloads = observation
-        .workloads
-        .iter()
-        .zip(rows)
-        .map(|(workload, (_, eligibility))| (workload.id.as_str(), eligibility))
-        .collect();
-    serde_json::to_writer(output, &JsonOutput { workloads })
+    eligibility
 }
 
 /// Renders the placement table, and points out each DaemonSet that wants no pods. With

@@ -59,7 +59,10 @@ impl<'a> Excerpt<'a> {
 
         let mut footnotes = Vec::new();
         let omitted = [
-            (table.rows.len() - rows.len(), "more workload"),
+            (
+                table.rows.len() - rows.len() + table.omitted_rows.len(),
+                "more workload",
+            ),
             (table.resources.len() - resources.len(), "more resource"),
             (table.columns.len() - columns.len(), "more column"),
         ];
@@ -167,11 +170,12 @@ fn column_heading(table: &PlacementTable, column: usize) -> String {
 /// Returns the workload's name, or its full `id` if another workload in the table has that name.
 fn short_name<'a>(id: &'a str, table: &PlacementTable) -> &'a str {
     let name = workload_name(id);
-    let same_name_count = table
+    let ids = table
         .rows
         .iter()
-        .filter(|(other_id, _)| workload_name(other_id) == name)
-        .count();
+        .map(|(id, _)| id)
+        .chain(&table.omitted_rows);
+    let same_name_count = ids.filter(|other| workload_name(other) == name).count();
     if same_name_count == 1 { name } else { id }
 }
 

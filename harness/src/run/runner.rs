@@ -4,21 +4,16 @@
 //! even if the run is interrupted or an earlier case has failed.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 
 use futures::future::join_all;
 use tokio_util::sync::CancellationToken;
 
+use super::queue::Queue;
 use super::{CaseResult, Event, Outcome, Worker};
-use crate::cluster::backend::{BackendConfig, BackendType};
+use crate::cluster::backend::BackendConfig;
 use crate::cluster::tools::ToolSource;
 use crate::model::plan::Case;
-
-/// A control plane keeps two cores busy.
-const CORES_PER_JOB: usize = 2;
-/// A control plane takes as long to start as a dozen cases take to run.
-const MIN_CASES_PER_JOB: usize = 12;
-const MAX_DEFAULT_JOBS: usize = 8;
 
 /// The options that apply to all cases of a run.
 #[derive(Debug, Clone, Default)]
@@ -33,17 +28,6 @@ pub struct Settings {
     pub keep: bool,
     /// How many clusters run cases at once.
     pub jobs: usize,
-}
-
-/// Returns the number of jobs to use if the user has not chosen one.
-pub fn suitable_jobs(backend: BackendType, case_count: usize) -> usize {
-    if !backend.has_cheap_clusters() {
-        return 1;
-    }
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    (cores / CORES_PER_JOB)
-        .min(case_count / MIN_CASES_PER_JOB)
-        .clamp(1, MAX_DEFAULT_JOBS)
 }
 
 /// Runs lists of cases. It reuses its clusters from one run to the next.
@@ -76,7 +60,7 @@ impl Runner {
             settings: &self.settings,
             interrupt,
             emit,
-            queue: RefCell::new(execution_order(cases, &self.settings).into()),
+            queue: RefCell::new(Queue::new(cases, &self.settings)),
             results: RefCell::default(),
             has_failure: Cell::new(false),
             has_kept_cluster: Cell::new(false),
@@ -84,7 +68,8 @@ impl Runner {
         let jobs = self
             .workers
             .iter_mut()
-            .map(|worker| dispatcher.run_queued_cases(worker));
+            .enumerate()
+            .map(|(number, worker)| dispatcher.run_queued_cases(number, worker));
         join_all(jobs).await;
 
         // If no failure has left a cluster to keep, any cluster will do.
@@ -105,41 +90,12 @@ impl Runner {
     }
 }
 
-/// A case that has yet to run.
-struct QueuedCase<'a> {
-    /// The position of the case in the run's list, and so in the reports.
-    index: usize,
-    case: &'a Case,
-}
-
-/// Returns the cases in the order in which to run them.
-///
-/// A kind cluster is slow to start and is not kept while idle, so the cases that can share one are
-/// put together. `fail_fast` and `keep` depend on which case fails first, so they keep the order.
-fn execution_order<'a>(cases: &[&'a Case], settings: &Settings) -> Vec<QueuedCase<'a>> {
-    let mut queue: Vec<QueuedCase> = cases
-        .iter()
-        .enumerate()
-        .map(|(index, &case)| QueuedCase { index, case })
-        .collect();
-
-    let may_reorder = !settings.fail_fast && !settings.keep;
-    if may_reorder && settings.backend_config.backend.starts_slowly() {
-        queue.sort_by_cached_key(|queued| {
-            cases
-                .iter()
-                .position(|case| case.cluster.api_server == queued.case.cluster.api_server)
-        });
-    }
-    queue
-}
-
 /// The state that the workers share during one run. No cell stays borrowed across an `await`.
 struct Dispatcher<'a> {
     settings: &'a Settings,
     interrupt: &'a CancellationToken,
     emit: &'a dyn Fn(Event),
-    queue: RefCell<VecDeque<QueuedCase<'a>>>,
+    queue: RefCell<Queue<'a>>,
     results: RefCell<ReorderBuffer>,
     /// Whether a case has failed or ended in an error.
     has_failure: Cell<bool>,
@@ -147,9 +103,9 @@ struct Dispatcher<'a> {
 }
 
 impl<'a> Dispatcher<'a> {
-    /// Gives `worker` one case after another, until the queue is empty.
-    async fn run_queued_cases(&self, worker: &mut Worker) {
-        while let Some(QueuedCase { index, case }) = self.next_case() {
+    /// Gives `worker` one case after another, until the queue has none for it.
+    async fn run_queued_cases(&self, number: usize, worker: &mut Worker) {
+        while let Some((index, case)) = self.next_case(number) {
             let result = match self.reason_to_skip(case) {
                 Some(reason) => {
                     let backend = self.settings.backend_config.backend;
@@ -167,8 +123,8 @@ impl<'a> Dispatcher<'a> {
         }
     }
 
-    fn next_case(&self) -> Option<QueuedCase<'a>> {
-        self.queue.borrow_mut().pop_front()
+    fn next_case(&self, worker: usize) -> Option<(usize, &'a Case)> {
+        self.queue.borrow_mut().take(worker)
     }
 
     /// Says why the run has stopped for `case`, or returns `None` if it has not.
@@ -223,6 +179,7 @@ impl ReorderBuffer {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::cluster::backend::BackendType;
     use crate::load;
 
     const SCENARIO: &str = "cluster: {nodes: [{name: n}]}\nsteps: [{expect: [{allocates: {}}]}]\n";
@@ -296,10 +253,6 @@ mod tests {
             jobs: 2,
             ..Settings::default()
         };
-
-        let queue = execution_order(&cases.each_ref(), &settings);
-        let order: Vec<usize> = queue.iter().map(|queued| queued.index).collect();
-        assert_eq!(order, [0, 2, 3, 1]);
 
         let results = run_with(settings, &cases).await;
         assert_eq!(titles(&results), ["a", "b", "c", "d"]);

@@ -317,7 +317,7 @@ impl Worker {
         let spec = ClusterSpec {
             api_server: case.cluster.api_server.clone(),
             kubernetes: minor_version(case),
-            node_count: backend.has_fixed_size().then(|| case.all_nodes().count()),
+            node_count: backend.has_fixed_size().then(|| case.node_count()),
         };
         self.check_failed_starts(&spec)?;
 

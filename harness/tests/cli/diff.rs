@@ -475,3 +475,61 @@ fn bad_input_starts_no_cluster() {
         );
     }
 }
+
+#[test]
+fn an_upgrade_runs_its_hooks_although_the_install_did_not() {
+    let project = project();
+    write_flux(&project, true, "dedicated");
+    let release = project.read("apps/plugin.yaml") + "  install: {disableHooks: true}\n";
+    project.write("apps/plugin.yaml", &release);
+    project.commit();
+
+    let hook = json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": "migrate", "annotations": {"helm.sh/hook": "pre-upgrade"}},
+        "spec": {
+            "restartPolicy": "Never",
+            "nodeSelector": {"no": "where"},
+            "containers": [{"name": "c", "image": "example.com/a:1"}],
+        },
+    });
+    project.write("chart/templates/hook.yaml", &format!("{hook:#}"));
+    diff(&project, "cluster --base HEAD").assert_exit(1, &["migrate", "it selects no=where"]);
+}
+
+#[test]
+fn a_change_that_stops_halfway_fails_although_its_cause_is_old() {
+    let project = Project::new();
+    let application = json!({
+        "apiVersion": "argoproj.io/v1alpha1",
+        "kind": "Application",
+        "metadata": {"name": "app", "namespace": "argocd"},
+        "spec": {
+            "source": {"repoURL": "https://example.com/own.git", "path": "app"},
+            "destination": {"server": "https://kubernetes.default.svc", "namespace": "default"},
+        },
+    });
+    let labels = json!({"app": "refused"});
+    let refused = json!({
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {"name": "refused"},
+        "spec": {
+            "selector": {"matchLabels": labels},
+            "template": {"metadata": {"labels": labels}, "spec": {
+                "serviceAccountName": "missing",
+                "containers": [{"name": "c", "image": "example.com/a:1"}],
+            }},
+        },
+    });
+    project.write("cluster/app.yaml", &application.to_string());
+    project.write("app/refused.yaml", &refused.to_string());
+    project.commit();
+
+    let later_wave = "{apiVersion: v1, kind: ConfigMap, \
+                      metadata: {name: later, annotations: {argocd.argoproj.io/sync-wave: '1'}}}";
+    project.write("app/later.yaml", later_wave);
+    diff(&project, "cluster --base HEAD")
+        .assert_exit(1, &["AdmissionRefused", "deployment/refused"]);
+}

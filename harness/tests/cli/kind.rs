@@ -59,6 +59,32 @@ fn a_docker_that_is_missing_or_down_is_named_with_its_cure() {
     assert_run_and_doctor_report(&project, &phrases);
 }
 
+#[test]
+fn a_docker_or_an_image_that_kind_cannot_use_is_named() {
+    let project = Project::new();
+    project.add_scenario("one", "", &[APPLY_AGENT, PASSING_CHECK]);
+    project.write_fake_tool("kind", "echo kind v0.31.0 go1.25.5 linux/amd64");
+    project.write_fake_tool("kubectl", "exit 1");
+
+    for (answer, phrase) in [
+        (
+            "context) echo ssh://me@builder.example",
+            "Docker's daemon is on builder.example",
+        ),
+        (
+            "run) echo v1.34.3; echo unseen",
+            "can't see the temporary folder",
+        ),
+        (
+            "run) echo v1.37.1",
+            "has Kubernetes 1.37, whose kubeadm does not read",
+        ),
+    ] {
+        project.write_fake_tool("docker", &format!("case $1 in {answer};; esac"));
+        assert_run_and_doctor_report(&project, &[phrase]);
+    }
+}
+
 fn scenario_with_nodes(count: usize) -> String {
     format!(
         "---\n{{apiVersion: landfall/v1, kind: Scenario, name: of-{count}, \

@@ -20,6 +20,7 @@ mod input;
 mod isolation;
 mod kind;
 mod lane;
+mod limits;
 mod output;
 mod page;
 mod project;

@@ -3,12 +3,12 @@
 //! The files are meant for a public bug report, so they are built from a list of what to keep, and
 //! never by removing what looks secret.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde_json::{Value, json};
 
 use super::anonymize::Aliases;
-use super::workloads::{prerequisites_for, reduce_workload, without_empty_fields};
+use super::workloads::{Originals, prerequisites_for, reduce_workload, without_empty_fields};
 use crate::cluster::read::Reading;
 use crate::k8s::labels::CONTROL_PLANE;
 use crate::k8s::objects::{Kind, Node};
@@ -131,8 +131,9 @@ impl<'a> LateTaints<'a> {
             let nodes = workload
                 .current_pods()
                 .filter_map(|pod| observation.objects.nodes.get(pod.node()?));
+            let rules = workload.rules();
             for node in nodes {
-                for blocker in workload.rules().blockers(node) {
+                for blocker in rules.blockers(node) {
                     if let Blocker::Taint(taint) = blocker
                         && matches!(taint.effect, Effect::NoSchedule)
                     {
@@ -175,10 +176,12 @@ impl Manifests {
         workloads: &[&Workload],
         late_taints: &LateTaints,
     ) -> Self {
+        let originals = Originals::new(reading);
         let mut before_taints = vec![];
         let mut after_taints = vec![];
         for workload in workloads {
-            let Some(object) = find_raw_object(reading, workload) else {
+            let Workload { kind, meta, .. } = workload;
+            let Some(object) = originals.get(kind.name(), &meta.namespace, &meta.name) else {
                 continue;
             };
             let manifest = reduce_workload(object, workload.kind);
@@ -198,18 +201,23 @@ impl Manifests {
         }
     }
 
-    /// Returns all the objects as one JSON text, in which to search for label keys.
-    fn to_json(&self) -> String {
-        json!([self.before_taints, self.after_taints, self.prerequisites]).to_string()
+    /// Returns every key and string in the objects, any of which may be the key of a node's label.
+    fn strings(&self) -> HashSet<&str> {
+        let lists = [&self.before_taints, &self.after_taints, &self.prerequisites];
+        let mut unvisited: Vec<&Value> = lists.into_iter().flatten().collect();
+        let mut strings = HashSet::new();
+        while let Some(value) = unvisited.pop() {
+            match value {
+                Value::Array(items) => unvisited.extend(items),
+                Value::Object(fields) => {
+                    strings.extend(fields.keys().map(String::as_str));
+                    unvisited.extend(fields.values());
+                }
+                _ => strings.extend(value.as_str()),
+            }
+        }
+        strings
     }
-}
-
-fn find_raw_object<'a>(reading: &'a Reading, workload: &Workload) -> Option<&'a Value> {
-    reading.raw_objects.iter().find(|object| {
-        object["kind"] == workload.kind.name()
-            && object["metadata"]["name"] == workload.meta.name.as_str()
-            && object["metadata"]["namespace"] == workload.meta.namespace.as_str()
-    })
 }
 
 /// Returns the `Cluster` document, which has one node group for each node.
@@ -218,7 +226,9 @@ fn cluster_document(
     manifests: &Manifests,
     late_taints: &LateTaints,
 ) -> Value {
-    let manifests_json = manifests.to_json();
+    let mut relevant_keys = manifests.strings();
+    relevant_keys.insert(CONTROL_PLANE);
+    relevant_keys.extend(gpu_label_keys().map(|key| -> &str { key }));
     let plugins = observation.plugins();
 
     let mut groups = vec![];
@@ -236,7 +246,7 @@ fn cluster_document(
 
         groups.push(without_empty_fields(json!({
             "name": node.metadata.name,
-            "labels": relevant_labels(node, &manifests_json),
+            "labels": relevant_labels(node, &relevant_keys),
             "taints": initial_taints,
             "advertises": host_resources(node, advertisements),
             "os": label_unless_default(node, "kubernetes.io/os", "linux"),
@@ -251,18 +261,12 @@ fn cluster_document(
     json!({"apiVersion": API_VERSION, "kind": "Cluster", "nodes": groups})
 }
 
-/// Returns the labels that mark a control-plane or GPU node, and those that an object may select,
-/// which is any whose key occurs in `manifests_json`.
-fn relevant_labels(node: &Node, manifests_json: &str) -> Value {
-    let is_relevant = |key: &str| {
-        manifests_json.contains(&format!("\"{key}\""))
-            || key == CONTROL_PLANE
-            || gpu_label_keys().any(|gpu_key| gpu_key == key)
-    };
+/// Returns the labels that mark a control-plane or GPU node, and those that an object may select.
+fn relevant_labels(node: &Node, relevant_keys: &HashSet<&str>) -> Value {
     node.metadata
         .labels
         .iter()
-        .filter(|(key, _)| is_relevant(key))
+        .filter(|(key, _)| relevant_keys.contains(key.as_str()))
         .map(|(key, value)| (key.as_str(), value.as_str()))
         .collect()
 }

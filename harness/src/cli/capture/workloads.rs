@@ -2,7 +2,7 @@
 //! that they depend on. Only fields that are named here are copied, so commands and environment
 //! variables never reach a capture.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use serde_json::{Value, json};
 
@@ -191,11 +191,29 @@ impl<'a> Reference<'a> {
             name,
         }
     }
+}
 
-    fn refers_to(&self, object: &Value) -> bool {
-        object["kind"] == self.kind
-            && object["metadata"]["name"] == self.name
-            && namespace_of(object) == self.namespace
+/// The objects of a [`Reading`] as they were read, by their kind, namespace and name.
+pub struct Originals<'a>(HashMap<[&'a str; 3], &'a Value>);
+
+impl<'a> Originals<'a> {
+    pub fn new(reading: &'a Reading) -> Self {
+        let key = |object: &'a Value| {
+            let metadata = &object["metadata"];
+            [&object["kind"], &metadata["namespace"], &metadata["name"]]
+                .map(|field| field.as_str().unwrap_or_default())
+        };
+        Self(
+            reading
+                .raw_objects
+                .iter()
+                .map(|object| (key(object), object))
+                .collect(),
+        )
+    }
+
+    pub fn get(&self, kind: &'a str, namespace: &'a str, name: &'a str) -> Option<&'a Value> {
+        self.0.get(&[kind, namespace, name]).copied()
     }
 }
 
@@ -209,9 +227,13 @@ pub fn prerequisites_for(
 ) -> Vec<Value> {
     let references: BTreeSet<Reference> =
         workloads.iter().copied().flat_map(references_in).collect();
+    let originals = Originals::new(reading);
     let mut manifests: Vec<Value> = references
         .iter()
-        .filter_map(|reference| prerequisite_manifest(reading, observation, reference))
+        .filter_map(|reference| {
+            let original = originals.get(reference.kind, reference.namespace, reference.name);
+            prerequisite_manifest(reading, observation, reference, original)
+        })
         .collect();
 
     for object in &reading.raw_objects {
@@ -263,14 +285,11 @@ fn prerequisite_manifest(
     reading: &Reading,
     observation: &Observation,
     reference: &Reference,
+    original: Option<&Value>,
 ) -> Option<Value> {
     // A workload's namespace must exist. An object of a kind that was not read is assumed to.
     let is_assumed = reference.kind == "Namespace" || !reading.kinds.contains(reference.kind);
-    let original = match reading
-        .raw_objects
-        .iter()
-        .find(|object| reference.refers_to(object))
-    {
+    let original = match original {
         Some(object) => object,
         None if is_assumed => &Value::Null,
         None => return None,

@@ -26,7 +26,7 @@ pub async fn run(arguments: &Machine) -> CommandResult {
         ];
         diagnoses.extend(
             backend
-                .diagnose(arguments.target.node_image.as_deref())
+                .diagnose(&arguments.tools(), arguments.target.node_image.as_deref())
                 .await,
         );
 

@@ -18,7 +18,7 @@ pub async fn run(arguments: &Explain) -> CommandResult {
         .read(Extent::Workloads, &[Kind::Node])
         .await?;
     if let Some(name) = &arguments.workload {
-        observation.workloads = find_workloads(&observation, name).map_err(Problem::new)?;
+        observation.set_workloads(find_workloads(&observation, name).map_err(Problem::new)?);
     }
 
     if arguments.output == Format::Json {

@@ -25,7 +25,7 @@ use crate::load;
 use crate::model::plan::{Action, Case};
 use crate::report::ReportFolder;
 use crate::report::terminal::Detail;
-use crate::run::{Runner, Settings};
+use crate::run::{Runner, Settings, jobs_for_stacks};
 use crate::util::error::{CommandError, Context};
 use crate::util::json::merge;
 use crate::util::yaml::Problem;
@@ -58,7 +58,7 @@ pub fn new_session<'a>(options: &'a StackOptions, cases: &[Case], detail: Detail
     let settings = Settings {
         backend_config: BackendConfig::new(target.backend, target.node_image.clone(), cases),
         tools: options.machine.tools(),
-        jobs: 1,
+        jobs: jobs_for_stacks(target.backend, cases),
         ..Settings::default()
     };
     Session {
@@ -81,7 +81,7 @@ pub fn generate(stack: &Stack, clusters: &Clusters) -> Result<Vec<Generated>, Co
             case.allow_exec();
         }
         let mut own = clusters.add_capture(Generated { case, installs });
-        own.case.timeout += TIMEOUT_PER_100_NODES * (own.case.cluster.nodes.len() / 100) as u32;
+        own.case.timeout += TIMEOUT_PER_100_NODES * (own.case.node_count() / 100) as u32;
         generated.push(own);
     }
     Ok(generated)

@@ -97,6 +97,9 @@ fn is_watched(entry: &DirEntry) -> bool {
     let name = entry.file_name().as_encoded_bytes();
     let is_root = entry.depth() == 0;
     let is_hidden_or_backup = name.starts_with(b".") || name.ends_with(b"~");
-    // `.helmignore` is hidden, but it decides which files belong to a chart.
-    is_root || name == b".helmignore" || !is_hidden_or_backup
+    // These are hidden, but they decide what Helm, Flux and Argo CD install.
+    let is_input = name == b".helmignore"
+        || name == b".sourceignore"
+        || (name.starts_with(b".argocd-source") && name.ends_with(b".yaml"));
+    is_root || is_input || !is_hidden_or_backup
 }

@@ -114,9 +114,16 @@ impl BackendType {
     }
 
     /// Checks what it needs besides [`Self::programs`]. Each item is a remark, or what is missing.
-    pub async fn diagnose(self, node_image: Option<&str>) -> Vec<Result<String>> {
+    pub async fn diagnose(
+        self,
+        source: &ToolSource,
+        node_image: Option<&str>,
+    ) -> Vec<Result<String>> {
         match self {
-            Self::Kind => kind::diagnose_docker(node_image).await,
+            Self::Kind => {
+                let tools = source.find_installed(&["kind"]).await;
+                kind::diagnose_docker(node_image, tools.as_ref()).await
+            }
             Self::Local | Self::Existing => Vec::new(),
         }
     }
@@ -149,7 +156,7 @@ impl BackendConfig {
         let max_nodes = cases
             .into_iter()
             .filter(|case| config.reason_to_skip(case).is_none())
-            .map(|case| case.all_nodes().count())
+            .map(|case| case.node_count())
             .max()
             .unwrap_or(0);
         Self {
@@ -188,7 +195,7 @@ impl BackendConfig {
         match self.backend {
             BackendType::Local => LocalCluster::start(tools, api_server).await,
             BackendType::Kind => {
-                let workers = self.max_nodes.max(case.all_nodes().count());
+                let workers = self.max_nodes.max(case.node_count());
                 KindCluster::start(tools, api_server, self.node_image.as_deref(), workers).await
             }
             BackendType::Existing => ExistingCluster::connect(&self.context).await,

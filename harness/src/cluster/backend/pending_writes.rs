@@ -6,6 +6,7 @@
 
 use std::collections::HashSet;
 use std::convert::Infallible;
+use std::time::Instant;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
@@ -121,14 +122,17 @@ async fn reconcile_until_error(
 ) -> Result<Infallible> {
     let mut sent = HashSet::new();
     loop {
-        let writes = cache
-            .wait_for_observation(|observation| select_unsent(find_writes(&observation), &mut sent))
-            .await?;
-        stream::iter(writes)
+        let find_unsent = |observation: Observation| {
+            let started = Instant::now();
+            let writes = select_unsent(find_writes(&observation), &mut sent)?;
+            Some((writes, started.elapsed()))
+        };
+        let (writes, cost) = cache.wait_for_observation(find_unsent).await?;
+        let sending = stream::iter(writes)
             .map(|write| write.send(&cache.exempt_api))
             .buffer_unordered(MAX_CONCURRENT_WRITES)
-            .try_collect::<()>()
-            .await?;
+            .try_collect::<()>();
+        tokio::join!(sending, cache.rest_after(cost)).0?;
     }
 }
 

@@ -275,6 +275,6 @@ fn describe_damage(kind: &str, head: &Head) -> Option<String> {
 
 /// Returns the known kind that `name` is, or is most likely a misspelling of.
 fn nearest_known_kind(name: &str) -> Option<Kind> {
-    let nearest_name = nearest(name, Kind::all().map(Kind::name))?;
-    Kind::all().find(|kind| kind.name() == nearest_name)
+    let named = |name: &str| Kind::all().find(|kind| kind.name() == name);
+    named(name).or_else(|| named(nearest(name, Kind::all().map(Kind::name))?))
 }

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use serde_json::{Map, Value, json};
 
 use crate::k8s::lookup::Lookup;
-use crate::k8s::objects::{Kind, Objects};
+use crate::k8s::objects::{Kind, Object, Objects};
 use crate::model::observation::{Gaps, Observation, infer_inventory};
 use crate::model::plan::{ClusterHints, StandIn};
 use crate::model::redact::Secrets;
@@ -65,7 +65,7 @@ pub struct Reading {
     /// What the source lacks, so that no check passes only because data is missing.
     pub gaps: Gaps,
     /// For [`Extent::Replay`]: the workloads and the objects of the admission kinds, each with its
-    /// `kind`. Pods that have an owner are left out.
+    /// `kind`. Pods that have an owner, and the ReplicaSets of Deployments, are left out.
     pub raw_objects: Vec<Value>,
     /// The kinds that were listed, or of which an object was seen.
     pub kinds: BTreeSet<String>,
@@ -158,7 +158,9 @@ impl Reading {
 
     /// Notes that a kind was seen, and keeps what is of use from this object of it.
     fn add_object(&mut self, kind: &str, json: &str, extent: Extent) -> serde_json::Result<()> {
-        self.kinds.insert(kind.into());
+        if !self.kinds.contains(kind) {
+            self.kinds.insert(kind.into());
+        }
         if kind == "Event" {
             self.add_event(&parse_with_kind(json, kind)?);
             return Ok(());
@@ -174,12 +176,11 @@ impl Reading {
         }
 
         let is_admission_kind = ADMISSION_KINDS.iter().any(|(name, _)| *name == kind);
-        if extent == Extent::Replay && (is_workload || is_admission_kind) {
-            let object = parse_with_kind(json, kind)?;
-            let has_owner = !object["metadata"]["ownerReferences"][0].is_null();
-            if kind != "Pod" || !has_owner {
-                self.raw_objects.push(object);
-            }
+        if extent == Extent::Replay
+            && (is_workload || is_admission_kind)
+            && !is_derived(kind, json)?
+        {
+            self.raw_objects.push(parse_with_kind(json, kind)?);
         }
         Ok(())
     }
@@ -212,6 +213,18 @@ impl Reading {
         }
         Ok(())
     }
+}
+
+/// Whether a replay would get the object from its owner.
+fn is_derived(kind: &str, json: &str) -> serde_json::Result<bool> {
+    let metadata = || serde_json::from_str(json).map(|object: Object| object.metadata);
+    Ok(match kind {
+        "Pod" => !metadata()?.owner_references.is_empty(),
+        "ReplicaSet" => metadata()?
+            .controller()
+            .is_some_and(|owner| owner.controller_kind().is_some()),
+        _ => false,
+    })
 }
 
 /// Parses an object and sets its `kind`, which the items of a typed list lack.

@@ -20,8 +20,8 @@ use crate::model::observation::{Observation, PodDisruption};
 use crate::model::plan::{Inventory, NodePlan};
 use crate::util::error::{Context, Error, Result};
 
-/// After a slow question, [`ClusterCache::wait_for`] rests this many times as long as it took.
-const REST_FACTOR: u32 = 8;
+/// [`ClusterCache::rest_after`] rests at most this many times as long as the work took.
+const REST_FACTOR: u32 = 32;
 
 /// A handle on the copy. The watches stop when the last clone is dropped.
 #[derive(Clone)]
@@ -142,12 +142,16 @@ impl ClusterCache {
                     return Ok(answer);
                 }
             }
-            // On a large cluster, asking after every change would starve the control plane of CPU.
-            let cost = started.elapsed();
-            if cost.as_millis() > 0 {
-                tokio::time::sleep(cost * REST_FACTOR).await;
-            }
+            self.rest_after(started.elapsed()).await;
             changes.changed().await.context("watching the cluster")?;
+        }
+    }
+
+    /// Pauses after work on the copy that took `cost`, for as long as the cluster keeps changing. On a
+    /// large cluster, repeating the work after every change would starve the control plane of CPU.
+    pub async fn rest_after(&self, cost: Duration) {
+        if cost.as_millis() > 0 {
+            let _ = tokio::time::timeout(cost * REST_FACTOR, self.unchanged_for(cost)).await;
         }
     }
 

@@ -86,6 +86,10 @@ impl Resolver<'_> {
             upgrades_crds: spec.text_at("upgrade.crds") == Some("CreateReplace"),
             skips_hooks: spec.is_true_at("install.disableHooks"),
             skips_schema_validation: spec.is_true_at("install.disableSchemaValidation"),
+            upgrade_skips_hooks: Some(spec.is_true_at("upgrade.disableHooks")),
+            upgrade_skips_schema_validation: Some(
+                spec.is_true_at("upgrade.disableSchemaValidation"),
+            ),
             reuses_values: spec.is_true_at("upgrade.preserveValues"),
             post_renderers: read_post_renderers(spec)?,
             ..plan.options

@@ -73,6 +73,10 @@ fn a_chart_of_an_exact_version_is_pulled_once() {
     repository.write("chart/values.yaml", "");
     let url = serve_once(repository.pack("chart"));
     repository.use_empty_chart_cache();
+    repository
+        .plan
+        .charts
+        .insert("plugn".into(), "chart".into());
     let write = |version| {
         let chart =
             json!({"name": "plugin", "repo": url, "version": version, "releaseName": "own"});
@@ -83,10 +87,23 @@ fn a_chart_of_an_exact_version_is_pulled_once() {
     for _ in 0..2 {
         assert_eq!(object_names(&repository.read("app")), ["default/own"]);
     }
+    let assumptions = repository.read("app").assumptions.concat();
+    assert!(assumptions.contains("the local chart plugn is not needed"));
+
     // The server has gone, and a range may mean another chart by now.
     write("1.x");
     let Err(CommandError::Broken(error)) = repository.try_read("app") else {
         panic!("a range was taken from the cache");
     };
     assert!(error.message.contains("could not be pulled"), "{error}");
+}
+
+#[test]
+fn dependencies_that_are_not_a_list_are_refused() {
+    let repository = Repository::new();
+    let dependency = "{name: sub, version: 1.0.0, repository: 'file://../sub'}";
+    let chart =
+        format!("{{apiVersion: v2, name: plugin, version: 1.0.0, dependencies: {dependency}}}");
+    repository.write("chart/Chart.yaml", chart);
+    repository.assert_refused("chart", &["`dependencies` must be a list"]);
 }

@@ -272,6 +272,11 @@ impl<'a, T> Groups<'a, T> {
         Self { by_key }
     }
 
+    /// Iterates over the keys that some object has, in order.
+    pub fn keys(&self) -> impl Iterator<Item = &'a str> {
+        self.by_key.keys().copied()
+    }
+
     /// Returns the objects that have `key`, which may be none.
     pub fn get(&self, key: &str) -> &[&'a Arc<T>] {
         self.by_key.get(key).map_or(&[], Vec::as_slice)

@@ -112,7 +112,12 @@ impl<'a> ContainerInputs<'a> {
             },
             None => {
                 let mut sources = self.container.env_from.iter().rev();
-                sources.find_map(|source| self.value_of(source.config_map.as_deref()?, name))?
+                sources.find_map(|source| {
+                    self.value_of(
+                        source.config_map.as_deref()?,
+                        name.strip_prefix(&*source.prefix)?,
+                    )
+                })?
             }
         };
         Some(value).filter(|value| !value.is_empty())

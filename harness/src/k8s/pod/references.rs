@@ -36,6 +36,8 @@ pub struct ConfigSources {
     pub(super) config_map: Option<Box<ConfigReference>>,
     #[serde(alias = "secretKeyRef", alias = "secretRef")]
     secret: Option<Box<ConfigReference>>,
+    /// What an item of `envFrom` puts before each key.
+    pub(super) prefix: Box<str>,
 }
 
 impl ConfigSources {

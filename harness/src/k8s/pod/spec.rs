@@ -132,7 +132,7 @@ pub struct NodeSelector {
 }
 
 /// Kubernetes' `NodeSelectorTerm`. A node must meet all of its requirements.
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeSelectorTerm {
     /// The requirements on the node's labels.

@@ -24,7 +24,7 @@ use super::discover::TestDocument;
 use super::reader::Reader;
 use super::scenario::default_case;
 use super::vars::Vars;
-use crate::model::plan::{Action, Case, ClusterPlan, Purpose, Step};
+use crate::model::plan::{Action, Case, ClusterPlan, NodeGroups, Purpose, Step};
 use crate::util::yaml::YamlNode;
 use test::TestVariant;
 
@@ -180,9 +180,9 @@ fn read_cluster(reader: &mut Reader) -> Option<ClusterPlan> {
         return None;
     }
 
-    let worker = cluster::node_from_template(&cluster::default_node("worker"), "worker".into());
+    let worker = cluster::default_node("worker").named("worker".into());
     Some(ClusterPlan {
-        nodes: vec![worker],
+        nodes: NodeGroups::from_nodes(vec![worker]),
         ..ClusterPlan::default()
     })
 }

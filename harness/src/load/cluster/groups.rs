@@ -1,18 +1,18 @@
-//! Reads groups of similar nodes, and expands each group into nodes with unique names.
+//! Reads groups of similar nodes, whose names must be unique.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
 use super::node::{
     MAX_DEVICES, MAX_PODS, ROLES, Role, TAINT, add_control_plane_label, add_control_plane_taint,
     default_node, read_annotations, read_labels, read_role, read_taints,
 };
-use super::{MAX_NODES, hardware};
-use crate::k8s::labels::{CONTROL_PLANE, validate_node_name, validate_resource, validate_value};
+use super::{NodeNames, hardware};
+use crate::k8s::labels::{CONTROL_PLANE, validate_resource, validate_value};
 use crate::k8s::quantity::Quantity;
 use crate::load::format::{Field, MapFormat, Type};
 use crate::load::profile;
 use crate::load::reader::Reader;
-use crate::model::plan::{ClusterPlan, NodePlan, Vendor};
+use crate::model::plan::{ClusterPlan, MAX_NODES, NodeGroup, NodeGroups, NodePlan, Vendor};
 use crate::util::yaml::YamlNode;
 
 pub const GROUP: MapFormat = MapFormat {
@@ -93,8 +93,8 @@ pub const GROUP: MapFormat = MapFormat {
     ],
 };
 
-/// A group of nodes that has not been expanded yet.
-struct NodeGroup<'a> {
+/// A group as the file has it, before the profile adds to it.
+struct DeclaredGroup<'a> {
     /// The map that declares the group.
     fields: &'a YamlNode,
     /// What the group's nodes have in common, which is everything but their names.
@@ -102,96 +102,49 @@ struct NodeGroup<'a> {
     count: u32,
 }
 
-/// Reads a list of groups that join `cluster`, and returns their nodes.
-///
-/// `used_names` holds the node names that are in use. The new names are added to it.
+/// Reads a list of groups that join `cluster`, and adds their nodes to `names`.
 pub fn read_node_groups(
     reader: &mut Reader,
     field: &YamlNode,
     cluster: &ClusterPlan,
-    used_names: &mut HashSet<String>,
-) -> Vec<NodePlan> {
+    names: &mut NodeNames,
+) -> NodeGroups {
     let groups = reader.each(Some(field), read_group);
     let has_workers_without_gpus = groups
         .iter()
         .filter(|group| group.count > 0)
         .map(|group| &group.template)
-        .chain(&cluster.nodes)
+        .chain(cluster.nodes.groups().iter().map(NodeGroup::template))
         .any(is_worker_without_gpus);
 
-    let mut new_nodes = Vec::new();
-    for mut group in groups {
+    let mut new_groups = Vec::new();
+    for DeclaredGroup {
+        fields,
+        mut template,
+        count,
+    } in groups
+    {
         profile::apply_to_group(
             &cluster.profile,
-            &mut group.template,
-            group.fields,
+            &mut template,
+            fields,
             has_workers_without_gpus,
         );
-        if used_names.len() + group.count as usize > MAX_NODES as usize {
-            let message = format!("the cluster has more than the limit of {MAX_NODES} nodes");
-            reader.reject(group.fields, message);
+        let group = NodeGroup::from_template(template, count);
+        if reader.accept(fields, names.check_limits(&group)).is_none() {
             break;
         }
-        new_nodes.extend(expand_group(reader, &group, used_names));
+        reader.accept(fields.get("name").unwrap_or(fields), names.add(&group));
+        new_groups.push(group);
     }
-    new_nodes
+    new_groups.into_iter().collect()
 }
 
 fn is_worker_without_gpus(node: &NodePlan) -> bool {
     node.gpus == 0 && !node.labels.contains_key(CONTROL_PLANE)
 }
 
-/// Returns the nodes of a group, stopping at the first bad name so that a large group causes only
-/// one problem.
-fn expand_group(
-    reader: &mut Reader,
-    group: &NodeGroup,
-    used_names: &mut HashSet<String>,
-) -> Vec<NodePlan> {
-    let group_name = &group.template.group;
-    let name_field = group.fields.get("name").unwrap_or(group.fields);
-
-    let mut members = Vec::new();
-    for number in 1..=group.count {
-        let name = if group.count == 1 {
-            group_name.clone()
-        } else {
-            format!("{group_name}-{number}")
-        };
-
-        let is_new = used_names.insert(name.clone());
-        if let Err(message) = validate_node_name(&name) {
-            reader.reject(name_field, message);
-            break;
-        }
-        if !is_new {
-            reader.reject(name_field, format!("there is already a node called {name}"));
-            break;
-        }
-        members.push(node_from_template(&group.template, name));
-    }
-    members
-}
-
-/// Creates a node from its group's template, with the labels that its kubelet would add. A label
-/// that the template already has is kept.
-pub fn node_from_template(template: &NodePlan, name: String) -> NodePlan {
-    let mut node = template.clone();
-    node.labels
-        .entry("kubernetes.io/hostname".into())
-        .or_insert_with(|| name.clone());
-    for domain in ["kubernetes.io", "beta.kubernetes.io"] {
-        node.labels
-            .entry(format!("{domain}/os"))
-            .or_insert_with(|| template.os.clone());
-        node.labels
-            .entry(format!("{domain}/arch"))
-            .or_insert_with(|| template.arch.clone());
-    }
-    NodePlan { name, ..node }
-}
-
-fn read_group<'a>(reader: &mut Reader, fields: &'a YamlNode) -> Option<NodeGroup<'a>> {
+fn read_group<'a>(reader: &mut Reader, fields: &'a YamlNode) -> Option<DeclaredGroup<'a>> {
     reader.map(fields, &GROUP)?;
 
     // A group without a name is still read to the end, so that its other problems are reported.
@@ -201,7 +154,7 @@ fn read_group<'a>(reader: &mut Reader, fields: &'a YamlNode) -> Option<NodeGroup
     let count = read_count(reader, fields, "count", MAX_NODES).unwrap_or(1);
     let template = read_template(reader, fields, name.unwrap_or_default());
 
-    name.is_some().then_some(NodeGroup {
+    name.is_some().then_some(DeclaredGroup {
         fields,
         template,
         count,

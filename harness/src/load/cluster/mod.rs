@@ -5,12 +5,13 @@
 
 mod groups;
 mod hardware;
+mod names;
 mod node;
 
-use std::collections::HashSet;
 use std::path::Path;
 
-pub use groups::{GROUP, node_from_template, read_node_groups};
+pub use groups::{GROUP, read_node_groups};
+pub use names::{NodeNames, too_many_nodes};
 pub use node::{
     MAX_DEVICES, MAX_PODS, Role, add_control_plane_label, add_control_plane_taint, default_node,
     read_annotations, read_labels, read_role, read_taints, read_text_map, read_vendor,
@@ -21,11 +22,8 @@ use super::format::{
 };
 use super::reader::Reader;
 use super::{API_VERSION, PROFILES, kind_config, node_dump, profile};
-use crate::model::plan::{ApiServerPlan, ClusterPlan, HostService, NodePlan, Profile};
+use crate::model::plan::{ApiServerPlan, ClusterPlan, HostService, NodeGroups, Profile};
 use crate::util::yaml::YamlNode;
-
-/// The greatest number of nodes in a cluster.
-pub const MAX_NODES: u32 = 5000;
 
 /// The type of a scenario's `cluster`.
 pub const CLUSTER_TYPE: Type = Type::Either(&[Type::Text, Type::Map(&CLUSTER)]);
@@ -91,10 +89,21 @@ const ADMISSION: MapFormat = MapFormat {
 
 /// Reads an inline cluster, or the file that `field` names. Paths are relative to `home`.
 pub fn read(reader: &mut Reader, field: &YamlNode, home: &Path) -> Option<ClusterPlan> {
-    match field.text() {
+    // Most variants have the same cluster, which may be a dump of thousands of nodes.
+    let key = (home.to_path_buf(), field.value.clone());
+    if let Some(plan) = reader.clusters.get(&key) {
+        return Some(plan.clone());
+    }
+
+    let plan = match field.text() {
         Some(path) => read_file(reader, path, home, field),
         None => read_fields(reader, field, &CLUSTER, home),
+    }?;
+    // The same mistake in another scenario needs a message of its own.
+    if !reader.has_problems() {
+        reader.clusters.insert(key, plan.clone());
     }
+    Some(plan)
 }
 
 /// Reads a file in whichever of the three formats it has. `mention` is where the user named it.
@@ -125,7 +134,7 @@ fn read_file(
 
     if clusters.is_empty() && documents.iter().any(may_hold_nodes) {
         return Some(ClusterPlan {
-            nodes: node_dump::read(reader, mention, &documents)?,
+            nodes: NodeGroups::from_nodes(node_dump::read(reader, mention, &documents)?),
             ..ClusterPlan::default()
         });
     }
@@ -166,7 +175,7 @@ fn read_fields(
         kubernetes,
         api_server,
         profile: profile.into(),
-        nodes: Vec::new(),
+        nodes: NodeGroups::default(),
     };
 
     if let Some(dump) = fields.get("from") {
@@ -178,7 +187,7 @@ fn read_fields(
     }
 
     let groups = reader.required(fields, "nodes")?;
-    plan.nodes = read_node_groups(reader, groups, &plan, &mut HashSet::new());
+    plan.nodes = read_node_groups(reader, groups, &plan, &mut NodeNames::default());
     let is_empty = |group: &YamlNode| group.get_text("count") == Some("0");
     if groups.items().iter().all(is_empty) {
         reader.reject(groups, "a cluster needs at least one node");
@@ -204,7 +213,7 @@ fn read_dumped_nodes(
     field: &YamlNode,
     home: &Path,
     profile: &Profile,
-) -> Option<Vec<NodePlan>> {
+) -> Option<NodeGroups> {
     let path = home.join(reader.text(field)?);
     let documents = reader.file(&path, Some(field))?;
 
@@ -213,7 +222,7 @@ fn read_dumped_nodes(
         node.host_services =
             HostService::resources_on_node(&profile.host_services, &node.labels, node.gpus);
     }
-    Some(dumped_nodes)
+    Some(NodeGroups::from_nodes(dumped_nodes))
 }
 
 /// Reads an `admission` field. A setting that it leaves out keeps its value from `base`.

@@ -115,6 +115,7 @@ impl Analysis {
                     *node = function_call("slice_of", args, *offset);
                 }
             }
+            Ast::Slice { step, .. } => *step = limit_step(*step),
             // In `jpx_core`, `[…]` and `{…}` give null if their input is null, and null is the
             // input against which bindings are evaluated.
             Ast::MultiList { elements, offset } if !follows_dot => {
@@ -160,6 +161,11 @@ fn reads_input(node: &Ast) -> bool {
     }
 }
 
+/// `jpx_core` adds a slice's step to an index, which must not overflow. No list is this long.
+fn limit_step(step: i32) -> i32 {
+    step.clamp(i32::MIN / 2, i32::MAX / 2)
+}
+
 /// Returns the arguments for `slice_of`, if these two sides of a projection are a slice that
 /// nothing follows.
 fn slice_arguments(lhs: &Ast, rhs: &Ast) -> Option<Vec<Ast>> {
@@ -173,7 +179,12 @@ fn slice_arguments(lhs: &Ast, rhs: &Ast) -> Option<Vec<Ast>> {
         return None;
     }
     let input = Ast::Identity { offset: 0 };
-    Some(vec![input, literal(*start), literal(*stop), literal(*step)])
+    Some(vec![
+        input,
+        literal(*start),
+        literal(*stop),
+        literal(limit_step(*step)),
+    ])
 }
 
 fn literal(value: impl Into<Value>) -> Ast {

@@ -86,6 +86,10 @@ fn expressions_have_their_values() {
             json!(["hé", "cba", "", [2, 3], null]),
         ),
         (
+            "[`[1, 2]`[1::2147483647], `[{}, {\"a\": 2}]`[1::2147483647].a]",
+            json!([[2], [2]]),
+        ),
+        (
             "[trim_space(' a '), to_upper('a'), trim('xax', 'x'), \
              trim_prefix('ab', 'a'), concat('a', 'b')]",
             json!(["a", "A", "a", "b", "ab"]),

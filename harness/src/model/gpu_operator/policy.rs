@@ -102,6 +102,18 @@ pub fn find_unmodelled_setting(spec: &Value) -> Option<String> {
         }
     }
 
+    let mut selector = spec["nodeSelector"].as_object().into_iter().flatten();
+    if let Some((key, _)) = selector.find(|(_, value)| !value.is_string()) {
+        return Some(format!(
+            "the value of {key} in nodeSelector must be text; put it in quotes"
+        ));
+    }
+    let mut sections = spec.as_object().into_iter().flatten();
+    let is_malformed = |resources: &Value| !resources.is_object() && !resources.is_null();
+    if let Some((name, _)) = sections.find(|(_, section)| is_malformed(&section["resources"])) {
+        return Some(format!("{name}.resources must be a map"));
+    }
+
     if spec["cdi"]["enabled"] == false && spec["cdi"]["nriPluginEnabled"] == true {
         return Some(
             "the operator deploys nothing while cdi.nriPluginEnabled is on and cdi.enabled is off"

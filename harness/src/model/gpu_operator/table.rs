@@ -1,7 +1,7 @@
 //! Loads the tables that describe the operator's versions, and chooses one for a scenario.
 //!
 //! `manifests/gpu-operator` has one table for each minor version, and the tables are built into
-//! the binary. `docs/gpu-operator.md` explains how to add one.
+//! the binary. `docs/operator-tables.md` explains how to add one.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;

@@ -280,7 +280,7 @@ impl<'a> ResourceChecker<'a> {
     fn find_candidate_plugins(&self, plan: &NodePlan) -> Vec<&'a Workload> {
         let observation = self.observation;
         let mut candidates = vec![];
-        for workload in &observation.workloads {
+        for workload in observation.known_workloads() {
             let effects = observation.template_effects(workload, plan);
             let is_disconnected =
                 effects.offers.is_empty() && self.has_disconnected_plugin(workload, plan);

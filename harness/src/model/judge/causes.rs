@@ -146,15 +146,8 @@ impl WorkloadPlacement<'_> {
     /// has a purpose of its own, so it is not a candidate.
     fn find_similar_label<'n>(&self, key: &str, node: &'n Node) -> Option<&'n str> {
         let labels = node.metadata.labels.keys().map(String::as_str);
-        let candidates = labels.filter(|label| !self.is_selected_by_any_workload(label));
+        let candidates = labels.filter(|label| !self.observation.is_in_a_node_selector(label));
         nearest(key, candidates)
-    }
-
-    fn is_selected_by_any_workload(&self, label_key: &str) -> bool {
-        self.observation
-            .workloads
-            .iter()
-            .any(|workload| workload.template.node_selector.contains_key(label_key))
     }
 
     fn suggest_taint_fix(&self, taint: &Taint) -> String {
@@ -193,20 +186,6 @@ impl WorkloadPlacement<'_> {
 
         let toleration = Toleration::for_any_value(&taint.key, taint.effect);
         format!("{advice}:\n    tolerations: [{toleration}]")
-    }
-
-    /// Counts the workloads of the same kind, in the same namespace, that tolerate the taint.
-    fn count_siblings_tolerating(&self, taint: &Taint) -> usize {
-        self.observation
-            .workloads
-            .iter()
-            .filter(|other| other.kind == self.workload.kind)
-            .filter(|other| other.meta.namespace == self.workload.meta.namespace)
-            .filter(|other| {
-                let mut tolerations = other.template.tolerations.iter();
-                tolerations.any(|toleration| toleration.tolerates(taint))
-            })
-            .count()
     }
 
     fn suggest_affinity_fix(&self, node: &Node) -> &'static str {

@@ -112,7 +112,10 @@ fn describe_missing_pods(observation: &Observation, workload: &Workload) -> Opti
     let controller = observation.objects.controllers.get(&workload.meta.uid)?;
     let status = &controller.status;
     // Each kind of controller sets only one of these counts.
-    let reported = status.current_number_scheduled + status.replicas + status.active;
+    let reported = status
+        .current_number_scheduled
+        .max(status.replicas)
+        .max(status.active);
     let dumped = workload.pods.len();
     if dumped >= reported {
         return None;

@@ -8,7 +8,7 @@ use super::readiness::explain_first_unready_pod;
 use super::workload_placement::WorkloadPlacement;
 use super::{CheckResult, Finding, why_unplaced};
 use crate::k8s::controller::Controller;
-use crate::k8s::objects::Kind;
+use crate::k8s::objects::{Kind, Node};
 use crate::k8s::placement::PlacementRules;
 use crate::k8s::pod::Pod;
 use crate::model::gpu_operator::labels::has_nvidia_pci_device;
@@ -55,9 +55,15 @@ fn find_stalled_rollout(placement: &WorkloadPlacement) -> Option<Finding> {
         Some(controller) => count_outdated_pods(placement, controller),
         None => 0,
     };
+    // A DaemonSet's pod on a node that it no longer wants does not make up for one that it lacks.
+    let is_misscheduled =
+        |node: &&Node| workload.kind == Kind::DaemonSet && !placement.rules.allows(node);
+    let misscheduled = placement.occupied_nodes().filter(is_misscheduled).count();
+    let count = placement.count_wanted_pods();
     if outdated == 0
         && ready == current
-        && placement.count_wanted_pods() >= workload.wanted_pods.max(1)
+        && count > 0
+        && count.saturating_sub(misscheduled) >= workload.wanted_pods
     {
         return None;
     }

@@ -1,10 +1,8 @@
 //! Finds the pods that a workload lacks, and those that it has where it should not.
 
-use std::collections::HashSet;
-
 use super::placement::NO_POD_ON;
 use super::readiness::explain_first_unready_pod;
-use super::workload_placement::WorkloadPlacement;
+use super::workload_placement::{WorkloadPlacement, is_among};
 use super::{Finding, all_nodes};
 use crate::k8s::objects::{Kind, Node};
 use crate::model::plan::Reason;
@@ -22,6 +20,12 @@ impl WorkloadPlacement<'_> {
     /// Explains the pods that the workload lacks on the nodes that it may use. If it may use no
     /// node, this explains what keeps it off the nodes that it comes closest to reaching.
     pub fn explain_unplaced(&self) -> Vec<Finding> {
+        // If no replica waits for a node, then no node is to blame.
+        let has_replicas = !matches!(self.workload.kind, Kind::DaemonSet | Kind::CronJob);
+        if has_replicas && self.find_unplaced_pod().is_none() {
+            return self.explain_missing_replicas(&[], false);
+        }
+
         let mut nodes: Vec<&Node> = all_nodes(self.observation)
             .filter(|node| self.rules.allows(node) || self.has_pod_on(node))
             .collect();
@@ -50,8 +54,8 @@ impl WorkloadPlacement<'_> {
         };
 
         // If nothing kept a replica off the nodes, the only explanation is that it went elsewhere.
-        let could_use_nodes = !is_daemon_set && nodes.iter().any(|node| self.rules.allows(node));
-        if only || could_use_nodes {
+        let could_use_nodes = || !is_daemon_set && nodes.iter().any(|node| self.rules.allows(node));
+        if !other_occupied_nodes.is_empty() && (only || could_use_nodes()) {
             for node in other_occupied_nodes {
                 findings.push(self.explain_unexpected_pod("a pod is on", node));
             }
@@ -66,7 +70,7 @@ impl WorkloadPlacement<'_> {
             self.explain_unplaceable_template(nodes)
         };
         if only {
-            let others = self.nodes_except(nodes);
+            let others = all_nodes(self.observation).filter(|node| !is_among(nodes, node));
             findings.extend(others.filter_map(|node| self.check_excluded_from(node, None)));
         }
         findings
@@ -80,7 +84,9 @@ impl WorkloadPlacement<'_> {
             .filter(|node| !self.has_pod_on(node))
             .flat_map(|node| self.explain_missing_pod(node))
             .collect();
-        let mut pods = nodes.iter().flat_map(|node| self.pods_on(node));
+        let mut pods = self
+            .occupied_nodes_among(nodes)
+            .flat_map(|node| self.pods_on(node));
         if !findings.is_empty() || !pods.any(|pod| self.is_outdated(pod)) {
             return findings;
         }
@@ -107,25 +113,18 @@ impl WorkloadPlacement<'_> {
     /// Whether one of the nodes has a pod that a rolling update has yet to replace.
     fn is_rolling_on(&self, nodes: &[&Node]) -> bool {
         let strategy = self.controller().map(|own| &own.spec.update_strategy);
-        let mut pods = nodes.iter().flat_map(|node| self.pods_on(node));
+        let mut pods = self
+            .occupied_nodes_among(nodes)
+            .flat_map(|node| self.pods_on(node));
         strategy.is_some_and(|strategy| strategy.name == "RollingUpdate")
             && pods.any(|pod| self.is_outdated(pod))
     }
 
     /// The nodes that have a pod of the workload and are not among `excluded`.
     fn occupied_nodes_except(&self, excluded: &[&Node]) -> Vec<&Node> {
-        self.nodes_except(excluded)
-            .filter(|node| self.has_pod_on(node))
+        self.occupied_nodes()
+            .filter(|node| !is_among(excluded, node))
             .collect()
-    }
-
-    fn nodes_except<'s>(&'s self, excluded: &[&Node]) -> impl Iterator<Item = &'s Node> + use<'s> {
-        let excluded_names: HashSet<String> = excluded
-            .iter()
-            .map(|node| node.metadata.name.clone())
-            .collect();
-        all_nodes(self.observation)
-            .filter(move |node| !excluded_names.contains(&node.metadata.name))
     }
 
     pub fn find_unready_pods(&self, nodes: &[&Node]) -> Vec<Finding> {
@@ -137,10 +136,17 @@ impl WorkloadPlacement<'_> {
             let finding = explain_first_unready_pod(self.observation, self.pods_on(node))?;
             Some(finding.on_node("not Ready on", &node.metadata.name))
         };
-        let mut findings: Vec<Finding> = nodes.iter().filter_map(|node| explain(node)).collect();
+        let mut findings: Vec<Finding> = self
+            .occupied_nodes_among(nodes)
+            .filter_map(explain)
+            .collect();
         // A new pod that is stuck on another node is why these nodes still have old ones.
         if findings.is_empty() && self.is_rolling_on(nodes) {
-            findings.extend(self.nodes_except(nodes).filter_map(explain));
+            findings.extend(
+                self.occupied_nodes_except(nodes)
+                    .into_iter()
+                    .filter_map(explain),
+            );
         }
         findings
     }
@@ -152,7 +158,10 @@ impl WorkloadPlacement<'_> {
             return Some(self.explain_unexpected_pod("a pod is on", node));
         }
 
-        let causes = self.exclusion_causes(node);
+        let causes = match because {
+            Some(_) => self.exclusion_causes(node),
+            None => Vec::new(),
+        };
         let has_expected_cause = causes.iter().any(|cause| Some(cause.reason) == because);
 
         // Only these two reasons keep away even a pod that is pinned to the node.
@@ -217,21 +226,21 @@ impl WorkloadPlacement<'_> {
             return vec![finding];
         }
 
-        let eligible_nodes: Vec<&Node> = nodes
-            .iter()
-            .copied()
-            .filter(|node| !self.is_ruled_out(node))
-            .collect();
         let has_unplaced_pod = self.find_unplaced_pod().is_some();
-
+        let eligible_nodes = || {
+            nodes
+                .iter()
+                .copied()
+                .filter(|node| !self.is_ruled_out(node))
+        };
         // If some nodes are eligible, what keeps a pod off the others is beside the point.
-        let nodes_to_explain: &[&Node] =
-            if eligible_nodes.is_empty() && (has_unplaced_pod || has_pods_elsewhere) {
-                nodes
+        let nodes_to_explain: Vec<&Node> =
+            if (has_unplaced_pod || has_pods_elsewhere) && eligible_nodes().next().is_none() {
+                nodes.to_vec()
             } else if has_unplaced_pod {
-                &eligible_nodes
+                eligible_nodes().collect()
             } else {
-                &[]
+                Vec::new()
             };
         let mut findings: Vec<Finding> = nodes_to_explain
             .iter()

@@ -5,9 +5,10 @@
 use super::essentials::is_idle_by_design;
 use super::gpu_operator::explain_missing_os_label;
 use super::misplacement::mark_as_missing_pod;
-use super::workload_placement::WorkloadPlacement;
+use super::workload_placement::{WorkloadPlacement, blocker_reason};
 use super::{CheckResult, Finding, all_nodes, is_applied_by_case};
 use crate::k8s::objects::Node;
+use crate::k8s::placement::{PlacementRules, RulesCache};
 use crate::model::observation::{Observation, Unmatched, Workload};
 use crate::model::plan::{NodeItem, NodeSet, Reason, Set, WorkloadItem, WorkloadSet};
 
@@ -27,7 +28,7 @@ pub fn check_scheduled(
     only: bool,
     ready: bool,
 ) -> CheckResult {
-    check_each_workload(observation, workloads, nodes, |placement, nodes| {
+    check_each_workload(observation, workloads, nodes, |_, placement, nodes| {
         let mut findings = placement.find_misplacements(nodes, only);
         if ready {
             findings.extend(placement.find_unready_pods(nodes));
@@ -44,12 +45,36 @@ pub fn check_not_scheduled(
     nodes: &NodeSet,
     because: Option<Reason>,
 ) -> CheckResult {
-    check_each_workload(observation, workloads, nodes, |placement, nodes| {
-        nodes
-            .iter()
-            .filter_map(|node| placement.check_excluded_from(node, because))
-            .collect()
-    })
+    let mut open_nodes = RulesCache::new();
+    check_each_workload(
+        observation,
+        workloads,
+        nodes,
+        |workload, placement, nodes| {
+            let check = |node: &&Node| placement.check_excluded_from(node, because);
+            // A waiting pod has rules of its own, and may be aimed at any node.
+            if placement.find_unplaced_pod().is_some() {
+                return nodes.iter().filter_map(check).collect();
+            }
+
+            let rules = workload.rules();
+            let open = open_nodes.get(&rules, || {
+                let nodes = nodes.iter().copied();
+                Vec::from_iter(nodes.filter(|node| !rules_out(&rules, node, because)))
+            });
+            let mut suspects: Vec<&Node> = placement.occupied_nodes_among(nodes).collect();
+            suspects.extend(open.iter().filter(|node| !placement.has_pod_on(node)));
+            suspects.sort_by_key(|node| &node.metadata.name);
+            suspects.iter().filter_map(check).collect()
+        },
+    )
+}
+
+/// Whether the rules alone keep a pod off the node, and for the given reason if there is one.
+fn rules_out(rules: &PlacementRules, node: &Node, because: Option<Reason>) -> bool {
+    let blockers = rules.blockers(node);
+    let mut reasons = blockers.iter().map(blocker_reason);
+    reasons.any(|reason| because.is_none_or(|expected| expected == reason))
 }
 
 /// Checks that every workload that the case applied has the pods that it wants.
@@ -58,9 +83,11 @@ pub fn check_everything_scheduled(
     except: &[WorkloadItem],
 ) -> CheckResult {
     let mut findings = vec![];
+    let pods_by_node = observation.objects.pods_by_node();
     for workload in require_applied_workloads(observation, except)? {
         if !is_idle_by_design(observation, workload) {
-            findings.extend(why_unplaced(observation, workload));
+            let placement = WorkloadPlacement::new(observation, workload, &pods_by_node);
+            findings.extend(unplaced_findings(&placement));
         }
     }
     findings.extend(explain_missing_os_label(observation));
@@ -68,11 +95,11 @@ pub fn check_everything_scheduled(
 }
 
 /// Resolves both sets, and calls `check` for each workload with the nodes that apply to it.
-fn check_each_workload(
-    observation: &Observation,
+fn check_each_workload<'a>(
+    observation: &'a Observation,
     workload_set: &WorkloadSet,
     node_set: &NodeSet,
-    check: impl Fn(&WorkloadPlacement, &[&Node]) -> Vec<Finding>,
+    mut check: impl FnMut(&'a Workload, &WorkloadPlacement, &[&'a Node]) -> Vec<Finding>,
 ) -> CheckResult {
     let workloads = match observation.workloads_in(workload_set) {
         Ok(workloads) => workloads,
@@ -92,7 +119,7 @@ fn check_each_workload(
     let mut findings = vec![];
     for (workload, nodes) in workloads.iter().zip(nodes_per_workload) {
         let placement = WorkloadPlacement::new(observation, workload, &pods_by_node);
-        for finding in check(&placement, &nodes) {
+        for finding in check(workload, &placement, &nodes) {
             findings.push(finding.for_workload(&workload.id));
         }
     }
@@ -128,11 +155,19 @@ pub fn require_applied_workloads<'a>(
 /// Explains why a workload lacks pods that it wants. The list is empty if it has them all.
 pub fn why_unplaced(observation: &Observation, workload: &Workload) -> Vec<Finding> {
     let pods_by_node = observation.objects.pods_by_node();
-    let placement = WorkloadPlacement::new(observation, workload, &pods_by_node);
+    unplaced_findings(&WorkloadPlacement::new(
+        observation,
+        workload,
+        &pods_by_node,
+    ))
+}
+
+/// Like [`why_unplaced`], for callers that ask about many workloads.
+pub fn unplaced_findings(placement: &WorkloadPlacement) -> Vec<Finding> {
     placement
         .explain_unplaced()
         .into_iter()
-        .map(|finding| finding.for_workload(&workload.id))
+        .map(|finding| finding.for_workload(&placement.workload.id))
         .collect()
 }
 

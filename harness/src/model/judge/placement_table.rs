@@ -9,8 +9,11 @@ use super::workload_placement::WorkloadPlacement;
 use crate::k8s::capacity::is_extended_resource;
 use crate::k8s::objects::{Node, Resources};
 use crate::k8s::quantity::Quantity;
-use crate::model::observation::Observation;
+use crate::model::observation::{Observation, Workload};
 use crate::model::plan::Reason;
+
+/// No report shows more workloads than this. A fleet's other workloads would only split the columns.
+pub const MAX_ROWS: usize = 100;
 
 /// Where each workload has pods, and what keeps it off the other nodes.
 #[derive(Debug, Clone, Default)]
@@ -19,6 +22,8 @@ pub struct PlacementTable {
     pub columns: Vec<(String, usize)>,
     /// Each workload's ID, with a cell for each column.
     pub rows: Vec<(String, Vec<Cell>)>,
+    /// The IDs of the workloads that there was no room for.
+    pub omitted_rows: Vec<String>,
     /// Each extended resource and size of huge pages, with how much one node of each column has.
     pub resources: Vec<(String, Vec<Quantity>)>,
 }
@@ -36,10 +41,15 @@ pub struct Cell {
 impl PlacementTable {
     /// Builds the table, and marks the cells that the failures are about.
     pub fn new(observation: &Observation, failures: &[Failure]) -> Self {
-        let columns = build_columns(observation, &FindingIndex::new(failures));
+        let findings = FindingIndex::new(failures);
+        let mut workloads: Vec<&Workload> = observation.workloads.iter().collect();
+        workloads.sort_by_cached_key(|workload| !findings.marks(workload));
+        let omitted = workloads.split_off(workloads.len().min(MAX_ROWS));
+        workloads.sort_by_key(|workload| &workload.id);
+        let columns = build_columns(observation, &workloads, &findings);
 
         let mut rows = vec![];
-        for (index, workload) in observation.workloads.iter().enumerate() {
+        for (index, workload) in workloads.iter().enumerate() {
             let cells: Vec<Cell> = columns
                 .iter()
                 .map(|column| column.cells[index].clone())
@@ -64,6 +74,7 @@ impl PlacementTable {
         Self {
             columns: headings,
             rows,
+            omitted_rows: omitted.iter().map(|workload| workload.id.clone()).collect(),
             resources: names
                 .into_iter()
                 .map(|name| (name.clone(), amounts(name)))
@@ -78,7 +89,7 @@ struct Column<'a> {
     group: &'a str,
     /// The names in order. There is always at least one.
     node_names: Vec<&'a str>,
-    /// One cell for each workload, in the order of the observation.
+    /// One cell for each workload, in the order of the rows.
     cells: Vec<Cell>,
     resources: Resources,
 }
@@ -94,10 +105,13 @@ impl Column<'_> {
 }
 
 /// Groups the nodes into columns, which are sorted by the name of their first node.
-fn build_columns<'a>(observation: &'a Observation, findings: &FindingIndex) -> Vec<Column<'a>> {
+fn build_columns<'a>(
+    observation: &'a Observation,
+    workloads: &[&Workload],
+    findings: &FindingIndex,
+) -> Vec<Column<'a>> {
     let pods_by_node = observation.objects.pods_by_node();
-    let placements: Vec<WorkloadPlacement> = observation
-        .workloads
+    let placements: Vec<WorkloadPlacement> = workloads
         .iter()
         .map(|workload| WorkloadPlacement::new(observation, workload, &pods_by_node))
         .collect();
@@ -146,7 +160,7 @@ fn build_cell(placement: &WorkloadPlacement, node: &Node, findings: &FindingInde
     let id = placement.workload.id.as_str();
     let is_refused =
         findings.locations.contains(&(id, None)) && reasons.contains(&Reason::AdmissionRefused);
-    let is_stalled = has_pod && findings.stalled_workloads.contains(&id);
+    let is_stalled = has_pod && findings.stalled_workloads.contains(id);
     let node_name = node.metadata.name.as_str();
     let is_named = findings.locations.contains(&(id, Some(node_name)));
 
@@ -163,7 +177,9 @@ struct FindingIndex<'a> {
     /// Pairs of a workload's ID and a node's name. The node is `None` if the finding names none.
     locations: HashSet<(&'a str, Option<&'a str>)>,
     /// The IDs of the workloads whose rollout has stalled.
-    stalled_workloads: Vec<&'a str>,
+    stalled_workloads: HashSet<&'a str>,
+    /// The IDs of the workloads in `locations` that have a node there.
+    located_workloads: HashSet<&'a str>,
 }
 
 impl<'a> FindingIndex<'a> {
@@ -173,13 +189,22 @@ impl<'a> FindingIndex<'a> {
             let node = finding.node.as_deref();
             for id in finding.workload.iter().chain(&finding.involved) {
                 index.locations.insert((id.as_str(), node));
+                index.located_workloads.extend(node.and(Some(id.as_str())));
             }
             if finding.reason == Reason::RolloutStalled
                 && let Some(id) = &finding.workload
             {
-                index.stalled_workloads.push(id);
+                index.stalled_workloads.insert(id);
             }
         }
         index
+    }
+
+    /// Whether some cell in the workload's row would be marked.
+    fn marks(&self, workload: &Workload) -> bool {
+        let id = workload.id.as_str();
+        self.located_workloads.contains(id)
+            || self.stalled_workloads.contains(id)
+            || (workload.refusal.is_some() && self.locations.contains(&(id, None)))
     }
 }

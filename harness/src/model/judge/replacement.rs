@@ -9,6 +9,7 @@ use super::regressions::find_stranded_workloads;
 use super::workload_placement::WorkloadPlacement;
 use crate::k8s::capacity::effective_requests;
 use crate::k8s::kubelet::startup::find_start_failure;
+use crate::k8s::objects::Kind;
 use crate::k8s::pod::Pod;
 use crate::model::changes::with_devices_after_restart;
 use crate::model::observation::{Observation, Workload, is_gpu_resource};
@@ -84,9 +85,7 @@ fn find_overcommitted(before: &Observation, after: &Observation) -> Vec<Finding>
     let earlier = count_gpus(before);
     let mut findings = Vec::new();
     for (resource, (held, offered)) in count_gpus(after) {
-        // A resource that has gone altogether strands each workload by itself.
         if held <= offered
-            || offered == 0
             || earlier
                 .get(&resource)
                 .is_some_and(|(held, offered)| held > offered)
@@ -94,9 +93,13 @@ fn find_overcommitted(before: &Observation, after: &Observation) -> Vec<Finding>
             continue;
         }
         let holds_it = |workload: &&Workload| {
-            workload
-                .current_pods()
-                .any(|pod| held_gpus(pod).contains_key(&resource))
+            // If a resource has gone altogether, those that the scheduler places count as stranded.
+            let is_pinned =
+                workload.kind == Kind::DaemonSet || workload.template.node_name.is_some();
+            (offered > 0 || is_pinned)
+                && workload
+                    .current_pods()
+                    .any(|pod| held_gpus(pod).contains_key(&resource))
         };
         for workload in after.workloads.iter().filter(holds_it) {
             let cause = format!(

@@ -33,7 +33,7 @@ impl WorkloadPlacement<'_> {
             return finding;
         }
 
-        for dependency in &observation.workloads {
+        for dependency in observation.known_workloads() {
             if dependency.id == self.workload.id {
                 continue;
             }
@@ -137,10 +137,10 @@ impl WorkloadPlacement<'_> {
             }
         }
 
-        let unblocks_operator = self.observation.workloads.iter().any(Workload::is_operand)
-            && needed_keys.iter().any(|key| is_operator_label(key))
+        let unblocks_operator = needed_keys.iter().any(|key| is_operator_label(key))
             && effects.may_label(NFD_LABEL)
-            && !has_nvidia_pci_device(&node.metadata.labels);
+            && !has_nvidia_pci_device(&node.metadata.labels)
+            && self.observation.workloads.iter().any(Workload::is_operand);
         if unblocks_operator {
             Some(format!("set {NFD_LABEL}, which the operator waits for"))
         } else {

@@ -544,3 +544,102 @@ fn an_assumed_operating_system_is_named_only_if_an_operator_reads_it() {
     inventory.real_workloads.insert(id, ["main".into()].into());
     assert!(names_system(&observation));
 }
+
+#[test]
+fn a_misscheduled_pod_does_not_complete_a_rollout() {
+    let check = "rolledOut: {workloads: ds/w}";
+    assert_eq!(
+        reasons(&observe(&[daemon_set("w", "{}", &["cpu"])]), check),
+        HOLDS
+    );
+
+    let on_tainted_node = observe(&[daemon_set("w", "{}", &["pool-1"])]);
+    assert_eq!(reasons(&on_tainted_node, check), ["RolloutStalled"]);
+}
+
+#[test]
+fn a_daemon_set_is_irreplaceable_once_its_gpu_resource_is_gone() {
+    let template =
+        "{containers: [{resources: {limits: {nvidia.com/gpu: 1}, requests: {nvidia.com/gpu: 1}}}]}";
+    let offering = |resource: &str| {
+        let mut builder = observation_builder("", &[daemon_set("w", template, &["cpu"])]);
+        let node = Arc::make_mut(builder.objects.nodes.get_mut("cpu").unwrap());
+        node.status
+            .allocatable
+            .insert(resource.into(), "2".parse().unwrap());
+        builder.build()
+    };
+    let regressions = |after: &str| {
+        super::find_regressions(
+            &offering("nvidia.com/gpu"),
+            &offering(after),
+            &Default::default(),
+            &[],
+        )
+    };
+
+    assert!(regressions("nvidia.com/gpu").is_empty());
+    let findings = regressions("nvidia.com/gpu.shared");
+    let cause = "running pods hold 1 nvidia.com/gpu, and the nodes offer 0";
+    assert!(findings[0].cause.ends_with(cause), "{findings:?}");
+}
+
+#[test]
+fn the_placement_table_of_a_fleet_keeps_the_workloads_that_failed() {
+    let names: Vec<String> = (0..150).map(|index| format!("w{index:03}")).collect();
+    let mut workloads: Vec<TestWorkload> = names
+        .iter()
+        .map(|name| replica_set(name, "{}", &["cpu"]))
+        .collect();
+    workloads.push(replica_set("z", "{nodeSelector: {a: b}}", &["?"]));
+    let observation = observe(&workloads);
+
+    let table = PlacementTable::new(
+        &observation,
+        &run_check(&observation, "everythingScheduled: {}"),
+    );
+    assert_eq!((table.rows.len(), table.omitted_rows.len()), (100, 51));
+    let (id, cells) = table.rows.last().unwrap();
+    assert!(id.ends_with("/z") && cells.iter().any(|cell| cell.has_finding));
+}
+
+#[test]
+fn workloads_share_a_verdict_only_if_they_share_their_rules() {
+    let selects_pool = "{nodeSelector: {gpu: 'yes'}}";
+    let observation = observe(&[
+        replica_set("a", selects_pool, &[]),
+        replica_set("b", TOLERANT, &[]),
+        replica_set("c", selects_pool, &["pool-2"]),
+    ]);
+    assert_eq!(
+        reasons(
+            &observation,
+            "notScheduled: {workloads: 'rs/*', nodes: gpu}"
+        ),
+        ["Eligible@pool-1", "Eligible@pool-2", "UnexpectedPod@pool-2"]
+    );
+}
+
+#[test]
+fn a_plugin_reads_only_the_variables_that_are_meant_for_it() {
+    let crashes = |variables: &str| {
+        let plugin = template_with_mount("nvidia/k8s-device-plugin", PLUGIN_FOLDER);
+        let plugin = plugin.replace("volumeMounts", &format!("{variables}, volumeMounts"));
+        let mut builder = observation_builder("", &[daemon_set("w", &plugin, &["pool-1"])]);
+        let config = r#"{"metadata": {"name": "c", "namespace": "default"}, "data": {"MIG_STRATEGY": "bad", "STRATEGY": "none"}}"#;
+        builder.objects.insert(Kind::ConfigMap, config).unwrap();
+        let observation = builder.build();
+        observation
+            .effects_of(&observation.workloads[0].pods[0])
+            .unwrap()
+            .crash
+            .is_some()
+    };
+
+    assert!(crashes("env: [{name: MIG_STRATEGY, value: bad}]"));
+    assert!(!crashes("env: [{name: GFD_MIG_STRATEGY, value: bad}]"));
+    assert!(crashes("envFrom: [{configMapRef: {name: c}}]"));
+    assert!(!crashes(
+        "envFrom: [{prefix: MIG_, configMapRef: {name: c}}]"
+    ));
+}

@@ -2,13 +2,16 @@
 //!
 //! This module only establishes the facts. `causes` puts them into words.
 
+use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use crate::k8s::capacity::{Shortage, is_extended_resource, resource_shortages};
 use crate::k8s::controller::Controller;
 use crate::k8s::objects::{Groups, Kind, Node};
 use crate::k8s::placement::{Blocker, PlacementRules};
 use crate::k8s::pod::Pod;
+use crate::k8s::taint::Taint;
 use crate::model::observation::{Observation, Workload, is_from_current_template};
 use crate::model::plan::Reason;
 
@@ -26,6 +29,9 @@ pub struct WorkloadPlacement<'a> {
     bound_pods: Groups<'a, Pod>,
     /// This workload's unbound pods that can go to only one node, by that node.
     pinned_pods: Groups<'a, Pod>,
+    unplaced_pod: OnceCell<Option<Arc<Pod>>>,
+    /// The answers of [`Self::count_siblings_tolerating`], which every node with the taint asks for.
+    sibling_counts: RefCell<Vec<(Taint, usize)>>,
 }
 
 /// What stands between a workload and one node.
@@ -52,6 +58,8 @@ impl<'a> WorkloadPlacement<'a> {
             dependency_depth: 0,
             bound_pods: Groups::new(workload.current_pods(), Pod::node),
             pinned_pods: Groups::new(unbound_pods, Pod::target_node),
+            unplaced_pod: OnceCell::new(),
+            sibling_counts: RefCell::default(),
         }
     }
 
@@ -117,6 +125,19 @@ impl<'a> WorkloadPlacement<'a> {
         self.pods_on(node).next().is_some()
     }
 
+    /// Iterates over the nodes that have a pod of the workload, in name order.
+    pub fn occupied_nodes(&self) -> impl Iterator<Item = &'a Node> {
+        let nodes = &self.observation.objects.nodes;
+        self.bound_pods
+            .keys()
+            .filter_map(|name| Some(&**nodes.get(name)?))
+    }
+
+    /// Iterates over those of `nodes` that have a pod of the workload.
+    pub fn occupied_nodes_among(&self, nodes: &[&Node]) -> impl Iterator<Item = &'a Node> {
+        self.occupied_nodes().filter(|node| is_among(nodes, node))
+    }
+
     /// Finds an unbound pod that waits for this node and may go nowhere else.
     pub fn find_pod_pinned_to(&self, node: &Node) -> Option<&Pod> {
         let pod = self.pinned_pods.get(&node.metadata.name).first()?;
@@ -125,6 +146,11 @@ impl<'a> WorkloadPlacement<'a> {
 
     /// Finds a pod that has no node, whose node does not exist, or whose kubelet rejected it.
     pub fn find_unplaced_pod(&self) -> Option<&Pod> {
+        let search = || self.search_for_unplaced_pod().cloned();
+        self.unplaced_pod.get_or_init(search).as_deref()
+    }
+
+    fn search_for_unplaced_pod(&self) -> Option<&Arc<Pod>> {
         let workload = self.workload;
         if let Some(pod_loop) = workload.loops.first() {
             return Some(&pod_loop.pod);
@@ -133,8 +159,8 @@ impl<'a> WorkloadPlacement<'a> {
         let without_node = workload
             .current_pods()
             .find(|pod| pod.node().is_none_or(|name| !nodes.contains_key(name)));
-        if let Some(pod) = without_node {
-            return Some(&**pod);
+        if without_node.is_some() {
+            return without_node;
         }
 
         // A rejected pod no longer matters once its controller has replaced it.
@@ -144,12 +170,28 @@ impl<'a> WorkloadPlacement<'a> {
         if self.count_wanted_pods() >= workload.wanted_pods && !has_failed {
             return None;
         }
-        let rejected = workload
+        workload
             .pods
             .iter()
             .filter(|pod| !self.is_outdated(pod))
-            .find(|pod| pod.is_ended_by_kubelet())?;
-        Some(&**rejected)
+            .find(|pod| pod.is_ended_by_kubelet())
+    }
+
+    /// Counts the workloads of the same kind, in the same namespace, that tolerate the taint.
+    pub fn count_siblings_tolerating(&self, taint: &Taint) -> usize {
+        let mut counts = self.sibling_counts.borrow_mut();
+        if let Some((_, count)) = counts.iter().find(|(own, _)| own == taint) {
+            return *count;
+        }
+        let tolerates = |other: &&Workload| {
+            let mut tolerations = other.template.tolerations.iter();
+            other.kind == self.workload.kind
+                && other.meta.namespace == self.workload.meta.namespace
+                && tolerations.any(|toleration| toleration.tolerates(taint))
+        };
+        let count = self.observation.workloads.iter().filter(tolerates).count();
+        counts.push((taint.clone(), count));
+        count
     }
 
     /// Collects what stands between the workload and the node.
@@ -193,6 +235,12 @@ impl<'a> WorkloadPlacement<'a> {
         };
         BTreeSet::from([reason])
     }
+}
+
+/// Whether `node` is one of `nodes`. Every list of nodes in this module is in name order.
+pub fn is_among(nodes: &[&Node], node: &Node) -> bool {
+    let search = nodes.binary_search_by_key(&&node.metadata.name, |own| &own.metadata.name);
+    search.is_ok()
 }
 
 /// The reason under which a blocker is reported.

@@ -30,7 +30,7 @@ impl ObservationBuilder {
                 ..Inventory::default()
             },
         };
-        for node in &case.cluster.nodes {
+        for node in &case.cluster.nodes.expand() {
             builder.add_node(node);
         }
         builder
@@ -67,6 +67,7 @@ impl ObservationBuilder {
                 "observedGeneration": 1,
                 "desiredNumberScheduled": nodes.len(),
                 "currentNumberScheduled": nodes.len(),
+                "updatedNumberScheduled": nodes.len(),
             },
         });
         self.add(kind, &controller);

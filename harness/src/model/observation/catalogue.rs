@@ -143,6 +143,21 @@ impl Catalogue {
         })
     }
 
+    /// Whether a container of the pod has the image of any entry.
+    pub fn describes(&self, pod: &PodSpec) -> bool {
+        let others = [
+            &self.mps_daemon,
+            &self.gpu_driver,
+            &self.nfd_master,
+            &self.gpu_operator,
+        ];
+        let lists = [&self.plugins, &self.labellers, &self.dra_drivers];
+        pod.all_containers().any(|container| {
+            let mut entries = lists.into_iter().flatten().chain(others);
+            entries.any(|entry| entry.longest_match(known_image(container)).is_some())
+        })
+    }
+
     /// Returns whose GPUs the device plugin or DRA driver in an image is for.
     pub fn vendor_of_image(&self, image: &str) -> Option<Vendor> {
         self.find_plugin(image)
@@ -305,7 +320,7 @@ pub fn known_image(container: &Container) -> &str {
 
 /// Returns an image reference without its tag and digest.
 pub fn image_repository(image: &str) -> &str {
-    let without_digest = image.split('@').next().unwrap_or(image);
+    let without_digest = image.split_once('@').map_or(image, |(name, _)| name);
     match without_digest.rsplit_once(':') {
         // If a slash follows the colon, then the colon starts a registry's port and not a tag.
         Some((repository, tag)) if !tag.contains('/') => repository,

@@ -25,7 +25,7 @@ mod startup;
 mod values;
 mod workload;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
@@ -92,7 +92,7 @@ pub struct Observation {
     pub derived: Derived,
 }
 
-/// What follows from `objects` and `inventory`, and is worked out on first use.
+/// What follows from `objects`, `workloads` and `inventory`, and is worked out on first use.
 #[derive(Debug, Default)]
 pub struct Derived {
     /// The effects of each bound pod, by its UID.
@@ -101,6 +101,9 @@ pub struct Derived {
     nfd_master: OnceLock<Option<MasterConfig>>,
     /// Whether any node has the label that picks a configuration of NVIDIA's plugin.
     has_config_label: OnceLock<bool>,
+    /// The positions in `workloads` of those that [`Observation::known_workloads`] yields.
+    known_workloads: OnceLock<Vec<usize>>,
+    selector_keys: OnceLock<HashSet<String>>,
 }
 
 /// A copy starts anew, because an observation is copied in order to be changed.
@@ -140,6 +143,36 @@ impl Observation {
     pub fn set_inventory(&mut self, inventory: Arc<Inventory>) {
         self.inventory = inventory;
         self.derived = Derived::default();
+    }
+
+    pub fn set_workloads(&mut self, workloads: Vec<Workload>) {
+        self.workloads = workloads;
+        self.derived = Derived::default();
+    }
+
+    /// Iterates over the workloads that a stand-in or the catalogue describes. No other workload
+    /// labels a node, removes a taint or advertises a resource, and a fleet has thousands of those.
+    pub fn known_workloads(&self) -> impl Iterator<Item = &Workload> {
+        let is_known = |workload: &Workload| {
+            let mut stand_ins = self.inventory.stand_ins.iter();
+            CATALOGUE.describes(&workload.template)
+                || stand_ins.any(|own| own.covers(&workload.template, Some(workload)))
+        };
+        let positions = self.derived.known_workloads.get_or_init(|| {
+            let all = 0..self.workloads.len();
+            all.filter(|&index| is_known(&self.workloads[index]))
+                .collect()
+        });
+        positions.iter().map(|&index| &self.workloads[index])
+    }
+
+    /// Whether the `nodeSelector` of any workload has this key.
+    pub fn is_in_a_node_selector(&self, key: &str) -> bool {
+        let keys = self.derived.selector_keys.get_or_init(|| {
+            let selectors = self.workloads.iter().map(|own| &own.template.node_selector);
+            selectors.flat_map(BTreeMap::keys).cloned().collect()
+        });
+        keys.contains(key)
     }
 
     /// Returns the ID of the first workload whose status does not yet count its Ready pods.

@@ -73,7 +73,7 @@ impl Observation {
     /// Returns the workloads that run NFD's worker.
     pub fn nfd_workers(&self) -> impl Iterator<Item = &Workload> {
         let entry = CATALOGUE.labeller(Program::NfdWorker);
-        let workloads = self.workloads.iter();
+        let workloads = self.known_workloads();
         workloads.filter(|workload| entry.runs_in(&workload.template, &workload.meta.name))
     }
 
@@ -86,7 +86,7 @@ impl Observation {
             let is_worker = effects.labeller == Some(&CATALOGUE.labeller(Program::NfdWorker).name);
             is_worker || effects.labels.contains_key(NFD_LABEL)
         };
-        (!node.labels.contains_key(&key) && !self.workloads.iter().any(finds_gpus)).then_some(key)
+        (!node.labels.contains_key(&key) && !self.known_workloads().any(finds_gpus)).then_some(key)
     }
 
     /// Returns the labels that the cluster's own NFD would give a GPU node for its `osImage` and
@@ -131,8 +131,7 @@ impl Observation {
 
     /// Finds a workload that keeps running a program. A hook may use the same image for a chore.
     fn find_program(&self, entry: &CatalogueEntry) -> Option<&Workload> {
-        self.workloads
-            .iter()
+        self.known_workloads()
             .filter(|workload| !workload.template.can_complete())
             .filter(|workload| entry.runs_in(&workload.template, &workload.meta.name))
             .max_by_key(|workload| (workload.kind == Kind::Deployment, workload.has_ready_pod()))

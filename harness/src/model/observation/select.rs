@@ -5,12 +5,13 @@
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use super::{Observation, Workload};
 use crate::k8s::labels::CONTROL_PLANE;
 use crate::k8s::objects::Node;
-use crate::k8s::placement::PlacementRules;
+use crate::k8s::placement::{PlacementRules, RulesCache};
 use crate::model::plan::{NodeItem, NodeSet, Reason, WorkloadItem, WorkloadSet};
 use crate::util::text::{abbreviated_list, nearest};
 
@@ -62,14 +63,19 @@ impl Observation {
     /// Returns the nodes in a set for each of `workloads`, in the same order.
     ///
     /// The lists differ only if the set uses `selected`. Some of them may be empty, but not all.
-    pub fn nodes_for(&self, set: &NodeSet, workloads: &[&Workload]) -> Selection<Vec<&Node>> {
+    pub fn nodes_for(&self, set: &NodeSet, workloads: &[&Workload]) -> Selection<Rc<Vec<&Node>>> {
         self.ensure_node_items_match(set.items(), workloads)?;
 
-        let nodes_per_workload: Vec<Vec<&Node>> = workloads
-            .iter()
-            .map(|workload| self.select_nodes(set, Some(&workload.rules())))
-            .collect();
-        if nodes_per_workload.iter().all(Vec::is_empty) {
+        let nodes_per_workload = if set.items().any(|item| *item == NodeItem::Selected) {
+            let mut cache = RulesCache::new();
+            let rules = workloads.iter().map(|workload| workload.rules());
+            rules
+                .map(|rules| cache.get(&rules, || self.select_nodes(set, Some(&rules))))
+                .collect()
+        } else {
+            vec![Rc::new(self.select_nodes(set, None)); workloads.len()]
+        };
+        if nodes_per_workload.iter().all(|nodes| nodes.is_empty()) {
             let error = Unmatched::for_empty_set(Reason::EmptyNodeSet, set, "node");
             return Err(vec![error]);
         }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{LastSettled, OperatorStatus, Profile, StandIn};
+use super::{LastSettled, NodeGroups, OperatorStatus, Profile, StandIn};
 use crate::k8s::labels::Labels;
 use crate::k8s::objects::{ConfigId, Resources};
 use crate::k8s::quantity::Quantity;
@@ -24,7 +24,7 @@ const DEFAULT_PRODUCT: &str = "Fake-GPU";
 pub struct ClusterPlan {
     /// The minor version of Kubernetes, such as `1.34`, if the scenario names one.
     pub kubernetes: Option<String>,
-    pub nodes: Vec<NodePlan>,
+    pub nodes: NodeGroups,
     pub api_server: ApiServerPlan,
     pub profile: Arc<Profile>,
 }
@@ -81,6 +81,21 @@ pub struct NodePlan {
 }
 
 impl NodePlan {
+    /// Returns a copy with a name, and with the labels that its kubelet would add. A label that it
+    /// already has is kept.
+    pub fn named(&self, name: String) -> Self {
+        let mut node = self.clone();
+        let mut add_label = |key: String, value: &str| {
+            node.labels.entry(key).or_insert_with(|| value.into());
+        };
+        add_label("kubernetes.io/hostname".into(), &name);
+        for domain in ["kubernetes.io", "beta.kubernetes.io"] {
+            add_label(format!("{domain}/os"), &self.os);
+            add_label(format!("{domain}/arch"), &self.arch);
+        }
+        Self { name, ..node }
+    }
+
     /// Replaces the placeholders that profiles and the catalogue use in labels: `{group}`,
     /// `{gpus}`, `{vendor}`, `{product}`, and the product as providers spell it, `{gkeProduct}`
     /// (`nvidia-tesla-t4`) and `{shortProduct}` (`t4`).

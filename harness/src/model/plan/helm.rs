@@ -37,6 +37,9 @@ pub struct HelmOptions {
     pub upgrades_crds: bool,
     pub skips_hooks: bool,
     pub skips_schema_validation: bool,
+    /// Flux has separate settings for an upgrade. `None` means the same as for an install.
+    pub upgrade_skips_hooks: Option<bool>,
+    pub upgrade_skips_schema_validation: Option<bool>,
     /// Whether an upgrade starts from the release's last values.
     pub reuses_values: bool,
     /// Kustomizations that the render passes through, in order.

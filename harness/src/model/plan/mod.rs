@@ -11,6 +11,7 @@ mod gitops;
 mod helm;
 mod kubernetes_version;
 mod last_settled;
+mod node_groups;
 mod profile;
 mod reason;
 mod sets;
@@ -36,6 +37,7 @@ pub use gitops::{GitOpsPlan, Installation, Part, SyncPlan, SyncSource};
 pub use helm::{Assignment, HelmOptions, HelmPlan, Values, ValuesSource};
 pub use kubernetes_version::{DEFAULT_KUBERNETES, KubernetesVersions};
 pub use last_settled::{LastSettled, LoadedConfig, MigState};
+pub use node_groups::{MAX_NODES, NodeGroup, NodeGroups};
 pub use profile::{ClusterHints, HostService, NodeFact, NodeScope, Profile};
 pub use reason::Reason;
 pub use sets::{NodeItem, NodeSet, Set, WorkloadItem, WorkloadName, WorkloadSet};
@@ -160,13 +162,22 @@ impl Case {
         })
     }
 
-    /// Iterates over the nodes that the cluster starts with, and then those that steps add.
-    pub fn all_nodes(&self) -> impl Iterator<Item = &NodePlan> {
-        let added_nodes = self.steps.iter().flat_map(|step| match &step.action {
-            Action::AddNodes(nodes) => nodes.as_slice(),
-            _ => &[],
+    /// Returns the nodes that the cluster starts with, and then those that steps add.
+    pub fn all_nodes(&self) -> Vec<NodePlan> {
+        self.node_groups().flat_map(NodeGroups::expand).collect()
+    }
+
+    /// Counts [`Self::all_nodes`] without making them.
+    pub fn node_count(&self) -> usize {
+        self.node_groups().map(NodeGroups::node_count).sum()
+    }
+
+    fn node_groups(&self) -> impl Iterator<Item = &NodeGroups> {
+        let added = self.steps.iter().filter_map(|step| match &step.action {
+            Action::AddNodes(groups) => Some(groups),
+            _ => None,
         });
-        self.cluster.nodes.iter().chain(added_nodes)
+        [&self.cluster.nodes].into_iter().chain(added)
     }
 
     /// Returns the name of the case in reports.

@@ -10,7 +10,7 @@ use strum::{IntoStaticStr, VariantArray};
 
 use super::chainsaw::Test;
 use super::{
-    Chart, Check, ControllerPlan, GitOpsPlan, HelmPlan, NodePlan, NodeSet, OperatorPlan, Program,
+    Chart, Check, ControllerPlan, GitOpsPlan, HelmPlan, NodeGroups, NodeSet, OperatorPlan, Program,
     SyncPlan, WorkloadSet,
 };
 use crate::k8s::labels::{validate_key, validate_value};
@@ -40,7 +40,7 @@ pub enum Action {
     Sync(SyncPlan),
     GpuOperator(OperatorPlan),
     Controller(ControllerPlan),
-    AddNodes(Vec<NodePlan>),
+    AddNodes(NodeGroups),
     EditNodes(NodeEdit),
     Delete(Deletion),
     RefreshDevices(WorkloadSet),

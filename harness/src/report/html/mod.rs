@@ -18,10 +18,10 @@ use super::diff;
 use super::folder::Evidence;
 use super::table::{Excerpt, RESOURCES_HEADING};
 use crate::model::judge::Cell;
+use crate::model::judge::MAX_TABLE_ROWS;
 use crate::run::{CaseResult, Outcome, StepTiming};
 use crate::util::text::{counted, joined, printable};
 
-const MAX_TABLE_ROWS: usize = 100;
 const MAX_TABLE_COLUMNS: usize = 24;
 /// How many results may start expanded. Any further ones start collapsed, even if they went wrong.
 const MAX_EXPANDED_RESULTS: usize = 20;

@@ -293,7 +293,7 @@ async fn wait_until_in_force(context: &StepContext<'_>, object: &Located<'_>) ->
         (_, "CustomResourceDefinition") => {
             context
                 .poll(&awaited, async || {
-                    crds::is_served(api, &object.path()).await
+                    crds::is_served(context.cluster, &object.path()).await
                 })
                 .await
         }

@@ -1,12 +1,14 @@
 //! Stands in for the CRDs of other add-ons, in a `gitops` step or a scenario that has `assumeCrds`.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::context::StepContext;
 use super::crds;
+use crate::cluster::client::api::{Api, if_found};
 use crate::cluster::client::discovery::resources;
 use crate::model::observation::ADD_ONS;
 use crate::util::error::Result;
+use crate::util::json::items;
 
 /// The kinds whose CRDs may be assumed.
 #[derive(Clone, Copy, PartialEq)]
@@ -35,8 +37,7 @@ pub async fn assume(context: &mut StepContext<'_>, api_version: &str, kind: &str
         return Ok(false);
     };
     // An add-on that the scenario does install really lacks the kinds that it does not define.
-    let served = resources(context.api(), api_version).await?;
-    if served.iter().any(|resource| !is_stand_in(&resource.plural)) {
+    if has_real_kinds(context.api(), group).await? {
         return Ok(false);
     }
 
@@ -73,7 +74,9 @@ pub async fn assume(context: &mut StepContext<'_>, api_version: &str, kind: &str
     let path = format!("{}/{name}", crds::DEFINITIONS);
     let awaited = format!("the API server to serve {kind}");
     context
-        .poll(&awaited, async || crds::is_served(api, &path).await)
+        .poll(&awaited, async || {
+            crds::is_served(context.cluster, &path).await
+        })
         .await?;
     context.record.assume(format!(
         "the cluster has the CRD of {kind} ({api_version}), from another add-on"
@@ -86,4 +89,16 @@ const PLURAL_SUFFIX: &str = "-assumed";
 
 fn is_stand_in(plural: &str) -> bool {
     plural.ends_with(PLURAL_SUFFIX)
+}
+
+/// Whether any version of an API group has a kind that was not assumed.
+async fn has_real_kinds(api: &Api, group: &str) -> Result<bool> {
+    let description: Option<Value> = if_found(api.get(&format!("/apis/{group}")).await)?;
+    for version in items(&description.unwrap_or_default()["versions"]) {
+        let served = resources(api, version["groupVersion"].as_str().unwrap_or_default()).await?;
+        if served.iter().any(|resource| !is_stand_in(&resource.plural)) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }

@@ -198,18 +198,18 @@ impl<'a> StepContext<'a> {
     /// Settles the cluster if it was changed. Not settling is only a warning here, because the
     /// next step may be what cures it.
     pub async fn wait_for_earlier_changes(&mut self) {
-        if !self.needs_settle {
-            return;
-        }
-        let outcome = match self.settle().await {
-            Ok(_) => self.wait_for_scheduler().await,
-            Err(error) => Err(error),
-        };
-        if let Err(error) = outcome {
+        if let Err(error) = self.settle_if_changed().await {
             self.record
-                .warnings
-                .push(format!("went on to the next step, although {error}"));
+                .warn(format!("went on to the next step, although {error}"));
         }
+    }
+
+    pub async fn settle_if_changed(&mut self) -> Result<()> {
+        if !self.needs_settle {
+            return Ok(());
+        }
+        self.settle().await?;
+        self.wait_for_scheduler().await
     }
 
     /// Waits until the scheduler, and the cache, have seen every change to a pod so far.

@@ -32,7 +32,7 @@ pub async fn run(
         namespaces::ensure(context, namespace).await?;
     }
 
-    context.has_repository = !plan.is_bundle || installation.is_reconciled;
+    context.has_repository |= !plan.is_bundle || installation.is_reconciled;
     let usual = context.assumed_crds;
     let outcome = install_parts(context, state, &installation).await;
     context.assumed_crds = usual;

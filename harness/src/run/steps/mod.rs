@@ -215,7 +215,7 @@ async fn dispatch(
         }
         Action::GpuOperator(plan) => operator::run(context, releases, pruned_fields, plan).await,
         Action::Controller(plan) => controller::run(context, scratch, plan).await,
-        Action::AddNodes(plans) => Ok(nodes::add(context, plans).await?),
+        Action::AddNodes(groups) => Ok(nodes::add(context, groups).await?),
         Action::EditNodes(edit) => nodes::edit(context, edit).await,
         Action::Delete(deletion) => delete::run(context, history, deletion).await,
         Action::RefreshDevices(workloads) => devices::run(context, workloads).await,

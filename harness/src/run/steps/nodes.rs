@@ -10,13 +10,23 @@ use super::{StepContext, StepResult};
 use crate::cluster::client::api::Api;
 use crate::k8s::objects::{Kind, Node};
 use crate::model::judge::Finding;
-use crate::model::plan::{NodeEdit, NodePlan, Reason, TaintEdit};
-use crate::util::error::Result;
+use crate::model::plan::{MAX_NODES, NodeEdit, NodeGroups, Reason, TaintEdit};
+use crate::util::error::{Error, Result};
 
 const MAX_CONCURRENT_EDITS: usize = 16;
 
-pub async fn add(context: &StepContext<'_>, plans: &[NodePlan]) -> Result<()> {
-    let adding = context.cluster.backend().add_nodes(plans);
+pub async fn add(context: &StepContext<'_>, groups: &NodeGroups) -> Result<()> {
+    // Loading can't count the nodes that are left after a removal by label.
+    let observation = context.cluster.cache.list_fresh().await?;
+    let count = observation.objects.nodes.len() + groups.node_count();
+    if count > MAX_NODES as usize {
+        return Err(Error::new(format!(
+            "the cluster would have {count} nodes, which is more than the limit of {MAX_NODES}"
+        )));
+    }
+
+    let plans = groups.expand();
+    let adding = context.cluster.backend().add_nodes(&plans);
     context.within("the new nodes to be noticed", adding).await
 }
 

@@ -8,8 +8,6 @@ use std::process::Command;
 use crate::util::text::{joined, shell_quote};
 
 const HIDDEN: &str = "[redacted]";
-/// Landfall starts every script and controller command of a user with these arguments to `sh`.
-const USER_SCRIPT_PREFIX: [&str; 2] = ["-c", "--"];
 
 pub fn log_start(command: &Command) {
     tracing::debug!(command = describe(command), "starting a process");
@@ -21,7 +19,8 @@ fn describe(command: &Command) -> String {
         .map(|argument| argument.to_string_lossy())
         .collect();
     let mut words = vec![shell_quote(&command.get_program().to_string_lossy())];
-    if arguments.iter().take(2).eq(&USER_SCRIPT_PREFIX) {
+    // A script is given to a shell with `-c`.
+    if arguments.first().is_some_and(|first| first == "-c") {
         words.extend(["-c".into(), HIDDEN.into()]);
     } else {
         words.extend(
@@ -74,5 +73,6 @@ mod tests {
             ),
             "/bin/sh -c [redacted]"
         );
+        assert_eq!(shown("sh", &["-c", "login hunter2"]), "sh -c [redacted]");
     }
 }

@@ -13,7 +13,7 @@ pub struct YamlNode {
 }
 
 /// The content of a [`YamlNode`], with aliases and merge keys already resolved.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Value {
     /// An unquoted scalar. It is kept as written, so `1.30` can be read as a number or as text.
     Plain(String),
@@ -24,6 +24,21 @@ pub enum Value {
     Map(Vec<(YamlNode, YamlNode)>),
     /// A placeholder for a value whose problem is already reported. It must not cause another.
     Invalid,
+}
+
+/// Nodes are equal if they have the same content, wherever they are written.
+impl PartialEq for YamlNode {
+    fn eq(&self, other: &Self) -> bool {
+        self.value == other.value
+    }
+}
+
+impl Eq for YamlNode {}
+
+impl std::hash::Hash for YamlNode {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.value.hash(state);
+    }
 }
 
 impl YamlNode {

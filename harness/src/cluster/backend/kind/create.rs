@@ -34,7 +34,7 @@ const STRIP_POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// How much of kind's log an error quotes.
 const MAX_QUOTED_LOG_BYTES: u64 = 2500;
 
-/// The path at which the control plane's container and the API server's pod mount [`FOLDER`].
+/// The path at which the control plane's container and the API server's pod mount [`CONFIG_FOLDER`].
 const MOUNTED_FOLDER: &str = "/etc/landfall";
 /// One of the folders in which Go looks for certificate authorities. It is free to mount over,
 /// because node images are based on Debian, which does not use it.

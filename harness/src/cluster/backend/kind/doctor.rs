@@ -4,25 +4,36 @@ use std::fs;
 use std::path::PathBuf;
 
 use super::docker::{DEFAULT_NODE_IMAGE, Docker};
+use super::requirements::{check_daemon_is_local, check_image_and_folder};
+use crate::cluster::tools::Tools;
 use crate::util::error::{Context, Error, Result};
-use crate::util::process::{self, workspace};
+use crate::util::process;
+use crate::util::process::workspace::{self, Workspace, unique_temp_path};
 
 /// The limit that kind's documentation recommends for clusters of several nodes.
 const RECOMMENDED_INOTIFY_INSTANCES: u32 = 512;
 
 /// Checks each thing that the kind backend needs. An `Ok` is a remark about something that is
 /// there, and an `Err` says what is missing and what to do about it.
-pub async fn diagnose_docker(node_image: Option<&str>) -> Vec<Result<String>> {
+pub async fn diagnose_docker(
+    node_image: Option<&str>,
+    tools: Option<&Tools>,
+) -> Vec<Result<String>> {
     let docker = match Docker::connect("the kind backend").await {
         Ok(docker) => docker,
         Err(error) => return vec![Err(error)],
     };
+
+    if let Err(error) = check_daemon_is_local(&docker).await {
+        return vec![Err(error)];
+    }
 
     let image = docker.choose_image(node_image).await;
     let mut results = vec![
         Ok("Docker's daemon answers".into()),
         diagnose_image(&docker, &image).await,
     ];
+    results.push(diagnose_mount(&docker, &image, tools).await);
 
     if let Some(limit) = read_inotify_instance_limit()
         && limit < RECOMMENDED_INOTIFY_INSTANCES
@@ -52,6 +63,21 @@ async fn diagnose_image(docker: &Docker, image: &str) -> Result<String> {
     Err(Error::new(format!(
         "Docker does not have the image {image}, and can't reach it. {hint}"
     )))
+}
+
+/// Checks what only a container can show. It pulls no image.
+async fn diagnose_mount(docker: &Docker, image: &str, tools: Option<&Tools>) -> Result<String> {
+    if !docker.has_image(image).await {
+        return Ok(
+            "with no node image yet, it is not known whether Docker sees the temporary folder"
+                .into(),
+        );
+    }
+    let folder = unique_temp_path("scratch");
+    let workspace = Workspace::with_cleanup(folder.clone(), docker.cleanup_script(&folder))?;
+    let kind = tools.and_then(|tools| tools.find("kind"));
+    check_image_and_folder(docker, image, &workspace, kind).await?;
+    Ok("Docker sees the temporary folder, and kind can use the node image".into())
 }
 
 fn read_inotify_instance_limit() -> Option<u32> {

@@ -29,18 +29,19 @@ const MANAGED_TAINTS: [&str; 7] = [
 
 /// Returns why kind can't run the case, or `None` if it can.
 pub fn reason_to_skip(case: &Case) -> Option<String> {
-    let node_count = case.all_nodes().count();
+    let node_count = case.node_count();
     if node_count > MAX_NODES {
         return Some(format!(
             "it has {node_count} nodes, and the kind backend runs up to {MAX_NODES}"
         ));
     }
-    if let Some(taint) = find_managed_taint(case) {
+    let nodes = case.all_nodes();
+    if let Some(taint) = find_managed_taint(case, &nodes) {
         return Some(format!(
             "Kubernetes would take {taint} off a healthy kind node"
         ));
     }
-    case.all_nodes().find_map(describe_unsupported_node)
+    nodes.iter().find_map(describe_unsupported_node)
 }
 
 /// Whether Kubernetes itself adds and removes this taint.
@@ -52,8 +53,8 @@ pub fn is_managed_taint(taint: &Taint) -> bool {
 }
 
 /// Finds a managed taint that the case declares on a node, or adds in a step.
-fn find_managed_taint(case: &Case) -> Option<&Taint> {
-    let declared = case.all_nodes().flat_map(|node| &node.taints);
+fn find_managed_taint<'a>(case: &'a Case, nodes: &'a [NodePlan]) -> Option<&'a Taint> {
+    let declared = nodes.iter().flat_map(|node| &node.taints);
     let edits = case.steps.iter().flat_map(|step| match &step.action {
         Action::EditNodes(edit) => edit.taints.as_slice(),
         _ => &[],

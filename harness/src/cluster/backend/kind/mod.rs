@@ -13,6 +13,7 @@ mod limits;
 mod node_container;
 mod pending;
 mod plugins;
+mod requirements;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -72,6 +73,7 @@ impl KindCluster {
         workers: usize,
     ) -> Result<StartedCluster> {
         let docker = Docker::connect("the kind backend").await?;
+        requirements::check_daemon_is_local(&docker).await?;
         let image = docker.choose_image(image).await;
         docker
             .ensure_image(&image, doctor::missing_image_hint(&image))
@@ -80,6 +82,8 @@ impl KindCluster {
         let folder = unique_temp_path("cluster");
         let mut workspace =
             Workspace::with_cleanup(folder.clone(), docker.cleanup_script(&folder))?;
+        requirements::check_image_and_folder(&docker, &image, &workspace, tools.find("kind"))
+            .await?;
         let names = ContainerNames(format!("landfall-{}", random_hex::<6>()));
         let launcher = Launcher::for_current_exe()?;
         node_container::write_node_files(&workspace, &launcher)?;
@@ -200,8 +204,7 @@ impl Backend for KindCluster {
 
     fn can_run(&self, case: &Case, _tools: &Tools) -> bool {
         // Nothing shows what a real image has done to its node, so that cluster is not reused.
-        self.containers.len() >= case.all_nodes().count()
-            && self.cache.inventory().real_images.is_empty()
+        self.containers.len() >= case.node_count() && self.cache.inventory().real_images.is_empty()
     }
 
     async fn add_nodes(&self, plans: &[NodePlan]) -> Result<()> {
@@ -218,7 +221,7 @@ impl Backend for KindCluster {
 
     async fn begin_case(&self, case: &Case) -> Result<()> {
         api_server::create_default_objects(&self.cache.api, &case.cluster.api_server).await?;
-        self.add_nodes(&case.cluster.nodes).await
+        self.add_nodes(&case.cluster.nodes.expand()).await
     }
 
     async fn stop_nodes(&mut self) -> Result<()> {

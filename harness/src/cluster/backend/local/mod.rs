@@ -75,7 +75,7 @@ impl Backend for LocalCluster {
 
     async fn begin_case(&self, case: &Case) -> Result<()> {
         api_server::create_default_objects(&self.cache.api, &case.cluster.api_server).await?;
-        self.add_nodes(&case.cluster.nodes).await
+        self.add_nodes(&case.cluster.nodes.expand()).await
     }
 
     fn pending_work(&self) -> PendingWork {

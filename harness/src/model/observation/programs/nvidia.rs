@@ -22,17 +22,27 @@ pub(super) struct Settings {
     pub unread: Option<String>,
 }
 
-/// Looks up an option of these programs. Each flag has a variable of the same name.
+/// Looks up an option of the plugin or the MPS daemon. Each flag has a variable of the same name.
 fn option(inputs: ContainerInputs, flag: &str) -> Option<String> {
-    let variable = flag.to_uppercase().replace('-', "_");
+    inputs.option(flag, &[&variable_of(flag)]).map(String::from)
+}
+
+/// Like [`option`], for GFD, which prefers the variables with its own prefix.
+fn gfd_option(inputs: ContainerInputs, flag: &str) -> Option<String> {
+    let variable = variable_of(flag);
     let of_gfd = format!("GFD_{variable}");
     inputs.option(flag, &[&of_gfd, &variable]).map(String::from)
+}
+
+fn variable_of(flag: &str) -> String {
+    flag.to_uppercase().replace('-', "_")
 }
 
 impl<'a> PodOnNode<'a> {
     fn read_settings(
         &self,
         inputs: ContainerInputs<'a>,
+        option: fn(ContainerInputs, &str) -> Option<String>,
         effects: &mut PodEffects,
     ) -> Result<Settings, Fault> {
         // A bad flag or variable is not the file's fault.
@@ -69,7 +79,7 @@ impl<'a> PodOnNode<'a> {
         effects
             .possible_resources
             .extend(NVIDIA_RESOURCES.map(String::from));
-        let settings = self.read_settings(inputs, effects)?;
+        let settings = self.read_settings(inputs, option, effects)?;
         let Settings {
             loaded,
             config,
@@ -183,7 +193,7 @@ impl<'a> PodOnNode<'a> {
         effects
             .possible_labels
             .extend(gfd::DEVICE_LABELS.map(String::from));
-        let settings = self.read_settings(inputs, effects)?;
+        let settings = self.read_settings(inputs, gfd_option, effects)?;
         let observation = self.observation;
         let layout = observation.mig_layout(self.node);
         let version = observation.driver_version(self.node);
@@ -216,7 +226,7 @@ impl<'a> PodOnNode<'a> {
         inputs: ContainerInputs<'a>,
         effects: &mut PodEffects,
     ) -> Result<(), Fault> {
-        let settings = self.read_settings(inputs, effects)?;
+        let settings = self.read_settings(inputs, option, effects)?;
         find_mps_daemon_fault(&settings.config, self.node.gpu()).map_or(Ok(()), Err)
     }
 }

@@ -118,7 +118,7 @@ impl TestRun<'_, '_> {
     ) -> OperationResult {
         // An object may be absent only because the controllers have not created it yet.
         if !must_match {
-            self.context.wait_for_earlier_changes().await;
+            self.context.settle_if_changed().await?;
         }
 
         let lookup = self

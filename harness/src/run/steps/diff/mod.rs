@@ -92,7 +92,8 @@ fn is_of_step(failure: &Failure) -> bool {
     !CHECKS.contains(&failure.check)
 }
 
-/// With half a fleet to compare with, a change that fails in the same way would look harmless.
+/// Fails if a step before the change has failed. Compared with a partial install, a change that
+/// fails in the same way would look harmless.
 fn refuse_failed_install(context: &StepContext<'_>) -> Result<()> {
     match context
         .record
@@ -117,8 +118,14 @@ fn compare(
     let record = &mut *context.record;
     let after = &record.observation;
     let mut changes = Changes::between(before, after);
+    // A step that fails has stopped the change halfway, however old its cause is.
+    let failed_steps: Vec<Failure> = record
+        .failures
+        .extract_if(.., |own| is_of_step(own))
+        .collect();
     changes.earlier_findings =
         judge::remove_earlier_findings(&mut record.failures, before, earlier_failures);
+    record.failures.splice(..0, failed_steps);
 
     let findings = judge::find_regressions(before, after, refusals, &record.failures);
     let lost_software = judge::describe_lost_software(before, after);

@@ -62,6 +62,8 @@ pub async fn run(cluster: &Cluster, arguments: &[String]) -> Result<HelmOutput> 
         .env_clear()
         .envs(cluster.environment()?)
         .env("HELM_CACHE_HOME", cluster.case_folder().join("helm"))
+        // Helm lives for a fraction of a second, and has little use for garbage collections.
+        .env("GOGC", "400")
         .env("HELM_QPS", "1000")
         .env("HELM_BURST_LIMIT", "1000");
     let post_renderer = arguments

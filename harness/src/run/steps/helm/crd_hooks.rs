@@ -64,7 +64,11 @@ pub async fn apply_upgraded_crds(
         let kind = &definition.body["spec"]["names"]["kind"];
         let is_used = objects.iter().any(|object| object.body["kind"] == *kind);
         let path = format!("{}/{}", DEFINITIONS, definition.name());
-        if upgrades_all || !is_used || if_found(context.api().read(&path).await)?.is_some() {
+        let is_needed = match if_found(context.api().get(&path).await)? {
+            Some(stored) => !is_up_to_date(&stored, &definition.body),
+            None => upgrades_all || !is_used,
+        };
+        if is_needed {
             upgraded.push(Arc::new(definition.clone()));
         }
     }
@@ -81,6 +85,20 @@ pub async fn apply_upgraded_crds(
         ..Manifests::default()
     };
     apply::run(context, &mut PrunedFields::default(), &manifests).await
+}
+
+/// Most CRDs are the same in both versions of a chart, and kubectl is slow to find that out.
+fn is_up_to_date(stored: &Value, wanted: &Value) -> bool {
+    ["/spec", "/metadata/labels", "/metadata/annotations"]
+        .iter()
+        .all(|part| {
+            let mut fields = wanted
+                .pointer(part)
+                .and_then(Value::as_object)
+                .into_iter()
+                .flatten();
+            fields.all(|(key, value)| stored.pointer(part).is_some_and(|own| own[key] == *value))
+        })
 }
 
 fn is_in_crds_folder(object: &Manifest) -> bool {

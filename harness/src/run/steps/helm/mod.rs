@@ -69,11 +69,15 @@ pub async fn run(
     let chart = chart::fetch(context, chart).await?;
     let is_new_namespace = namespace::ensure(context, plan).await?;
     let value_flags = value_flags(context, plan, &layers)?;
-    let arguments = install_arguments(context, plan, &value_flags, &chart).await?;
+    let mut arguments =
+        install_arguments(context, plan, &value_flags, &chart, releases.contains(plan)).await?;
     if may_have_crds(&chart) && releases.contains(plan) {
         crd_hooks::apply_upgraded_crds(context, plan, &chart, &value_flags).await?;
-    } else if may_have_crds(&chart) && !plan.options.skips_crds {
-        install_crds(context, plan, &arguments).await?;
+    } else if may_have_crds(&chart)
+        && !plan.options.skips_crds
+        && install_crds(context, plan, &arguments).await?
+    {
+        arguments.push("--skip-crds".into());
     }
     let output = match install(context, plan, &arguments, releases.contains(plan)).await {
         // A value may decide why a hook is stuck, although there is no release to trace.
@@ -187,15 +191,27 @@ async fn install_arguments(
     plan: &HelmPlan,
     value_flags: &[String],
     chart: &Path,
+    is_upgrade: bool,
 ) -> Result<Vec<String>> {
     let mut arguments = Vec::from(["upgrade", "--install", "--output=json"].map(String::from));
     let options = &plan.options;
+    let choose =
+        |install: bool, upgrade: Option<bool>| upgrade.filter(|_| is_upgrade).unwrap_or(install);
     let switches = [
         (!options.reuses_values, "--reset-values"),
         (options.reuses_values, "--reuse-values"),
         (options.skips_crds, "--skip-crds"),
-        (options.skips_hooks, "--no-hooks"),
-        (options.skips_schema_validation, "--skip-schema-validation"),
+        (
+            choose(options.skips_hooks, options.upgrade_skips_hooks),
+            "--no-hooks",
+        ),
+        (
+            choose(
+                options.skips_schema_validation,
+                options.upgrade_skips_schema_validation,
+            ),
+            "--skip-schema-validation",
+        ),
     ];
     arguments.extend(
         switches
@@ -275,18 +291,22 @@ fn record_warnings(context: &mut StepContext<'_>, plan: &HelmPlan, output: &Helm
 /// Helm 4 does not wait for that, so templates that need the CRDs would race the API server. Only
 /// Helm knows which subcharts' CRDs count, so Helm runs the pass. A reserved label makes it fail
 /// after the CRDs and before anything else. The real pass reports whatever else is wrong.
+///
+/// Returns whether Helm got as far as that label, so that the real pass need not send the CRDs again.
 async fn install_crds(
     context: &mut StepContext<'_>,
     plan: &HelmPlan,
     arguments: &[String],
-) -> Result<()> {
+) -> Result<bool> {
     let arguments = [arguments, &["--labels=owner=landfall".into()]].concat();
     let installing = command::run(context.cluster, &arguments);
     let output = context
         .within("Helm to install the chart's CRDs", installing)
         .await?;
     record_warnings(context, plan, &output);
-    crds::wait_until_all_served(context).await
+    crds::wait_until_all_served(context).await?;
+    let message = output.error_message().unwrap_or_default();
+    Ok(message.contains("labels contains system reserved label name"))
 }
 
 /// A refusal may quote an object that was never stored. Helm's record of the release has that

@@ -53,6 +53,16 @@ pub async fn render_without_release(
             } else {
                 vec![body]
             };
+            if let Some(malformed) = bodies
+                .iter()
+                .find(|own| own["kind"].is_string() && !own["metadata"].is_object())
+            {
+                let cause = format!(
+                    "{template}: the metadata of a {} is not a map",
+                    malformed["kind"].as_str().unwrap_or_default()
+                );
+                return Err(StepError::rejected(cause));
+            }
             let named = bodies.into_iter().filter(|own| own["kind"].is_string());
             objects.extend(named.map(|body| Manifest {
                 body,
