@@ -16,8 +16,13 @@ use crate::cluster::watch::ClusterCache;
 use crate::k8s::objects::{Kind, Meta};
 use crate::model::observation::Observation;
 use crate::util::error::Result;
+use crate::util::process::raise_open_file_limit;
 
-const MAX_CONCURRENT_WRITES: usize = 16;
+/// A DaemonSet makes 250 pods at a time. With fewer writes than that in flight the kubelets fall
+/// behind, and its controller goes through all nodes again for each handful of pods that start.
+const MAX_CONCURRENT_WRITES: u64 = 256;
+/// Each write takes a connection, and several clusters share the limit on open files.
+const FILES_PER_WRITE: u64 = 32;
 
 /// A write that a simulated kubelet or a stand-in has yet to make.
 pub struct PendingWrite {
@@ -120,6 +125,9 @@ async fn reconcile_until_error(
     cache: &ClusterCache,
     find_writes: fn(&Observation) -> Vec<PendingWrite>,
 ) -> Result<Infallible> {
+    let concurrency =
+        raise_open_file_limit(MAX_CONCURRENT_WRITES * FILES_PER_WRITE) / FILES_PER_WRITE;
+    let concurrency = concurrency.clamp(1, MAX_CONCURRENT_WRITES) as usize;
     let mut sent = HashSet::new();
     loop {
         let find_unsent = |observation: Observation| {
@@ -130,7 +138,7 @@ async fn reconcile_until_error(
         let (writes, cost) = cache.wait_for_observation(find_unsent).await?;
         let sending = stream::iter(writes)
             .map(|write| write.send(&cache.exempt_api))
-            .buffer_unordered(MAX_CONCURRENT_WRITES)
+            .buffer_unordered(concurrency)
             .try_collect::<()>();
         tokio::join!(sending, cache.rest_after(cost)).0?;
     }

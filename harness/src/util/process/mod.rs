@@ -28,3 +28,12 @@ pub async fn output(command: duct::Expression) -> io::Result<Output> {
         });
     tokio::task::spawn_blocking(move || command.run()).await?
 }
+
+/// Lets this process open `wanted` files if the system allows it, and returns how many it may open.
+pub fn raise_open_file_limit(wanted: u64) -> u64 {
+    use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or_default();
+    let raised = soft.max(wanted.min(hard));
+    setrlimit(Resource::RLIMIT_NOFILE, raised, hard).map_or(soft, |()| raised)
+}
