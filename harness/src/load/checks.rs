@@ -420,7 +420,7 @@ fn read_undisturbed(reader: &mut Reader, fields: &YamlNode) -> Option<Rule> {
 fn read_match(reader: &mut Reader, fields: &YamlNode) -> Option<Rule> {
     let tree_fields = fields.without(&["name", "remediation"]);
     let json = trees::read_assertion(reader, &tree_fields, Usage::Check)?;
-    // `trees::assertion` has reported any key or expression that does not parse.
+    // `trees::read_assertion` has reported any key or expression that does not parse.
     let tree = Tree::parse(&json).ok()?;
 
     let Ok(Some(lookup)) = Lookup::for_tree(&json, &Scope::default()) else {
@@ -446,7 +446,7 @@ fn read_each(reader: &mut Reader, fields: &YamlNode) -> Option<Rule> {
         }
     };
 
-    // `trees::assertion` has reported any key or expression that does not parse.
+    // `trees::read_assertion` has reported any key or expression that does not parse.
     let tree = Tree::parse(&json?).ok()?;
     Some(Rule::Each { subjects, tree })
 }

@@ -3,22 +3,13 @@
 //! Problems in the input are found here, before any cluster starts. Loading goes on after a
 //! problem, so that one run reports all of them.
 
-mod bundle;
 mod chainsaw;
 mod checks;
 mod cluster;
-mod controller;
 mod discover;
 mod format;
-mod gitops;
-mod helm;
-mod include;
-mod kind_config;
 mod manifests;
 mod matrix;
-mod node_dump;
-mod operator;
-mod profile;
 mod reader;
 mod scenario;
 mod schema;
@@ -35,14 +26,14 @@ use std::collections::{BTreeSet, HashMap};
 use std::mem;
 use std::path::PathBuf;
 
-pub use bundle::{find_deployer_file, is_bundle, read_helm_bundle};
 pub use chainsaw::{Options as ChainsawOptions, read_named_file};
-pub use helm::{
+pub use cluster::profile::{BUILT_IN as PROFILES, load_by_name as profile};
+pub use manifests::{KUSTOMIZATIONS, expand_path_pattern, read_generated, to_manifests};
+pub use steps::bundle::{find_deployer_file, is_bundle, read_helm_bundle};
+pub use steps::helm::{
     default_release_name, find_missing_subcharts, read_generated_values, remote_chart, to_values,
     validate_release_name,
 };
-pub use manifests::{KUSTOMIZATIONS, expand_path_pattern, read_generated, to_manifests};
-pub use profile::{BUILT_IN as PROFILES, load_by_name as profile};
 
 pub use schema::schema;
 

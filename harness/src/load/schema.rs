@@ -7,7 +7,8 @@ use serde_json::{Map, Value, json};
 use strum::VariantArray;
 
 use super::format::{MapFormat, Shape, Type};
-use super::{API_VERSION, checks, cluster, include, scenario, sets, steps};
+use super::steps::include;
+use super::{API_VERSION, checks, cluster, scenario, sets, steps};
 use crate::model::plan::{CheckKind, StepKind};
 
 /// Matches a text that holds a variable.

@@ -5,11 +5,10 @@
 //! tested without a cluster.
 
 pub mod assertion;
-pub mod changes;
+pub mod diff;
 pub mod gpu_operator;
 pub mod hardware;
 pub mod judge;
 pub mod observation;
 pub mod plan;
 pub mod redact;
-pub mod rollouts;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
-use crate::model::changes::Changes;
+use crate::model::diff::changes::Changes;
 use crate::model::judge::{self, Failure};
 use crate::model::observation::Observation;
 use crate::model::plan::{Check, CheckKind};
@@ -17,7 +17,7 @@ pub struct Record {
     pub warnings: Vec<String>,
     /// What Landfall assumed, as sentences that name the object.
     pub assumptions: Vec<String>,
-    /// The cluster at the last `expect`.
+    /// The cluster as the last `expect`, Chainsaw Test or failed step saw it.
     pub observation: Observation,
     /// The secret values of objects that were applied, which may be gone by the end of the case.
     pub secrets: Secrets,

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::record::{Record, ReleaseSummary, StepStart};
 use crate::k8s::capacity::format_amount;
 use crate::k8s::labels::Labels;
-use crate::model::changes::Changes;
+use crate::model::diff::changes::Changes;
 use crate::model::judge::{self, Failure, PlacementTable};
 use crate::model::observation::{Observation, Workload};
 use crate::model::plan::{self, Case, Reason};

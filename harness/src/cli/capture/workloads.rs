@@ -11,7 +11,7 @@ use crate::k8s::PLUGIN_FOLDER;
 use crate::k8s::objects::Kind;
 use crate::model::observation::CAPTURED_REGISTRY;
 use crate::model::observation::Observation;
-use crate::util::json::{is_truthy, merge};
+use crate::util::json::{is_truthy, items, merge};
 
 /// The fields of a pod spec that are copied as they are.
 const POD_SPEC_FIELDS: &[&str] = &[
@@ -91,12 +91,12 @@ fn reduce_pod_spec(spec: &Value) -> Value {
     let mut reduced = pick_fields(spec, POD_SPEC_FIELDS);
     reduced["securityContext"] = pick_fields(&spec["securityContext"], SECURITY_CONTEXT_FIELDS);
 
-    let plugin_volume_name = array_items(&spec["volumes"])
+    let plugin_volume_name = items(&spec["volumes"])
         .find(|volume| is_plugin_folder(volume))
         .map(|volume| &volume["name"]);
     let uses_host_network = spec["hostNetwork"] == true;
     for list in ["containers", "initContainers"] {
-        reduced[list] = array_items(&spec[list])
+        reduced[list] = items(&spec[list])
             .map(|container| reduce_container(container, plugin_volume_name, uses_host_network))
             .collect();
     }
@@ -105,7 +105,7 @@ fn reduce_pod_spec(spec: &Value) -> Value {
     // Landfall only at the device plugin folder.
     if plugin_volume_name.is_some() {
         reduced["volumes"] = json!([host_path_volume(PLUGIN_FOLDER)]);
-    } else if array_items(&spec["volumes"]).any(|volume| volume["hostPath"].is_object()) {
+    } else if items(&spec["volumes"]).any(|volume| volume["hostPath"].is_object()) {
         reduced["volumes"] = json!([host_path_volume("/run")]);
     }
 
@@ -137,7 +137,7 @@ fn reduce_container(
     plugin_volume_name: Option<&Value>,
     uses_host_network: bool,
 ) -> Value {
-    let host_ports: Value = array_items(&container["ports"])
+    let host_ports: Value = items(&container["ports"])
         .filter(|port| uses_host_network || is_truthy(&port["hostPort"]))
         .map(|port| pick_fields(port, &["containerPort", "hostPort", "protocol"]))
         .collect();
@@ -150,8 +150,8 @@ fn reduce_container(
         "ports": host_ports,
     });
 
-    let mounts_plugin_folder = array_items(&container["volumeMounts"])
-        .any(|mount| Some(&mount["name"]) == plugin_volume_name);
+    let mounts_plugin_folder =
+        items(&container["volumeMounts"]).any(|mount| Some(&mount["name"]) == plugin_volume_name);
     if mounts_plugin_folder {
         reduced["volumeMounts"] = json!([{"name": "host", "mountPath": PLUGIN_FOLDER}]);
     }
@@ -358,8 +358,4 @@ pub fn without_empty_fields(mut object: Value) -> Value {
         fields.retain(|_, value| is_truthy(value));
     }
     object
-}
-
-fn array_items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }

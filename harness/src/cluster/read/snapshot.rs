@@ -13,6 +13,7 @@ use serde_json::{Map, Value};
 use super::Reading;
 use crate::k8s::labels::{Labels, validate_key, validate_node_name, validate_value};
 use crate::k8s::objects::Node;
+use crate::util::json;
 
 /// Reads a snapshot. Whatever is wrong with it goes into the gaps of the result.
 pub fn read(snapshot: &Value) -> Reading {
@@ -38,15 +39,11 @@ pub fn read(snapshot: &Value) -> Reading {
 
 /// Returns the sections with this `subtype` in all `NodeTopology` measurements.
 fn topology_sections<'a>(snapshot: &'a Value, subtype: &str) -> Vec<&'a Value> {
-    array_items(&snapshot["measurements"])
+    json::items(&snapshot["measurements"])
         .filter(|measurement| measurement["type"] == "NodeTopology")
-        .flat_map(|measurement| array_items(&measurement["subtypes"]))
+        .flat_map(|measurement| json::items(&measurement["subtypes"]))
         .filter(|section| section["subtype"] == subtype)
         .collect()
-}
-
-fn array_items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }
 
 /// Compares the number of nodes that the labels name with the count in the snapshot's summary.

@@ -76,8 +76,7 @@ impl Kind {
         }
     }
 
-    /// Whether Landfall works without the right to list this kind. Most clusters have no such
-    /// objects, and an account made for an earlier release may not list them.
+    /// Whether Landfall works without the right to list this kind, which most clusters do not use.
     pub fn may_be_hidden(self) -> bool {
         matches!(self, Self::CronJob | Self::ReplicationController)
     }

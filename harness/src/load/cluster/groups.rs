@@ -6,11 +6,11 @@ use super::node::{
     MAX_DEVICES, MAX_PODS, ROLES, Role, TAINT, add_control_plane_label, add_control_plane_taint,
     default_node, read_annotations, read_labels, read_role, read_taints,
 };
+use super::profile;
 use super::{NodeNames, hardware};
 use crate::k8s::labels::{CONTROL_PLANE, validate_resource, validate_value};
 use crate::k8s::quantity::Quantity;
 use crate::load::format::{Field, MapFormat, Type};
-use crate::load::profile;
 use crate::load::reader::Reader;
 use crate::model::plan::{ClusterPlan, MAX_NODES, NodeGroup, NodeGroups, NodePlan, Vendor};
 use crate::util::yaml::YamlNode;

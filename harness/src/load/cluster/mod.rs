@@ -5,8 +5,11 @@
 
 mod groups;
 mod hardware;
+pub mod kind_config;
 mod names;
 mod node;
+pub mod node_dump;
+pub mod profile;
 
 use std::path::Path;
 
@@ -21,7 +24,7 @@ use super::format::{
     API_VERSION_FIELD, DESCRIPTION_FIELD, Field, KIND_FIELD, MapFormat, Type, names,
 };
 use super::reader::Reader;
-use super::{API_VERSION, PROFILES, kind_config, node_dump, profile};
+use super::{API_VERSION, PROFILES};
 use crate::model::plan::{ApiServerPlan, ClusterPlan, HostService, NodeGroups, Profile};
 use crate::util::yaml::YamlNode;
 

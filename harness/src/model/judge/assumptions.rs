@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::essentials::is_operator;
+use super::checks::essentials::is_operator;
 use crate::k8s::objects::ConfigId;
 use crate::k8s::placement::unmodelled_constraints;
 use crate::model::gpu_operator::labels::{OS_LABEL_PREFIX, is_gpu_present};

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::Finding;
-use super::workload_placement::WorkloadPlacement;
+use super::placement::WorkloadPlacement;
 use crate::model::gpu_operator::labels::{DEPLOY_LABEL_PREFIX, deploy_label};
 use crate::model::gpu_operator::operands::DRIVER_OPERANDS;
 use crate::model::gpu_operator::upgrade::is_upgrading;

@@ -5,59 +5,36 @@
 //! A new check needs an arm in both [`evaluate`] and [`concerns_workload`]. Neither match has a
 //! wildcard arm, so that the compiler points out an omission.
 
-mod advertisers;
 mod assumptions;
-mod capacity;
-mod causes;
-mod cron_jobs;
+pub mod checks;
 mod culprit;
-mod dangling;
-mod essentials;
 mod finding;
-mod fixes;
-mod gaps;
 mod gpu_operator;
-mod gpu_taints;
-mod history;
-mod misplacement;
-mod mistakes;
-mod nodes;
-mod placement;
-mod placement_table;
+mod no_verdict;
+pub mod placement;
 mod programs;
-mod readiness;
 mod refusals;
-mod regressions;
-mod replacement;
-mod replicas;
 mod reproduces;
-mod root_cause;
 #[cfg(test)]
 mod tests;
-mod trees;
-mod unknown_hardware;
-mod unmodelled;
-mod values;
-mod waiting;
-mod workload_placement;
+mod warnings;
 
 pub use assumptions::{assumptions, config_assumption};
+pub use checks::assertions::append_workload_cause;
+pub use checks::history::explain_never_had_pods;
+pub use checks::scheduled::{why_absent, why_unplaced};
 pub use culprit::{Culprit, DecidingValue, PodField};
 pub use finding::{Failure, Finding};
-pub use history::explain_never_had_pods;
-pub use mistakes::warnings;
-pub use placement::{why_absent, why_unplaced};
-pub use placement_table::{Cell, MAX_ROWS as MAX_TABLE_ROWS, PlacementTable};
+pub use placement::blocker_reason;
+pub use placement::readiness::why_unfinished;
+pub use placement::table::{Cell, MAX_ROWS as MAX_TABLE_ROWS, PlacementTable};
 pub use programs::config_warnings;
-pub use readiness::why_unfinished;
 pub use refusals::refusal_warnings;
-pub use regressions::{
-    find_lost_gpus, find_regressions, find_stranded_workloads, remove_earlier_findings,
-};
-pub use replacement::describe_lost_software;
 pub use reproduces::compare_with_expected;
-pub use trees::append_workload_cause;
-pub use workload_placement::blocker_reason;
+pub use warnings::warnings;
+
+use checks::{advertisers, allocatable, assertions, history, mistakes, nodes, scheduled, values};
+use no_verdict::{gaps, unknown_hardware, unmodelled};
 
 use crate::k8s::objects::Node;
 use crate::model::observation::{Observation, Unmatched, Workload};
@@ -106,14 +83,14 @@ fn evaluate(observation: &Observation, rule: &Rule) -> CheckResult {
             nodes,
             only,
             ready,
-        } => placement::check_scheduled(observation, workloads, nodes, *only, *ready),
+        } => scheduled::check_scheduled(observation, workloads, nodes, *only, *ready),
         Rule::NotScheduled {
             workloads,
             nodes,
             because,
-        } => placement::check_not_scheduled(observation, workloads, nodes, *because),
+        } => scheduled::check_not_scheduled(observation, workloads, nodes, *because),
         Rule::EverythingScheduled { except } => {
-            placement::check_everything_scheduled(observation, except)
+            scheduled::check_everything_scheduled(observation, except)
         }
         Rule::SingleAdvertiser {
             resource,
@@ -124,10 +101,10 @@ fn evaluate(observation: &Observation, rule: &Rule) -> CheckResult {
             advertisers::check_allocates(observation, request, nodes)
         }
         Rule::Allocatable { nodes, resources } => {
-            capacity::check_allocatable(observation, nodes, resources)
+            allocatable::check_allocatable(observation, nodes, resources)
         }
-        Rule::Match { lookup, tree } => Ok(trees::check_match(observation, lookup, tree)),
-        Rule::Each { subjects, tree } => trees::check_each(observation, subjects, tree),
+        Rule::Match { lookup, tree } => Ok(assertions::check_match(observation, lookup, tree)),
+        Rule::Each { subjects, tree } => assertions::check_each(observation, subjects, tree),
         Rule::RolledOut { workloads } => history::check_rolled_out(observation, workloads),
         Rule::Undisturbed { workloads } => history::check_undisturbed(observation, workloads),
         Rule::NoLikelyMistake => mistakes::check_no_likely_mistake(observation),
@@ -204,6 +181,6 @@ fn is_applied_by_case(observation: &Observation, workload: &Workload) -> bool {
 }
 
 /// Every node of the cluster, in name order.
-fn all_nodes(observation: &Observation) -> impl Iterator<Item = &Node> {
+pub fn all_nodes(observation: &Observation) -> impl Iterator<Item = &Node> {
     observation.objects.nodes.values().map(|node| &**node)
 }

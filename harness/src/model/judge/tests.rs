@@ -570,7 +570,7 @@ fn a_daemon_set_is_irreplaceable_once_its_gpu_resource_is_gone() {
         builder.build()
     };
     let regressions = |after: &str| {
-        super::find_regressions(
+        crate::model::diff::find_regressions(
             &offering("nvidia.com/gpu"),
             &offering(after),
             &Default::default(),

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::model::changes::{AmountChange, Changes};
+use crate::model::diff::changes::{AmountChange, Changes};
 use crate::model::judge::Finding;
 use crate::model::plan::Reason;
 use crate::report::causes::{self, Pools, find_causes, short_name};

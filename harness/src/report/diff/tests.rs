@@ -3,7 +3,7 @@
 use super::{to_markdown, to_text};
 use crate::cluster::tools::packaged_versions;
 use crate::load;
-use crate::model::changes::{AmountChange, Changes};
+use crate::model::diff::changes::{AmountChange, Changes};
 use crate::run::{CaseResult, NodeState, Outcome};
 
 const GITHUB_LIMIT: usize = 65_536;

@@ -8,11 +8,13 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::assumed_crds;
+use super::add_ons::assumed_crds;
 use super::error::fail_if_any;
-use super::manifests::{self, Located};
-use super::prepare::{Tier, with_last_applied, without_server_fields};
-use super::{StepContext, StepError, StepResult, crds, namespaces};
+use super::objects::manifests;
+use super::objects::manifests::Located;
+use super::objects::prepare::{Tier, with_last_applied, without_server_fields};
+use super::objects::{crds, namespaces};
+use super::{StepContext, StepError, StepResult};
 use crate::cluster::client::api::if_found;
 use crate::k8s::manifest::Manifest;
 use crate::k8s::objects::Kind;

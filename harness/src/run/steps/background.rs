@@ -5,7 +5,8 @@
 use std::collections::BTreeSet;
 
 use super::apply::{self, PrunedFields};
-use super::{StepContext, StepResult, manifests};
+use super::objects::manifests;
+use super::{StepContext, StepResult};
 use crate::cluster::client::api::if_found;
 use crate::k8s::manifest::Manifest;
 use crate::model::observation::{Workload, known_image};

@@ -6,8 +6,9 @@ use serde_json::json;
 
 use super::error::fail_if_any;
 use super::expect::History;
-use super::prepare::Tier;
-use super::{StepContext, StepResult, manifests};
+use super::objects::manifests;
+use super::objects::prepare::Tier;
+use super::{StepContext, StepResult};
 use crate::cluster::client::api::if_found;
 use crate::k8s::manifest::Manifest;
 use crate::k8s::objects::{Kind, Meta, Object};

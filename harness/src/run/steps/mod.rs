@@ -1,33 +1,25 @@
 //! Runs a case's steps on a cluster, in order, until one fails.
 //!
-//! Each step is a function in its own module. It borrows the [`StepContext`], and whichever part of
-//! the [`State`] it needs, so its signature shows everything that it can change.
+//! Each step is a function in its own module. The [`StepContext`] has the cluster and the record, and
+//! the [`State`] has what one step leaves for later ones. [`objects`] and [`add_ons`] serve several steps.
 
+mod add_ons;
 mod apply;
-mod assumed_crds;
 mod background;
-mod cert_manager;
 mod chainsaw;
-mod config_makers;
 mod context;
 mod controller;
-mod crds;
 mod delete;
-mod devices;
 mod diff;
 mod error;
 mod expect;
-mod feature_rules;
 mod gitops;
+mod gpu_operator;
 mod helm;
-mod manifests;
-mod namespaces;
 mod nodes;
-mod operator;
-mod prepare;
-mod real_webhooks;
+mod objects;
+mod refresh_devices;
 mod script;
-mod sync;
 #[cfg(test)]
 mod tests;
 
@@ -78,7 +70,7 @@ pub async fn run(
     };
     context.record_assumed_configs();
     context.record.assumptions.extend(cluster.assumptions());
-    real_webhooks::warn(&mut context).await;
+    controller::real_webhooks::warn(&mut context).await;
     controller::conclude(&mut context, outcome).await
 }
 
@@ -205,20 +197,22 @@ async fn dispatch(
         Action::Background(manifests) => background::run(context, manifests).await,
         Action::Helm(plan) => {
             helm::run(context, releases, history, plan).await?;
-            Ok(operator::follow_chart_version(context, releases).await?)
+            Ok(gpu_operator::follow_chart_version(context, releases).await?)
         }
         Action::Bundle(actions) => run_bundle(context, state, actions).await,
         Action::GitOps(plan) => gitops::run(context, state, plan).await,
         Action::Sync(plan) => {
-            sync::run(context, state, plan).await?;
-            Ok(operator::follow_chart_version(context, &state.releases).await?)
+            gitops::sync::run(context, state, plan).await?;
+            Ok(gpu_operator::follow_chart_version(context, &state.releases).await?)
         }
-        Action::GpuOperator(plan) => operator::run(context, releases, pruned_fields, plan).await,
+        Action::GpuOperator(plan) => {
+            gpu_operator::run(context, releases, pruned_fields, plan).await
+        }
         Action::Controller(plan) => controller::run(context, scratch, plan).await,
         Action::AddNodes(groups) => Ok(nodes::add(context, groups).await?),
         Action::EditNodes(edit) => nodes::edit(context, edit).await,
         Action::Delete(deletion) => delete::run(context, history, deletion).await,
-        Action::RefreshDevices(workloads) => devices::run(context, workloads).await,
+        Action::RefreshDevices(workloads) => refresh_devices::run(context, workloads).await,
         Action::Run { script, folder } => script::run(context, scratch, script, folder).await,
         Action::Chainsaw(tests) => {
             let is_last_step = context

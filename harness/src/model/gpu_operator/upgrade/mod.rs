@@ -17,9 +17,9 @@ use super::labels::DEPLOY_LABEL_PREFIX;
 use super::table::Table;
 use crate::k8s::objects::{Kind, Node};
 use crate::k8s::pod::{Pod, PodSpec};
+use crate::model::diff::rollouts::MAX_PACED_NODES;
 use crate::model::hardware::Fault;
 use crate::model::observation::{Observation, Workload, is_from_current_template, is_gpu_resource};
-use crate::model::rollouts::MAX_PACED_NODES;
 use crate::util::json::merge;
 use pods::NodePods;
 

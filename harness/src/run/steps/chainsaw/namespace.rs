@@ -9,7 +9,7 @@ use crate::cluster::client::api::if_found;
 use crate::k8s::paths::escape_segment;
 use crate::model::assertion::{Scope, fill};
 use crate::model::plan::Reason;
-use crate::run::steps::namespaces::wait_until_usable;
+use crate::run::steps::objects::namespaces::wait_until_usable;
 use crate::util::json::merge;
 
 impl TestRun<'_, '_> {

@@ -10,6 +10,7 @@ mod differences;
 mod in_pod;
 mod launch;
 mod quiet;
+pub mod real_webhooks;
 mod relay;
 mod target;
 

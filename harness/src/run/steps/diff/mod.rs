@@ -11,11 +11,12 @@ use removal::{prune, uninstall_removed};
 
 use super::{State, StepContext, record_outcome, run_steps};
 use crate::cluster::watch::find_replacement_refusals;
-use crate::model::changes::Changes;
-use crate::model::judge::{self, Failure};
+use crate::model::diff;
+use crate::model::diff::changes::Changes;
+use crate::model::diff::rollouts::MAX_PACED_NODES;
+use crate::model::judge::Failure;
 use crate::model::observation::Observation;
 use crate::model::plan::DiffPlan;
-use crate::model::rollouts::MAX_PACED_NODES;
 use crate::util::error::{Error, Result};
 
 const STEP: &str = "diff";
@@ -124,11 +125,11 @@ fn compare(
         .extract_if(.., |own| is_of_step(own))
         .collect();
     changes.earlier_findings =
-        judge::remove_earlier_findings(&mut record.failures, before, earlier_failures);
+        diff::remove_earlier_findings(&mut record.failures, before, earlier_failures);
     record.failures.splice(..0, failed_steps);
 
-    let findings = judge::find_regressions(before, after, refusals, &record.failures);
-    let lost_software = judge::describe_lost_software(before, after);
+    let findings = diff::find_regressions(before, after, refusals, &record.failures);
+    let lost_software = diff::describe_lost_software(before, after);
     if !findings.is_empty() {
         record
             .failures

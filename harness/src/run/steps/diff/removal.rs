@@ -6,7 +6,7 @@ use std::mem;
 use crate::k8s::argo;
 use crate::k8s::manifest::Manifest;
 use crate::model::plan::{Action, HelmPlan, Part, Step};
-use crate::run::steps::manifests::Located;
+use crate::run::steps::objects::manifests::Located;
 use crate::run::steps::{State, StepContext, StepResult, delete, run_action};
 use crate::util::text::abbreviated_list;
 

@@ -10,9 +10,9 @@ use crate::cluster::client::api::ignore_stale_write;
 use crate::cluster::watch::ClusterCache;
 use crate::k8s::objects::Kind;
 use crate::k8s::pod::Pod;
-use crate::model::changes::Changes;
-use crate::model::judge;
-use crate::model::rollouts::{Rollouts, find_deferred_pods};
+use crate::model::diff;
+use crate::model::diff::changes::Changes;
+use crate::model::diff::rollouts::{Rollouts, find_deferred_pods};
 use crate::run::steps::error::fail_if_any;
 use crate::run::steps::{StepContext, StepResult};
 use crate::util::error::Result;
@@ -55,8 +55,8 @@ pub async fn judge_deferred(context: &mut StepContext<'_>) -> StepResult {
             .extend(Changes::between(&after, &later).allocatable);
     }
     let findings = [
-        judge::find_stranded_workloads(&after, &later),
-        judge::find_lost_gpus(&after, &later),
+        diff::find_stranded_workloads(&after, &later),
+        diff::find_lost_gpus(&after, &later),
     ]
     .concat();
     if !findings.is_empty() {

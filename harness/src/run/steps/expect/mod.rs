@@ -16,10 +16,11 @@ use tokio::time::{Instant, sleep};
 
 pub use history::History;
 
+use super::add_ons::config_makers;
 use super::apply::PrunedFields;
+use super::controller;
 use super::helm::{self, Releases};
 use super::{StepContext, StepResult};
-use super::{config_makers, controller};
 use crate::cluster::watch::{self, PLACEHOLDER_IMAGE};
 use crate::k8s::pod::Pod;
 use crate::model::judge;

@@ -15,7 +15,7 @@ use crate::cluster::client::api::if_found;
 use crate::k8s::manifest::Manifest;
 use crate::model::plan::{HelmPlan, Manifests};
 use crate::run::steps::apply::{self, PrunedFields};
-use crate::run::steps::crds::DEFINITIONS;
+use crate::run::steps::objects::crds::DEFINITIONS;
 use crate::run::steps::{StepContext, StepResult};
 use crate::util::json::items;
 use crate::util::yaml::json_documents;

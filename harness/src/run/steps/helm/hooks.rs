@@ -8,7 +8,7 @@ use crate::model::judge::{self, Finding};
 use crate::model::observation::{ADD_ONS, Observation, Workload};
 use crate::model::plan::HelmPlan;
 use crate::run::steps::StepContext;
-use crate::run::steps::config_makers::{expect_config, find_making_hook};
+use crate::run::steps::add_ons::config_makers::{expect_config, find_making_hook};
 use crate::util::error::Result;
 
 /// Returns only if a hook that is not in `before` is stuck, with the cluster and the causes.

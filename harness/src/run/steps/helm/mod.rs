@@ -13,7 +13,7 @@ mod namespace;
 mod post_render;
 mod releases;
 mod render;
-mod rendered;
+mod template;
 
 use std::path::Path;
 
@@ -23,10 +23,12 @@ pub use deciding::name_deciding_values;
 pub use hooks::why_hook_is_stuck;
 pub use releases::Releases;
 pub use render::{dropped_values, pruned_fields};
-pub use rendered::render_without_release;
+pub use template::render_without_release;
 
+use super::add_ons::assumed_crds;
 use super::expect::History;
-use super::{StepContext, StepError, StepResult, assumed_crds, crds};
+use super::objects::crds;
+use super::{StepContext, StepError, StepResult};
 use crate::k8s::manifest::Manifest;
 use crate::k8s::objects::Object;
 use crate::load;
@@ -82,7 +84,7 @@ pub async fn run(
     let output = match install(context, plan, &arguments, releases.contains(plan)).await {
         // A value may decide why a hook is stuck, although there is no release to trace.
         Err(StepError::Failed(findings)) if findings.iter().any(|own| own.culprit.is_some()) => {
-            if let Some(release) = rendered::describe(context, plan, &chart).await? {
+            if let Some(release) = template::describe(context, plan, &chart).await? {
                 releases.replace(release);
             }
             return Err(StepError::Failed(findings));

@@ -7,7 +7,7 @@ use crate::cluster::client::api::if_found;
 use crate::model::plan::HelmPlan;
 use crate::run::steps::context::StepContext;
 use crate::run::steps::error::StepResult;
-use crate::run::steps::namespaces;
+use crate::run::steps::objects::namespaces;
 use crate::util::error::Result;
 
 /// Creates the namespace unless it exists, and returns whether it did. A new one has the marks

@@ -213,7 +213,7 @@ impl Chart for Renderer<'_> {
 
     async fn computed_values(&self) -> Result<Value> {
         if !self.release.is_in_cluster {
-            return super::rendered::computed_values(self.context, self.release).await;
+            return super::template::computed_values(self.context, self.release).await;
         }
         let InstalledRelease {
             name, namespace, ..
