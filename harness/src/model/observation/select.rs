@@ -73,7 +73,8 @@ impl Observation {
                 .map(|rules| cache.get(&rules, || self.select_nodes(set, Some(&rules))))
                 .collect()
         } else {
-            vec![Rc::new(self.select_nodes(set, None)); workloads.len()]
+            let nodes = Rc::new(self.select_nodes(set, None));
+            vec![nodes; workloads.len()]
         };
         if nodes_per_workload.iter().all(|nodes| nodes.is_empty()) {
             let error = Unmatched::for_empty_set(Reason::EmptyNodeSet, set, "node");
