@@ -1,6 +1,6 @@
 //! Tests how Landfall runs Chainsaw Tests, both on their own and from a scenario's `chainsaw` step.
 
-use crate::project::{APPLY_AGENT, Project, assert_contains};
+use crate::project::{APPLY_AGENT, Project, assert_contains, signal_step};
 
 const TEST_HEADER: &str = "apiVersion: chainsaw.kyverno.io/v1alpha1\nkind: Test\n";
 /// The fields that identify the ConfigMap `m`. The word `MAP` in a Test's spec stands for them.
@@ -291,4 +291,23 @@ fn what_is_not_supported_is_refused_by_name_and_traps_are_pointed_out() {
     // These expressions are valid but probably mistakes, so they get only a warning.
     assert_lint(&asserting("(count == `0`)"), 0, "never equals a literal");
     assert_lint(&asserting("(immutable == true)"), 0, "bare true or false");
+}
+
+#[test]
+fn an_error_operation_has_no_verdict_on_a_cluster_that_does_not_settle() {
+    let project = Project::new();
+    let absent_pod = "{error: {resource: {apiVersion: v1, kind: Pod}}}";
+    project.write(
+        "scenarios/absent.txt",
+        &format!(
+            "{{apiVersion: chainsaw.kyverno.io/v1alpha1, kind: Test, metadata: {{name: t}}, \
+             spec: {{namespace: default, steps: [{{try: [{absent_pod}]}}]}}}}"
+        ),
+    );
+    let freeze = signal_step("STOP", "kube-controller-manager");
+    let steps = [&freeze, APPLY_AGENT, "{chainsaw: absent.txt}"];
+    project.add_scenario("one", "timeout: 3s", &steps);
+    project
+        .run("run")
+        .assert_exit(3, &["the controller manager"]);
 }

@@ -73,7 +73,10 @@ fn a_removal_makes_room_only_for_the_nodes_that_it_removes() {
     let replace = |nodes: &str, group: &str| {
         format!("{{node: {{nodes: {nodes}, remove: true}}}}, {{node: {{add: {group}}}}}")
     };
-    let replace_all = replace("'x=y'", "{name: b, count: 4999, labels: {x: y}}");
+    let replace_all = replace(
+        "{selector: 'x=y'}",
+        "{name: b, count: 4999, labels: {x: y}}",
+    );
 
     for (steps, code, phrase) in [
         (replace("a", "{name: a}"), 0, ""),
@@ -94,7 +97,8 @@ fn a_removal_makes_room_only_for_the_nodes_that_it_removes() {
 #[test]
 fn a_removal_by_label_does_not_lift_the_limit_on_nodes() {
     let project = Project::new();
-    let steps = "{node: {nodes: 'x=y', remove: true}}, {node: {add: {name: c, count: 5000}}}";
+    let steps =
+        "{node: {nodes: {selector: 'x=y'}, remove: true}}, {node: {add: {name: c, count: 5000}}}";
     write_scenario(
         &project,
         "cluster: {nodes: [{name: a}, {name: b, labels: {x: y}}]}",

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::project::{AGENT_MANIFEST, Project, Run, assert_contains};
+use crate::project::{AGENT_MANIFEST, PASSING_CHECK, Project, Run, apply_step, assert_contains};
 
 /// Returns a YAML document with a DaemonSet. Each line of `pod_fields` is added to its pod spec.
 fn daemon_set(name: &str, image: &str, pod_fields: &str) -> String {
@@ -204,4 +204,26 @@ fn a_profile_tells_check_of_a_host_service_behind_a_plugin_pod() {
     project
         .run("check c.yaml --from dump.json --profile eks-auto")
         .assert_exit(1, &["MultipleAdvertisers", "a service on the host"]);
+}
+
+#[test]
+fn no_crd_is_assumed_for_another_version_of_a_group_that_is_served() {
+    let project = Project::new();
+    let definition = json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": "servicemonitors.monitoring.coreos.com"},
+        "spec": {
+            "group": "monitoring.coreos.com",
+            "scope": "Namespaced",
+            "names": {"kind": "ServiceMonitor", "plural": "servicemonitors"},
+            "versions": [{"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}}],
+        },
+    });
+    let monitor = "{apply: {objects: {apiVersion: monitoring.coreos.com/v9, kind: ServiceMonitor, metadata: {name: m}}}}";
+    let steps = [&apply_step(&definition), monitor, PASSING_CHECK];
+    project.add_scenario("one", "assumeCrds: true", &steps);
+    project
+        .run("run")
+        .assert_exit(1, &["ApplyRejected", "monitoring.coreos.com/v9"]);
 }

@@ -115,7 +115,7 @@ impl<'a> ContainerInputs<'a> {
                 sources.find_map(|source| {
                     self.value_of(
                         source.config_map.as_deref()?,
-                        name.strip_prefix(&*source.prefix)?,
+                        name.strip_prefix(source.prefix.as_deref().unwrap_or_default())?,
                     )
                 })?
             }

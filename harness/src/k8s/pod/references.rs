@@ -37,7 +37,7 @@ pub struct ConfigSources {
     #[serde(alias = "secretKeyRef", alias = "secretRef")]
     secret: Option<Box<ConfigReference>>,
     /// What an item of `envFrom` puts before each key.
-    pub(super) prefix: Box<str>,
+    pub(super) prefix: Option<Box<str>>,
 }
 
 impl ConfigSources {

@@ -547,14 +547,14 @@ fn an_assumed_operating_system_is_named_only_if_an_operator_reads_it() {
 
 #[test]
 fn a_misscheduled_pod_does_not_complete_a_rollout() {
-    let check = "rolledOut: {workloads: ds/w}";
-    assert_eq!(
-        reasons(&observe(&[daemon_set("w", "{}", &["cpu"])]), check),
-        HOLDS
-    );
-
-    let on_tainted_node = observe(&[daemon_set("w", "{}", &["pool-1"])]);
-    assert_eq!(reasons(&on_tainted_node, check), ["RolloutStalled"]);
+    let with_pod_on = |node: &str| {
+        let mut builder = observation_builder("", &[daemon_set("w", "{}", &[node])]);
+        let daemon_set = Arc::make_mut(builder.objects.controllers.get_mut("w").unwrap());
+        daemon_set.status.updated_number_scheduled = 1;
+        reasons(&builder.build(), "rolledOut: {workloads: ds/w}")
+    };
+    assert_eq!(with_pod_on("cpu"), HOLDS);
+    assert_eq!(with_pod_on("pool-1"), ["RolloutStalled"]);
 }
 
 #[test]

@@ -67,7 +67,6 @@ impl ObservationBuilder {
                 "observedGeneration": 1,
                 "desiredNumberScheduled": nodes.len(),
                 "currentNumberScheduled": nodes.len(),
-                "updatedNumberScheduled": nodes.len(),
             },
         });
         self.add(kind, &controller);

@@ -56,6 +56,8 @@ pub struct StepContext<'a> {
     on_wait: &'a dyn Fn(&str),
     /// Whether the cluster has been changed since it last settled.
     needs_settle: bool,
+    /// Whether the last attempt to settle the cluster has failed.
+    is_unsettled: bool,
     /// Whether Helm or a script has run since then, and so may have created CRDs.
     may_have_new_crds: bool,
 }
@@ -87,6 +89,7 @@ impl<'a> StepContext<'a> {
             has_repository: false,
             on_wait,
             needs_settle: false,
+            is_unsettled: false,
             may_have_new_crds: false,
         }
     }
@@ -156,6 +159,7 @@ impl<'a> StepContext<'a> {
     /// Waits until all changes so far have taken effect, and returns the cluster as it is then.
     pub async fn settle(&mut self) -> Result<Observation> {
         self.needs_settle = false;
+        self.is_unsettled = true;
         if std::mem::take(&mut self.may_have_new_crds) {
             crds::wait_until_all_served(self).await?;
         }
@@ -178,6 +182,7 @@ impl<'a> StepContext<'a> {
                 .cache
                 .edit_inventory(|inventory| inventory.last_settled = settled);
         }
+        self.is_unsettled = false;
         Ok(observation)
     }
 
@@ -199,14 +204,17 @@ impl<'a> StepContext<'a> {
     /// Settles the cluster if it was changed. Not settling is only a warning here, because the
     /// next step may be what cures it.
     pub async fn wait_for_earlier_changes(&mut self) {
-        if let Err(error) = self.settle_if_changed().await {
+        if self.needs_settle
+            && let Err(error) = self.require_settled().await
+        {
             self.record
                 .warn(format!("went on to the next step, although {error}"));
         }
     }
 
-    pub async fn settle_if_changed(&mut self) -> Result<()> {
-        if !self.needs_settle {
+    /// Settles the cluster if it was changed, or if it did not settle the last time.
+    pub async fn require_settled(&mut self) -> Result<()> {
+        if !self.needs_settle && !self.is_unsettled {
             return Ok(());
         }
         self.settle().await?;

@@ -118,7 +118,7 @@ impl TestRun<'_, '_> {
     ) -> OperationResult {
         // An object may be absent only because the controllers have not created it yet.
         if !must_match {
-            self.context.settle_if_changed().await?;
+            self.context.require_settled().await?;
         }
 
         let lookup = self

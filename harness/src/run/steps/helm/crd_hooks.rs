@@ -6,7 +6,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::command;
 use super::consumption::SOURCE_MARKER;
@@ -17,7 +17,7 @@ use crate::model::plan::{HelmPlan, Manifests};
 use crate::run::steps::apply::{self, PrunedFields};
 use crate::run::steps::objects::crds::DEFINITIONS;
 use crate::run::steps::{StepContext, StepResult};
-use crate::util::json::items;
+use crate::util::json::{items, merge};
 use crate::util::yaml::json_documents;
 
 /// Applies the CRDs that a pre-upgrade hook of the chart would. `value_flags` give Helm the values.
@@ -89,16 +89,13 @@ pub async fn apply_upgraded_crds(
 
 /// Most CRDs are the same in both versions of a chart, and kubectl is slow to find that out.
 fn is_up_to_date(stored: &Value, wanted: &Value) -> bool {
-    ["/spec", "/metadata/labels", "/metadata/annotations"]
-        .iter()
-        .all(|part| {
-            let mut fields = wanted
-                .pointer(part)
-                .and_then(Value::as_object)
-                .into_iter()
-                .flatten();
-            fields.all(|(key, value)| stored.pointer(part).is_some_and(|own| own[key] == *value))
-        })
+    let written = |definition: &Value| {
+        let metadata = &definition["metadata"];
+        let mut spec = json!({"conversion": {"strategy": "None"}});
+        merge(&mut spec, &definition["spec"]);
+        json!([spec, metadata["labels"], metadata["annotations"]])
+    };
+    written(stored) == written(wanted)
 }
 
 fn is_in_crds_folder(object: &Manifest) -> bool {
