@@ -43,27 +43,48 @@ impl Observation {
     /// Most pods take effect once they run. A pod that is sure to end soon takes effect as soon as
     /// it is bound, so that nobody can see it end before its effects have been applied.
     pub fn active_pods(&self) -> Vec<ActivePod<'_>> {
-        let workloads_by_pod = self.workloads_by_pod();
         let is_nfd_labelling = self.is_nfd_labelling();
+        let pods = self
+            .derived
+            .active_pods
+            .get_or_init(|| self.find_active_pods());
+        pods.iter()
+            .filter_map(|(pod, position)| {
+                let effects = self.effects_of(pod)?;
+                Some(ActivePod {
+                    pod,
+                    node: pod.node()?,
+                    workload: position.map(|position| &self.workloads[position]),
+                    effects,
+                    is_labelling: is_nfd_labelling || !effects.needs_nfd_master,
+                })
+            })
+            .collect()
+    }
+
+    fn find_active_pods(&self) -> Vec<(Arc<Pod>, Option<usize>)> {
+        let mut positions = HashMap::with_capacity(self.objects.pods.len());
+        for (position, workload) in self.workloads.iter().enumerate() {
+            positions.extend(
+                workload
+                    .pods
+                    .iter()
+                    .map(|pod| (&pod.metadata.uid, position)),
+            );
+        }
 
         let mut active_pods = Vec::new();
         for pod in self.objects.pods.values() {
-            let (Some(node), Some(effects)) = (pod.node(), self.effects_of(pod)) else {
+            let Some(effects) = self.effects_of(pod) else {
                 continue;
             };
-            let workload = workloads_by_pod.get(pod.metadata.uid.as_str()).copied();
-            let is_doomed = workload.is_some_and(|workload| workload.is_doomed(pod));
+            let position = positions.get(&pod.metadata.uid).copied();
+            let is_doomed = position.is_some_and(|own| self.workloads[own].is_doomed(pod));
             if !is_doomed
                 && !effects.behaviour.is_broken()
                 && self.has_started(pod, effects.behaviour)
             {
-                active_pods.push(ActivePod {
-                    pod,
-                    node,
-                    workload,
-                    effects,
-                    is_labelling: is_nfd_labelling || !effects.needs_nfd_master,
-                });
+                active_pods.push((pod.clone(), position));
             }
         }
         active_pods
@@ -110,7 +131,7 @@ impl Observation {
 
     /// Returns the workload of each pod, by the pod's UID.
     pub fn workloads_by_pod(&self) -> HashMap<&str, &Workload> {
-        let mut workloads_by_pod = HashMap::new();
+        let mut workloads_by_pod = HashMap::with_capacity(self.objects.pods.len());
         for workload in &self.workloads {
             for pod in &workload.pods {
                 workloads_by_pod.insert(pod.metadata.uid.as_str(), workload);

@@ -97,6 +97,8 @@ pub struct Observation {
 pub struct Derived {
     /// The effects of each bound pod, by its UID.
     effects: OnceLock<HashMap<String, PodEffects>>,
+    /// Each active pod, with the position of its workload in `workloads`.
+    active_pods: OnceLock<Vec<(Arc<Pod>, Option<usize>)>>,
     gpu_states: OnceLock<BTreeMap<String, GpuState>>,
     nfd_master: OnceLock<Option<MasterConfig>>,
     /// Whether any node has the label that picks a configuration of NVIDIA's plugin.

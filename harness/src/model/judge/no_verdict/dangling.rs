@@ -1,6 +1,8 @@
 //! Finds the nodes and owners that a dump's objects refer to, that the dump lacks, and that a check
 //! would have had to look at.
 
+use std::cell::LazyCell;
+
 use crate::k8s::objects::{Kind, Meta};
 use crate::k8s::pod::Pod;
 use crate::model::judge::concerns_workload;
@@ -32,7 +34,7 @@ fn find_missing_slice_node(observation: &Observation, rule: &Rule) -> Option<Str
 
 fn find_missing_node(observation: &Observation, rule: &Rule) -> Option<String> {
     let objects = &observation.objects;
-    let workloads = observation.workloads_by_pod();
+    let workloads = LazyCell::new(|| observation.workloads_by_pod());
     // A pod that is on its way out may have outlived its node.
     let mut pods = objects.pods.values().filter(|pod| pod.is_active());
     pods.find_map(|pod| {
