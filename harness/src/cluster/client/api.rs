@@ -37,7 +37,9 @@ pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(45);
 /// How long a webhook or a policy can be in force without Landfall's exemption. The API server
 /// loads policies once a second.
 const EXEMPTION_TIMEOUT: Duration = Duration::from_secs(10);
-const EXEMPTION_POLL_INTERVAL: Duration = Duration::from_millis(20);
+const RETRY_INTERVAL: Duration = Duration::from_millis(20);
+/// With this, the API server turns reads away while it fills its cache of a kind, as for a new CRD.
+const CACHE_NOT_READY: &str = "storage is (re)initializing";
 
 /// The reason why a request failed.
 #[derive(Debug, thiserror::Error)]
@@ -316,15 +318,19 @@ impl Api {
         &self,
         path: &str,
     ) -> ApiResult<impl Stream<Item = io::Result<String>> + use<>> {
-        let request = Request::get(path)
-            .body(vec![])
-            .map_err(|error| ApiError::broken(path, &error))?;
-        let stream = self
-            .client
-            .request_stream(request)
-            .await
-            .map_err(|error| ApiError::broken(path, &error))?;
-        Ok(stream.lines())
+        let started = Instant::now();
+        loop {
+            let request = Request::get(path)
+                .body(vec![])
+                .map_err(|error| ApiError::broken(path, &error))?;
+            match self.client.request_stream(request).await {
+                Ok(stream) => return Ok(stream.lines()),
+                Err(error) if is_cache_filling(&error.to_string(), started) => {
+                    sleep(RETRY_INTERVAL).await
+                }
+                Err(error) => return Err(ApiError::broken(path, &error)),
+            }
+        }
     }
 
     fn is_exempt(&self) -> bool {
@@ -343,7 +349,8 @@ impl Api {
         request
     }
 
-    /// Sends a request, and repeats it for a while if admission denies it to the exempt user.
+    /// Sends a request, and repeats it for a while if admission denies it to the exempt user, or if
+    /// the server's cache is not ready for it.
     ///
     /// A new webhook or policy gets its exemption only just after it is stored, so it can deny an
     /// exempt write in between.
@@ -362,10 +369,13 @@ impl Api {
             let is_denied = result
                 .as_ref()
                 .is_err_and(|error| error.refusal().is_some_and(is_admission_denial));
-            if !self.is_exempt() || !is_denied || started.elapsed() > EXEMPTION_TIMEOUT {
+            let awaits_exemption =
+                self.is_exempt() && is_denied && started.elapsed() < EXEMPTION_TIMEOUT;
+            let awaits_cache = matches!(&result, Err(ApiError::Status { code: 429, message, .. }) if is_cache_filling(message, started));
+            if !awaits_exemption && !awaits_cache {
                 return result;
             }
-            sleep(EXEMPTION_POLL_INTERVAL).await;
+            sleep(RETRY_INTERVAL).await;
         }
     }
 
@@ -423,6 +433,11 @@ impl Api {
     }
 }
 
+/// Whether a request that was first sent at `started` should wait for the server's cache.
+fn is_cache_filling(message: &str, started: Instant) -> bool {
+    message.contains(CACHE_NOT_READY) && started.elapsed() < REQUEST_TIMEOUT
+}
+
 /// Returns the message of a `Status` object, or the whole body if it has no message.
 fn parse_error_message(body: &[u8]) -> String {
     let status: Value = serde_json::from_slice(body).unwrap_or_default();
@@ -456,4 +471,41 @@ pub fn install_tls() {
 )]
 pub fn tls_provider() -> CryptoProvider {
     rustls::crypto::ring::default_provider()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use serde_json::json;
+
+    use super::*;
+
+    /// A server that answers two requests with 429 and `message`, and the others with an empty map.
+    fn busy_server(message: &'static str) -> Api {
+        let requests = AtomicUsize::new(0);
+        let service = tower::service_fn(move |_: Request<Body>| {
+            let status =
+                json!({"kind": "Status", "status": "Failure", "code": 429, "message": message});
+            let is_busy = requests.fetch_add(1, Ordering::Relaxed) < 2;
+            let (code, body) = if is_busy {
+                (429, status)
+            } else {
+                (200, json!({}))
+            };
+            let response = Response::builder()
+                .status(code)
+                .body(Body::from(body.to_string().into_bytes()));
+            async { Ok::<_, Infallible>(response.unwrap()) }
+        });
+        kube::Client::new(service, "default").into()
+    }
+
+    #[tokio::test]
+    async fn a_read_waits_for_the_servers_cache_and_for_nothing_else() {
+        assert!(busy_server(CACHE_NOT_READY).read("/a").await.is_ok());
+        assert!(busy_server(CACHE_NOT_READY).watch("/a").await.is_ok());
+        assert!(busy_server("a disruption budget").read("/a").await.is_err());
+    }
 }
