@@ -11,7 +11,7 @@ use std::time::Instant;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
-use crate::cluster::client::api::Api;
+use crate::cluster::client::api::{Api, ignore_stale_write};
 use crate::cluster::watch::ClusterCache;
 use crate::k8s::objects::{Kind, Meta};
 use crate::model::observation::Observation;
@@ -100,12 +100,8 @@ impl PendingWrite {
             Operation::Patch(build_patch) => api.patch(&self.path, &build_patch()).await,
             Operation::Delete(options) => api.delete(&self.path, &options).await,
         };
-        match result {
-            Ok(_) => Ok(()),
-            // The object has changed or is gone. The loop will see that, and compute a new write.
-            Err(error) if error.is_conflict() || error.is_not_found() => Ok(()),
-            Err(error) => Err(error.into()),
-        }
+        // If the object has changed or is gone, the loop will see that, and compute a new write.
+        Ok(ignore_stale_write(result)?)
     }
 }
 
